@@ -1,0 +1,160 @@
+//! What several commands share: failures and their exit codes, loading a topology, and common flags.
+
+use crate::engine::{Execution, Policy};
+use crate::expr::time;
+use crate::plan::Plan;
+use crate::replay::Input;
+use crate::topology::{MOST_BYTES, Topology};
+use clap::builder::PossibleValue;
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Read, Write};
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+pub type Outcome = Result<(), Failure>;
+
+pub enum Failure {
+    /// A wrong call, setting or topology.
+    Usage(String),
+    Running(anyhow::Error),
+}
+
+impl<E: Into<anyhow::Error>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Failure::Running(error.into())
+    }
+}
+
+impl Failure {
+    pub fn report(self) -> ExitCode {
+        let is_closed_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
+        let (code, message) = match self {
+            // Whoever reads the output has had enough of it.
+            Failure::Running(error) if error.downcast_ref().is_some_and(is_closed_pipe) => return ExitCode::SUCCESS,
+            Failure::Running(error) => (1, format!("{error:#}")),
+            Failure::Usage(message) => (2, message),
+        };
+        say(format_args!("error: {message}"));
+        ExitCode::from(code)
+    }
+}
+
+/// A line on standard error. Unlike `eprintln!`, it does not panic if that is closed.
+pub fn say(line: impl Display) {
+    _ = writeln!(io::stderr(), "{line}");
+}
+
+pub fn stderr_has_colour() -> bool {
+    io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none()
+}
+
+pub fn read_text(path: &Path) -> Result<String, Failure> {
+    let unreadable = |cause: &dyn Display| Failure::Usage(format!("cannot read {}: {cause}", path.display()));
+    let mut bytes = Vec::new();
+    let file = std::fs::File::open(path).map_err(|error| unreadable(&error))?;
+    file.take(MOST_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(|error| unreadable(&error))?;
+    if bytes.len() > MOST_BYTES {
+        return Err(unreadable(&format_args!("it is over the limit of {} MiB", MOST_BYTES >> 20)));
+    }
+    String::from_utf8(bytes).map_err(|error| {
+        let line =
+            1 + error.as_bytes()[..error.utf8_error().valid_up_to()].iter().filter(|&&byte| byte == b'\n').count();
+        unreadable(&format_args!("line {line} is not UTF-8; save the file as UTF-8"))
+    })
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Warnings {
+    Shown,
+    Hidden,
+}
+
+/// Prints the diagnostics.
+pub fn load(path: &Path, warnings: Warnings) -> Result<Arc<Plan>, Failure> {
+    let text = read_text(path)?;
+    let (topology, diagnostics) = Topology::load(&text);
+    if topology.is_none() || warnings == Warnings::Shown {
+        _ = io::stderr()
+            .write_all(diagnostics.render(&path.display().to_string(), &text, stderr_has_colour()).as_bytes());
+    }
+    let errors = diagnostics.errors.len();
+    topology.map(Plan::new).ok_or_else(|| {
+        Failure::Usage(format!("{} has {errors} error{}", path.display(), if errors == 1 { "" } else { "s" }))
+    })
+}
+
+impl clap::ValueEnum for Policy {
+    fn value_variants<'a>() -> &'a [Self] {
+        &Policy::ALL
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(PossibleValue::new(self.name()))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct ExecutionArgs {
+    /// How phases are scheduled; the output is the same under each [default: m-threshold]
+    #[arg(long)]
+    pub scheduler: Option<Policy>,
+    /// Threads for decoding and the graph [default: one for each core]
+    #[arg(long, value_name = "N")]
+    pub threads: Option<usize>,
+}
+
+impl ExecutionArgs {
+    pub fn execution(&self) -> Result<Execution, Failure> {
+        const MOST_THREADS: usize = 1024;
+        let threads = self.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
+        if !(1..=MOST_THREADS).contains(&threads) {
+            return Err(Failure::Usage(format!("`threads` must be from 1 to {MOST_THREADS}, not {threads}")));
+        }
+        Ok(Execution::new(self.scheduler.unwrap_or_default(), threads)?)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct InputArgs {
+    /// A file that is one partition of a topic: JSON Lines, a JSON array, CSV, TSV or a `kcat -J` dump, plain or
+    /// gzipped. `-` is standard input
+    #[arg(long = "input", short, value_name = "TOPIC=FILE", required = true, num_args = 1.., value_parser = input)]
+    pub inputs: Vec<Input>,
+    /// Order each file by event time first, in memory
+    #[arg(long)]
+    pub sort: bool,
+    /// Run through the last phase that starts before this time [default: through the newest record's phase]
+    #[arg(long, value_name = "TIME", value_parser = time::argument, allow_hyphen_values = true)]
+    pub until: Option<i64>,
+}
+
+fn input(text: &str) -> Result<Input, String> {
+    let (topic, path) =
+        text.split_once('=').ok_or("name the topic that the file stands for, as in `readings=data.csv`")?;
+    Ok(Input { topic: topic.into(), path: path.into() })
+}
+
+impl InputArgs {
+    pub fn check(&self, topology: &Topology) -> Outcome {
+        let topics = topology.source_topics();
+        for Input { topic, path } in &self.inputs {
+            if !topics.contains(&topic.as_str()) {
+                return Err(Failure::Usage(format!(
+                    "no source reads a topic `{topic}`; the topics are `{}`",
+                    topics.join("`, `")
+                )));
+            }
+            if let Some(error) = std::fs::metadata(path).err().filter(|_| path.as_os_str() != "-") {
+                return Err(Failure::Usage(format!("cannot read {}: {error}", path.display())));
+            }
+        }
+        if self.inputs.iter().filter(|input| input.path.as_os_str() == "-").count() > 1 {
+            return Err(Failure::Usage("only one input can be standard input".into()));
+        }
+        for topic in topics.iter().filter(|topic| !self.inputs.iter().any(|input| input.topic == **topic)) {
+            say(format_args!("warning: topic `{topic}` has no --input, so it counts as empty"));
+        }
+        Ok(())
+    }
+}

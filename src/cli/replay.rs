@@ -1,0 +1,131 @@
+//! `inphase replay`
+
+use super::common::{self, ExecutionArgs, Failure, InputArgs, Outcome, Warnings, say};
+use crate::clock;
+use crate::observe::notices::{self, records};
+use crate::replay::{Feeds, Origins};
+use crate::task::{Counts, DeadLetter, Encoders, LateCause, SourceCounts, TaskOptions};
+use crate::topology::{Phase, Topology};
+use anyhow::{Context, anyhow};
+use serde_json::json;
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+#[derive(clap::Args)]
+pub struct Args {
+    topology: PathBuf,
+    #[command(flatten)]
+    input: InputArgs,
+    /// Write each record that a source turns away to this file, as JSON Lines
+    #[arg(long, value_name = "FILE")]
+    dead_letters: Option<PathBuf>,
+    #[command(flatten)]
+    execution: ExecutionArgs,
+}
+
+pub fn run(args: &Args) -> Outcome {
+    let plan = common::load(&args.topology, Warnings::Hidden)?;
+    let topology = &plan.topology;
+    args.input.check(topology)?;
+    let until = args.input.until.map(|time| topology.phase.first_from(time));
+    let options =
+        TaskOptions { execution: args.execution.execution()?, emit_from: Phase::MIN, until, checkpoints: None };
+    let mut letters = args.dead_letters.as_deref().map(|path| args.create(path)).transpose()?;
+
+    let feeds = Feeds::open(&plan, &args.input.inputs, args.input.sort)?;
+    let origins = feeds.origins.clone();
+    let (mut out, mut encoders, mut written) = (BufWriter::new(io::stdout().lock()), Encoders::new(topology), 0);
+    let outcome = feeds.replay(&plan, options, clock::now(), |commit| {
+        for batch in &commit.written {
+            out.write_all(encoders.lines(batch))?;
+            written += batch.rows.len() as u64;
+        }
+        if let Some(file) = &mut letters {
+            let write_all =
+                commit.dead_letters.iter().try_for_each(|letter| write_letter(file, topology, &origins, letter));
+            write_all.and_then(|()| file.flush()).context("cannot write the dead letters")?;
+        }
+        Ok(out.flush()?)
+    })?;
+
+    summarise(args, topology, &origins, &outcome.counts, written);
+    match outcome.refused_files.as_slice() {
+        [] => Ok(()),
+        files => Err(anyhow!("every record of {} was turned away", files.join(" and ")).into()),
+    }
+}
+
+impl Args {
+    /// Creates an output file, unless that would destroy an input.
+    fn create(&self, path: &Path) -> Result<BufWriter<File>, Failure> {
+        let mut inputs = self.input.inputs.iter().map(|input| &input.path).chain([&self.topology]);
+        if path
+            .canonicalize()
+            .is_ok_and(|real| inputs.any(|input| input.canonicalize().is_ok_and(|input| input == real)))
+        {
+            return Err(Failure::Usage(format!("{} is an input, and would be overwritten", path.display())));
+        }
+        File::create(path)
+            .map(BufWriter::new)
+            .map_err(|error| Failure::Usage(format!("cannot create {}: {error}", path.display())))
+    }
+}
+
+fn write_letter(out: &mut impl Write, topology: &Topology, origins: &Origins, letter: &DeadLetter) -> io::Result<()> {
+    let DeadLetter { topic, partition, record, rejections } = letter;
+    let origin = &origins[&(topic.clone(), *partition)];
+    let text = |bytes: &Option<Vec<u8>>| bytes.as_deref().map(|bytes| String::from_utf8_lossy(bytes).into_owned());
+    for rejection in rejections {
+        let mut object = json!({
+            "source": topology.sources[rejection.source].name,
+            "reason": rejection.reason.name(),
+            "cause": rejection.cause,
+            "file": origin.file,
+            "topic": topic,
+            "partition": partition,
+            if origin.has_offsets { "offset" } else { "line" }: record.offset,
+            "record": text(&record.payload),
+        });
+        if origin.has_offsets {
+            object["key"] = json!(text(&record.key));
+            object["timestamp"] = json!(record.timestamp);
+            object["headers"] = record.headers.iter().map(|(name, value)| json!([name, text(value)])).collect();
+        }
+        if let Some(bytes) = record.payload.as_deref().filter(|bytes| str::from_utf8(bytes).is_err()) {
+            object["record_hex"] = bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>().into();
+        }
+        writeln!(out, "{object}")?;
+    }
+    Ok(())
+}
+
+fn summarise(args: &Args, topology: &Topology, origins: &Origins, counts: &Counts, written: u64) {
+    for (source, counts) in topology.sources.iter().zip(&counts.sources) {
+        let place = |partition, offset| origins[&(source.topic.clone(), partition)].place(partition, offset);
+        for (kind, notice) in notices::notices(source, &SourceCounts::default(), counts, place) {
+            let hint = if kind == LateCause::Disorder.name() {
+                ", or pass --sort if the file is not in order of time"
+            } else {
+                ""
+            };
+            say(format_args!("warning: {notice}{hint}"));
+        }
+        notices::absent_fields(source, counts).iter().for_each(|notice| say(format_args!("warning: {notice}")));
+    }
+    for (node, counts) in topology.nodes.iter().zip(&counts.nodes).filter(|(_, counts)| counts.unsettled_rows > 0) {
+        say(format_args!(
+            "warning: loop `{}` stopped at `max_rounds` with rows still changing ({} in all)",
+            node.name, counts.unsettled_rows
+        ));
+    }
+    let sum = |count: fn(&SourceCounts) -> u64| counts.sources.iter().map(count).sum::<u64>();
+    let (late, turned_away) =
+        (sum(|s| s.late.iter().sum()), sum(|s| s.turned_away.iter().map(|(count, _)| count).sum()));
+    let hint = if turned_away > 0 && args.dead_letters.is_none() { " (--dead-letters FILE keeps them)" } else { "" };
+    say(format_args!(
+        "read {}, wrote {}; {late} late, {turned_away} turned away{hint}",
+        records(sum(|s| s.records)),
+        records(written)
+    ));
+}

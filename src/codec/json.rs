@@ -1,0 +1,217 @@
+//! Finds a few paths in JSON, in one pass that validates the rest and builds nothing.
+
+use super::layout::Layouts;
+use super::token::Token;
+use jiter::{Jiter, JiterError, Peek};
+use std::borrow::Cow;
+
+/// Reads documents one after another, for the same paths.
+pub struct Scanner<'p, 'a> {
+    /// Each path, with its place in `tokens`.
+    paths: Vec<(usize, &'p str)>,
+    layouts: Layouts,
+    pub tokens: Vec<Token<'a>>,
+    /// For each token: how deep it lay, and where it began.
+    places: Vec<(usize, usize)>,
+}
+
+impl<'p, 'a> Scanner<'p, 'a> {
+    /// `expected` is about how many documents will come.
+    pub fn new(paths: &'p [String], expected: usize) -> Self {
+        Self {
+            paths: paths.iter().map(String::as_str).enumerate().collect(),
+            layouts: Layouts::new(expected),
+            tokens: vec![Token::Missing; paths.len()],
+            places: Vec::new(),
+        }
+    }
+
+    /// An absent document has no members; a broken one has only unreadable ones.
+    #[inline]
+    pub fn scan(&mut self, document: Option<&'a [u8]>) {
+        if self.tokens.is_empty() {
+            return;
+        }
+        match document.map(str::from_utf8) {
+            None => self.tokens.fill(Token::Missing),
+            Some(Ok(text)) if self.layouts.read(text, &mut self.tokens) => {}
+            Some(Ok(text)) if self.parse(text).is_ok() => self.layouts.learn(text, &self.tokens, &self.places),
+            Some(_) => self.tokens.fill(Token::Unreadable),
+        }
+    }
+
+    fn parse(&mut self, text: &'a str) -> Result<(), JiterError> {
+        self.tokens.fill(Token::Missing);
+        self.places.clear();
+        self.places.resize(self.tokens.len(), (usize::MAX, usize::MAX));
+        let mut walk = Walk { text, jiter: parser(text), tokens: &mut self.tokens, places: &mut self.places };
+        let first = walk.jiter.peek()?;
+        walk.container(first, &self.paths, 0)?;
+        walk.jiter.finish()
+    }
+}
+
+fn parser(text: &str) -> Jiter<'_> {
+    Jiter::new(text.as_bytes()).with_allow_inf_nan()
+}
+
+struct Walk<'w, 'a> {
+    text: &'a str,
+    jiter: Jiter<'a>,
+    tokens: &'w mut [Token<'a>],
+    places: &'w mut [(usize, usize)],
+}
+
+/// The path that ends at a member, and the rests of those that go on into it.
+type Matches<'p> = (Option<usize>, Vec<(usize, &'p str)>);
+
+fn matches<'p>(paths: &[(usize, &'p str)], name: &str) -> Matches<'p> {
+    let inner = paths.iter().filter_map(|&(index, path)| Some((index, path.strip_prefix(name)?.strip_prefix('.')?)));
+    (paths.iter().find(|(_, path)| *path == name).map(|&(index, _)| index), inner.collect())
+}
+
+impl Walk<'_, '_> {
+    fn container(&mut self, peek: Peek, paths: &[(usize, &str)], depth: usize) -> Result<(), JiterError> {
+        if peek == Peek::Object && !paths.is_empty() {
+            let mut member = self.jiter.known_object()?.map(|name| matches(paths, name));
+            while let Some(found) = member {
+                self.member(&found, depth)?;
+                member = self.jiter.next_key()?.map(|name| matches(paths, name));
+            }
+        } else if peek == Peek::Array && !paths.is_empty() {
+            let (mut element, mut index) = (self.jiter.known_array()?, 0_usize);
+            while element.is_some() {
+                self.member(&matches(paths, itoa::Buffer::new().format(index)), depth)?;
+                (element, index) = (self.jiter.array_step()?, index + 1);
+            }
+        } else {
+            self.jiter.known_skip(peek)?;
+        }
+        Ok(())
+    }
+
+    fn member(&mut self, (ending, inner): &Matches<'_>, depth: usize) -> Result<(), JiterError> {
+        let peek = self.jiter.peek()?;
+        // A member called `a.b` outranks a member `b` of `a`.
+        let Some(index) = ending.filter(|&index| depth <= self.places[index].0) else {
+            return self.container(peek, inner, depth + 1);
+        };
+        self.places[index] = (depth, self.jiter.current_index());
+        self.tokens[index] = if matches!(peek, Peek::Object | Peek::Array) {
+            self.container(peek, inner, depth + 1)?;
+            Token::Nested
+        } else {
+            scalar(&mut self.jiter, peek, self.text)?
+        };
+        Ok(())
+    }
+}
+
+fn scalar<'a>(jiter: &mut Jiter<'a>, peek: Peek, text: &'a str) -> Result<Token<'a>, JiterError> {
+    let start = jiter.current_index();
+    jiter.known_skip(peek)?;
+    let written = &text[start..jiter.current_index()];
+    Ok(match peek {
+        Peek::Null => Token::Null,
+        Peek::True | Peek::False => Token::Bool(peek == Peek::True),
+        Peek::String if written.contains('\\') => Token::Text(Cow::Owned(parser(written).next_str()?.into())),
+        Peek::String => Token::Text(Cow::Borrowed(&written[1..written.len() - 1])),
+        Peek::Object | Peek::Array => Token::Nested,
+        _ => Token::Number(written),
+    })
+}
+
+fn whole(text: &str) -> Result<Token<'_>, JiterError> {
+    let mut jiter = parser(text);
+    let peek = jiter.peek()?;
+    let token = scalar(&mut jiter, peek, text)?;
+    jiter.finish().map(|()| token)
+}
+
+/// A payload that is one value, JSON or not.
+pub fn bare(payload: &[u8]) -> Token<'_> {
+    let Ok(text) = str::from_utf8(payload) else { return Token::Unreadable };
+    whole(text).unwrap_or(Token::Text(text.trim_end_matches(['\r', '\n']).into()))
+}
+
+/// Why a document is not JSON.
+pub fn fault(document: &[u8]) -> String {
+    match str::from_utf8(document).map(whole) {
+        Err(error) => format!("is not UTF-8 text (at byte {})", error.valid_up_to()),
+        Ok(Err(error)) => format!("is not JSON: {error}"),
+        Ok(Ok(_)) => "is not JSON".into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn paths(paths: &[&str]) -> Vec<String> {
+        paths.iter().map(ToString::to_string).collect()
+    }
+
+    #[test]
+    fn finds_nested_indexed_and_dotted_members() {
+        let paths = paths(&["a.b.1", "p.q", "a", "none", "s"]);
+        let mut scanner = Scanner::new(&paths, 1);
+        scanner.scan(Some(br#"{"p.q": 1.50, "a": {"b": [0, true]}, "p": {"q": 2}, "\u0073": "x\ny"}"#));
+        assert_eq!(
+            scanner.tokens,
+            [Token::Bool(true), Token::Number("1.50"), Token::Nested, Token::Missing, Token::Text("x\ny".into())]
+        );
+        scanner.scan(Some(br#"{"s": 1} trailing"#));
+        assert_eq!(scanner.tokens[4], Token::Unreadable);
+    }
+
+    #[test]
+    fn a_learned_layout_reads_what_the_parser_reads() {
+        let paths = paths(&["id", "at.0", "at.1.v", "ok", "absent"]);
+        let values = [
+            "0",
+            "-1.5e+3",
+            "01",
+            "1.",
+            "-",
+            "1e",
+            "\"\"",
+            "\"é:\"",
+            r#""\"""#,
+            "\"a long text, over eight bytes\"",
+            "true",
+            "null",
+            "NaN",
+            "[1]",
+            "{}",
+        ];
+        let mut random = fastrand::Rng::with_seed(7);
+        let documents: Vec<Vec<u8>> = (0..50_000)
+            .map(|_| {
+                let [a, b, c, d] =
+                    [0; 4].map(|_| if random.u8(..3) == 0 { values[random.usize(..values.len())] } else { "7" });
+                let mut bytes = format!(r#"{{"id":{a}, "at" : [{b},{{"v":{c}}}],"x":"y","ok":{d}}}"#).into_bytes();
+                let place = random.usize(..bytes.len());
+                match random.u8(..12) {
+                    0 => bytes[place] = b"\"\\,:{}[] 0\n\x01"[random.usize(..12)],
+                    1 => bytes.truncate(place),
+                    2 => _ = bytes.remove(place),
+                    _ => {}
+                }
+                bytes
+            })
+            .collect();
+        let mut hits = 0;
+        for batch in documents.chunks(100) {
+            let (mut learning, mut plain) = (Scanner::new(&paths, batch.len()), Scanner::new(&paths, 1));
+            for document in batch {
+                hits += usize::from(
+                    str::from_utf8(document).is_ok_and(|text| learning.layouts.read(text, &mut learning.tokens)),
+                );
+                learning.scan(Some(document));
+                plain.scan(Some(document));
+                assert_eq!(learning.tokens, plain.tokens, "{}", String::from_utf8_lossy(document));
+            }
+        }
+        assert!(hits > 10_000, "only {hits} documents took the fast path");
+    }
+}

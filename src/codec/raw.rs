@@ -1,0 +1,69 @@
+//! Records before decoding, wherever they come from.
+
+use serde::{Deserialize, Serialize};
+
+pub type Header = (String, Option<Vec<u8>>);
+
+#[derive(Clone, Copy)]
+pub struct Raw<'a> {
+    pub offset: i64,
+    /// Kafka's, in milliseconds.
+    pub timestamp: Option<i64>,
+    pub key: Option<&'a [u8]>,
+    /// `None` is a tombstone.
+    pub payload: Option<&'a [u8]>,
+}
+
+/// Consecutive records of one partition.
+pub trait RawRecords: Send {
+    fn len(&self) -> usize;
+    fn get(&self, index: usize) -> Raw<'_>;
+    /// The value of the last header of that name.
+    fn header(&self, index: usize, name: &str) -> Option<&[u8]>;
+    fn to_owned(&self, index: usize) -> OwnedRecord;
+
+    /// Whether they were rows of a table, where `NA` and its like mean null.
+    fn is_tabular(&self) -> bool {
+        false
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OwnedRecord {
+    pub offset: i64,
+    pub timestamp: Option<i64>,
+    pub key: Option<Vec<u8>>,
+    pub payload: Option<Vec<u8>>,
+    pub headers: Vec<Header>,
+    /// Why a file's row could not be made a record. The payload is then the row as it was.
+    pub flaw: Option<String>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct OwnedRecords {
+    pub records: Vec<OwnedRecord>,
+    pub is_tabular: bool,
+}
+
+impl RawRecords for OwnedRecords {
+    fn len(&self) -> usize {
+        self.records.len()
+    }
+
+    fn get(&self, index: usize) -> Raw<'_> {
+        let OwnedRecord { offset, timestamp, key, payload, .. } = &self.records[index];
+        Raw { offset: *offset, timestamp: *timestamp, key: key.as_deref(), payload: payload.as_deref() }
+    }
+
+    fn header(&self, index: usize, name: &str) -> Option<&[u8]> {
+        self.records[index].headers.iter().rfind(|header| header.0 == name)?.1.as_deref()
+    }
+
+    fn to_owned(&self, index: usize) -> OwnedRecord {
+        self.records[index].clone()
+    }
+
+    fn is_tabular(&self) -> bool {
+        self.is_tabular
+    }
+}

@@ -1,0 +1,102 @@
+//! What a path finds in a record, and how each type of field reads it.
+
+use crate::expr::{Cell, Truth, finite, time};
+use crate::topology::TimeFormat;
+use jiff::tz::TimeZone;
+use std::borrow::Cow;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub enum Token<'a> {
+    #[default]
+    Missing,
+    Null,
+    Bool(bool),
+    /// With its digits as written.
+    Number(&'a str),
+    Text(Cow<'a, str>),
+    /// An object or an array.
+    Nested,
+    /// The payload, key or header that would hold it cannot be read.
+    Unreadable,
+}
+
+/// The token is not of the type wanted.
+#[derive(Debug, PartialEq)]
+pub struct Mismatch;
+
+impl Token<'_> {
+    #[inline]
+    pub fn text(&self) -> Result<Option<&str>, Mismatch> {
+        match self {
+            Token::Missing | Token::Null => Ok(None),
+            Token::Bool(flag) => Ok(Some(if *flag { "true" } else { "false" })),
+            Token::Number(digits) => Ok(Some(digits)),
+            Token::Text(text) => Ok(Some(text)),
+            Token::Nested | Token::Unreadable => Err(Mismatch),
+        }
+    }
+
+    /// Reads a type other than text, for which some texts stand for null.
+    #[inline]
+    fn parse<T: Cell>(&self, is_tabular: bool, parse: impl Fn(&str) -> Option<T>) -> Result<T, Mismatch> {
+        let Some(text) = self.text()? else { return Ok(T::NULL) };
+        parse(text)
+            .or_else(|| parse(text.trim()))
+            .or_else(|| means_null(text.trim(), is_tabular).then_some(T::NULL))
+            .ok_or(Mismatch)
+    }
+
+    #[inline]
+    pub fn number(&self, is_tabular: bool) -> Result<f64, Mismatch> {
+        self.parse(is_tabular, |text| text.parse().ok().map(finite))
+    }
+
+    pub fn truth(&self, is_tabular: bool) -> Result<Truth, Mismatch> {
+        self.parse(is_tabular, |text| {
+            let is = |word: &str, digit: &str| text == digit || text.eq_ignore_ascii_case(word);
+            (is("true", "1") || is("false", "0")).then(|| is("true", "1").into())
+        })
+    }
+
+    /// A `time` field, in epoch seconds.
+    pub fn seconds(&self, is_tabular: bool, zone: &TimeZone) -> Result<f64, Mismatch> {
+        const SECOND: i128 = 1_000_000_000;
+        self.parse(is_tabular, |text| {
+            time::auto(text, None, zone).map(|nanos| (nanos / SECOND) as f64 + (nanos % SECOND) as f64 / SECOND as f64)
+        })
+    }
+
+    /// An event time, in nanoseconds.
+    #[inline]
+    pub fn instant(&self, format: &TimeFormat, zone: &TimeZone) -> Option<i128> {
+        let text = self.text().ok()??.trim_ascii();
+        match format {
+            TimeFormat::Auto => time::auto(text, None, zone),
+            TimeFormat::Unit(power) => time::auto(text, Some(*power), zone),
+            TimeFormat::Pattern(pattern) => time::by_pattern(text, pattern, zone),
+        }
+    }
+
+    /// For messages: short, and safe to print.
+    pub fn describe(&self) -> String {
+        const MOST_CHARS: usize = 60;
+        let short = |text: &str| {
+            text.char_indices().nth(MOST_CHARS).map_or(text.to_string(), |(end, _)| format!("{}…", &text[..end]))
+        };
+        match self {
+            Token::Missing => "missing".into(),
+            Token::Null => "null".into(),
+            Token::Bool(flag) => flag.to_string(),
+            Token::Number(digits) => short(digits),
+            Token::Text(text) => format!("{:?}", short(text)),
+            Token::Nested => "an object or an array".into(),
+            Token::Unreadable => "unreadable".into(),
+        }
+    }
+}
+
+fn means_null(text: &str, is_tabular: bool) -> bool {
+    let is_among = |words: &[&str], text: &str| words.iter().any(|word| word.eq_ignore_ascii_case(text));
+    is_among(&["", "nan", "inf", "infinity"], text.trim_start_matches(['+', '-']))
+        || (is_tabular && is_among(&["NA", "N/A", "#N/A", "NULL"], text))
+}

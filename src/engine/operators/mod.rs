@@ -1,0 +1,92 @@
+//! Operators: each keeps one column up to date from the changes in others.
+
+mod aggregate;
+mod delay;
+mod gather;
+mod iterate;
+mod per_row;
+mod plain;
+mod sink;
+
+pub use aggregate::{Aggregate, across_rows};
+pub use delay::delay;
+pub use per_row::{Args, RowFunction, Wake, per_row};
+pub use sink::{SinkBatch, Status};
+
+use super::column::{Column, Input};
+use super::functions;
+use super::intake::Intake;
+use super::slots::Slot;
+use crate::plan::{self, ColumnId, Op, Plan};
+use crate::state::{Corrupt, SectionWriter, Sections};
+use crate::topology::Phase;
+use serde::Deserialize;
+use std::sync::Arc;
+
+pub trait Operator: Send {
+    /// May be called in a phase with nothing new for it, and must then change nothing.
+    fn run(&mut self, phase: Phase, inputs: &[Input<'_>], out: &mut Column);
+
+    /// Whether `run` leaves its argument alone, and `absorb` reads it once the whole circuit has run.
+    fn is_delay(&self) -> bool {
+        false
+    }
+
+    fn absorb(&mut self, _phase: Phase, _inputs: &[Input<'_>]) {}
+
+    fn next_wake(&self) -> Option<Phase> {
+        None
+    }
+
+    /// An operator whose column follows from its inputs as they are now saves nothing.
+    fn save(&self, _rows: Input<'_>, _out: Input<'_>, _writer: &mut SectionWriter) {}
+
+    /// The inputs arrive as if all their rows had been born in `phase`, the last that ran.
+    fn restore(
+        &mut self,
+        phase: Phase,
+        inputs: &[Input<'_>],
+        _saved: &Saved<'_>,
+        out: &mut Column,
+    ) -> Result<(), Corrupt> {
+        self.run(phase, inputs, out);
+        Ok(())
+    }
+}
+
+/// What one operator saved.
+pub struct Saved<'a> {
+    sections: &'a Sections<'a>,
+    column: &'a plan::Column,
+    intake: &'a Intake,
+}
+
+impl<'a> Saved<'a> {
+    pub fn new(sections: &'a Sections<'a>, column: &'a plan::Column, intake: &'a Intake) -> Self {
+        Self { sections, column, intake }
+    }
+
+    pub fn each<T: Deserialize<'a>>(&self, mut visit: impl FnMut(Slot, T)) -> Result<(), Corrupt> {
+        self.sections.each(self.column.fingerprint, |key, state| {
+            visit(
+                self.intake
+                    .slot(self.column.level, key)
+                    .ok_or_else(|| Corrupt::new("state of a row that does not exist"))?,
+                state,
+            );
+            Ok(())
+        })
+    }
+}
+
+pub fn build(plan: &Arc<Plan>, id: ColumnId, emit_from: Phase) -> Box<dyn Operator> {
+    let column = &plan.columns[id];
+    match &column.op {
+        Op::Plain(program) => Box::new(plain::Plain::new(program.clone())),
+        Op::Gather => Box::new(gather::Gather::default()),
+        Op::Loop(_) => Box::new(iterate::Iterate::new(plan.clone(), id)),
+        Op::Sink(sink) => Box::new(sink::SinkOperator::new(*sink, &plan.topology.sinks[*sink], emit_from)),
+        Op::Aggregate(_) | Op::Timed { .. } | Op::Model { .. } => functions::build(plan, column),
+        Op::Intake(_) | Op::LoopValue => unreachable!("no operator writes these"),
+    }
+}

@@ -1,0 +1,169 @@
+//! Decides which rows a sink writes in a phase.
+
+use super::{Operator, Saved};
+use crate::engine::column::{Column, Input};
+use crate::engine::slots::{Slot, SlotSet};
+use crate::expr::{Truth, Value};
+use crate::state::{Corrupt, SectionWriter};
+use crate::topology::{Phase, Sink, Trigger};
+use foldhash::{HashMap, HashSet};
+use smol_str::SmolStr;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Status {
+    Current,
+    Firing,
+    Resolved,
+    Deleted,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct SinkRow {
+    pub key: SmolStr,
+    pub status: Status,
+    /// Empty for a tombstone.
+    pub fields: Vec<Value>,
+}
+
+/// What one sink writes in one phase, sorted by key.
+#[derive(Debug, Clone, PartialEq)]
+pub struct SinkBatch {
+    pub sink: usize,
+    pub phase: Phase,
+    pub rows: Vec<SinkRow>,
+}
+
+pub struct SinkOperator {
+    sink: usize,
+    trigger: Trigger,
+    tombstones: bool,
+    emit_from: Phase,
+    /// The rows whose death must be written, with what to write: alerts that are firing, with their fields as
+    /// they now are, and rows that are owed a tombstone.
+    farewells: HashMap<Slot, SinkRow>,
+    /// For `when`: the rows of which it is true.
+    holding: HashSet<Slot>,
+    last_phase: Option<Phase>,
+    dirty: SlotSet,
+}
+
+impl SinkOperator {
+    pub fn new(sink: usize, settings: &Sink, emit_from: Phase) -> Self {
+        let (farewells, holding, dirty) = Default::default();
+        Self {
+            sink,
+            trigger: settings.trigger,
+            tombstones: settings.tombstones,
+            emit_from,
+            farewells,
+            holding,
+            last_phase: None,
+            dirty,
+        }
+    }
+
+    fn row(&self, key: &str, status: Status, slot: Slot, inputs: &[Input<'_>]) -> SinkRow {
+        let fields = &inputs[if self.trigger == Trigger::Change { 1 } else { 2 }..];
+        let fields = if status == Status::Deleted { &[] } else { fields };
+        SinkRow {
+            key: key.into(),
+            status,
+            fields: fields.iter().map(|field| field.cells.value(slot as usize)).collect(),
+        }
+    }
+
+    fn note_farewell(&mut self, key: &str, slot: Slot, inputs: &[Input<'_>]) {
+        let status = if self.trigger == Trigger::Alert { Status::Resolved } else { Status::Deleted };
+        self.farewells.insert(slot, self.row(key, status, slot, inputs));
+    }
+
+    /// What to write of a row that exists. In the first phase that writes, nothing has been written before.
+    fn status(&mut self, key: &str, slot: Slot, inputs: &[Input<'_>], is_first: bool) -> Option<Status> {
+        match self.trigger {
+            Trigger::Change if is_first => inputs[1..]
+                .iter()
+                .any(|field| field.cells.value(slot as usize) != Value::Null)
+                .then_some(Status::Current),
+            Trigger::Change => inputs[1..].iter().any(|field| field.changed.contains(slot)).then_some(Status::Current),
+            Trigger::When if inputs[1].get::<Truth>(slot).is_true() => {
+                self.holding.insert(slot);
+                Some(Status::Current)
+            }
+            Trigger::When => {
+                self.holding.remove(&slot);
+                None
+            }
+            Trigger::Alert => {
+                let was_firing = self.farewells.contains_key(&slot);
+                let condition: Truth = inputs[1].get(slot);
+                if condition.is_true() || (was_firing && condition == Truth::Null) {
+                    self.note_farewell(key, slot, inputs);
+                    (is_first || !was_firing).then_some(Status::Firing)
+                } else {
+                    (was_firing && self.farewells.remove(&slot).is_some() && !is_first).then_some(Status::Resolved)
+                }
+            }
+        }
+    }
+}
+
+impl Operator for SinkOperator {
+    fn run(&mut self, phase: Phase, inputs: &[Input<'_>], out: &mut Column) {
+        let (rows, is_first, is_writing) = (inputs[0], phase == self.emit_from, phase >= self.emit_from);
+        self.last_phase = Some(phase);
+        let mut dirty = std::mem::take(&mut self.dirty);
+        inputs.iter().for_each(|input| dirty.extend(input.changed));
+        if is_first {
+            rows.keys().for_each(|(slot, _)| dirty.insert(slot));
+        } else if is_writing {
+            self.holding.iter().for_each(|&slot| dirty.insert(slot));
+        }
+        let mut written = Vec::new();
+        for slot in dirty.iter() {
+            let Some(key) = rows.key(slot) else {
+                self.holding.remove(&slot);
+                written.extend(self.farewells.remove(&slot).filter(|_| is_writing && !is_first));
+                continue;
+            };
+            if let Some(status) = self.status(key, slot, inputs, is_first).filter(|_| is_writing) {
+                written.push(self.row(key, status, slot, inputs));
+                if self.tombstones && !self.farewells.contains_key(&slot) {
+                    self.note_farewell(key, slot, inputs);
+                }
+            }
+        }
+        out.tally.computed = dirty.len() as u64;
+        dirty.clear();
+        self.dirty = dirty;
+        written.sort_unstable_by(|a, b| a.key.cmp(&b.key));
+        out.written = (!written.is_empty()).then_some(SinkBatch { sink: self.sink, phase, rows: written });
+    }
+
+    fn next_wake(&self) -> Option<Phase> {
+        let next = self.last_phase? + 1;
+        (next <= self.emit_from || !self.holding.is_empty()).then_some(next.max(self.emit_from))
+    }
+
+    fn save(&self, _: Input<'_>, _: Input<'_>, writer: &mut SectionWriter) {
+        self.farewells.values().for_each(|row| writer.put(&row.key, &()));
+    }
+
+    fn restore(
+        &mut self,
+        phase: Phase,
+        inputs: &[Input<'_>],
+        saved: &Saved<'_>,
+        _: &mut Column,
+    ) -> Result<(), Corrupt> {
+        self.last_phase = Some(phase);
+        if self.trigger == Trigger::When {
+            self.holding.extend(inputs[1].changed.iter().filter(|&slot| inputs[1].get::<Truth>(slot).is_true()));
+        }
+        let has_farewells = self.tombstones || self.trigger == Trigger::Alert;
+        saved.each(|slot, ()| {
+            if let Some(key) = inputs[0].key(slot).filter(|_| has_farewells) {
+                self.note_farewell(key, slot, inputs);
+            }
+        })
+    }
+}

@@ -1,0 +1,3 @@
+//! What an operator sees: metrics, health, and warnings.
+
+pub mod notices;

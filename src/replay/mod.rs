@@ -1,0 +1,177 @@
+//! Drives a task from files.
+
+mod dump;
+mod file;
+mod json;
+mod table;
+
+use crate::codec::{Decoder, NO_TIME, OwnedRecord, OwnedRecords};
+use crate::plan::Plan;
+use crate::task::{Commit, Counts, Cut, PartitionId, Task, TaskOptions};
+use anyhow::{Context, Result};
+use std::collections::{BTreeMap, VecDeque};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+const BATCH_RECORDS: usize = 1024;
+const BATCH_BYTES: usize = 1 << 20;
+
+type RecordStream = Box<dyn Iterator<Item = Result<OwnedRecord>>>;
+
+/// A file, and the topic whose records it holds.
+#[derive(Debug, Clone)]
+pub struct Input {
+    pub topic: String,
+    pub path: PathBuf,
+}
+
+/// One partition's records from one file.
+pub struct Part {
+    /// `None` where the file does not say, and so is numbered by its place among its topic's files.
+    partition: Option<i32>,
+    records: RecordStream,
+    is_tabular: bool,
+}
+
+impl Part {
+    pub fn of(partition: i32, records: Vec<OwnedRecord>) -> Self {
+        Self { partition: Some(partition), records: Box::new(records.into_iter().map(Ok)), is_tabular: false }
+    }
+
+    fn next_batch(&mut self) -> Result<OwnedRecords> {
+        let (mut records, mut bytes) = (Vec::new(), 0);
+        while records.len() < BATCH_RECORDS && bytes < BATCH_BYTES {
+            let Some(record) = self.records.next().transpose()? else { break };
+            bytes += record.payload.as_ref().map_or(0, Vec::len);
+            records.push(record);
+        }
+        Ok(OwnedRecords { records, is_tabular: self.is_tabular })
+    }
+
+    /// A record without a time stays behind the one that it followed.
+    fn sort(&mut self, decoder: &Decoder) -> Result<()> {
+        let (mut timed, mut last) = (Vec::new(), NO_TIME);
+        loop {
+            let batch = self.next_batch()?;
+            if batch.records.is_empty() {
+                break;
+            }
+            let times = decoder.decode(&batch, 0, i64::MAX).batch.times;
+            for (time, record) in times.into_iter().zip(batch.records) {
+                last = if time == NO_TIME { last } else { time };
+                timed.push((last, record));
+            }
+        }
+        timed.sort_by_key(|(time, _)| *time);
+        self.records = Box::new(timed.into_iter().map(|(_, record)| Ok(record)));
+        Ok(())
+    }
+}
+
+/// Where a partition's records come from, for messages.
+#[derive(Debug, Clone)]
+pub struct Origin {
+    pub file: String,
+    /// Otherwise its offsets are line numbers.
+    pub has_offsets: bool,
+}
+
+impl Origin {
+    pub fn place(&self, partition: i32, offset: i64) -> String {
+        if self.has_offsets {
+            format!("{}, partition {partition}, offset {offset}", self.file)
+        } else {
+            format!("{}:{offset}", self.file)
+        }
+    }
+}
+
+pub type Origins = BTreeMap<(String, i32), Origin>;
+
+#[derive(Default)]
+pub struct Feeds {
+    parts: BTreeMap<(String, i32), VecDeque<Part>>,
+    pub origins: Origins,
+}
+
+pub struct Outcome {
+    pub counts: Counts,
+    /// The files that had records, of which no source took any.
+    pub refused_files: Vec<String>,
+}
+
+impl Feeds {
+    pub fn open(plan: &Plan, inputs: &[Input], sorts: bool) -> Result<Self> {
+        let mut feeds = Self::default();
+        for (index, Input { topic, path }) in inputs.iter().enumerate() {
+            let file = if path.as_os_str() == "-" { "standard input".into() } else { path.display().to_string() };
+            let place = inputs[..index].iter().filter(|earlier| earlier.topic == *topic).count() as i32;
+            for mut part in file::open(path, topic).with_context(|| format!("cannot read {file}"))? {
+                if let Some((id, source)) =
+                    plan.topology.sources.iter().enumerate().find(|(_, s)| sorts && s.topic == *topic)
+                {
+                    part.sort(&Decoder::new(id, source)).with_context(|| format!("cannot read {file}"))?;
+                }
+                let origin = Origin { file: file.clone(), has_offsets: part.partition.is_some() };
+                part.partition.get_or_insert(place);
+                feeds.add(topic, part, origin);
+            }
+        }
+        Ok(feeds)
+    }
+
+    pub fn add(&mut self, topic: &str, part: Part, origin: Origin) {
+        let partition = (topic.to_string(), part.partition.unwrap_or(0));
+        self.origins.entry(partition.clone()).or_insert(origin);
+        self.parts.entry(partition).or_default().push_back(part);
+    }
+
+    /// Runs to the end, and gives `commit` all output in order. `now` is the clock, for `max_future`.
+    pub fn replay(
+        self,
+        plan: &Arc<Plan>,
+        options: TaskOptions,
+        now: i64,
+        mut commit: impl FnMut(Commit) -> Result<()>,
+    ) -> Result<Outcome> {
+        let batches_at_once = options.execution.pool.as_ref().map_or(1, |pool| pool.current_num_threads());
+        let mut task = Task::new(plan, options);
+        let feed = |((topic, number), parts): ((String, i32), _)| {
+            (task.partition(&topic, number, |_| i64::MIN), &self.origins[&(topic, number)].file, parts)
+        };
+        let mut feeds: Vec<(PartitionId, &String, VecDeque<Part>)> = self.parts.into_iter().map(feed).collect();
+        let mut is_last_marked = false;
+        while !is_last_marked || task.is_checkpointing() {
+            let (mut batches, mut ended) = (Vec::new(), Vec::new());
+            for (id, file, parts) in feeds.iter_mut().filter(|(id, ..)| task.wants(*id)) {
+                for _ in 0..batches_at_once {
+                    let Some(part) = parts.front_mut() else { break };
+                    match part.next_batch().with_context(|| format!("cannot read {file}"))? {
+                        batch if batch.records.is_empty() => _ = parts.pop_front(),
+                        batch => batches.push((*id, batch)),
+                    }
+                }
+                ended.extend(parts.is_empty().then_some(*id));
+            }
+            task.ingest(&mut batches, now);
+            ended.into_iter().for_each(|id| task.end(id));
+            task.advance(now);
+            if !is_last_marked && (task.is_drained() || task.is_marker_due(now, 0)) {
+                is_last_marked = task.is_drained();
+                task.mark(Cut::Routine, now);
+            }
+            if batches.is_empty() {
+                task.wait();
+            }
+            std::iter::from_fn(|| task.take_commit()).try_for_each(&mut commit)?;
+        }
+
+        let mut by_file: BTreeMap<&String, (u64, u64)> = BTreeMap::new();
+        for (id, file, _) in feeds {
+            let ((records, turned_away), sums) = (task.partition_counts(id), by_file.entry(file).or_default());
+            *sums = (sums.0 + records, sums.1 + turned_away);
+        }
+        let refused = by_file.into_iter().filter(|&(_, (records, turned_away))| records > 0 && records == turned_away);
+        Ok(Outcome { counts: task.counts(), refused_files: refused.map(|(file, _)| file.clone()).collect() })
+    }
+}

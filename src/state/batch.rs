@@ -1,0 +1,154 @@
+//! Decoded records, by column. The same batch is journalled, waits in an open phase, and enters the graph.
+
+use super::bytes::{self, Corrupt, Reader};
+use crate::expr::{Array, Cell, each_type};
+use crate::topology::{Phase, Source};
+use std::ops::Range;
+use std::sync::Arc;
+
+/// Records of one source from one partition, in offset order.
+#[derive(Debug)]
+pub struct Batch {
+    pub source: usize,
+    pub partition: i32,
+    pub times: Vec<i64>,
+    pub offsets: Vec<i64>,
+    /// Tombstones, and records for which `delete_when` is true.
+    pub deletes: Vec<bool>,
+    /// All the keys, end to end.
+    pub keys: String,
+    pub key_ends: Vec<usize>,
+    pub fields: Vec<Array>,
+}
+
+/// Consecutive records of a batch that belong to one phase.
+#[derive(Debug, Clone)]
+pub struct Parcel {
+    pub batch: Arc<Batch>,
+    pub rows: Range<usize>,
+}
+
+/// Parcels of one batch, each with its phase.
+pub type FiledBatch = Vec<(Phase, Parcel)>;
+
+impl Batch {
+    pub fn new(source: usize, settings: &Source, partition: i32, capacity: usize) -> Self {
+        let field = |ty| {
+            let mut array = Array::new(ty);
+            each_type!(&array, T => T::vec(&mut array).reserve_exact(capacity));
+            array
+        };
+        Self {
+            source,
+            partition,
+            times: Vec::with_capacity(capacity),
+            offsets: Vec::with_capacity(capacity),
+            deletes: Vec::with_capacity(capacity),
+            keys: String::with_capacity(capacity * 8),
+            key_ends: Vec::with_capacity(capacity),
+            fields: settings.fields.iter().map(|declared| field(declared.ty.value_type())).collect(),
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.offsets.len()
+    }
+
+    fn key_start(&self, row: usize) -> usize {
+        row.checked_sub(1).map_or(0, |before| self.key_ends[before])
+    }
+
+    #[inline]
+    pub fn key(&self, row: usize) -> &str {
+        &self.keys[self.key_start(row)..self.key_ends[row]]
+    }
+
+    /// A batch of only these rows, so that what was filtered out takes no memory while its phase is open.
+    pub fn select(&self, rows: &[usize]) -> Batch {
+        fn pick<T: Clone>(all: &[T], rows: &[usize]) -> Vec<T> {
+            rows.iter().map(|&row| all[row].clone()).collect()
+        }
+        let mut keys = String::new();
+        let mut add_key = |row: usize| {
+            keys.push_str(self.key(row));
+            keys.len()
+        };
+        let key_ends = rows.iter().map(|&row| add_key(row)).collect();
+        let field = |all: &Array| {
+            let mut picked = Array::default();
+            each_type!(all, T => *T::vec(&mut picked) = pick(all.cells(), rows));
+            picked
+        };
+        Batch {
+            source: self.source,
+            partition: self.partition,
+            times: pick(&self.times, rows),
+            offsets: pick(&self.offsets, rows),
+            deletes: pick(&self.deletes, rows),
+            keys,
+            key_ends,
+            fields: self.fields.iter().map(field).collect(),
+        }
+    }
+}
+
+/// Writes parcels of one batch, column by column, with times and offsets as steps.
+pub(super) fn write(out: &mut Vec<u8>, parcels: &[(Phase, Parcel)]) {
+    let Some((_, Parcel { batch, .. })) = parcels.first() else { return };
+    bytes::put(out, &(batch.source, batch.partition, parcels.len()));
+    parcels.iter().for_each(|(phase, parcel)| bytes::put(out, &(phase, parcel.rows.len())));
+    let (mut time, mut offset) = (0_i64, 0_i64);
+    for row in parcels.iter().flat_map(|(_, parcel)| parcel.rows.clone()) {
+        bytes::put_signed(out, batch.times[row].wrapping_sub(time));
+        bytes::put_signed(out, batch.offsets[row].wrapping_sub(offset));
+        bytes::put_unsigned(out, (batch.key(row).len() as u64) << 1 | u64::from(batch.deletes[row]));
+        (time, offset) = (batch.times[row], batch.offsets[row]);
+    }
+    let key_ranges =
+        parcels.iter().map(|(_, parcel)| batch.key_start(parcel.rows.start)..batch.key_start(parcel.rows.end));
+    bytes::put_unsigned(out, key_ranges.clone().map(|range| range.len() as u64).sum());
+    key_ranges.for_each(|range| out.extend_from_slice(batch.keys[range].as_bytes()));
+    for field in &batch.fields {
+        for (_, Parcel { rows, .. }) in parcels {
+            match field {
+                Array::Number(numbers) => out.extend(numbers[rows.clone()].iter().flat_map(|x| x.to_le_bytes())),
+                _ => {
+                    each_type!(field, T => field.cells::<T>()[rows.clone()].iter().for_each(|cell| bytes::put(out, cell)))
+                }
+            }
+        }
+    }
+}
+
+pub(super) fn read(reader: &mut Reader<'_>, sources: &[Source]) -> Result<FiledBatch, Corrupt> {
+    let (source, partition): (usize, i32) = reader.take()?;
+    let settings = sources.get(source).ok_or_else(|| Corrupt::new("records of an unknown source"))?;
+    let (mut runs, mut len) = (Vec::new(), 0);
+    for _ in 0..reader.count()? {
+        let (phase, count): (Phase, usize) = (reader.take()?, reader.count()?);
+        runs.push((phase, len..len + count));
+        len += count;
+    }
+    let mut batch = Batch::new(source, settings, partition, len.min(reader.0.len()));
+    let (mut time, mut offset, mut key_end) = (0_i64, 0_i64, 0_usize);
+    for _ in 0..len {
+        let (time_step, offset_step, key): (i64, i64, usize) = reader.take()?;
+        (time, offset, key_end) =
+            (time.wrapping_add(time_step), offset.wrapping_add(offset_step), key_end.saturating_add(key >> 1));
+        batch.times.push(time);
+        batch.offsets.push(offset);
+        batch.deletes.push(key & 1 == 1);
+        batch.key_ends.push(key_end);
+    }
+    batch.keys = reader.take()?;
+    if !batch.key_ends.iter().all(|&end| batch.keys.is_char_boundary(end)) {
+        return Err(Corrupt::new("keys that do not match their lengths"));
+    }
+    for field in &mut batch.fields {
+        for _ in 0..len {
+            each_type!(&*field, T => T::vec(field).push(reader.take()?));
+        }
+    }
+    let batch = Arc::new(batch);
+    Ok(runs.into_iter().map(|(phase, rows)| (phase, Parcel { batch: batch.clone(), rows })).collect())
+}

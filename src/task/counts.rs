@@ -1,0 +1,158 @@
+//! Plain counters of what a task has done since it started.
+
+use super::filing::Rejection;
+use super::{DeadLetter, Task};
+use crate::engine::{SchedulerCounts, Tally};
+use crate::topology::{Phase, Source};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reason {
+    Late,
+    Future,
+    Malformed,
+}
+
+impl Reason {
+    pub const ALL: [Reason; 3] = [Reason::Late, Reason::Future, Reason::Malformed];
+
+    pub fn name(self) -> &'static str {
+        ["late", "future", "malformed"][self as usize]
+    }
+}
+
+/// What closed a late record's phase.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum LateCause {
+    Disorder,
+    Idleness,
+    Drain,
+}
+
+impl LateCause {
+    pub const ALL: [LateCause; 3] = [LateCause::Disorder, LateCause::Idleness, LateCause::Drain];
+
+    pub fn name(self) -> &'static str {
+        ["disorder", "idleness", "drain"][self as usize]
+    }
+
+    pub fn by(self) -> &'static str {
+        [
+            "by newer records in its partition (see `grace`)",
+            "while its partition was idle (see `idle_after`)",
+            "by an earlier `--drain` or `--until`",
+        ][self as usize]
+    }
+}
+
+/// One record that was turned away, to show beside a count.
+#[derive(Debug, Clone)]
+pub struct Example {
+    pub partition: i32,
+    pub offset: i64,
+    pub cause: String,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct SourceCounts {
+    pub records: u64,
+    pub filtered: u64,
+    pub skipped_tombstones: u64,
+    /// By `LateCause`.
+    pub late: [u64; 3],
+    /// How far behind its partition's newest the latest of the late records was, in nanoseconds.
+    pub worst_disorder: i64,
+    /// By `Reason`, each with its most recent example.
+    pub turned_away: [(u64, Option<Example>); 3],
+    /// By field: whether any record had it.
+    pub had_field: Vec<bool>,
+}
+
+impl SourceCounts {
+    pub(super) fn new(source: &Source) -> Self {
+        Self { had_field: vec![false; source.fields.len()], ..Self::default() }
+    }
+
+    pub(super) fn count_late(&mut self, cause: LateCause, behind: i64) {
+        self.late[cause as usize] += 1;
+        self.worst_disorder = self.worst_disorder.max(behind);
+    }
+
+    pub(super) fn count_rejection(&mut self, letter: &DeadLetter, rejection: &Rejection) {
+        let (count, example) = &mut self.turned_away[rejection.reason as usize];
+        *count += 1;
+        *example =
+            Some(Example { partition: letter.partition, offset: letter.record.offset, cause: rejection.cause.clone() });
+    }
+}
+
+/// The work of one named node, or of one source's fields.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct NodeCounts {
+    /// Rows computed.
+    pub activations: u64,
+    /// Values sent along edges into named nodes.
+    pub sent: u64,
+    /// Values not sent along such edges, because the receiver's model already had them.
+    pub suppressed: u64,
+    pub unsettled_rows: u64,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Counts {
+    pub sources: Vec<SourceCounts>,
+    /// By source.
+    pub fields: Vec<NodeCounts>,
+    pub nodes: Vec<NodeCounts>,
+    pub scheduler: SchedulerCounts,
+    /// The first phase that has not run, once any has closed.
+    pub frontier: Option<Phase>,
+    pub open_phases: usize,
+    pub open_records: usize,
+}
+
+impl NodeCounts {
+    fn add(mut self, tally: Tally, edges: usize) -> Self {
+        self.activations += tally.computed;
+        self.sent += tally.changed.min(tally.computed) * edges as u64;
+        self.suppressed += tally.computed.saturating_sub(tally.changed) * edges as u64;
+        self
+    }
+}
+
+impl Counts {
+    pub fn total(&self) -> NodeCounts {
+        let all = || self.fields.iter().chain(&self.nodes);
+        NodeCounts {
+            activations: self.nodes.iter().map(|node| node.activations).sum(),
+            sent: all().map(|node| node.sent).sum(),
+            suppressed: all().map(|node| node.suppressed).sum(),
+            unsettled_rows: all().map(|node| node.unsettled_rows).sum(),
+        }
+    }
+}
+
+impl Task {
+    pub fn counts(&self) -> Counts {
+        let (tallies, scheduler) = self.engine.counts();
+        let plan = &self.plan;
+        let fields = plan.field_columns.iter().zip(&plan.edges.field_readers).map(|(columns, readers)| {
+            columns
+                .iter()
+                .zip(readers)
+                .fold(NodeCounts::default(), |sum, (&column, readers)| sum.add(tallies[column], readers.len()))
+        });
+        let nodes = plan.node_columns.iter().zip(&plan.edges.node_readers).map(|(columns, readers)| NodeCounts {
+            unsettled_rows: tallies[columns.result].unsettled,
+            ..NodeCounts::default().add(tallies[columns.seen], readers.len())
+        });
+        Counts {
+            sources: self.sources.clone(),
+            fields: fields.collect(),
+            nodes: nodes.collect(),
+            scheduler,
+            frontier: (self.frontier > Phase::MIN).then_some(self.frontier),
+            open_phases: self.open.len(),
+            open_records: self.open.records(),
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! A level is a set of key names, and names a table with a row per key.
+
+/// An index into the topology's key names.
+pub type KeyId = usize;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Level(u64);
+
+impl Level {
+    pub const GLOBAL: Level = Level(0);
+    pub const MOST_NAMES: usize = 64;
+
+    pub fn of(keys: impl IntoIterator<Item = KeyId>) -> Level {
+        Level(keys.into_iter().fold(0, |bits, key| bits | 1 << key))
+    }
+
+    pub fn union(self, other: Level) -> Level {
+        Level(self.0 | other.0)
+    }
+
+    pub fn includes(self, other: Level) -> bool {
+        self.0 & other.0 == other.0
+    }
+
+    pub fn keys(self) -> impl Iterator<Item = KeyId> {
+        (0..Self::MOST_NAMES).filter(move |key| self.0 >> key & 1 == 1)
+    }
+
+    pub fn len(self) -> usize {
+        self.0.count_ones() as usize
+    }
+
+    /// Where one of the level's names comes in its rows' keys.
+    pub fn position(self, key: KeyId) -> usize {
+        (self.0 & ((1 << key) - 1)).count_ones() as usize
+    }
+
+    pub fn show(self, key_names: &[String]) -> String {
+        format!("{{{}}}", self.keys().map(|key| key_names[key].as_str()).collect::<Vec<_>>().join(", "))
+    }
+}

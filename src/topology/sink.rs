@@ -1,0 +1,149 @@
+//! A sink's settings.
+
+use super::check::{Checker, Scope};
+use super::document::{Document, Item};
+use super::source::FORMATS;
+use super::{Format, Level, Term};
+use crate::expr::syntax::Expr;
+use crate::expr::{Fault, Span, Type};
+use std::collections::HashSet;
+
+#[derive(Debug, Clone)]
+pub struct Sink {
+    pub name: String,
+    pub topic: String,
+    pub format: Format,
+    pub level: Level,
+    pub trigger: Trigger,
+    /// Present unless the trigger is `Change`.
+    pub condition: Option<Term>,
+    pub fields: Vec<(String, Term)>,
+    pub tombstones: bool,
+    pub span: Span,
+}
+
+impl Sink {
+    /// The condition, if any, and then the fields.
+    pub fn terms(&self) -> impl Iterator<Item = &Term> {
+        self.condition.iter().chain(self.fields.iter().map(|(_, term)| term))
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Trigger {
+    Change,
+    Alert,
+    When,
+}
+
+pub(super) struct DeclaredSink {
+    pub name: String,
+    span: Span,
+    topic: String,
+    format: Format,
+    trigger: Trigger,
+    condition: Option<Expr>,
+    fields: Vec<Member>,
+    tombstones: bool,
+}
+
+struct Member {
+    name: String,
+    span: Span,
+    expr: Expr,
+}
+
+impl DeclaredSink {
+    pub fn expressions(&self) -> impl Iterator<Item = &Expr> {
+        self.condition.iter().chain(self.fields.iter().map(|member| &member.expr))
+    }
+}
+
+pub(super) fn declare(document: &mut Document<'_>, item: Item<'_>) -> DeclaredSink {
+    const SETTINGS: [&str; 6] = ["topic", "format", "fields", "alert", "when", "tombstones"];
+    let table = document.table(item, &format!("sink `{}`", item.name), &SETTINGS);
+    let get = |name| table.as_ref()?.get(name);
+    let topic = table.as_ref().and_then(|table| document.required(table, "topic", "topic = \"alerts\""));
+    let tombstones = get("tombstones").filter(|&item| document.flag(item) == Some(true));
+    let trigger = match (get("alert"), get("when"), tombstones) {
+        (Some(_), Some(other), _) | (Some(_), _, Some(other)) => {
+            let fault = Fault::new(other.name_span(), format!("a sink cannot have both `alert` and `{}`", other.name));
+            document.faults.push(fault.help("remove one, or write two sinks"));
+            Trigger::Alert
+        }
+        (Some(_), ..) => Trigger::Alert,
+        (_, Some(_), _) => Trigger::When,
+        _ => Trigger::Change,
+    };
+    DeclaredSink {
+        name: item.name.into(),
+        span: item.name_span(),
+        topic: topic.and_then(|item| document.topic_name(item)).unwrap_or_default(),
+        format: get("format").and_then(|item| document.choice(item, &FORMATS)).unwrap_or(Format::Json),
+        trigger,
+        condition: get("alert").or(get("when")).and_then(|item| document.expression(item)),
+        fields: get("fields").and_then(|item| members(document, item)).unwrap_or_default(),
+        tombstones: tombstones.is_some(),
+    }
+}
+
+fn members(document: &mut Document<'_>, item: Item<'_>) -> Option<Vec<Member>> {
+    if let Some(entries) = item.entries() {
+        let member = |entry: Item<'_>| {
+            Some(Member { name: entry.name.into(), span: entry.name_span(), expr: document.expression(entry)? })
+        };
+        return Some(entries.into_iter().filter_map(member).collect());
+    }
+    let elements =
+        item.elements().or_else(|| document.expected(item, "a list of names, or a table of name = expression"))?;
+    let member = |element| {
+        let expr = document.expression(element)?;
+        match expr.name().and_then(|name| name.rsplit('.').next()) {
+            Some(name) => Some(Member { name: name.into(), span: expr.span.clone(), expr }),
+            None => document.fail(
+                Fault::new(expr.span, "a list of fields takes only nodes and `source.field`s")
+                    .help("an expression needs a name: `fields = { total = \"a + b\" }`"),
+            ),
+        }
+    };
+    Some(elements.into_iter().filter_map(member).collect())
+}
+
+pub(super) fn check(sink: &DeclaredSink, checker: &mut Checker<'_>) -> Sink {
+    let condition = sink.condition.as_ref().map(|expr| {
+        let checked = checker.check(expr, Scope::Graph);
+        let setting = if sink.trigger == Trigger::Alert { "alert" } else { "when" };
+        checker.expect(checked, Type::Bool, || format!("`{setting}` is a condition, and must be"))
+    });
+    let field = |member: &Member| (member.name.clone(), checker.check(&member.expr, Scope::Graph).into_own_term());
+    let fields: Vec<_> = sink.fields.iter().map(field).collect();
+    let levels = condition.iter().chain(fields.iter().map(|(_, term)| term)).map(|term| term.level);
+    let level = checker.join(levels.collect(), &sink.span);
+
+    let names = checker.names;
+    let keys = level.keys().map(|key| (names.keys[key].as_str(), &sink.span, "rename the key in its source"));
+    let members =
+        sink.fields.iter().map(|m| (m.name.as_str(), &m.span, "name it with `fields = { other_name = \"…\" }`"));
+    let mut seen = HashSet::new();
+    for (name, span, help) in keys.chain(members) {
+        let is_reserved = matches!(name, "time" | "sink")
+            || name.starts_with('$')
+            || (name == "status" && sink.trigger == Trigger::Alert);
+        let problem = if is_reserved { "a member with the reserved name" } else { "two members named" };
+        if is_reserved || !seen.insert(name) {
+            let message = format!("the records of sink `{}` would have {problem} `{name}`", sink.name);
+            checker.faults.push(Fault::new(span.clone(), message).help(help));
+        }
+    }
+    Sink {
+        name: sink.name.clone(),
+        topic: sink.topic.clone(),
+        format: sink.format,
+        level,
+        trigger: sink.trigger,
+        condition,
+        fields,
+        tombstones: sink.tombstones,
+        span: sink.span.clone(),
+    }
+}

@@ -1,0 +1,125 @@
+//! A checked expression.
+
+use super::{KeyId, Level};
+use crate::expr::functions::{Family, Function, Literals};
+use crate::expr::{Program, Register, Span, Type, Value};
+
+#[derive(Debug, Clone)]
+pub struct Term {
+    pub kind: TermKind,
+    pub ty: Type,
+    pub level: Level,
+    pub span: Span,
+}
+
+#[derive(Debug, Clone)]
+pub enum TermKind {
+    Literal(Value),
+    Field {
+        source: usize,
+        field: usize,
+    },
+    Key(KeyId),
+    Node(usize),
+    /// A source's records themselves, as in `count(source, 1m)`: true of each.
+    Records(usize),
+    /// The arguments leave out those that are in `literals`.
+    Call {
+        function: &'static Function,
+        args: Vec<Term>,
+        literals: Box<Literals>,
+    },
+    By {
+        function: &'static Function,
+        args: Vec<Term>,
+        grouping: Grouping,
+    },
+    At {
+        operand: Box<Term>,
+        grouping: Grouping,
+    },
+}
+
+/// How each row of one level names a row of another.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Grouping {
+    pub from: Level,
+    pub to: Level,
+    /// One for each name of `to`, in order.
+    pub sides: Vec<Side>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Side {
+    Key(KeyId),
+    Field { source: usize, field: usize },
+}
+
+impl Grouping {
+    /// Whether it only drops names, as `by (plant)` does.
+    pub fn is_projection(&self) -> bool {
+        self.to.keys().map(Side::Key).eq(self.sides.iter().copied())
+    }
+}
+
+impl Term {
+    pub fn children(&self) -> &[Term] {
+        match &self.kind {
+            TermKind::Call { args, .. } | TermKind::By { args, .. } => args,
+            TermKind::At { operand, .. } => std::slice::from_ref(operand),
+            _ => &[],
+        }
+    }
+
+    /// This term and all those inside it, parents first and from left to right.
+    pub fn walk(&self) -> impl Iterator<Item = &Term> {
+        let mut stack = vec![self];
+        std::iter::from_fn(move || {
+            let term = stack.pop()?;
+            stack.extend(term.children().iter().rev());
+            Some(term)
+        })
+    }
+
+    /// Whether it is a literal, or a call of a plain function on anything.
+    pub fn is_plain(&self) -> bool {
+        match &self.kind {
+            TermKind::Call { function, .. } => matches!(function.family, Family::Plain(_)),
+            kind => matches!(kind, TermKind::Literal(_)),
+        }
+    }
+
+    /// The source that an argument of a function over records reads.
+    pub fn first_source(&self) -> Option<usize> {
+        self.walk().find_map(|term| match term.kind {
+            TermKind::Field { source, .. } | TermKind::Records(source) => Some(source),
+            _ => None,
+        })
+    }
+
+    /// Adds the steps that compute this term. `input` names those parts that the program is given instead.
+    pub fn compile(&self, program: &mut Program, input: &mut impl FnMut(&Term) -> Option<usize>) -> Register {
+        if let Some(index) = input(self) {
+            return program.input(index);
+        }
+        match &self.kind {
+            TermKind::Literal(value) => program.constant(value, self.ty),
+            TermKind::Records(_) => program.constant(&Value::Bool(true), Type::Bool),
+            TermKind::Call { function: Function { family: Family::Plain(kernel), .. }, args, literals } => {
+                let args = args.iter().map(|arg| arg.compile(program, input)).collect();
+                program.call(*kernel, args, literals)
+            }
+            _ => unreachable!("whatever is not plain is an input"),
+        }
+    }
+
+    /// For a plain term on one source's fields: a program whose inputs are those fields.
+    pub fn record_program(&self) -> Program {
+        let mut program = Program::default();
+        self.compile(&mut program, &mut |term| match term.kind {
+            TermKind::Field { field, .. } => Some(field),
+            _ => None,
+        });
+        program
+    }
+}
