@@ -5,6 +5,7 @@ mod clock;
 mod codec;
 mod engine;
 mod expr;
+mod kafka;
 mod observe;
 mod phase;
 mod plan;
@@ -14,3 +15,6 @@ mod task;
 mod topology;
 
 pub use cli::main;
+
+/// For threads that check and lower topologies, which recurses as deep as an expression's limits allow.
+const STACK_BYTES: usize = 64 << 20;

@@ -15,8 +15,10 @@ pub struct Records {
 pub struct Tally {
     /// Rows whose value was worked out.
     pub computed: u64,
-    /// Those of them whose value was new, and so was sent.
+    /// Rows whose value was new, and so was sent.
     pub changed: u64,
+    /// Rows that were computed and not sent.
+    pub suppressed: u64,
     /// Rows of a loop that were still changing when `max_rounds` stopped it.
     pub unsettled: u64,
 }

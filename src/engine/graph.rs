@@ -213,6 +213,7 @@ impl Graph {
             }
             self.tallies[id].computed += column.tally.computed;
             self.tallies[id].changed += column.tally.changed;
+            self.tallies[id].suppressed += column.tally.suppressed;
             self.tallies[id].unsettled += column.tally.unsettled;
             self.histories[id].publish(phase, column);
         }

@@ -20,7 +20,7 @@ mod vertex;
 
 pub use column::Tally;
 pub use graph::Event;
-pub use operators::{SinkBatch, Status};
+pub use operators::{SinkBatch, SinkRow, Status};
 pub use scheduler::{MOST_IN_FLIGHT, Policy, SchedulerCounts};
 
 use crate::plan::Plan;

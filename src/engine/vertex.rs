@@ -89,6 +89,7 @@ impl Vertex {
         for column in own {
             column.changed.sort();
             column.tally.changed = column.changed.len() as u64;
+            column.tally.suppressed = column.tally.computed.saturating_sub(column.tally.changed);
         }
     }
 

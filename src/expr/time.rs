@@ -10,7 +10,7 @@ use std::str::FromStr;
 pub const HOW_TO_NAME_A_ZONE: &str = "use an IANA name such as `Europe/Oslo`, or `UTC`";
 
 /// Where a source with no checkpoint begins to read.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Start {
     Earliest,
     Latest,

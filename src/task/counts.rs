@@ -113,8 +113,8 @@ pub struct Counts {
 impl NodeCounts {
     fn add(mut self, tally: Tally, edges: usize) -> Self {
         self.activations += tally.computed;
-        self.sent += tally.changed.min(tally.computed) * edges as u64;
-        self.suppressed += tally.computed.saturating_sub(tally.changed) * edges as u64;
+        self.sent += tally.changed * edges as u64;
+        self.suppressed += tally.suppressed * edges as u64;
         self
     }
 }

@@ -9,15 +9,17 @@ mod counts;
 mod filing;
 mod inputs;
 mod output;
+mod report;
 mod restore;
 #[cfg(test)]
 pub mod tests;
 
 pub use checkpoint::{CheckpointPolicy, Commit, Cut};
-pub use counts::{Counts, LateCause, Reason, SourceCounts};
+pub use counts::{Counts, LateCause, NodeCounts, Reason, SourceCounts};
 pub use filing::DeadLetter;
 pub use inputs::PartitionId;
 pub use output::Encoders;
+pub use report::{Report, Stage};
 pub use restore::{RestoreError, Restored};
 
 use crate::codec::{Decoded, Decoder, RawRecords};
@@ -60,6 +62,7 @@ pub struct Task {
     /// The first phase that is not closed, as of the last `advance`.
     closed_to: Phase,
     ahead: i64,
+    first_phase: Option<Phase>,
     checkpoints: Checkpoints,
     sources: Vec<SourceCounts>,
 }
@@ -76,6 +79,7 @@ impl Task {
             frontier: Phase::MIN,
             closed_to: Phase::MIN,
             ahead: 1,
+            first_phase: None,
             checkpoints: Checkpoints::new(plan.clone(), &options),
             sources: sources.iter().map(SourceCounts::new).collect(),
             options,
@@ -85,11 +89,6 @@ impl Task {
     /// Adds a partition, or finds it if it was restored. `start` gives a source's first offset in it.
     pub fn partition(&mut self, topic: &str, number: i32, start: impl Fn(usize) -> i64) -> PartitionId {
         self.inputs.partition(topic, number, start)
-    }
-
-    /// Every partition, with the offset to read from.
-    pub fn positions(&self) -> impl Iterator<Item = (&str, i32, i64)> {
-        self.inputs.positions()
     }
 
     pub fn position(&self, partition: PartitionId) -> i64 {
@@ -173,6 +172,7 @@ impl Task {
         let mut waiting = load.waiting_records;
         while let Some((phase, parcels)) = self.open.take_before(limit) {
             waiting += parcels.iter().map(|parcel| parcel.rows.len()).sum::<usize>();
+            self.first_phase.get_or_insert(phase);
             self.engine.close(phase, parcels);
             if waiting >= OPEN_RECORDS_BUDGET {
                 limit = phase + 1;
@@ -198,13 +198,22 @@ impl Task {
         }
     }
 
-    /// Works until the oldest phase or marker has left the graph. False if `advance` and `wait` have nothing
-    /// to do until more is read or committed.
-    pub fn wait(&mut self) -> bool {
+    /// Works until the oldest phase or marker has left the graph. False if there was none.
+    pub fn finish_oldest(&mut self) -> bool {
         let was_busy = self.engine.load().oldest.is_some();
         self.engine.finish_oldest();
         self.collect();
-        was_busy || (self.frontier < self.closed_to && !self.checkpoints.has_much_output())
+        was_busy
+    }
+
+    /// For when there is nothing to read. False if there is also nothing to do until more is read or committed.
+    pub fn wait(&mut self) -> bool {
+        self.finish_oldest() || (self.frontier < self.closed_to && !self.checkpoints.has_much_output())
+    }
+
+    /// The first phase with records that this task has run.
+    pub fn first_phase(&self) -> Option<Phase> {
+        self.first_phase
     }
 
     /// Whether every partition has ended, and every phase has been given to the graph.

@@ -11,7 +11,7 @@ mod sink;
 pub use aggregate::{Aggregate, across_rows};
 pub use delay::delay;
 pub use per_row::{Args, RowFunction, Wake, per_row};
-pub use sink::{SinkBatch, Status};
+pub use sink::{SinkBatch, SinkRow, Status};
 
 use super::column::{Column, Input};
 use super::functions;

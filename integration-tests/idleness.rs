@@ -1,0 +1,104 @@
+//! When time moves on without records, and when it must not.
+
+use crate::support::broker::Broker;
+use crate::support::scene::Scene;
+use crate::support::{PATIENCE, signal};
+use rdkafka::producer::{BaseRecord, Producer};
+use serde_json::json;
+use std::thread::sleep;
+use std::time::Duration;
+
+const FRONTIER: &str = "inphase_frontier_timestamp_seconds";
+
+fn topology(idle_after: &str, silent: &str) -> String {
+    format!(
+        r#"
+        name = "idle"
+        phase = "500ms"
+        [sources.s]
+        topic = "in"
+        key = ["id"]
+        time = "t"
+        idle_after = "{idle_after}"
+        fields = {{ x = "number" }}
+        [sinks.values]
+        topic = "values"
+        fields = ["s.x"]
+        [sinks.quiet]
+        topic = "quiet"
+        alert = "silent(s, {silent})"
+        "#
+    )
+}
+
+#[test]
+fn when_input_stops_the_last_phase_closes_and_silent_fires() {
+    // Two of the partitions never have a record.
+    let scene = Scene::new(&topology("1s", "2s"), &[("in", 3)]);
+    scene.send("in", 1, &json!({"t": 100, "id": "a", "x": 1}));
+    let instance = scene.start("");
+    assert_eq!(
+        scene.await_output("quiet", 1, &instance),
+        [json!({"time": "1970-01-01T00:01:42Z", "id": "a", "status": "firing"})]
+    );
+    assert_eq!(scene.output("values"), [json!({"time": "1970-01-01T00:01:40Z", "id": "a", "x": 1})]);
+
+    // The producer was only stalled, and now delivers.
+    scene.send("in", 1, &json!({"t": 101, "id": "a", "x": 2}));
+    let warning = instance.says("came late");
+    assert!(warning.contains("1 record") && warning.contains("`idle_after` (1s)"), "{warning}");
+    let applied = &scene.await_output("values", 2, &instance)[1];
+    assert!(applied["x"] == 2 && applied["time"].as_str() > Some("1970-01-01T00:01:42"), "{applied}");
+    assert_eq!(instance.metric(r#"inphase_late_records_total{cause="idleness""#), 1.0);
+}
+
+#[test]
+fn records_for_a_drained_phase_are_late_and_say_so() {
+    let scene = Scene::new(&topology("never", "1h"), &[("in", 1)]);
+    scene.send("in", 0, &json!({"t": 100.0, "id": "a", "x": 1}));
+    scene.drain("");
+    scene.send("in", 0, &json!({"t": 100.2, "id": "a", "x": 2}));
+    scene.drain("").expect(0, &["1 record came late", "`--drain`"]);
+    let times: Vec<_> = scene.output("values").iter().map(|record| record["time"].clone()).collect();
+    assert_eq!(times, ["1970-01-01T00:01:40Z", "1970-01-01T00:01:40.500Z"]);
+}
+
+#[test]
+fn a_frozen_broker_is_not_idleness() {
+    let broker = Broker::start();
+    let scene = Scene::on(&broker.address, &topology("1s", "1h"), &[("in", 2)]);
+    scene.send("in", 0, &json!({"t": 100, "id": "a", "x": 1}));
+    let instance = scene.start("");
+    instance.reaches(FRONTIER, 101.0);
+
+    signal(broker.process.id(), "STOP");
+    sleep(Duration::from_secs(2));
+    let frozen_at = instance.metric(FRONTIER);
+    sleep(Duration::from_secs(6));
+    assert_eq!(instance.metric(FRONTIER), frozen_at);
+    signal(broker.process.id(), "CONT");
+    instance.reaches(FRONTIER, frozen_at + 1.0);
+    instance.stop();
+}
+
+#[test]
+fn an_open_transaction_is_a_backlog_and_an_aborted_one_is_nothing() {
+    let scene = Scene::new(&topology("1s", "1h"), &[("in", 1)]);
+    scene.send("in", 0, &json!({"t": 100, "id": "a", "x": 1}));
+    let upstream = scene.kafka.writer(&[("transactional.id", &scene.topic("upstream"))]);
+    upstream.0.init_transactions(PATIENCE).unwrap();
+    upstream.0.begin_transaction().unwrap();
+    upstream.send(BaseRecord::to(&scene.topic("in")).payload(&br#"{"t": 100.2, "id": "a", "x": 666}"#[..]));
+    upstream.flush();
+    scene.send("in", 0, &json!({"t": 100.1, "id": "a", "x": 2}));
+
+    let instance = scene.start("");
+    instance.reaches("inphase_records_total", 1.0);
+    sleep(Duration::from_secs(4));
+    assert_eq!(instance.metric(FRONTIER), 99.0);
+    upstream.0.abort_transaction(PATIENCE).unwrap();
+    assert_eq!(
+        scene.await_output("values", 1, &instance),
+        [json!({"time": "1970-01-01T00:01:40Z", "id": "a", "x": 2})]
+    );
+}

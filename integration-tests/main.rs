@@ -1,0 +1,12 @@
+//! Tests of the binary as users run it, most of them against a real Apache Kafka broker.
+
+mod support;
+
+mod dead_letters;
+mod demo;
+mod exactly_once;
+mod files;
+mod idleness;
+mod settings;
+mod starting;
+mod topics;

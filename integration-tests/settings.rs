@@ -1,0 +1,58 @@
+//! The layers of `run`'s settings. None of these tests gets as far as a broker.
+
+use crate::support::free_ports;
+use crate::support::process::{self, Running};
+
+fn folder(config: &str) -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("t.toml"), include_str!("../topologies/plant-watch.toml")).unwrap();
+    std::fs::write(folder.path().join("inphase.toml"), config).unwrap();
+    folder
+}
+
+#[test]
+fn flags_override_variables_which_override_the_file() {
+    let [file, variable, flag] = free_ports().map(|port| format!("127.0.0.1:{port}"));
+    let folder =
+        folder(&format!("brokers = [\"{file}\"]\nlisten = \"127.0.0.1:0\"\nthreads = 1\n[kafka]\nlinger.ms = 7\n"));
+    let mut command = process::inphase(folder.path());
+    command.args(["run", "t.toml"]).env("INPHASE_PORT", "tcp://set-by-kubernetes");
+    let instances = [
+        (Running::start(&mut command), &file),
+        (Running::start(command.env("INPHASE_BROKERS", &variable)), &variable),
+        (Running::start(command.args(["-b", &flag])), &flag),
+    ];
+    for (instance, address) in instances {
+        instance.says(&format!("cannot reach Kafka at {address} "));
+        instance.stop();
+    }
+}
+
+#[test]
+fn a_wrong_setting_is_named_with_its_place() {
+    let brokers = format!("127.0.0.1:{}", free_ports::<1>()[0]);
+    for (config, variable, flags, phrase) in [
+        ("borkers = \"x\"", None, "", "no setting `borkers`; did you mean `brokers`?"),
+        ("threads = 1.6", None, "", "`threads` in inphase.toml: `1.6` is not a whole number"),
+        ("drain = 5", None, "", "`5` is neither true nor false"),
+        ("[kafka]\n\"enable.auto.commit\" = true", None, "", "`enable.auto.commit` cannot be set"),
+        ("group = ", None, "", "line 1"),
+        (
+            "",
+            Some(("INPHASE_CHECKPOINT_INTERVAL", "soon")),
+            "",
+            "INPHASE_CHECKPOINT_INTERVAL: `soon` is not a duration",
+        ),
+        ("", Some(("INPHASE_KAFKA_ISOLATION_LEVEL", "read_uncommitted")), "", "`isolation.level` cannot be set"),
+        ("", None, "-X topic.acks=1", "`topic.acks` cannot be set"),
+        ("", None, "-X no.such=1", "`no.such` is refused"),
+        ("", None, "--group a/b", "--group: `a/b`"),
+        ("", None, "--start yesterday", "--start: `yesterday` is not a time"),
+        ("", None, "--listen nowhere", "cannot listen on `nowhere`"),
+    ] {
+        let folder = folder(config);
+        let mut command = process::inphase(folder.path());
+        process::finish(command.args(["run", "t.toml", "-b", &brokers]).args(flags.split_whitespace()).envs(variable))
+            .expect(2, &[phrase]);
+    }
+}

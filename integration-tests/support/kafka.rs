@@ -1,0 +1,137 @@
+//! Clients that set tests up and see what came out.
+
+use super::{PATIENCE, eventually};
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaError;
+use rdkafka::message::OwnedMessage;
+use rdkafka::producer::{BaseRecord, DefaultProducerContext, Producer, ThreadedProducer};
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
+use std::time::Duration;
+
+pub struct Kafka {
+    pub address: String,
+    /// Sees past open transactions.
+    probe: BaseConsumer,
+}
+
+pub struct Writer(pub ThreadedProducer<DefaultProducerContext>);
+
+impl Writer {
+    pub fn send(&self, mut record: BaseRecord<'_, [u8], [u8]>) {
+        while let Err((error, unsent)) = self.0.send(record) {
+            assert_eq!(error.rdkafka_error_code(), Some(rdkafka::error::RDKafkaErrorCode::QueueFull));
+            record = unsent;
+            std::thread::sleep(Duration::from_millis(5));
+        }
+    }
+
+    pub fn flush(&self) {
+        eventually(|| self.0.flush(Duration::ZERO).ok(), || "records to be delivered".into());
+    }
+}
+
+fn block_on<T>(future: impl Future<Output = T>) -> T {
+    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(future)
+}
+
+fn config(address: &str, properties: &[(&str, &str)]) -> ClientConfig {
+    [("bootstrap.servers", address)]
+        .iter()
+        .chain(properties)
+        .map(|(name, value)| (name.to_string(), value.to_string()))
+        .collect()
+}
+
+impl Kafka {
+    pub fn new(address: &str) -> Kafka {
+        Kafka {
+            address: address.into(),
+            probe: config(address, &[("isolation.level", "read_uncommitted")]).create().unwrap(),
+        }
+    }
+
+    pub fn admin(&self) -> AdminClient<DefaultClientContext> {
+        config(&self.address, &[]).create().unwrap()
+    }
+
+    pub fn writer(&self, properties: &[(&str, &str)]) -> Writer {
+        Writer(config(&self.address, &[&[("enable.idempotence", "true")], properties].concat()).create().unwrap())
+    }
+
+    pub fn create(&self, topic: &str, partitions: i32, settings: &[(&str, &str)]) {
+        let new =
+            NewTopic { config: settings.to_vec(), ..NewTopic::new(topic, partitions, TopicReplication::Fixed(-1)) };
+        block_on(self.admin().create_topics([&new], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        eventually(
+            || self.try_ranges(topic).filter(|ranges| ranges.len() == partitions as usize),
+            || format!("topic {topic}"),
+        );
+    }
+
+    pub fn setting(&self, topic: &str, name: &str) -> String {
+        let described =
+            block_on(self.admin().describe_configs([&ResourceSpecifier::Topic(topic)], &AdminOptions::new()));
+        described.unwrap().remove(0).unwrap().get(name).unwrap().value.clone().unwrap()
+    }
+
+    fn try_ranges(&self, topic: &str) -> Option<Vec<(i64, i64)>> {
+        let metadata = self.probe.fetch_metadata(Some(topic), PATIENCE).ok()?;
+        let count = metadata.topics()[0].partitions().len() as i32;
+        (0..count).map(|partition| self.probe.fetch_watermarks(topic, partition, PATIENCE).ok()).collect()
+    }
+
+    /// Each partition's first offset and its end. None for a topic that does not exist.
+    pub fn ranges(&self, topic: &str) -> Vec<(i64, i64)> {
+        eventually(|| self.try_ranges(topic), || format!("the offsets of {topic}"))
+    }
+
+    fn partitions(&self, topic: &str) -> TopicPartitionList {
+        let mut list = TopicPartitionList::new();
+        (0..self.ranges(topic).len())
+            .for_each(|number| list.add_partition_offset(topic, number as i32, Offset::Beginning).unwrap());
+        list
+    }
+
+    /// How many of the topic's offsets the group has not committed.
+    pub fn lag(&self, group: &str, topic: &str) -> i64 {
+        let properties = [("group.id", group), ("isolation.level", "read_uncommitted")];
+        let consumer: BaseConsumer = config(&self.address, &properties).create().unwrap();
+        let committed = eventually(
+            || consumer.committed_offsets(self.partitions(topic), PATIENCE).ok(),
+            || format!("the offsets of {group}"),
+        );
+        let committed: i64 = committed.elements().iter().map(|element| element.offset().to_raw().unwrap().max(0)).sum();
+        self.ranges(topic).iter().map(|(_, end)| end).sum::<i64>() - committed
+    }
+
+    /// Every committed record that is there now, in order within each partition.
+    pub fn each_committed(&self, topic: &str, mut visit: impl FnMut(OwnedMessage)) {
+        let properties = [
+            ("group.id", "reader"),
+            ("enable.auto.commit", "false"),
+            ("isolation.level", "read_committed"),
+            ("enable.partition.eof", "true"),
+            ("fetch.wait.max.ms", "10"),
+            ("fetch.queue.backoff.ms", "10"),
+        ];
+        let (consumer, partitions): (BaseConsumer, _) =
+            (config(&self.address, &properties).create().unwrap(), self.partitions(topic));
+        consumer.assign(&partitions).unwrap();
+        let mut ended = std::collections::HashSet::new();
+        while ended.len() < partitions.count() {
+            match consumer.poll(PATIENCE) {
+                Some(Ok(message)) => visit(message.detach()),
+                Some(Err(KafkaError::PartitionEOF(partition))) => _ = ended.insert(partition),
+                other => panic!("reading {topic}: {other:?}"),
+            }
+        }
+    }
+
+    pub fn committed(&self, topic: &str) -> Vec<OwnedMessage> {
+        let mut messages = Vec::new();
+        self.each_committed(topic, |message| messages.push(message));
+        messages
+    }
+}

@@ -1,0 +1,34 @@
+pub mod broker;
+pub mod kafka;
+pub mod process;
+pub mod scene;
+
+use std::time::{Duration, Instant};
+
+/// Long enough for a loaded machine. No test asserts that something is fast.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Polls until `check` gives something, and fails with `context` if it never does.
+#[track_caller]
+pub fn eventually<T>(mut check: impl FnMut() -> Option<T>, context: impl FnOnce() -> String) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    while Instant::now() < deadline {
+        if let Some(found) = check() {
+            return found;
+        }
+        std::thread::sleep(Duration::from_millis(25));
+    }
+    panic!("gave up waiting for {}", context());
+}
+
+pub fn signal(pid: u32, name: &str) {
+    assert!(
+        std::process::Command::new("kill").args([&format!("-{name}"), &pid.to_string()]).status().unwrap().success()
+    );
+}
+
+pub fn free_ports<const N: usize>() -> [u16; N] {
+    [(); N]
+        .map(|()| std::net::TcpListener::bind("127.0.0.1:0").unwrap())
+        .map(|listener| listener.local_addr().unwrap().port())
+}

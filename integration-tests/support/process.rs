@@ -1,0 +1,128 @@
+//! The binary under test.
+
+use super::{eventually, signal};
+use std::io::{Read, Write};
+use std::path::Path;
+use std::process::{Child, Command};
+use tempfile::NamedTempFile;
+
+pub fn inphase(folder: &Path) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_inphase"));
+    command.current_dir(folder).env_remove("RUST_LOG");
+    command
+}
+
+pub struct Finished {
+    pub code: Option<i32>,
+    pub out: String,
+    pub log: String,
+}
+
+impl Finished {
+    /// Checks the exit code, and that the log says each of these.
+    #[track_caller]
+    pub fn expect(self, code: i32, phrases: &[&str]) -> Self {
+        assert_eq!(self.code, Some(code), "{}", self.log);
+        phrases.iter().for_each(|phrase| assert!(self.log.contains(phrase), "no {phrase:?} in:\n{}", self.log));
+        self
+    }
+}
+
+pub fn finish(command: &mut Command) -> Finished {
+    Running::start(command).finish()
+}
+
+/// It is killed when dropped.
+pub struct Running {
+    child: Child,
+    out: NamedTempFile,
+    log: NamedTempFile,
+}
+
+impl Running {
+    pub fn start(command: &mut Command) -> Running {
+        let (out, log) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
+        Running {
+            child: command.stdout(out.reopen().unwrap()).stderr(log.reopen().unwrap()).spawn().unwrap(),
+            out,
+            log,
+        }
+    }
+
+    pub fn out(&self) -> String {
+        std::fs::read_to_string(&self.out).unwrap()
+    }
+
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(&self.log).unwrap()
+    }
+
+    pub fn signal(&self, name: &str) {
+        signal(self.child.id(), name);
+    }
+
+    /// Waits for a line with this phrase, and gives it.
+    #[track_caller]
+    pub fn says(&self, phrase: &str) -> String {
+        eventually(
+            || self.log().lines().find(|line| line.contains(phrase)).map(String::from),
+            || format!("{phrase:?} in:\n{}", self.log()),
+        )
+    }
+
+    pub fn address(&self) -> String {
+        self.says("/metrics").split("http://").nth(1).unwrap().split('/').next().unwrap().into()
+    }
+
+    /// The status and the body.
+    pub fn get(&self, path: &str) -> (u16, String) {
+        let mut stream =
+            std::net::TcpStream::connect(self.address()).unwrap_or_else(|error| panic!("{error}:\n{}", self.log()));
+        write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
+        let mut response = String::new();
+        stream.read_to_string(&mut response).unwrap();
+        (response[9..12].parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.into())
+    }
+
+    /// The sum of the series whose name and labels start so.
+    pub fn metric(&self, start: &str) -> f64 {
+        let text = self.get("/metrics").1;
+        let values: Vec<f64> = text
+            .lines()
+            .filter(|line| line.starts_with(start))
+            .map(|line| line.rsplit(' ').next().unwrap().parse().unwrap())
+            .collect();
+        assert!(!values.is_empty(), "no {start} in:\n{text}");
+        values.into_iter().sum()
+    }
+
+    #[track_caller]
+    pub fn reaches(&self, metric: &str, least: f64) {
+        eventually(
+            || (self.metric(metric) >= least).then_some(()),
+            || format!("{metric} to reach {least}:\n{}", self.log()),
+        );
+    }
+
+    pub fn finish(mut self) -> Finished {
+        let log = self.log.path().to_owned();
+        let status = eventually(
+            || self.child.try_wait().unwrap(),
+            || format!("the end of:\n{}", std::fs::read_to_string(log).unwrap()),
+        );
+        Finished { code: status.code(), out: self.out(), log: self.log() }
+    }
+
+    #[track_caller]
+    pub fn stop(self) -> Finished {
+        self.signal("TERM");
+        self.finish().expect(0, &[])
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        _ = self.child.kill();
+        _ = self.child.wait();
+    }
+}

@@ -1,0 +1,111 @@
+//! Deployment settings in layers: a TOML file, then `INPHASE_*` variables, then flags.
+//!
+//! Every value is taken as text and parsed here, since the `config` crate's own conversions are silent: they
+//! would read the password `007` as 7, and 1.6 threads as 2.
+
+use super::common::Failure;
+use crate::expr::Fault;
+use config::{Config, Environment, File, FileFormat, Value, ValueKind};
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::path::Path;
+
+const DEFAULT_FILE: &str = "inphase.toml";
+const PREFIX: &str = "INPHASE";
+/// The table, or the part of a variable's name, that holds librdkafka properties.
+const PROPERTIES: &str = "kafka";
+
+pub struct Layers {
+    /// Each with where it came from.
+    settings: BTreeMap<String, (String, String)>,
+    pub properties: BTreeMap<String, String>,
+}
+
+impl Layers {
+    /// `flags` has every setting's name, with its flag's value if that was given.
+    pub fn load(file: Option<&Path>, flags: &[(&str, Option<String>)]) -> Result<Self, Failure> {
+        let mut layers = Self { settings: BTreeMap::new(), properties: BTreeMap::new() };
+        let names = || flags.iter().map(|(name, _)| *name);
+
+        if let Some(path) = file.or(Some(Path::new(DEFAULT_FILE)).filter(|path| path.exists())) {
+            let origin = path.display().to_string();
+            for (name, value) in read(File::from_str(&super::common::read_text(path)?, FileFormat::Toml), &origin)? {
+                if let Some(property) = name.strip_prefix(PROPERTIES).and_then(|rest| rest.strip_prefix('.')) {
+                    layers.properties.insert(property.into(), value);
+                } else if names().any(|known| known == name) {
+                    layers.settings.insert(name.clone(), (value, format!("`{name}` in {origin}")));
+                } else {
+                    let help = Fault::new(0..0, "").suggest(&name, names()).help.map(|help| format!("; {help}"));
+                    return Err(Failure::Usage(format!(
+                        "{origin}: there is no setting `{name}`{}",
+                        help.unwrap_or_default()
+                    )));
+                }
+            }
+        }
+        // Others are ignored: Kubernetes, for one, sets INPHASE_PORT for a service of that name.
+        let ours =
+            std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+        for (name, value) in read(Environment::with_prefix(PREFIX).source(Some(ours.collect())), "the environment")? {
+            if let Some(property) = name.strip_prefix(PROPERTIES).and_then(|rest| rest.strip_prefix('_')) {
+                layers.properties.insert(property.replace('_', "."), value);
+            } else if names().any(|known| known == name) {
+                layers.settings.insert(name.clone(), (value, format!("{PREFIX}_{}", name.to_uppercase())));
+            }
+        }
+        for (name, value) in flags.iter().filter_map(|(name, value)| Some((name, value.clone()?))) {
+            layers.settings.insert(name.to_string(), (value, format!("--{}", name.replace('_', "-"))));
+        }
+        Ok(layers)
+    }
+
+    pub fn get<T, E: Display>(&self, name: &str, parse: impl Fn(&str) -> Result<T, E>) -> Result<Option<T>, Failure> {
+        let parsed =
+            |(value, origin): &(String, String)| parse(value).map_err(|why| Failure::Usage(format!("{origin}: {why}")));
+        self.settings.get(name).map(parsed).transpose()
+    }
+
+    pub fn text(&self, name: &str) -> Option<String> {
+        self.settings.get(name).map(|(value, _)| value.clone())
+    }
+
+    pub fn flag(&self, name: &str) -> Result<bool, Failure> {
+        let parse = |text: &str| match text.to_lowercase().as_str() {
+            "true" | "1" => Ok(true),
+            "false" | "0" => Ok(false),
+            _ => Err(format!("`{text}` is neither true nor false")),
+        };
+        Ok(self.get(name, parse)?.unwrap_or(false))
+    }
+
+    pub fn count(&self, name: &str) -> Result<Option<usize>, Failure> {
+        self.get(name, |text| {
+            text.parse().ok().filter(|&count| count > 0).ok_or(format!("`{text}` is not a whole number above 0"))
+        })
+    }
+}
+
+/// A source's values under dotted names, so that `sasl.password` and `"sasl.password"` are the same.
+fn read(source: impl config::Source + Send + Sync + 'static, origin: &str) -> Result<Vec<(String, String)>, Failure> {
+    let unusable = |error: config::ConfigError| Failure::Usage(format!("{origin}: {error}"));
+    let mut stack = vec![(String::new(), Config::builder().add_source(source).build().map_err(unusable)?.cache)];
+    let mut values = Vec::new();
+    while let Some((name, value)) = stack.pop() {
+        match value.kind {
+            ValueKind::Table(table) => {
+                stack.extend(
+                    table
+                        .into_iter()
+                        .map(|(key, value)| (if name.is_empty() { key } else { format!("{name}.{key}") }, value)),
+                );
+            }
+            ValueKind::Array(items) => {
+                let items: Result<Vec<_>, _> = items.into_iter().map(Value::into_string).collect();
+                values.push((name, items.map_err(unusable)?.join(",")));
+            }
+            _ => values.push((name, value.into_string().map_err(unusable)?)),
+        }
+    }
+    values.sort();
+    Ok(values)
+}

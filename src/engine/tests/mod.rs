@@ -1,0 +1,5 @@
+mod functions;
+mod naive;
+mod overlap;
+mod properties;
+mod random;

@@ -1,0 +1,100 @@
+//! Questions to the cluster: which topics exist, and where partitions begin and end.
+
+use super::client::{Closing, Flag, Halt, Logger, REQUEST_TIMEOUT, Throttle, is_permanent};
+use super::settings::Settings;
+use anyhow::{Context, anyhow};
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use rdkafka::{Offset, TopicPartitionList};
+use std::time::Duration;
+
+pub type TopicPartition = (String, i32);
+
+pub struct Cluster {
+    probe: Closing<BaseConsumer<Logger>>,
+    brokers: String,
+}
+
+impl Cluster {
+    pub fn new(settings: &Settings, logger: &Logger) -> anyhow::Result<Self> {
+        let probe =
+            settings.probe().create_with_context(logger.clone()).context("the Kafka properties cannot be used")?;
+        Ok(Self { probe: Closing::new(probe), brokers: settings.brokers.clone() })
+    }
+
+    /// Errors reach the logger only when the client is polled.
+    fn serve_events(&self) {
+        for _ in 0..32 {
+            _ = self.probe.poll(Duration::ZERO);
+        }
+    }
+
+    /// The topic's number of partitions, or `None` if it does not exist.
+    pub fn partition_count(&self, topic: &str) -> KafkaResult<Option<usize>> {
+        let metadata = self.probe.fetch_metadata(Some(topic), REQUEST_TIMEOUT);
+        self.serve_events();
+        let metadata = metadata?;
+        let Some(found) = metadata.topics().first() else { return Ok(None) };
+        match found.error().map(RDKafkaErrorCode::from) {
+            None => Ok(Some(found.partitions().len()).filter(|&count| count > 0)),
+            Some(RDKafkaErrorCode::UnknownTopicOrPartition) => Ok(None),
+            Some(code) => Err(KafkaError::MetadataFetch(code)),
+        }
+    }
+
+    /// Waits for the brokers and then for the topics, and gives all their partitions.
+    pub fn wait_for_topics(&self, topics: &[&str], stop: &Flag) -> Result<Vec<TopicPartition>, Halt> {
+        let (mut unreachable, mut absent) = (Throttle::default(), Throttle::default());
+        while !stop.is_raised() {
+            let counts: Result<Vec<_>, _> =
+                topics.iter().map(|topic| self.partition_count(topic).map_err(|error| (topic, error))).collect();
+            if let Some(refusal) = self.probe.context().refusal() {
+                return Err(anyhow!("Kafka at {} refused this instance: {refusal}", self.brokers).into());
+            }
+            match counts {
+                Ok(counts) if !counts.contains(&None) => {
+                    let counts = topics.iter().zip(counts.into_iter().flatten());
+                    return Ok(counts
+                        .flat_map(|(topic, count)| (0..count as i32).map(|number| (topic.to_string(), number)))
+                        .collect());
+                }
+                Ok(counts) if absent.is_open() => {
+                    for (topic, _) in topics.iter().zip(counts).filter(|(_, count)| count.is_none()) {
+                        tracing::warn!("the source topic `{topic}` does not exist; waiting for it to be created");
+                    }
+                }
+                Err((topic, error)) if error.rdkafka_error_code().is_some_and(is_permanent) => {
+                    return Err(anyhow!("cannot read the topic `{topic}`: {error}").into());
+                }
+                Err((_, error)) if unreachable.is_open() => {
+                    tracing::warn!(
+                        "cannot reach Kafka at {} (see --brokers), and will keep trying: {error}",
+                        self.brokers
+                    );
+                }
+                _ => {}
+            }
+            std::thread::sleep(Duration::from_millis(250));
+        }
+        Err(Halt::Stopped)
+    }
+
+    /// For each partition: its first offset, its end, or the first offset at a time in milliseconds if it has
+    /// one. The end counts the records of open transactions.
+    pub fn offsets(&self, partitions: &[TopicPartition], which: Offset) -> KafkaResult<Vec<Option<i64>>> {
+        let mut asked = TopicPartitionList::with_capacity(partitions.len());
+        partitions.iter().try_for_each(|(topic, number)| asked.add_partition(topic, *number).set_offset(which))?;
+        let answered = self.probe.offsets_for_times(asked, REQUEST_TIMEOUT);
+        self.serve_events();
+        let offset = |element: &rdkafka::topic_partition_list::TopicPartitionListElem<'_>| {
+            element.error().map(|()| if let Offset::Offset(offset) = element.offset() { Some(offset) } else { None })
+        };
+        answered?.elements().iter().map(offset).collect()
+    }
+
+    /// `which` is `Beginning` or `End`.
+    pub fn edges(&self, partitions: &[TopicPartition], which: Offset) -> KafkaResult<Vec<i64>> {
+        let unanswered = KafkaError::MetadataFetch(RDKafkaErrorCode::LeaderNotAvailable);
+        self.offsets(partitions, which)?.into_iter().collect::<Option<_>>().ok_or(unanswered)
+    }
+}

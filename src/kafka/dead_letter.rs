@@ -1,0 +1,51 @@
+//! A dead letter as a Kafka record: the original, with headers that say where it came from and why.
+
+use crate::task::DeadLetter;
+use crate::topology::Topology;
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::BaseRecord;
+
+/// Generous for the lengths that Kafka writes around a header.
+const HEADER_OVERHEAD: usize = 10;
+
+pub fn record<'a>(
+    topic: &'a str,
+    letter: &'a DeadLetter,
+    topology: &Topology,
+    most_bytes: usize,
+) -> BaseRecord<'a, [u8], [u8]> {
+    let original = &letter.record;
+    let mut added = vec![
+        ("inphase.topic", letter.topic.clone()),
+        ("inphase.partition", letter.partition.to_string()),
+        ("inphase.offset", original.offset.to_string()),
+    ];
+    added.extend(original.timestamp.map(|millis| ("inphase.timestamp", millis.to_string())));
+    for rejection in &letter.rejections {
+        added.push(("inphase.source", topology.sources[rejection.source].name.clone()));
+        added.push(("inphase.reason", rejection.reason.name().into()));
+        added.push(("inphase.cause", rejection.cause.clone()));
+    }
+    let len = |bytes: &Option<Vec<u8>>| bytes.as_ref().map_or(0, Vec::len);
+    let own_bytes = len(&original.key)
+        + len(&original.payload)
+        + original.headers.iter().map(|(name, value)| name.len() + len(value) + HEADER_OVERHEAD).sum::<usize>();
+    let is_whole = own_bytes
+        + added.iter().map(|(name, value)| name.len() + value.len() + HEADER_OVERHEAD).sum::<usize>()
+        <= most_bytes;
+    if !is_whole {
+        added.push((
+            "inphase.omitted",
+            format!("the record's {own_bytes} bytes do not fit in a dead letter (see `message.max.bytes`)"),
+        ));
+    }
+    let own =
+        original.headers.iter().filter(|_| is_whole).map(|(name, value)| Header { key: name, value: value.as_deref() });
+    let headers = own.chain(added.iter().map(|(name, value)| Header { key: name, value: Some(value.as_bytes()) }));
+    BaseRecord {
+        key: original.key.as_deref().filter(|_| is_whole),
+        payload: original.payload.as_deref().filter(|_| is_whole),
+        headers: Some(headers.fold(OwnedHeaders::new(), OwnedHeaders::insert)),
+        ..BaseRecord::to(topic)
+    }
+}

@@ -1,0 +1,183 @@
+//! One partition's queue of fetched records, read in batches. This is the crate's only unsafe code.
+//!
+//! rdkafka's safe `poll` costs about three times the CPU of librdkafka's batch call (`benches/` measures
+//! both), and its end-of-partition event has lost the offset that idleness needs.
+//!
+//! The invariants: a `Queue` and each `Fetched` own their pointers, free each once, and borrow the consumer, so
+//! that it outlives them. librdkafka forbids concurrent batch calls, so a `Queue` stays on one thread.
+
+#![allow(unsafe_code)]
+
+use super::client::Logger;
+use crate::codec::{Header, OwnedRecord, Raw, RawRecords};
+use rdkafka::bindings::{self as sys, rd_kafka_message_t as Message};
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::types::RDKafkaRespErr;
+use std::ffi::{CStr, CString, c_void};
+use std::marker::PhantomData;
+use std::ptr::{self, NonNull};
+use std::thread::Thread;
+
+pub struct Queue<'c> {
+    queue: NonNull<sys::rd_kafka_queue_t>,
+    /// The thread to unpark when records come. librdkafka holds its address.
+    _reader: Box<Thread>,
+    consumer: PhantomData<&'c ()>,
+}
+
+pub enum Signal {
+    /// Everything before this offset has been delivered, and there is no more for now.
+    End(i64),
+    Error(RDKafkaErrorCode),
+}
+
+unsafe extern "C" fn unpark(_: *mut sys::rd_kafka_t, reader: *mut c_void) {
+    // SAFETY: the callback is removed, under the queue's lock, before the box is freed.
+    unsafe { &*reader.cast::<Thread>() }.unpark();
+}
+
+impl<'c> Queue<'c> {
+    /// Must come before the partition is assigned, or some of its records could go to the consumer's own queue.
+    pub fn split(consumer: &'c BaseConsumer<Logger>, topic: &str, partition: i32) -> Option<Self> {
+        let (topic, reader) = (CString::new(topic).ok()?, Box::new(std::thread::current()));
+        // SAFETY: the consumer is alive, and the queue that it returns is ours to configure and destroy.
+        unsafe {
+            let queue = NonNull::new(sys::rd_kafka_queue_get_partition(
+                consumer.client().native_ptr(),
+                topic.as_ptr(),
+                partition,
+            ))?;
+            sys::rd_kafka_queue_forward(queue.as_ptr(), ptr::null_mut());
+            sys::rd_kafka_queue_cb_event_enable(
+                queue.as_ptr(),
+                Some(unpark),
+                ptr::from_ref(&*reader).cast_mut().cast(),
+            );
+            Some(Self { queue, _reader: reader, consumer: PhantomData })
+        }
+    }
+
+    /// Up to `most` records, without waiting. The signals hold once the records have been taken.
+    pub fn take(&mut self, most: usize, signals: &mut Vec<Signal>) -> Fetched<'c> {
+        let mut messages: Vec<*mut Message> = Vec::with_capacity(most);
+        // SAFETY: the call writes at most `most` valid pointers, and returns how many.
+        unsafe {
+            let count = sys::rd_kafka_consume_batch_queue(self.queue.as_ptr(), 0, messages.as_mut_ptr(), most);
+            messages.set_len(count.max(0) as usize);
+        }
+        messages.retain(|&message| {
+            // SAFETY: the message is ours, and one that is destroyed here is also dropped from the list.
+            unsafe {
+                signals.push(match (*message).err {
+                    RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR => return true,
+                    RDKafkaRespErr::RD_KAFKA_RESP_ERR__PARTITION_EOF => Signal::End((*message).offset),
+                    error => Signal::Error(error.into()),
+                });
+                sys::rd_kafka_message_destroy(message);
+            }
+            false
+        });
+        Fetched { messages, consumer: PhantomData }
+    }
+}
+
+impl Drop for Queue<'_> {
+    fn drop(&mut self) {
+        // SAFETY: the queue is ours, and is not used again.
+        unsafe {
+            sys::rd_kafka_queue_cb_event_enable(self.queue.as_ptr(), None, ptr::null_mut());
+            sys::rd_kafka_queue_destroy(self.queue.as_ptr());
+        }
+    }
+}
+
+pub struct Fetched<'c> {
+    messages: Vec<*mut Message>,
+    consumer: PhantomData<&'c ()>,
+}
+
+// SAFETY: a message belongs to no thread. It is not `Sync`, since reading its headers parses them in place.
+unsafe impl Send for Fetched<'_> {}
+
+/// # Safety
+/// Unless it is null, `start` must point to `len` bytes that stay as they are for `'a`.
+unsafe fn bytes<'a>(start: *const c_void, len: usize) -> Option<&'a [u8]> {
+    // SAFETY: as the caller promises.
+    (!start.is_null()).then(|| unsafe { std::slice::from_raw_parts(start.cast(), len) })
+}
+
+impl Fetched<'_> {
+    /// Drops the records from this offset on.
+    pub fn cut_at(&mut self, offset: i64) {
+        let len = (0..self.len()).rfind(|&index| self.get(index).offset < offset).map_or(0, |last| last + 1);
+        drop(Fetched { messages: self.messages.split_off(len), consumer: PhantomData });
+    }
+
+    fn headers(&self, index: usize) -> impl Iterator<Item = (&CStr, Option<&[u8]>)> {
+        let mut headers = ptr::null_mut();
+        // SAFETY: the message is alive. It owns the headers, and sets the pointer only if it has any.
+        unsafe { sys::rd_kafka_message_headers(self.messages[index], &raw mut headers) };
+        (0..).map_while(move |nth| {
+            let (mut name, mut value, mut len) = (ptr::null(), ptr::null(), 0);
+            // SAFETY: on success the name and the value point into the headers, which live as long as `self`.
+            unsafe {
+                let found = sys::rd_kafka_header_get_all(
+                    NonNull::new(headers)?.as_ptr(),
+                    nth,
+                    &raw mut name,
+                    &raw mut value,
+                    &raw mut len,
+                );
+                (found == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR).then(|| (CStr::from_ptr(name), bytes(value, len)))
+            }
+        })
+    }
+}
+
+impl RawRecords for Fetched<'_> {
+    fn len(&self) -> usize {
+        self.messages.len()
+    }
+
+    #[inline]
+    fn get(&self, index: usize) -> Raw<'_> {
+        let message = self.messages[index];
+        // SAFETY: the message, with the bytes that it points to, lives as long as `self`.
+        unsafe {
+            let Message { offset, key, key_len, payload, len, .. } = *message;
+            let timestamp =
+                Some(sys::rd_kafka_message_timestamp(message, ptr::null_mut())).filter(|&millis| millis != -1);
+            Raw { offset, timestamp, key: bytes(key, key_len), payload: bytes(payload, len) }
+        }
+    }
+
+    fn header(&self, index: usize, name: &str) -> Option<&[u8]> {
+        self.headers(index).filter(|(found, _)| found.to_bytes() == name.as_bytes()).last()?.1
+    }
+
+    fn to_owned(&self, index: usize) -> OwnedRecord {
+        let Raw { offset, timestamp, key, payload } = self.get(index);
+        let own = |(name, value): (&CStr, Option<&[u8]>)| -> Header {
+            (name.to_string_lossy().into(), value.map(Into::into))
+        };
+        let headers = self.headers(index).map(own).collect();
+        OwnedRecord {
+            offset,
+            timestamp,
+            key: key.map(Into::into),
+            payload: payload.map(Into::into),
+            headers,
+            flaw: None,
+        }
+    }
+}
+
+impl Drop for Fetched<'_> {
+    fn drop(&mut self) {
+        for &message in &self.messages {
+            // SAFETY: each is ours, and is not used again.
+            unsafe { sys::rd_kafka_message_destroy(message) };
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! What a deployment chooses, and the librdkafka properties of each client.
+
+use crate::engine::Execution;
+use crate::expr::time::Start;
+use rdkafka::ClientConfig;
+use std::collections::BTreeMap;
+
+#[derive(Clone)]
+pub struct Settings {
+    pub brokers: String,
+    pub group: String,
+    pub properties: BTreeMap<String, String>,
+    /// Stable across restarts, if the user gave one.
+    pub instance_id: Option<String>,
+    /// Nanoseconds, like the times below.
+    pub checkpoint_interval: i64,
+    pub least_journal_bytes: usize,
+    pub start: Start,
+    pub emit_from: Option<i64>,
+    pub skips_lost: bool,
+    pub drains: bool,
+    pub until: Option<i64>,
+    /// For the topics that are created. `None` is the broker's default.
+    pub replication_factor: Option<i32>,
+    /// False for the demo's broker, which cannot create, describe or trim topics.
+    pub has_admin_api: bool,
+    pub execution: Execution,
+}
+
+/// Properties that `-X` cannot set, and why.
+const RESERVED: [(&str, &str); 16] = [
+    ("bootstrap.servers", "use --brokers"),
+    ("metadata.broker.list", "use --brokers"),
+    ("group.id", "use --group"),
+    ("group.instance.id", "use --instance-id"),
+    ("transactional.id", "it follows from --group and --instance-id"),
+    ("auto.offset.reset", "use --start, or --skip-lost"),
+    ("enable.auto.commit", EXACTLY_ONCE),
+    ("auto.commit.enable", EXACTLY_ONCE),
+    ("enable.auto.offset.store", EXACTLY_ONCE),
+    ("enable.idempotence", EXACTLY_ONCE),
+    ("enable.partition.eof", EXACTLY_ONCE),
+    ("isolation.level", EXACTLY_ONCE),
+    ("acks", EXACTLY_ONCE),
+    ("request.required.acks", EXACTLY_ONCE),
+    ("delivery.report.only.error", EXACTLY_ONCE),
+    ("partitioner", "records go to the partition that Java's producer would pick"),
+];
+const EXACTLY_ONCE: &str = "exactly-once rests on it";
+
+/// Why the property cannot be used, if so. It never shows the value of one that may be a secret.
+pub fn property_fault(name: &str, value: &str) -> Option<String> {
+    // librdkafka takes a topic's properties with this prefix too.
+    let bare = name.strip_prefix("topic.").unwrap_or(name);
+    if let Some((_, why)) = RESERVED.iter().find(|(reserved, _)| *reserved == bare) {
+        return Some(format!("the Kafka property `{name}` cannot be set: {why}"));
+    }
+    match ClientConfig::new().set(name, value).create_native_config() {
+        Ok(_) => None,
+        Err(rdkafka::error::KafkaError::ClientConfig(_, why, ..)) => {
+            Some(format!("the Kafka property `{name}` is refused: {why}"))
+        }
+        Err(_) => Some(format!("the Kafka property `{name}` holds a NUL character")),
+    }
+}
+
+impl Settings {
+    pub fn state_topic(&self) -> String {
+        format!("{}-state", self.group)
+    }
+
+    pub fn dead_letter_topic(&self) -> String {
+        format!("{}-dead-letters", self.group)
+    }
+
+    /// The user's properties override `defaults`, and `fixed` overrides both.
+    fn client(&self, defaults: &[(&str, &str)], fixed: &[(&str, &str)]) -> ClientConfig {
+        const COMMON: [(&str, &str); 3] =
+            [("client.id", "inphase"), ("allow.auto.create.topics", "false"), ("reconnect.backoff.max.ms", "1000")];
+        let mut config = ClientConfig::new();
+        let users = self.properties.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        for (name, value) in COMMON.iter().chain(defaults).copied().chain(users).chain(fixed.iter().copied()) {
+            config.set(name, value);
+        }
+        config.set("bootstrap.servers", &self.brokers);
+        config
+    }
+
+    pub(super) fn admin(&self) -> ClientConfig {
+        self.client(&[], &[])
+    }
+
+    /// Sees where partitions really end, past open transactions.
+    pub(super) fn probe(&self) -> ClientConfig {
+        let mut config = self.client(&[], &[("isolation.level", "read_uncommitted")]);
+        config.remove("group.protocol");
+        config
+    }
+
+    /// Reads partitions that it is given by hand. It names the group, but never joins it.
+    pub(super) fn reader(&self, defaults: &[(&str, &str)]) -> ClientConfig {
+        // With the defaults, one partition whose queue is full or that is empty stalls the rest for up to a second.
+        let defaults = [&[("fetch.queue.backoff.ms", "10"), ("fetch.wait.max.ms", "10")], defaults].concat();
+        let fixed = [
+            ("group.id", self.group.as_str()),
+            ("isolation.level", "read_committed"),
+            ("enable.auto.commit", "false"),
+            ("enable.auto.offset.store", "false"),
+            ("enable.partition.eof", "true"),
+            ("auto.offset.reset", "error"),
+        ];
+        self.client(&defaults, &fixed)
+    }
+
+    pub(super) fn member(&self) -> ClientConfig {
+        let classic = [
+            ("partition.assignment.strategy", "cooperative-sticky"),
+            ("session.timeout.ms", "10000"),
+            ("heartbeat.interval.ms", "500"),
+        ];
+        let is_classic = self.properties.get("group.protocol").is_none_or(|protocol| protocol == "classic");
+        let mut fixed =
+            vec![("group.id", self.group.as_str()), ("enable.auto.commit", "false"), ("auto.offset.reset", "latest")];
+        fixed.extend(self.instance_id.as_deref().map(|id| ("group.instance.id", id)));
+        self.client(if is_classic { &classic } else { &[] }, &fixed)
+    }
+
+    pub(super) fn producer(&self, transactional_id: &str) -> ClientConfig {
+        let defaults = [
+            // Longer than the loss of one broker stalls a commit, yet a dead owner's transaction holds up a restore.
+            ("transaction.timeout.ms", "15000"),
+            // Offsets sent right after a commit are refused once, and wait this long.
+            ("retry.backoff.ms", "10"),
+            // What brokers take by default, so that any record that was read fits in a dead letter.
+            ("message.max.bytes", "1048576"),
+        ];
+        self.client(&defaults, &[("transactional.id", transactional_id), ("partitioner", "murmur2_random")])
+    }
+}

@@ -1,0 +1,217 @@
+//! Writes a commit as one Kafka transaction.
+
+use super::STATE_PARTITION;
+use super::client::{Closing, Flag, Halt, Logger, REQUEST_TIMEOUT, code_of, is_permanent, retry};
+use super::dead_letter;
+use super::settings::Settings;
+use crate::plan::Plan;
+use crate::task::{Commit, Encoders};
+use anyhow::anyhow;
+use parking_lot::Mutex;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::ConsumerGroupMetadata;
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
+use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// Past this, the broker has surely aborted the transaction, or has been away for long.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// The least room that librdkafka needs around a record of the largest size.
+const RECORD_OVERHEAD: usize = 200;
+
+struct Context {
+    logger: Logger,
+    state_topic: String,
+    deliveries: Mutex<Deliveries>,
+}
+
+#[derive(Default)]
+struct Deliveries {
+    state_offsets: Option<Range<i64>>,
+    first_failure: Option<(String, KafkaError)>,
+}
+
+impl ClientContext for Context {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.logger.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.logger.error(error, reason);
+    }
+}
+
+impl ProducerContext for Context {
+    type DeliveryOpaque = ();
+
+    fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
+        match result {
+            Ok(message) if message.topic() == self.state_topic => {
+                let offsets = &mut self.deliveries.lock().state_offsets;
+                *offsets =
+                    Some(offsets.as_ref().map_or(message.offset(), |offsets| offsets.start)..message.offset() + 1);
+            }
+            Ok(_) => {}
+            Err((error, message)) => {
+                self.deliveries.lock().first_failure.get_or_insert_with(|| (message.topic().into(), error.clone()));
+            }
+        }
+    }
+}
+
+pub enum Outcome {
+    /// With the offsets of its state records.
+    Committed(Range<i64>),
+    /// Surely not committed, and it may be sent again.
+    Aborted(KafkaError),
+    /// Committed or not: only a restore can tell, with a new producer.
+    Unknown(KafkaError),
+}
+
+pub struct Transactor {
+    producer: Closing<BaseProducer<Context>>,
+    plan: Arc<Plan>,
+    encoders: Encoders,
+    dead_letter_topic: String,
+    most_record_bytes: usize,
+}
+
+impl Transactor {
+    /// Also ends any transaction that an earlier producer with this id left open.
+    pub fn new(settings: &Settings, plan: &Arc<Plan>, id: &str, logger: &Logger, stop: &Flag) -> Result<Self, Halt> {
+        let config = settings.producer(id);
+        let most_bytes = config.get("message.max.bytes").and_then(|bytes| bytes.parse().ok()).unwrap_or(1 << 20);
+        let context =
+            Context { logger: logger.clone(), state_topic: settings.state_topic(), deliveries: Mutex::default() };
+        let producer: Closing<BaseProducer<_>> = Closing::new(config.create_with_context(context)?);
+        retry(stop, format_args!("begin transactions as `{id}`"), || {
+            producer.poll(Duration::ZERO);
+            producer.init_transactions(REQUEST_TIMEOUT)
+        })?;
+        Ok(Self {
+            producer,
+            plan: plan.clone(),
+            encoders: Encoders::new(&plan.topology),
+            dead_letter_topic: settings.dead_letter_topic(),
+            most_record_bytes: usize::saturating_sub(most_bytes, RECORD_OVERHEAD),
+        })
+    }
+
+    /// `state_end` is where the state partition ended after the last commit.
+    pub fn write(&mut self, commit: &Commit, proof: &ConsumerGroupMetadata, state_end: i64) -> anyhow::Result<Outcome> {
+        *self.producer.context().deliveries.lock() = Deliveries::default();
+        let deadline = Instant::now() + PATIENCE;
+        let error = match self.attempt(commit, proof, state_end, deadline) {
+            Ok(()) => {
+                return Ok(Outcome::Committed(
+                    self.producer.context().deliveries.lock().state_offsets.take().unwrap_or(0..0),
+                ));
+            }
+            Err(error) => error,
+        };
+        let failure = self.producer.context().deliveries.lock().first_failure.take();
+        let is_abortable =
+            matches!(&error, KafkaError::Transaction(error) if error.txn_requires_abort()) || failure.is_some();
+        // Undelivered reports would block the abort.
+        let is_aborted = is_abortable
+            && self.producer.client().fatal_error().is_none()
+            && self
+                .flush(deadline)
+                .and_then(|()| persist(deadline, || self.producer.abort_transaction(REQUEST_TIMEOUT)))
+                .is_ok();
+        match failure {
+            Some((topic, cause)) if code_of(&cause).is_some_and(is_permanent) => {
+                Err(anyhow!("cannot write to the topic `{topic}`: {cause}"))
+            }
+            _ if code_of(&error)
+                .is_some_and(|code| is_permanent(code) && code != RDKafkaErrorCode::FencedInstanceId) =>
+            {
+                Err(anyhow!("cannot commit: {error}"))
+            }
+            _ if is_aborted => Ok(Outcome::Aborted(error)),
+            _ => Ok(Outcome::Unknown(error)),
+        }
+    }
+
+    fn attempt(
+        &mut self,
+        commit: &Commit,
+        proof: &ConsumerGroupMetadata,
+        state_end: i64,
+        deadline: Instant,
+    ) -> KafkaResult<()> {
+        let (producer, topology) = (&*self.producer, &self.plan.topology);
+        let state_topic = &producer.context().state_topic;
+        producer.begin_transaction()?;
+
+        // The offsets are the fence, so there is always one. They go first, so that no record of ours can be
+        // open in the log unless a new owner's restore is made to wait for it.
+        let mut offsets = TopicPartitionList::with_capacity(commit.offsets.len() + 1);
+        offsets.add_partition_offset(state_topic, STATE_PARTITION, Offset::Offset(state_end))?;
+        for (topic, partition, offset) in &commit.offsets {
+            offsets.add_partition_offset(topic, *partition, Offset::Offset(*offset))?;
+        }
+        persist(deadline, || producer.send_offsets_to_transaction(&offsets, proof, REQUEST_TIMEOUT))?;
+
+        for record in &commit.state {
+            send(producer, BaseRecord::to(state_topic).partition(STATE_PARTITION).payload(&record.0[..]))?;
+        }
+        for batch in &commit.written {
+            let topic = &topology.sinks[batch.sink].topic;
+            self.encoders
+                .records(batch, |key, payload| send(producer, BaseRecord { key, payload, ..BaseRecord::to(topic) }))?;
+        }
+        for letter in &commit.dead_letters {
+            send(producer, dead_letter::record(&self.dead_letter_topic, letter, topology, self.most_record_bytes))?;
+        }
+        self.flush(deadline)?;
+        persist(deadline, || self.producer.commit_transaction(REQUEST_TIMEOUT))
+    }
+
+    /// The crate's own flush sleeps in steps of 100 ms, which would be most of a commit's time.
+    fn flush(&self, deadline: Instant) -> KafkaResult<()> {
+        loop {
+            match self.producer.flush(Duration::ZERO) {
+                Err(_) if Instant::now() < deadline => serve_deliveries(&self.producer),
+                result => return result,
+            }
+        }
+    }
+}
+
+fn serve_deliveries(producer: &BaseProducer<Context>) {
+    let before = producer.in_flight_count();
+    producer.poll(Duration::ZERO);
+    if producer.in_flight_count() == before {
+        std::thread::sleep(Duration::from_micros(500));
+    }
+}
+
+fn send(producer: &BaseProducer<Context>, mut record: BaseRecord<'_, [u8], [u8]>) -> KafkaResult<()> {
+    loop {
+        match producer.send(record) {
+            Ok(()) => return Ok(()),
+            Err((KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull), unsent)) => record = unsent,
+            Err((error, unsent)) => {
+                producer.context().deliveries.lock().first_failure.get_or_insert((unsent.topic.into(), error.clone()));
+                return Err(error);
+            }
+        }
+        serve_deliveries(producer);
+    }
+}
+
+/// Repeats a transactional call for as long as librdkafka says that it may be resumed.
+fn persist(deadline: Instant, mut call: impl FnMut() -> KafkaResult<()>) -> KafkaResult<()> {
+    loop {
+        match call() {
+            Err(KafkaError::Transaction(error)) if error.is_retriable() && Instant::now() < deadline => {
+                std::thread::sleep(Duration::from_millis(10));
+            }
+            result => return result,
+        }
+    }
+}

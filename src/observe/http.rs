@@ -1,0 +1,36 @@
+//! `/metrics`, `/healthz` and `/readyz`.
+
+use super::Observer;
+use crate::task::Stage;
+use axum::Router;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use axum::routing::get;
+use std::sync::Arc;
+
+pub fn routes(observer: Arc<Observer>) -> Router {
+    Router::new()
+        .route("/metrics", get(metrics))
+        .route("/healthz", get(health))
+        .route("/readyz", get(readiness))
+        .with_state(observer)
+}
+
+async fn metrics(State(observer): State<Arc<Observer>>) -> impl IntoResponse {
+    match observer.metrics.text() {
+        Ok(text) => Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text)),
+        Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
+    }
+}
+
+/// An instance that waits for Kafka is healthy: restarting it would not help.
+async fn health(State(observer): State<Arc<Observer>>) -> String {
+    format!("{}\n", observer.stage().name())
+}
+
+async fn readiness(State(observer): State<Arc<Observer>>) -> impl IntoResponse {
+    let stage = observer.stage();
+    let is_ready = matches!(stage, Stage::Running | Stage::Standby);
+    (if is_ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, format!("{}\n", stage.name()))
+}
