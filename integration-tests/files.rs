@@ -1,6 +1,6 @@
 //! `replay` and `check`.
 
-use crate::support::process::{self, Finished};
+use crate::support::process::{self, Folder};
 use serde_json::{Value, json};
 use std::io::Write;
 
@@ -21,19 +21,8 @@ const EXPECTED: &str = r#"{"sink":"out","time":"1970-01-01T00:00:00Z","id":"a,\"
 "#;
 const LINES: &str = "{\"t\": 0, \"id\": \"a,\\\"]\", \"x\": 1.5}\r\n\r\n{\"t\": 5, \"id\": \"a,\\\"]\"}";
 
-struct Folder(tempfile::TempDir);
-
-impl Folder {
-    fn with(name: &str, bytes: impl AsRef<[u8]>) -> Folder {
-        let folder = Folder(tempfile::tempdir().unwrap());
-        std::fs::write(folder.0.path().join("t.toml"), TOPOLOGY).unwrap();
-        std::fs::write(folder.0.path().join(name), bytes).unwrap();
-        folder
-    }
-
-    fn run(&self, arguments: &str) -> Finished {
-        process::finish(process::inphase(self.0.path()).args(arguments.split(' ')))
-    }
+fn with_topology(name: &str, bytes: impl AsRef<[u8]>) -> Folder {
+    Folder::new().with("t.toml", TOPOLOGY).with(name, bytes)
 }
 
 fn gzipped(text: &str) -> Vec<u8> {
@@ -61,16 +50,15 @@ fn every_format_gives_the_same_from_a_file_and_from_standard_input() {
         ("in.tsv", "t\tid\tx\n0\ta,\"]\t1.5\n5\ta,\"]\t\n".into()),
         ("dump", (dump(3, 0, records[1]) + &dump(1, 0, records[0])).into()),
     ] {
-        let folder = Folder::with(name, bytes);
+        let folder = with_topology(name, bytes);
         assert_eq!(
             folder.run(&format!("replay t.toml --input in={name}")).expect(0, &["0 late, 0 turned away"]).out,
             EXPECTED,
             "{name}"
         );
-        let stdin = std::fs::File::open(folder.0.path().join(name)).unwrap();
-        let piped = process::finish(
-            process::inphase(folder.0.path()).args(["replay", "t.toml", "--input", "in=-"]).stdin(stdin),
-        );
+        let stdin = std::fs::File::open(folder.path().join(name)).unwrap();
+        let piped =
+            process::finish(process::inphase(folder.path()).args(["replay", "t.toml", "--input", "in=-"]).stdin(stdin));
         assert_eq!(piped.out, EXPECTED, "{name} on standard input");
     }
 }
@@ -78,7 +66,7 @@ fn every_format_gives_the_same_from_a_file_and_from_standard_input() {
 #[test]
 fn a_long_dump_with_one_partition_after_the_other_has_nothing_late() {
     let line = |(partition, t): (i32, usize)| dump(partition, t, &json!({"t": t, "id": partition, "x": t}).to_string());
-    let folder = Folder::with(
+    let folder = with_topology(
         "dump",
         (0..3).flat_map(|partition| (0..3000).map(move |t| (partition, t))).map(line).collect::<String>(),
     );
@@ -87,18 +75,18 @@ fn a_long_dump_with_one_partition_after_the_other_has_nothing_late() {
 
 #[test]
 fn an_unsorted_file_gets_a_hint_and_sort_mends_it() {
-    let folder = Folder::with("in.jsonl", LINES.lines().rev().collect::<Vec<_>>().join("\n"));
+    let folder = with_topology("in.jsonl", LINES.lines().rev().collect::<Vec<_>>().join("\n"));
     folder.run("replay t.toml --input in=in.jsonl").expect(0, &["1 record came late", "by up to 5s", "--sort"]);
     assert_eq!(folder.run("replay t.toml --input in=in.jsonl --sort").expect(0, &["0 late"]).out, EXPECTED);
 }
 
 #[test]
 fn dead_letters_say_where_and_why() {
-    let folder = Folder::with("in.csv", "t,id,x\n0,a,1\n0,a,1,5\n2999-01-01,a,1\n");
+    let folder = with_topology("in.csv", "t,id,x\n0,a,1\n0,a,1,5\n2999-01-01,a,1\n");
     folder
         .run("replay t.toml --input in=in.csv --dead-letters dead")
         .expect(0, &["at in.csv:3: the row has 4 cells, and the header 3", "`max_future`"]);
-    let letters = std::fs::read_to_string(folder.0.path().join("dead")).unwrap();
+    let letters = std::fs::read_to_string(folder.path().join("dead")).unwrap();
     let letters: Vec<Value> = letters.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let brief: Vec<_> =
         letters.iter().map(|letter| json!([letter["source"], letter["reason"], letter["line"]])).collect();
@@ -108,20 +96,20 @@ fn dead_letters_say_where_and_why() {
 
 #[test]
 fn what_cannot_work_says_why() {
-    let folder = Folder::with("in.csv", "time,id,X\n0,a,1\n");
+    let folder = with_topology("in.csv", "time,id,X\n0,a,1\n");
     let phrases = ["the time, at `t`, is missing", "had the field `x`", "every record of in.csv was turned away"];
     folder.run("replay t.toml --input in=in.csv").expect(1, &phrases);
     folder.run("replay t.toml --input inn=in.csv").expect(2, &["no source reads a topic `inn`"]);
     folder.run("replay t.toml --input in=absent").expect(2, &["cannot read absent"]);
     folder.run("replay t.toml --input in=in.csv --dead-letters ./in.csv").expect(2, &["would be overwritten"]);
-    Folder::with("in.json", "[{\"t\": 0, \"id\": 1},")
+    with_topology("in.json", "[{\"t\": 0, \"id\": 1},")
         .run("replay t.toml --input in=in.json")
         .expect(1, &["in.json", "never closed"]);
 }
 
 #[test]
 fn check_reports_on_every_file() {
-    let folder = Folder::with("bad.toml", TOPOLOGY.replace("\"s.x\"", "\"s.y\""));
+    let folder = with_topology("bad.toml", TOPOLOGY.replace("\"s.x\"", "\"s.y\""));
     let finished = folder
         .run("check bad.toml absent.toml t.toml")
         .expect(2, &["bad.toml:10:12", "did you mean `x`?", "cannot read absent.toml"]);

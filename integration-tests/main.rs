@@ -4,9 +4,11 @@ mod support;
 
 mod dead_letters;
 mod demo;
+mod docs;
 mod exactly_once;
 mod files;
 mod idleness;
 mod settings;
 mod starting;
+mod tools;
 mod topics;

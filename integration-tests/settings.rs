@@ -1,13 +1,10 @@
 //! The layers of `run`'s settings. None of these tests gets as far as a broker.
 
 use crate::support::free_ports;
-use crate::support::process::{self, Running};
+use crate::support::process::{self, Folder, Running};
 
-fn folder(config: &str) -> tempfile::TempDir {
-    let folder = tempfile::tempdir().unwrap();
-    std::fs::write(folder.path().join("t.toml"), include_str!("../topologies/plant-watch.toml")).unwrap();
-    std::fs::write(folder.path().join("inphase.toml"), config).unwrap();
-    folder
+fn folder(config: &str) -> Folder {
+    Folder::new().with("t.toml", include_str!("../topologies/plant-watch.toml")).with("inphase.toml", config)
 }
 
 #[test]

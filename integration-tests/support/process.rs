@@ -12,6 +12,33 @@ pub fn inphase(folder: &Path) -> Command {
     command
 }
 
+/// A temporary folder to run commands in.
+pub struct Folder(tempfile::TempDir);
+
+impl Folder {
+    pub fn new() -> Folder {
+        Folder(tempfile::tempdir().unwrap())
+    }
+
+    pub fn with(self, name: &str, bytes: impl AsRef<[u8]>) -> Folder {
+        std::fs::write(self.path().join(name), bytes).unwrap();
+        self
+    }
+
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path().join(name)).unwrap()
+    }
+
+    /// The arguments are separated by spaces.
+    pub fn run(&self, arguments: &str) -> Finished {
+        finish(inphase(self.path()).args(arguments.split_whitespace()))
+    }
+}
+
 pub struct Finished {
     pub code: Option<i32>,
     pub out: String,

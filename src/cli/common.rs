@@ -3,7 +3,8 @@
 use crate::engine::{Execution, Policy};
 use crate::expr::time;
 use crate::plan::Plan;
-use crate::replay::Input;
+use crate::replay::{self, Feeds, Input, Origins};
+use crate::task::{Commit, TaskOptions};
 use crate::topology::{MOST_BYTES, Topology};
 use clap::builder::PossibleValue;
 use std::fmt::Display;
@@ -43,6 +44,17 @@ impl Failure {
 /// A line on standard error. Unlike `eprintln!`, it does not panic if that is closed.
 pub fn say(line: impl Display) {
     _ = writeln!(io::stderr(), "{line}");
+}
+
+/// Aligned columns, indented.
+pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    const WIDEST: usize = 60;
+    let rows: Vec<[String; N]> = [header.map(String::from)].into_iter().chain(rows).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(WIDEST));
+    let line =
+        |row: &[String; N]| row.iter().zip(widths).map(|(cell, width)| format!("  {cell:width$}")).collect::<String>();
+    rows.iter().map(|row| line(row).trim_end().to_string() + "\n").collect()
 }
 
 pub fn stderr_has_colour() -> bool {
@@ -136,6 +148,29 @@ fn input(text: &str) -> Result<Input, String> {
 }
 
 impl InputArgs {
+    pub fn options(&self, plan: &Plan, execution: Execution) -> TaskOptions {
+        TaskOptions::without_checkpoints(execution, self.until.map(|time| plan.topology.phase.first_from(time)))
+    }
+
+    pub fn replay(
+        &self,
+        plan: &Arc<Plan>,
+        options: TaskOptions,
+        commit: impl FnMut(Commit, &Origins) -> anyhow::Result<()>,
+    ) -> anyhow::Result<replay::Outcome> {
+        Feeds::open(plan, &self.inputs, self.sort)?.replay(plan, options, crate::clock::now(), commit)
+    }
+
+    /// For what reads its input more than once.
+    pub fn require_files(&self, what: &str) -> Outcome {
+        match self.inputs.iter().find(|input| !input.path.is_file()) {
+            Some(input) => Err(Failure::Usage(format!(
+                "{what} reads its input several times, so `{}` must be a file",
+                input.path.display()
+            ))),
+            None => Ok(()),
+        }
+    }
     pub fn check(&self, topology: &Topology) -> Outcome {
         let topics = topology.source_topics();
         for Input { topic, path } in &self.inputs {

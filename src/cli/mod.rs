@@ -2,11 +2,16 @@
 
 mod check;
 mod common;
+mod compare;
 mod demo;
+mod drawing;
+mod explain;
 mod replay;
+mod report;
 mod run;
 mod service;
 mod settings;
+mod test;
 
 use clap::{Parser, Subcommand};
 use common::Failure;
@@ -30,6 +35,12 @@ enum Command {
     Check(check::Args),
     /// Run a topology over files, and print what its sinks write
     Replay(replay::Args),
+    /// Run unit tests of topologies: timed inputs, and the sink records to expect
+    Test(test::Args),
+    /// Show a topology's levels, vertices and topics, or draw it
+    Explain(explain::Args),
+    /// Set schedulers and phase lengths side by side on your data
+    Compare(compare::Args),
 }
 
 /// Runs the command that the process's arguments name.
@@ -40,6 +51,9 @@ pub fn main() -> ExitCode {
         Command::Run(args) => run::run(&args),
         Command::Check(args) => check::run(&args),
         Command::Replay(args) => replay::run(&args),
+        Command::Test(args) => test::run(&args),
+        Command::Explain(args) => explain::run(&args),
+        Command::Compare(args) => compare::run(&args),
     };
     let result = match std::thread::Builder::new().name("inphase".into()).stack_size(crate::STACK_BYTES).spawn(run) {
         Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),

@@ -1,12 +1,12 @@
 //! `inphase replay`
 
 use super::common::{self, ExecutionArgs, Failure, InputArgs, Outcome, Warnings, say};
-use crate::clock;
+use super::report::{self, Gatherer};
 use crate::observe::notices::{self, records};
-use crate::replay::{Feeds, Origins};
-use crate::task::{Counts, DeadLetter, Encoders, LateCause, SourceCounts, TaskOptions};
-use crate::topology::{Phase, Topology};
-use anyhow::{Context, anyhow};
+use crate::replay::{self, Origins};
+use crate::task::{Counts, DeadLetter, Encoders, LateCause, SourceCounts};
+use crate::topology::Topology;
+use anyhow::Context;
 use serde_json::json;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
@@ -20,6 +20,12 @@ pub struct Args {
     /// Write each record that a source turns away to this file, as JSON Lines
     #[arg(long, value_name = "FILE")]
     dead_letters: Option<PathBuf>,
+    /// Also write a self-contained page with the graph and each node's timeline
+    #[arg(long, value_name = "FILE.html")]
+    report: Option<PathBuf>,
+    /// Show only matching rows in the report [default: those with the most alerts]
+    #[arg(long = "key", value_name = "NAME=VALUE", requires = "report")]
+    keys: Vec<String>,
     #[command(flatten)]
     execution: ExecutionArgs,
 }
@@ -28,35 +34,57 @@ pub fn run(args: &Args) -> Outcome {
     let plan = common::load(&args.topology, Warnings::Hidden)?;
     let topology = &plan.topology;
     args.input.check(topology)?;
-    let until = args.input.until.map(|time| topology.phase.first_from(time));
-    let options =
-        TaskOptions { execution: args.execution.execution()?, emit_from: Phase::MIN, until, checkpoints: None };
-    let mut letters = args.dead_letters.as_deref().map(|path| args.create(path)).transpose()?;
+    let (execution, wanted) = (args.execution.execution()?, args.wanted_keys(topology)?);
+    if args.report.is_some() {
+        args.input.require_files("--report")?;
+    }
+    let create = |path: &Option<PathBuf>| path.as_deref().map(|path| args.create(path)).transpose();
+    let (mut letters, page) = (create(&args.dead_letters)?, create(&args.report)?);
 
-    let feeds = Feeds::open(&plan, &args.input.inputs, args.input.sort)?;
-    let origins = feeds.origins.clone();
     let (mut out, mut encoders, mut written) = (BufWriter::new(io::stdout().lock()), Encoders::new(topology), 0);
-    let outcome = feeds.replay(&plan, options, clock::now(), |commit| {
+    let outcome = args.input.replay(&plan, args.input.options(&plan, execution.clone()), |commit, origins| {
         for batch in &commit.written {
             out.write_all(encoders.lines(batch))?;
             written += batch.rows.len() as u64;
         }
         if let Some(file) = &mut letters {
             let write_all =
-                commit.dead_letters.iter().try_for_each(|letter| write_letter(file, topology, &origins, letter));
+                commit.dead_letters.iter().try_for_each(|letter| write_letter(file, topology, origins, letter));
             write_all.and_then(|()| file.flush()).context("cannot write the dead letters")?;
         }
         Ok(out.flush()?)
     })?;
 
-    summarise(args, topology, &origins, &outcome.counts, written);
-    match outcome.refused_files.as_slice() {
-        [] => Ok(()),
-        files => Err(anyhow!("every record of {} was turned away", files.join(" and ")).into()),
+    warn(topology, &outcome);
+    summarise(args, &outcome.counts, written);
+    if let Some(mut page) = page {
+        let gathered = Gatherer { topology, input: &args.input, execution, wanted: &wanted }.gather()?;
+        page.write_all(report::page(topology, &gathered).as_bytes())
+            .and_then(|()| page.flush())
+            .context("cannot write the report")?;
+        if gathered.rows.is_empty() && !wanted.is_empty() {
+            say("warning: no row matches --key, so the report has no timelines");
+        }
     }
+    Ok(outcome.check()?)
 }
 
 impl Args {
+    fn wanted_keys(&self, topology: &Topology) -> Result<Vec<(usize, String)>, Failure> {
+        let pair = |text: &String| {
+            let known = text
+                .split_once('=')
+                .and_then(|(name, value)| Some((topology.key_names.iter().position(|key| key == name)?, value.into())));
+            known.ok_or_else(|| {
+                Failure::Usage(format!(
+                    "--key `{text}` is not NAME=VALUE with one of the key names {:?}",
+                    topology.key_names
+                ))
+            })
+        };
+        self.keys.iter().map(pair).collect()
+    }
+
     /// Creates an output file, unless that would destroy an input.
     fn create(&self, path: &Path) -> Result<BufWriter<File>, Failure> {
         let mut inputs = self.input.inputs.iter().map(|input| &input.path).chain([&self.topology]);
@@ -100,7 +128,7 @@ fn write_letter(out: &mut impl Write, topology: &Topology, origins: &Origins, le
     Ok(())
 }
 
-fn summarise(args: &Args, topology: &Topology, origins: &Origins, counts: &Counts, written: u64) {
+pub fn warn(topology: &Topology, replay::Outcome { counts, origins, .. }: &replay::Outcome) {
     for (source, counts) in topology.sources.iter().zip(&counts.sources) {
         let place = |partition, offset| origins[&(source.topic.clone(), partition)].place(partition, offset);
         for (kind, notice) in notices::notices(source, &SourceCounts::default(), counts, place) {
@@ -119,6 +147,9 @@ fn summarise(args: &Args, topology: &Topology, origins: &Origins, counts: &Count
             node.name, counts.unsettled_rows
         ));
     }
+}
+
+fn summarise(args: &Args, counts: &Counts, written: u64) {
     let sum = |count: fn(&SourceCounts) -> u64| counts.sources.iter().map(count).sum::<u64>();
     let (late, turned_away) =
         (sum(|s| s.late.iter().sum()), sum(|s| s.turned_away.iter().map(|(count, _)| count).sum()));

@@ -23,6 +23,15 @@ pub struct Tally {
     pub unsettled: u64,
 }
 
+impl std::ops::AddAssign for Tally {
+    fn add_assign(&mut self, more: Tally) {
+        self.computed += more.computed;
+        self.changed += more.changed;
+        self.suppressed += more.suppressed;
+        self.unsettled += more.unsettled;
+    }
+}
+
 /// Rows that do not exist are null, as are slots beyond the end. Only a real change enters `changed`.
 #[derive(Debug, Clone, Default)]
 pub struct Column {

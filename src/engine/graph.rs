@@ -211,10 +211,7 @@ impl Graph {
             if let Some(batch) = column.written.take() {
                 self.written.entry(phase).or_default().push(batch);
             }
-            self.tallies[id].computed += column.tally.computed;
-            self.tallies[id].changed += column.tally.changed;
-            self.tallies[id].suppressed += column.tally.suppressed;
-            self.tallies[id].unsettled += column.tally.unsettled;
+            self.tallies[id] += column.tally;
             self.histories[id].publish(phase, column);
         }
         if let Some(saved) = marker.and_then(|marker| self.saving.get_mut(&marker)) {

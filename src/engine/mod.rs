@@ -10,6 +10,7 @@ mod graph;
 mod history;
 mod intake;
 mod members;
+mod on_arrival;
 mod operators;
 mod scheduler;
 mod slots;
@@ -20,6 +21,7 @@ mod vertex;
 
 pub use column::Tally;
 pub use graph::Event;
+pub use on_arrival::{Explosion, OnArrival};
 pub use operators::{SinkBatch, SinkRow, Status};
 pub use scheduler::{MOST_IN_FLIGHT, Policy, SchedulerCounts};
 
@@ -39,6 +41,9 @@ pub struct Execution {
     pub pool: Option<Arc<ThreadPool>>,
     /// A job of fewer rows is not worth another thread.
     pub least_shared_rows: u64,
+    /// Without a pool: start every job that may start before ending any, as a core for each would. That shows how
+    /// far a policy lets phases overlap, the same in every run.
+    pub runs_in_waves: bool,
 }
 
 impl Execution {
@@ -46,7 +51,7 @@ impl Execution {
         let builder =
             rayon::ThreadPoolBuilder::new().num_threads(threads).thread_name(|index| format!("worker-{index}"));
         let pool = (threads > 1).then(|| builder.build().map(Arc::new)).transpose()?;
-        Ok(Self { policy, pool, least_shared_rows: 2048 })
+        Ok(Self { policy, pool, least_shared_rows: 2048, runs_in_waves: false })
     }
 }
 
@@ -141,6 +146,9 @@ impl Shared {
         let Some(job) = state.graph.next() else { return false };
         if self.is_worth_sharing(&job, state) {
             self.share(job, state);
+        } else if self.execution.runs_in_waves {
+            let wave: Vec<_> = std::iter::successors(Some(job), |_| state.graph.next()).collect();
+            wave.into_iter().for_each(|job| self.run(job, state));
         } else {
             self.run(job, state);
         }

@@ -16,7 +16,7 @@ mod transaction;
 mod worker;
 
 pub use client::Flag;
-pub use settings::{Settings, property_fault};
+pub use settings::{Settings, dead_letter_topic, property_fault, state_topic};
 
 use crate::plan::Plan;
 use crate::task::{Commit, Report, Stage};

@@ -54,10 +54,11 @@ pub fn read_state(
     let corrupt = |corrupt: Corrupt| unusable(settings, format_args!("it holds {corrupt}"));
     let (mut log, mut progress) = (LogReader::default(), Throttle::default());
     progress.is_open();
-    if end > 0 {
-        consumer.assign(&partition)?;
+    if end == 0 {
+        return Ok((None, end));
     }
-    while end > 0 {
+    consumer.assign(&partition)?;
+    loop {
         if stop.is_raised() {
             return Err(Halt::Stopped);
         }

@@ -64,13 +64,21 @@ pub fn property_fault(name: &str, value: &str) -> Option<String> {
     }
 }
 
+pub fn state_topic(group: &str) -> String {
+    format!("{group}-state")
+}
+
+pub fn dead_letter_topic(group: &str) -> String {
+    format!("{group}-dead-letters")
+}
+
 impl Settings {
     pub fn state_topic(&self) -> String {
-        format!("{}-state", self.group)
+        state_topic(&self.group)
     }
 
     pub fn dead_letter_topic(&self) -> String {
-        format!("{}-dead-letters", self.group)
+        dead_letter_topic(&self.group)
     }
 
     /// The user's properties override `defaults`, and `fixed` overrides both.

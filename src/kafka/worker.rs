@@ -66,6 +66,7 @@ fn open_task(instance: &Instance<'_>, stop: &Flag) -> Result<(Task, bool, i64), 
         emit_from: settings.emit_from.map_or(Phase::MIN, |time| plan.topology.phase.containing(time)),
         until: settings.until.map(|time| plan.topology.phase.first_from(time)),
         checkpoints: Some(policy),
+        echoes_phases: false,
     };
     let Some(stored) = stored else {
         tracing::info!("first start of the group `{}`", settings.group);

@@ -91,13 +91,25 @@ pub type Origins = BTreeMap<(String, i32), Origin>;
 #[derive(Default)]
 pub struct Feeds {
     parts: BTreeMap<(String, i32), VecDeque<Part>>,
-    pub origins: Origins,
+    origins: Origins,
 }
 
 pub struct Outcome {
     pub counts: Counts,
     /// The files that had records, of which no source took any.
-    pub refused_files: Vec<String>,
+    refused_files: Vec<String>,
+    pub origins: Origins,
+}
+
+impl Outcome {
+    pub fn check(&self) -> Result<()> {
+        anyhow::ensure!(
+            self.refused_files.is_empty(),
+            "every record of {} was turned away",
+            self.refused_files.join(" and ")
+        );
+        Ok(())
+    }
 }
 
 impl Feeds {
@@ -132,7 +144,7 @@ impl Feeds {
         plan: &Arc<Plan>,
         options: TaskOptions,
         now: i64,
-        mut commit: impl FnMut(Commit) -> Result<()>,
+        mut commit: impl FnMut(Commit, &Origins) -> Result<()>,
     ) -> Result<Outcome> {
         let batches_at_once = options.execution.pool.as_ref().map_or(1, |pool| pool.current_num_threads());
         let mut task = Task::new(plan, options);
@@ -163,7 +175,7 @@ impl Feeds {
             if batches.is_empty() {
                 task.wait();
             }
-            std::iter::from_fn(|| task.take_commit()).try_for_each(&mut commit)?;
+            std::iter::from_fn(|| task.take_commit()).try_for_each(|ready| commit(ready, &self.origins))?;
         }
 
         let mut by_file: BTreeMap<&String, (u64, u64)> = BTreeMap::new();
@@ -172,6 +184,7 @@ impl Feeds {
             *sums = (sums.0 + records, sums.1 + turned_away);
         }
         let refused = by_file.into_iter().filter(|&(_, (records, turned_away))| records > 0 && records == turned_away);
-        Ok(Outcome { counts: task.counts(), refused_files: refused.map(|(file, _)| file.clone()).collect() })
+        let refused_files = refused.map(|(file, _)| file.clone()).collect();
+        Ok(Outcome { counts: task.counts(), refused_files, origins: self.origins })
     }
 }

@@ -22,6 +22,12 @@ pub fn parts(key: &str) -> impl Iterator<Item = &str> {
     key.split(SEPARATOR)
 }
 
+/// The key that has only the values at these positions.
+pub fn project(key: &str, positions: &[usize]) -> String {
+    let kept: Vec<_> = parts(key).enumerate().filter(|(at, _)| positions.contains(at)).map(|(_, part)| part).collect();
+    kept.join(SEPARATOR.encode_utf8(&mut [0; 4]))
+}
+
 pub fn values(key: &str) -> impl Iterator<Item = Cow<'_, str>> {
     parts(key).map(|part| match part.contains('\u{1}') {
         true => Cow::Owned(part.replace("\u{1}\u{1}", "\0").replace("\u{1}\u{2}", "\u{1}")),

@@ -10,7 +10,7 @@ use crate::engine::SinkBatch;
 use crate::expr::duration::SECOND;
 use crate::phase::OpenPhases;
 use crate::plan::Plan;
-use crate::state::{FiledBatch, JournalWriter, Manifest, Section, Snapshot, StateRecord, key};
+use crate::state::{FiledBatch, JournalWriter, Manifest, Parcel, Section, Snapshot, StateRecord, key};
 use crate::topology::Phase;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -46,6 +46,8 @@ pub enum Cut {
 pub struct Commit {
     pub written: Vec<SinkBatch>,
     pub dead_letters: Vec<DeadLetter>,
+    /// Only if the task echoes them.
+    pub phases: Vec<(Phase, Vec<Parcel>)>,
     pub state: Vec<StateRecord>,
     /// For tools that show lag. A restore takes its offsets from the state.
     pub offsets: Vec<(String, i32, i64)>,
@@ -86,6 +88,7 @@ pub struct Checkpoints {
     pub last_marker: u64,
     pub since_snapshot: SinceSnapshot,
     pub has_news: bool,
+    pub phases: Vec<(Phase, Vec<Parcel>)>,
     marked_at: Option<i64>,
     journal: JournalWriter,
     dead_letters: Vec<DeadLetter>,
@@ -106,6 +109,7 @@ impl Checkpoints {
             last_marker: 0,
             since_snapshot: SinceSnapshot::default(),
             has_news: false,
+            phases: Vec::new(),
             marked_at: None,
             journal: JournalWriter::default(),
             dead_letters: Vec::new(),
@@ -169,7 +173,8 @@ impl Checkpoints {
     ) -> bool {
         (self.marked_at, self.has_news, self.dead_letter_bytes) = (Some(now), false, 0);
         self.last_marker += 1;
-        let commit = Commit { dead_letters: std::mem::take(&mut self.dead_letters), ..Commit::default() };
+        let (dead_letters, phases) = (std::mem::take(&mut self.dead_letters), std::mem::take(&mut self.phases));
+        let commit = Commit { dead_letters, phases, ..Commit::default() };
         let mut marker = Marker { number: self.last_marker, commit, open: None };
         if let Some(policy) = self.policy {
             let progress = inputs.progress(frontier);

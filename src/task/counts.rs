@@ -3,7 +3,8 @@
 use super::filing::Rejection;
 use super::{DeadLetter, Task};
 use crate::engine::{SchedulerCounts, Tally};
-use crate::topology::{Phase, Source};
+use crate::plan::Plan;
+use crate::topology::{Node, Phase, Source, TermKind};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Reason {
@@ -120,6 +121,32 @@ impl NodeCounts {
 }
 
 impl Counts {
+    /// Only those of fields and nodes, from each column's tally.
+    pub fn of_graph(plan: &Plan, tallies: &[Tally]) -> Self {
+        let fields = plan.field_columns.iter().zip(&plan.edges.field_readers).map(|(columns, readers)| {
+            columns
+                .iter()
+                .zip(readers)
+                .fold(NodeCounts::default(), |sum, (&column, readers)| sum.add(tallies[column], readers.len()))
+        });
+        let node = |(id, node): (usize, &Node)| {
+            let (columns, mut tally) = (plan.node_columns[id], tallies[plan.node_columns[id].seen]);
+            // A mere second name shares its column, and hears only of what that sends.
+            if columns.seen == columns.result
+                && node.iteration.is_none()
+                && matches!(node.expr.kind, TermKind::Node(_) | TermKind::Field { .. })
+            {
+                tally = Tally { computed: tally.changed, suppressed: 0, ..tally };
+            }
+            let unsettled_rows = if node.iteration.is_some() { tallies[columns.result].unsettled } else { 0 };
+            NodeCounts { unsettled_rows, ..NodeCounts::default().add(tally, plan.edges.node_readers[id].len()) }
+        };
+        Self {
+            fields: fields.collect(),
+            nodes: plan.topology.nodes.iter().enumerate().map(node).collect(),
+            ..Self::default()
+        }
+    }
     pub fn total(&self) -> NodeCounts {
         let all = || self.fields.iter().chain(&self.nodes);
         NodeCounts {
@@ -134,25 +161,13 @@ impl Counts {
 impl Task {
     pub fn counts(&self) -> Counts {
         let (tallies, scheduler) = self.engine.counts();
-        let plan = &self.plan;
-        let fields = plan.field_columns.iter().zip(&plan.edges.field_readers).map(|(columns, readers)| {
-            columns
-                .iter()
-                .zip(readers)
-                .fold(NodeCounts::default(), |sum, (&column, readers)| sum.add(tallies[column], readers.len()))
-        });
-        let nodes = plan.node_columns.iter().zip(&plan.edges.node_readers).map(|(columns, readers)| NodeCounts {
-            unsettled_rows: tallies[columns.result].unsettled,
-            ..NodeCounts::default().add(tallies[columns.seen], readers.len())
-        });
         Counts {
             sources: self.sources.clone(),
-            fields: fields.collect(),
-            nodes: nodes.collect(),
             scheduler,
             frontier: (self.frontier > Phase::MIN).then_some(self.frontier),
             open_phases: self.open.len(),
             open_records: self.open.records(),
+            ..Counts::of_graph(&self.plan, &tallies)
         }
     }
 }

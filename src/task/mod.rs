@@ -48,6 +48,14 @@ pub struct TaskOptions {
     pub until: Option<Phase>,
     /// `None` stores nothing: commits then hold only output.
     pub checkpoints: Option<CheckpointPolicy>,
+    /// Whether commits also hold the records of the phases that ran.
+    pub echoes_phases: bool,
+}
+
+impl TaskOptions {
+    pub fn without_checkpoints(execution: Execution, until: Option<Phase>) -> Self {
+        Self { execution, emit_from: Phase::MIN, until, checkpoints: None, echoes_phases: false }
+    }
 }
 
 pub struct Task {
@@ -173,6 +181,9 @@ impl Task {
         while let Some((phase, parcels)) = self.open.take_before(limit) {
             waiting += parcels.iter().map(|parcel| parcel.rows.len()).sum::<usize>();
             self.first_phase.get_or_insert(phase);
+            if self.options.echoes_phases {
+                self.checkpoints.phases.push((phase, parcels.clone()));
+            }
             self.engine.close(phase, parcels);
             if waiting >= OPEN_RECORDS_BUDGET {
                 limit = phase + 1;

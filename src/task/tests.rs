@@ -53,7 +53,8 @@ pub struct Driver<'a> {
 impl<'a> Driver<'a> {
     pub fn new(plan: &Arc<Plan>, partitions: &'a [Vec<Value>], execution: Execution) -> Self {
         let checkpoints = Some(CheckpointPolicy { least_journal_bytes: 4000, chunks_per_commit: 1, incarnation: 0 });
-        let mut task = Task::new(plan, TaskOptions { execution, emit_from: Phase::MIN, until: None, checkpoints });
+        let mut task =
+            Task::new(plan, TaskOptions { checkpoints, ..TaskOptions::without_checkpoints(execution, None) });
         (0..partitions.len()).for_each(|number| _ = task.partition("in", number as i32, |_| 0));
         let mut driver = Self { task, partitions, log: Vec::new(), snapshot_start: 0, written: Vec::new(), now: NOW };
         driver.commit(Cut::Routine);

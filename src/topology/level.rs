@@ -35,6 +35,11 @@ impl Level {
         (self.0 & ((1 << key) - 1)).count_ones() as usize
     }
 
+    /// Where its names come in the keys of a level that includes it.
+    pub fn positions_in(self, finer: Level) -> Vec<usize> {
+        self.keys().map(|key| finer.position(key)).collect()
+    }
+
     pub fn show(self, key_names: &[String]) -> String {
         format!("{{{}}}", self.keys().map(|key| key_names[key].as_str()).collect::<Vec<_>>().join(", "))
     }

@@ -12,6 +12,8 @@ const MOST_ROUNDS: f64 = 10_000.0;
 #[derive(Debug, Clone)]
 pub struct Node {
     pub name: String,
+    /// The text of `expr`.
+    pub written: String,
     pub ty: Type,
     pub level: Level,
     pub expr: Term,
@@ -49,6 +51,7 @@ pub struct Iteration<E> {
 
 pub(super) struct DeclaredNode {
     pub name: String,
+    written: String,
     pub span: Span,
     /// `None` if it could not be read, which has been reported.
     pub expr: Option<Expr>,
@@ -67,7 +70,10 @@ impl DeclaredNode {
 pub(super) fn declare(document: &mut Document<'_>, item: Item<'_>) -> DeclaredNode {
     const SETTINGS: [&str; 6] = ["expr", "tolerance", "model", "start", "max_rounds", "precision"];
     let (name, span) = (document.identifier(item), item.name_span());
-    let mut node = DeclaredNode { name, span, expr: None, iteration: None, model: None, numeric_settings: Vec::new() };
+    let expr = item.entries().map_or(Some(item), |entries| entries.into_iter().find(|entry| entry.name == "expr"));
+    let written = expr.and_then(|expr| expr.as_str()).unwrap_or_default().trim().into();
+    let mut node =
+        DeclaredNode { name, written, span, expr: None, iteration: None, model: None, numeric_settings: Vec::new() };
     if item.entries().is_none() {
         node.expr = document.expression(item);
     } else if let Some(table) = document.table(item, &format!("node `{}`", item.name), &SETTINGS) {
@@ -142,7 +148,16 @@ pub(super) fn check(node: &DeclaredNode, checker: &mut Checker<'_>) -> Node {
         precision: declared.precision,
     });
     let expr = checker.expect(expr, ty, || format!("like its `start`, the `expr` of `{name}` must be"));
-    Node { name: name.clone(), ty, level, expr, model: node.model, iteration, span: node.span.clone() }
+    Node {
+        name: name.clone(),
+        written: node.written.clone(),
+        ty,
+        level,
+        expr,
+        model: node.model,
+        iteration,
+        span: node.span.clone(),
+    }
 }
 
 fn check_loop(node: &DeclaredNode, expr: &Checked, level: Level, checker: &mut Checker<'_>) {

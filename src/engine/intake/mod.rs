@@ -102,13 +102,24 @@ impl Intake {
         self.tables.find(table, key).filter(|&slot| self.tables.row(table, slot).exists)
     }
 
-    pub fn run(&mut self, phase: Phase, mut parcels: Vec<Parcel>, outputs: &mut [Column]) {
+    pub fn run(&mut self, phase: Phase, parcels: Vec<Parcel>, outputs: &mut [Column]) {
+        self.run_with_timers_of(phase, phase, parcels, outputs);
+    }
+
+    /// Fires only the timers that are due by `timers_of`.
+    pub fn run_with_timers_of(
+        &mut self,
+        phase: Phase,
+        timers_of: Phase,
+        mut parcels: Vec<Parcel>,
+        outputs: &mut [Column],
+    ) {
         parcels.sort_by_key(|parcel| parcel.batch.source);
         let mut rest = &parcels[..];
         for (id, source) in self.sources.iter_mut().enumerate() {
             let own;
             (own, rest) = rest.split_at(rest.partition_point(|parcel| parcel.batch.source == id));
-            source.run(phase, own, &mut self.tables, outputs);
+            source.run(phase, timers_of, own, &mut self.tables, outputs);
         }
         self.settle_rows(outputs);
     }

@@ -72,7 +72,14 @@ impl SourceState {
         [self.staling.next(), self.forgetting.next()].into_iter().flatten().min()
     }
 
-    pub fn run(&mut self, phase: Phase, parcels: &[Parcel], tables: &mut Tables, outputs: &mut [Column]) {
+    pub fn run(
+        &mut self,
+        phase: Phase,
+        timers_of: Phase,
+        parcels: &[Parcel],
+        tables: &mut Tables,
+        outputs: &mut [Column],
+    ) {
         self.find_last_records(parcels, tables);
         let (mut first, mut winners) = (0, Vec::new());
         for parcel in parcels {
@@ -105,9 +112,9 @@ impl SourceState {
             }
         }
         let mut forgotten = Vec::new();
-        self.forgetting.fire(phase, |slot| forgotten.push(slot));
+        self.forgetting.fire(timers_of, |slot| forgotten.push(slot));
         forgotten.into_iter().for_each(|slot| self.forget(slot, tables, outputs));
-        self.staling.fire(phase, |slot| self.setup.write_defaults(slot, outputs));
+        self.staling.fire(timers_of, |slot| self.setup.write_defaults(slot, outputs));
         if let Some(output) = self.setup.records_output {
             outputs[output].records = self.counted_records(parcels);
         }

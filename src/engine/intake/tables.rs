@@ -61,7 +61,7 @@ impl Tables {
             let coarser = levels.iter().enumerate().filter(|&(_, &other)| other != level && level.includes(other));
             let parent = |(table, other): (TableId, &Level)| Parent {
                 table,
-                positions: other.keys().map(|key| level.position(key)).collect(),
+                positions: other.positions_in(level),
                 slots: Vec::new(),
             };
             let parents = coarser.map(parent).collect();
@@ -106,10 +106,8 @@ impl Tables {
         table.touched.insert(slot);
         for index in 0..self.all[id].parents.len() {
             let Parent { table: coarser, positions, .. } = &self.all[id].parents[index];
-            let parts: Vec<_> =
-                key::parts(key).enumerate().filter(|(at, _)| positions.contains(at)).map(|(_, part)| part).collect();
-            let coarser = *coarser;
-            let parent = self.slot(coarser, &parts.join(key::SEPARATOR.encode_utf8(&mut [0; 4])));
+            let (coarser, coarser_key) = (*coarser, key::project(key, positions));
+            let parent = self.slot(coarser, &coarser_key);
             self.change(coarser, parent, |row| row.pins += 1);
             *entry(&mut self.all[id].parents[index].slots, slot) = parent;
         }
