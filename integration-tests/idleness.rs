@@ -1,8 +1,8 @@
 //! When time moves on without records, and when it must not.
 
+use crate::support::PATIENCE;
 use crate::support::broker::Broker;
 use crate::support::scene::Scene;
-use crate::support::{PATIENCE, signal};
 use rdkafka::producer::{BaseRecord, Producer};
 use serde_json::json;
 use std::thread::sleep;
@@ -71,12 +71,12 @@ fn a_frozen_broker_is_not_idleness() {
     let instance = scene.start("");
     instance.reaches(FRONTIER, 101.0);
 
-    signal(broker.process.id(), "STOP");
+    broker.signal("STOP");
     sleep(Duration::from_secs(2));
     let frozen_at = instance.metric(FRONTIER);
     sleep(Duration::from_secs(6));
     assert_eq!(instance.metric(FRONTIER), frozen_at);
-    signal(broker.process.id(), "CONT");
+    broker.signal("CONT");
     instance.reaches(FRONTIER, frozen_at + 1.0);
     instance.stop();
 }
@@ -101,4 +101,11 @@ fn an_open_transaction_is_a_backlog_and_an_aborted_one_is_nothing() {
         scene.await_output("values", 1, &instance),
         [json!({"time": "1970-01-01T00:01:40Z", "id": "a", "x": 2})]
     );
+}
+
+#[test]
+fn a_partition_that_holds_time_back_is_named() {
+    let scene = Scene::new(&topology("never", "1h"), &[("in", 2)]);
+    scene.send("in", 0, &json!({"t": 100, "id": "a", "x": 1}));
+    scene.start("").says(&format!("partition 1 of `{}` has held all phases back", scene.topic("in")));
 }

@@ -12,3 +12,4 @@ mod settings;
 mod starting;
 mod tools;
 mod topics;
+mod upheavals;

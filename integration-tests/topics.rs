@@ -106,3 +106,25 @@ fn the_plant_example_runs_end_to_end() {
     assert_eq!(scene.output("machine-alerts"), [alert]);
     scene.assert_output_equals_replay(&["plant", "machine"]);
 }
+
+#[test]
+fn a_small_topic_gets_small_batches_and_a_record_too_large_stops_nothing() {
+    let topology = "name = 't'\nphase = '1s'\n[sources.s]\ntopic = \"in\"\nkey = []\ntime = 't'\nfields = { x = 'text' }\n\
+                    [sinks.out]\ntopic = \"out\"\nfields = ['s.x']";
+    let scene = Scene::new(topology, &[("in", 1)]);
+    scene.kafka.create(&scene.topic("out"), 4, &[("max.message.bytes", "20000")]);
+    for t in 0..5000 {
+        let x = if t == 7 { "x".repeat(30_000) } else { t.to_string() };
+        scene.writer.send(BaseRecord::to(&scene.topic("in")).payload(json!({"t": t, "x": x}).to_string().as_bytes()));
+    }
+    scene.writer.flush();
+    scene.drain("").expect(0, &["sink `out`: a record of 30038 bytes does not fit"]);
+
+    // Having no key, they all go to one partition, and so stay in order.
+    let written = scene.kafka.committed(&scene.topic("out"));
+    assert!(written.len() == 4999 && written.iter().all(|message| message.partition() == 0));
+    let letters = scene.kafka.committed(&scene.topic("dead-letters"));
+    assert!(
+        letters.len() == 1 && letters[0].payload().unwrap().starts_with(br#"{"time":"1970-01-01T00:00:07Z","x":"xxx"#)
+    );
+}

@@ -3,15 +3,35 @@
 use super::{eventually, free_ports};
 use rdkafka::ClientConfig;
 use rdkafka::consumer::{BaseConsumer, Consumer};
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::OnceLock;
 use std::time::Duration;
 
+/// Kills a process, or deletes a folder, when its input closes: so however this process ends.
+struct Watchdog(Child);
+
+impl Watchdog {
+    fn new(script: &str, argument: impl AsRef<std::ffi::OsStr>) -> Watchdog {
+        let mut command = Command::new("sh");
+        command.args(["-c", &format!("trap '' INT; read -r _; {script}")]).arg(argument);
+        Watchdog(command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap())
+    }
+}
+
+impl Drop for Watchdog {
+    fn drop(&mut self) {
+        drop(self.0.stdin.take());
+        _ = self.0.wait();
+    }
+}
+
 pub struct Broker {
     pub address: String,
-    pub process: Child,
-    /// Kills the broker and deletes its data when its input closes, and so however this process ends.
-    watchdog: Child,
+    command: Command,
+    log: PathBuf,
+    running: Option<(Watchdog, Child)>,
+    _cleaner: Watchdog,
 }
 
 impl Broker {
@@ -19,35 +39,30 @@ impl Broker {
     pub fn start_on(port: u16, launcher: &[&str]) -> Broker {
         let folder = tempfile::Builder::new().prefix("inphase-broker-").tempdir().unwrap().keep();
         let log = std::fs::File::create(folder.join("log")).unwrap();
-        let mut process = Command::new("env")
-            .args(launcher)
-            .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/kafka/broker"))
-            .arg(&folder)
+        let mut command = Command::new("env");
+        command.args(launcher).arg(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/kafka/broker")).arg(&folder);
+        command
             .args([port, free_ports::<1>()[0]].map(|port| port.to_string()))
             .stdout(log.try_clone().unwrap())
-            .stderr(log)
-            .spawn()
-            .unwrap();
-        let watchdog = Command::new("sh")
-            .args([
-                "-c",
-                r#"trap '' INT; read -r _; kill -KILL "$0"; sleep 0.2; rm -rf "$1""#,
-                &process.id().to_string(),
-            ])
-            .arg(&folder)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()
-            .unwrap();
+            .stderr(log);
+        let _cleaner = Watchdog::new(r#"sleep 0.3; rm -rf "$0""#, &folder);
+        let mut broker =
+            Broker { address: format!("127.0.0.1:{port}"), command, log: folder.join("log"), running: None, _cleaner };
+        broker.revive();
+        broker
+    }
 
-        let address = format!("127.0.0.1:{port}");
+    /// Starts it, with the data that it had.
+    pub fn revive(&mut self) {
+        let process = self.command.spawn().unwrap();
+        let (_, process) =
+            self.running.insert((Watchdog::new(r#"kill -KILL "$0""#, process.id().to_string()), process));
         let client: BaseConsumer = ClientConfig::new()
-            .set("bootstrap.servers", &address)
+            .set("bootstrap.servers", &self.address)
             .set("reconnect.backoff.max.ms", "200")
             .create()
             .unwrap();
-        let log = || std::fs::read_to_string(folder.join("log")).unwrap_or_default();
+        let log = || std::fs::read_to_string(&self.log).unwrap_or_default();
         let is_up = || {
             assert!(
                 process.try_wait().unwrap().is_none(),
@@ -60,7 +75,17 @@ impl Broker {
                 .filter(|metadata| !metadata.brokers().is_empty())
         };
         eventually(is_up, || format!("the broker:\n{}", log()));
-        Broker { address, process, watchdog }
+    }
+
+    pub fn kill(&mut self) {
+        if let Some((watchdog, mut process)) = self.running.take() {
+            drop(watchdog);
+            _ = process.wait();
+        }
+    }
+
+    pub fn signal(&self, name: &str) {
+        super::signal(self.running.as_ref().unwrap().1.id(), name);
     }
 
     pub fn start() -> Broker {
@@ -76,8 +101,6 @@ impl Broker {
 
 impl Drop for Broker {
     fn drop(&mut self) {
-        drop(self.watchdog.stdin.take());
-        _ = self.watchdog.wait();
-        _ = self.process.wait();
+        self.kill();
     }
 }

@@ -1,7 +1,7 @@
 //! Clients that set tests up and see what came out.
 
 use super::{PATIENCE, eventually};
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
@@ -67,6 +67,21 @@ impl Kafka {
         eventually(
             || self.try_ranges(topic).filter(|ranges| ranges.len() == partitions as usize),
             || format!("topic {topic}"),
+        );
+    }
+
+    pub fn delete(&self, topic: &str) {
+        block_on(self.admin().delete_topics(&[topic], &AdminOptions::new())).unwrap().remove(0).unwrap();
+    }
+
+    pub fn grow(&self, topic: &str, partitions: usize) {
+        block_on(self.admin().create_partitions([&NewPartitions::new(topic, partitions)], &AdminOptions::new()))
+            .unwrap()
+            .remove(0)
+            .unwrap();
+        eventually(
+            || self.try_ranges(topic).filter(|ranges| ranges.len() == partitions),
+            || format!("{topic} to grow"),
         );
     }
 

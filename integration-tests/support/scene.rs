@@ -15,8 +15,8 @@ pub struct Scene {
     pub kafka: Kafka,
     pub group: String,
     pub writer: Writer,
-    folder: tempfile::TempDir,
-    topology: toml::Table,
+    pub folder: tempfile::TempDir,
+    pub topology: toml::Table,
 }
 
 impl Scene {

@@ -85,7 +85,7 @@ pub fn run(args: &Args) -> Outcome {
     let result = kafka::run(&settings, &plan, &service.stop, &|report| observer.report(report));
     observer.finish();
     result?;
-    let read = records(observer.counts().sources.iter().map(|source| source.records).sum());
+    let read = records(observer.totals()[0]);
     tracing::info!("{}, having read {read}", if service.stop.is_raised() { "stopped" } else { "drained" });
     Ok(())
 }

@@ -42,6 +42,10 @@ impl Cluster {
         }
     }
 
+    pub fn topic_id(&self, topic: &str) -> KafkaResult<crate::state::TopicId> {
+        super::topic_id::topic_id(self.probe.client(), topic)
+    }
+
     /// Waits for the brokers and then for the topics, and gives all their partitions.
     pub fn wait_for_topics(&self, topics: &[&str], stop: &Flag) -> Result<Vec<TopicPartition>, Halt> {
         let (mut unreachable, mut absent) = (Throttle::default(), Throttle::default());

@@ -90,8 +90,8 @@ impl Group {
         }
     }
 
-    /// What lets the broker refuse a transaction from an instance that has lost the task. There must be no
-    /// `poll` between this and its use, or a later membership could vouch for an earlier tenure.
+    /// What lets the broker refuse a transaction from an instance that has lost the task. It is taken in one
+    /// step with the check, with no `poll` between, or a later membership could vouch for an earlier tenure.
     pub fn proof_of(&self, tenure: Tenure) -> Option<ConsumerGroupMetadata> {
         // In this order: after a loss the metadata is blank, and a broker accepts blank metadata unchecked.
         let metadata = self.consumer.group_metadata()?;

@@ -1,16 +1,17 @@
 //! Drives a task from Kafka: membership, readers, transactions and topics.
-//!
-//! This thread polls the group and commits, and nothing else does either. So no rebalance can slip in
-//! between checking that the task is ours and sending the offsets that prove it to the broker.
 
 mod client;
 mod cluster;
+mod committer;
 mod dead_letter;
 mod group;
+mod owner;
 mod queue;
 mod readers;
 mod restore;
 mod settings;
+mod sources;
+mod topic_id;
 mod topics;
 mod transaction;
 mod worker;
@@ -19,18 +20,19 @@ pub use client::Flag;
 pub use settings::{Settings, dead_letter_topic, property_fault, state_topic};
 
 use crate::plan::Plan;
-use crate::task::{Commit, Report, Stage};
+use crate::task::{Report, Stage};
 use anyhow::{Result, anyhow};
 use client::{Halt, Logger, retry};
 use cluster::{Cluster, TopicPartition};
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
+use committer::Committer;
 use group::{Group, Role, Tenure};
+use owner::{End, Owner};
 use rdkafka::Offset;
+use std::collections::HashMap;
 use std::sync::Arc;
-use std::thread::Thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use topics::Admin;
-use transaction::{Outcome, Transactor};
+use transaction::Transactor;
 
 /// That of the only task.
 const STATE_PARTITION: i32 = 0;
@@ -44,9 +46,8 @@ struct Instance<'a> {
     report: &'a (dyn Fn(Report) + Sync),
     logger: Logger,
     cluster: Cluster,
-    partitions: Vec<TopicPartition>,
-    /// For a drain: where each of those ended at the start.
-    drain_ends: Option<Vec<i64>>,
+    /// For a drain: where each source partition ended at the start.
+    drain_ends: Option<HashMap<TopicPartition, i64>>,
 }
 
 /// Runs until `stop` is raised or a drain is complete, then checkpoints and leaves the group.
@@ -62,41 +63,39 @@ fn serve(settings: &Settings, plan: &Arc<Plan>, stop: &Flag, report: &(dyn Fn(Re
     let cluster = Cluster::new(settings, &logger)?;
     let partitions = cluster.wait_for_topics(&plan.topology.source_topics(), stop)?;
     let find_ends = || retry(stop, "find where the sources end", || cluster.edges(&partitions, Offset::End));
-    let drain_ends = settings.drains.then(find_ends).transpose()?;
-    let admin = settings.has_admin_api.then(|| Admin::new(settings, &logger)).transpose()?;
-    admin.iter().try_for_each(|admin| admin.prepare(settings, &plan.topology, &cluster, stop))?;
-    let instance = Instance { settings, plan, stop, report, logger, cluster, partitions, drain_ends };
+    let drain_ends =
+        settings.drains.then(find_ends).transpose()?.map(|ends| partitions.into_iter().zip(ends).collect());
+    let instance = Instance { settings, plan, stop, report, logger, cluster, drain_ends };
+    let admin = settings.has_admin_api.then(|| Admin::new(settings, &instance.logger)).transpose()?;
+    let state_id = admin.as_ref().map(|admin| admin.prepare_state(&instance)).transpose()?;
 
     let name = settings.instance_id.clone().unwrap_or_else(|| format!("{:016x}", fastrand::u64(..)));
-    let new_transactor =
-        || Transactor::new(settings, plan, &format!("{}-{name}", settings.group), &instance.logger, stop);
-    let mut transactor = new_transactor()?;
     let group = Group::join(settings, &instance.logger)?;
     loop {
         let tenure = wait_for_task(&instance, &group)?;
         report(Report::Stage(Stage::Restoring));
-        let owner = Owner {
-            instance: &instance,
-            group: &group,
-            admin: admin.as_ref(),
-            transactor: &mut transactor,
-            tenure,
-            state_end: 0,
-            snapshot_start: 0,
-        };
-        match owner.serve()? {
+        let limits = admin.as_ref().map(|admin| admin.prepare_outputs(&instance)).transpose()?.unwrap_or_default();
+        admin.iter().zip(state_id).try_for_each(|(admin, id)| admin.confirm_state(&instance, id))?;
+        // Before the restore, which would otherwise wait for a transaction that this id left open.
+        let transactor = Transactor::new(&instance, &format!("{}-{name}", settings.group), limits)?;
+        let end = Owner::new(&instance, &group, admin.as_ref(), Committer::start(transactor)?, tenure).serve()?;
+ report(Report::Stage(Stage::Connecting));
+ match end {
             End::Finished => return Ok(()),
+            End::CommitFailed(why) if stop.is_raised() => {
+                return Err(anyhow!(
+                    "stopped without a last checkpoint, so the next start goes on from the one before: {why}"
+                )
+                .into());
+            }
+            End::CommitFailed(why) => {
+                tracing::warn!("a commit failed, so the task goes back to the last one that Kafka has: {why}")
+            }
             End::TaskLost => {
-                tracing::warn!("the group took the task away; its next owner goes on from the last commit")
-            }
-            End::ProducerLost(error) if stop.is_raised() => {
-                return Err(anyhow!("stopped without a last checkpoint: {error}").into());
-            }
-            End::ProducerLost(error) => {
-                report(Report::Stage(Stage::Connecting));
-                group.poll()?;
-                tracing::warn!("a commit failed, so the task goes back to the last one that Kafka has: {error}");
-                transactor = new_transactor()?;
+                tracing::warn!(
+                    "lost the task, in a rebalance or by being out of touch with Kafka; its next owner goes on from the last commit"
+                );
+                admin.iter().zip(state_id).try_for_each(|(admin, id)| admin.confirm_state(&instance, id))?;
             }
         }
     }
@@ -120,100 +119,4 @@ fn wait_for_task(instance: &Instance<'_>, group: &Group) -> Result<Tenure, Halt>
         std::thread::sleep(POLL_EVERY);
     }
     Err(Halt::Stopped)
-}
-
-enum End {
-    Finished,
-    TaskLost,
-    ProducerLost(rdkafka::error::KafkaError),
-}
-
-/// Commits for the task during one tenure.
-struct Owner<'a> {
-    instance: &'a Instance<'a>,
-    group: &'a Group,
-    admin: Option<&'a Admin>,
-    transactor: &'a mut Transactor,
-    tenure: Tenure,
-    state_end: i64,
-    /// The offset of the first state record that the snapshot now being written needs.
-    snapshot_start: i64,
-}
-
-impl Owner<'_> {
-    fn serve(mut self) -> Result<End, Halt> {
-        let ((commits, to_write), (written, committed)) =
-            (crossbeam_channel::bounded(1), crossbeam_channel::bounded(1));
-        let (instance, abandon) = (self.instance, Flag::default());
-        let link = worker::Link { commits, committed, abandon: abandon.clone() };
-        std::thread::scope(|scope| {
-            let worker = std::thread::Builder::new().name("task".into()).stack_size(crate::STACK_BYTES);
-            let worker = worker.spawn_scoped(scope, move || worker::work(instance, &link))?;
-            let end = self.commit_all(&to_write, &written, worker.thread());
-            abandon.raise();
-            worker.thread().unpark();
-            match (end?, worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))) {
-                (End::Finished, Err(halt)) => Err(halt),
-                (end, _) => Ok(end),
-            }
-        })
-    }
-
-    fn commit_all(&mut self, commits: &Receiver<(Commit, i64)>, written: &Sender<()>, worker: &Thread) -> Result<End> {
-        while self.group.poll()? == Role::Owner(self.tenure) {
-            match commits.recv_timeout(POLL_EVERY) {
-                Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => return Ok(End::Finished),
-                Ok((commit, restored_end)) => {
-                    self.state_end = self.state_end.max(restored_end);
-                    if let Some(end) = self.commit(&commit)? {
-                        return Ok(end);
-                    }
-                    _ = written.send(());
-                    worker.unpark();
-                }
-            }
-        }
-        Ok(End::TaskLost)
-    }
-
-    /// Tries until it is committed, or the tenure or the producer is over.
-    fn commit(&mut self, commit: &Commit) -> Result<Option<End>> {
-        let (began, mut attempts) = (Instant::now(), 0);
-        let offsets = loop {
-            if let Some(proof) = self.group.proof_of(self.tenure) {
-                match self.transactor.write(commit, &proof, self.state_end)? {
-                    Outcome::Committed(offsets) => break offsets,
-                    Outcome::Unknown(error) => return Ok(Some(End::ProducerLost(error))),
-                    // Any rebalance can cause one, even if the task stays here.
-                    Outcome::Aborted(error) => {
-                        (self.instance.report)(Report::Aborted);
-                        attempts += 1;
-                        if attempts > 10 && self.instance.stop.is_raised() {
-                            return Ok(Some(End::ProducerLost(error)));
-                        } else if attempts > 10 {
-                            self.instance.logger.warn(format_args!("commits keep being refused: {error}"));
-                        }
-                    }
-                }
-            }
-            std::thread::sleep(POLL_EVERY * attempts.clamp(1, 25));
-            if self.group.poll()? != Role::Owner(self.tenure) {
-                return Ok(Some(End::TaskLost));
-            }
-        };
-        (self.instance.report)(Report::committed(commit, began.elapsed()));
-        self.state_end = self.state_end.max(offsets.end);
-        if commit.begins_snapshot {
-            self.snapshot_start = offsets.start;
-        }
-        if let Some(Err(error)) =
-            self.admin.filter(|_| commit.ends_snapshot).map(|admin| admin.delete_state_before(self.snapshot_start))
-        {
-            self.instance
-                .logger
-                .warn(format_args!("old state was not deleted, and stays until the next snapshot: {error}"));
-        }
-        Ok(None)
-    }
 }

@@ -3,7 +3,7 @@
 
 use super::Instance;
 use super::client::{Flag, Halt, Logger, is_permanent, retry};
-use super::cluster::TopicPartition;
+use super::cluster::{Cluster, TopicPartition};
 use super::queue::{Queue, Signal};
 use crate::codec::RawRecords;
 use crate::expr::duration::MILLISECOND;
@@ -28,10 +28,20 @@ pub const PROPERTIES: [(&str, &str); 4] = [
     ("fetch.max.bytes", "16777216"),
 ];
 
+#[derive(PartialEq, Eq)]
+pub enum Round {
+    Empty,
+    Fruitful,
+    /// A partition no longer has the offset that was asked for. New readers will find out why.
+    Outgrown,
+}
+
 pub struct Readers<'c> {
     instance: &'c Instance<'c>,
     consumer: &'c BaseConsumer<Logger>,
-    /// Both in the order of the instance's partitions.
+    partitions: &'c [TopicPartition],
+    /// These are in the order of the partitions.
+    drain_ends: Option<Vec<i64>>,
     pub ids: Vec<PartitionId>,
     queues: Vec<Queue<'c>>,
     next: usize,
@@ -41,11 +51,12 @@ impl<'c> Readers<'c> {
     pub fn start(
         instance: &'c Instance<'c>,
         consumer: &'c BaseConsumer<Logger>,
+        partitions: &'c [TopicPartition],
         task: &mut Task,
         is_first_start: bool,
         stop: &Flag,
     ) -> Result<Self, Halt> {
-        let (partitions, sources) = (&instance.partitions, &instance.plan.topology.sources);
+        let sources = &instance.plan.topology.sources;
         // A partition that appears later holds nothing older than the first start, so all of it is wanted.
         let start_of = |source: usize| {
             if is_first_start { sources[source].start.unwrap_or(instance.settings.start) } else { Start::Earliest }
@@ -53,7 +64,9 @@ impl<'c> Readers<'c> {
         let mut firsts: HashMap<Start, Vec<i64>> = HashMap::new();
         for start in (0..sources.len()).map(start_of) {
             if let std::collections::hash_map::Entry::Vacant(entry) = firsts.entry(start) {
-                entry.insert(retry(stop, "find where to start reading", || first_offsets(instance, start))?);
+                entry.insert(retry(stop, "find where to start reading", || {
+                    first_offsets(&instance.cluster, partitions, start)
+                })?);
             }
         }
         let add = |(index, (topic, number)): (usize, &TopicPartition)| {
@@ -61,9 +74,15 @@ impl<'c> Readers<'c> {
         };
         let ids = partitions.iter().enumerate().map(add).collect();
         let queues = partitions.iter().map(|(topic, number)| Queue::split(consumer, topic, *number));
+        let drain_ends = instance
+            .drain_ends
+            .as_ref()
+            .map(|ends| partitions.iter().map(|partition| ends.get(partition).copied().unwrap_or(0)).collect());
         let readers = Self {
             instance,
             consumer,
+            partitions,
+            drain_ends,
             ids,
             queues: queues.collect::<Option<_>>().context("a partition has no queue")?,
             next: 0,
@@ -74,7 +93,7 @@ impl<'c> Readers<'c> {
 
     /// Reads on from the task's offsets, after checking that they still exist.
     fn assign(&self, task: &mut Task, stop: &Flag) -> Result<(), Halt> {
-        let Instance { partitions, cluster, settings, .. } = self.instance;
+        let (Instance { cluster, settings, .. }, partitions) = (self.instance, self.partitions);
         let edges = |which| retry(stop, "find the source partitions' offsets", || cluster.edges(partitions, which));
         let (begins, ends) = (edges(Offset::Beginning)?, edges(Offset::End)?);
         let (mut assignment, mut losses) = (TopicPartitionList::new(), Vec::new());
@@ -82,8 +101,8 @@ impl<'c> Readers<'c> {
             let (position, begin, end) = (task.position(self.ids[index]), begins[index], ends[index]);
             if position > end {
                 return Err(anyhow!(
-                    "partition {number} of `{topic}` ends at offset {end}, but was read up to {position}: the topic was truncated, \
-                     or deleted and made again. Start afresh under another --group"
+                    "partition {number} of `{topic}` ends at offset {end}, but was read up to {position}: Kafka has lost records \
+                     that it had committed. Start afresh under another --group"
                 )
                 .into());
             }
@@ -106,11 +125,11 @@ impl<'c> Readers<'c> {
         Ok(self.consumer.assign(&assignment)?)
     }
 
-    /// One round over the partitions that the task wants. False if none had anything.
-    pub fn read(&mut self, task: &mut Task, now: i64, stop: &Flag) -> Result<bool, Halt> {
+    /// One round over the partitions that the task wants.
+    pub fn read(&mut self, task: &mut Task, now: i64) -> Result<Round, Halt> {
         // The consumer's own queue gets no records, but its events would pile up.
         _ = self.consumer.poll(Duration::ZERO);
-        let drain_ends = self.instance.drain_ends.as_deref();
+        let drain_ends = self.drain_ends.as_deref();
         let (mut batches, mut signals, mut records) = (Vec::new(), Vec::new(), 0);
         for _ in 0..self.queues.len() {
             let index = self.next;
@@ -136,16 +155,16 @@ impl<'c> Readers<'c> {
         }
         task.ingest(&mut batches, now);
 
-        let had_any = records > 0 || !signals.is_empty();
+        let mut round = if records > 0 || !signals.is_empty() { Round::Fruitful } else { Round::Empty };
         for (index, signal) in signals {
             match signal {
                 // Transaction markers take offsets, so a partition can end well after its last record.
                 Signal::End(offset) => {
                     task.skip_to(self.ids[index], drain_ends.map_or(offset, |ends| ends[index].min(offset)))
                 }
-                Signal::Error(RDKafkaErrorCode::AutoOffsetReset) => self.assign(task, stop)?,
+                Signal::Error(RDKafkaErrorCode::AutoOffsetReset) => round = Round::Outgrown,
                 Signal::Error(code) => {
-                    let (topic, number) = &self.instance.partitions[index];
+                    let (topic, number) = &self.partitions[index];
                     if is_permanent(code) {
                         return Err(anyhow!("cannot read partition {number} of `{topic}`: {code}").into());
                     }
@@ -158,12 +177,13 @@ impl<'c> Readers<'c> {
                 task.end(id);
             }
         }
-        Ok(had_any)
+        Ok(round)
     }
 }
 
 fn first_offsets(
-    Instance { cluster, partitions, .. }: &Instance<'_>,
+    cluster: &Cluster,
+    partitions: &[TopicPartition],
     start: Start,
 ) -> rdkafka::error::KafkaResult<Vec<i64>> {
     let edges = cluster.edges(partitions, if start == Start::Earliest { Offset::Beginning } else { Offset::End })?;

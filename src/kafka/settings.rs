@@ -83,8 +83,13 @@ impl Settings {
 
     /// The user's properties override `defaults`, and `fixed` overrides both.
     fn client(&self, defaults: &[(&str, &str)], fixed: &[(&str, &str)]) -> ClientConfig {
-        const COMMON: [(&str, &str); 3] =
-            [("client.id", "inphase"), ("allow.auto.create.topics", "false"), ("reconnect.backoff.max.ms", "1000")];
+        const COMMON: [(&str, &str); 4] = [
+            ("client.id", "inphase"),
+            ("allow.auto.create.topics", "false"),
+            ("reconnect.backoff.max.ms", "1000"),
+            // Starting again from the bootstrap servers after an outage leaves a producer's transactional calls hanging.
+            ("metadata.recovery.strategy", "none"),
+        ];
         let mut config = ClientConfig::new();
         let users = self.properties.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         for (name, value) in COMMON.iter().chain(defaults).copied().chain(users).chain(fixed.iter().copied()) {
@@ -133,8 +138,10 @@ impl Settings {
         self.client(if is_classic { &classic } else { &[] }, &fixed)
     }
 
-    pub(super) fn producer(&self, transactional_id: &str) -> ClientConfig {
+    pub(super) fn producer(&self, transactional_id: &str, most_batch_bytes: usize) -> ClientConfig {
+        let batch = most_batch_bytes.to_string();
         let defaults = [
+            ("batch.size", batch.as_str()),
             // Longer than the loss of one broker stalls a commit, yet a dead owner's transaction holds up a restore.
             ("transaction.timeout.ms", "15000"),
             // Offsets sent right after a commit are refused once, and wait this long.

@@ -1,13 +1,14 @@
 //! Creates the topics that inphase writes, checks the state topic's settings, and trims it.
 
-use super::client::{Closing, Flag, Halt, Logger, REQUEST_TIMEOUT, retry};
-use super::cluster::Cluster;
+use super::Instance;
+use super::client::{Closing, Halt, Logger, REQUEST_TIMEOUT, retry};
 use super::settings::Settings;
-use crate::topology::Topology;
+use crate::state::TopicId;
 use anyhow::{Result, anyhow};
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::admin::{AdminClient, AdminOptions, ConfigResource, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::{Offset, TopicPartitionList};
+use std::collections::HashMap;
 
 /// Only inphase may delete state, since only it knows what a restore needs.
 const STATE_SETTINGS: [(&str, &str); 3] =
@@ -15,6 +16,9 @@ const STATE_SETTINGS: [(&str, &str); 3] =
 /// A broker frees disk a segment at a time.
 const STATE_SEGMENT: (&str, &str) = ("segment.bytes", "67108864");
 const BROKER_DEFAULT: i32 = -1;
+
+/// The largest batch that each topic takes, where that could be learned.
+pub type SizeLimits = HashMap<String, usize>;
 
 pub struct Admin {
     client: Closing<AdminClient<Logger>>,
@@ -35,61 +39,17 @@ impl Admin {
         })
     }
 
-    pub fn prepare(
-        &self,
-        settings: &Settings,
-        topology: &Topology,
-        cluster: &Cluster,
-        stop: &Flag,
-    ) -> Result<(), Halt> {
-        let create = |topic: &str, partitions: i32, config: Vec<(&str, &str)>| {
-            let replication = TopicReplication::Fixed(settings.replication_factor.unwrap_or(BROKER_DEFAULT));
-            let wanted = NewTopic { name: topic, num_partitions: partitions, replication, config };
-            retry(stop, format_args!("create the topic `{topic}`"), || self.create_if_missing(&wanted, cluster))
-        };
-        let partitions = create(&self.state_topic, 1, [&STATE_SETTINGS[..], &[STATE_SEGMENT]].concat())?;
+    pub fn prepare_state(&self, instance: &Instance<'_>) -> Result<TopicId, Halt> {
+        let topic = &self.state_topic;
+        let partitions = self.create(instance, topic, 1, &[&STATE_SETTINGS[..], &[STATE_SEGMENT]].concat())?;
         if partitions != 1 {
             return Err(anyhow!(
-                "the state topic `{}` has {partitions} partitions, and must have one for each task: 1",
-                self.state_topic
+                "the state topic `{topic}` has {partitions} partitions, and must have one for each task: 1"
             )
             .into());
         }
-        self.check_state_settings(stop)?;
-        create(&settings.dead_letter_topic(), BROKER_DEFAULT, Vec::new())?;
-        for sink in &topology.sinks {
-            // A compacted topic refuses records without a key, and would thin out those of other sinks.
-            let mut sharing = topology.sinks.iter().filter(|other| other.topic == sink.topic);
-            let is_compacted = sharing.all(|sink| sink.tombstones && sink.level.len() > 0);
-            create(&sink.topic, BROKER_DEFAULT, Vec::from_iter(is_compacted.then_some(("cleanup.policy", "compact"))))?;
-        }
-        Ok(())
-    }
-
-    /// Gives its number of partitions once the brokers show it.
-    fn create_if_missing(&self, topic: &NewTopic<'_>, cluster: &Cluster) -> KafkaResult<usize> {
-        if let Some(partitions) = cluster.partition_count(topic.name)? {
-            return Ok(partitions);
-        }
-        match self.runtime.block_on(self.client.create_topics([topic], &options()))?.pop() {
-            Some(Ok(_)) => tracing::info!("created the topic `{}`", topic.name),
-            None | Some(Err((_, RDKafkaErrorCode::TopicAlreadyExists))) => {}
-            Some(Err((_, code))) => return Err(KafkaError::AdminOp(code)),
-        }
-        cluster.partition_count(topic.name)?.ok_or(KafkaError::MetadataFetch(RDKafkaErrorCode::UnknownTopicOrPartition))
-    }
-
-    fn check_state_settings(&self, stop: &Flag) -> Result<(), Halt> {
-        let topic = &self.state_topic;
-        let described =
-            retry(stop, format_args!("read the settings of `{topic}` (that needs the DescribeConfigs ACL)"), || {
-                let described = self
-                    .runtime
-                    .block_on(self.client.describe_configs([&ResourceSpecifier::Topic(topic)], &options()))?;
-                // The crate drops the error of a topic that is missing or forbidden, and leaves it without entries.
-                let described = described.into_iter().flatten().find(|resource| !resource.entries.is_empty());
-                described.ok_or(KafkaError::AdminOp(RDKafkaErrorCode::UnknownTopicOrPartition))
-            })?;
+        let what = format_args!("read the settings of `{topic}` (that needs the DescribeConfigs ACL)");
+        let described = retry(instance.stop, what, || self.describe(topic))?;
         for (name, wanted) in STATE_SETTINGS {
             if let Some(found) =
                 described.get(name).and_then(|entry| entry.value.as_deref()).filter(|found| *found != wanted)
@@ -100,7 +60,74 @@ impl Admin {
                 .into());
             }
         }
-        Ok(())
+        retry(instance.stop, format_args!("learn the id of `{topic}`"), || instance.cluster.topic_id(topic))
+    }
+
+    /// Going on with a new state topic would write all output again.
+    pub fn confirm_state(&self, Instance { cluster, stop, .. }: &Instance<'_>, id: TopicId) -> Result<(), Halt> {
+        let topic = &self.state_topic;
+        let is_same = || Ok(cluster.partition_count(topic)?.is_some() && cluster.topic_id(topic)? == id);
+        if retry(stop, format_args!("find the state topic `{topic}`"), is_same)? {
+            return Ok(());
+        }
+        Err(anyhow!("the state topic `{topic}` was deleted while the group ran. The next start is a first start")
+            .into())
+    }
+
+    /// Creates the sinks' topics and that of the dead letters.
+    pub fn prepare_outputs(&self, instance: &Instance<'_>) -> Result<SizeLimits, Halt> {
+        let (sinks, dead_letters, mut limits) =
+            (&instance.plan.topology.sinks, instance.settings.dead_letter_topic(), SizeLimits::new());
+        for topic in
+            sinks.iter().map(|sink| &sink.topic).chain([&dead_letters]).collect::<std::collections::BTreeSet<_>>()
+        {
+            // A compacted topic refuses records without a key, and would thin out those of other sinks.
+            let mut sharing = sinks.iter().filter(|sink| sink.topic == *topic);
+            let is_compacted = *topic != dead_letters && sharing.all(|sink| sink.tombstones && sink.level.len() > 0);
+            self.create(
+                instance,
+                topic,
+                BROKER_DEFAULT,
+                is_compacted.then_some(("cleanup.policy", "compact")).as_slice(),
+            )?;
+            let limit = self
+                .describe(topic)
+                .ok()
+                .and_then(|described| described.get("max.message.bytes")?.value.as_ref()?.parse().ok());
+            limits.extend(limit.map(|limit| (topic.clone(), limit)));
+        }
+        Ok(limits)
+    }
+
+    /// Unless it exists. Gives its number of partitions, once the brokers show it.
+    fn create(
+        &self,
+        Instance { settings, cluster, stop, .. }: &Instance<'_>,
+        name: &str,
+        partitions: i32,
+        config: &[(&str, &str)],
+    ) -> Result<usize, Halt> {
+        let replication = TopicReplication::Fixed(settings.replication_factor.unwrap_or(BROKER_DEFAULT));
+        let topic = NewTopic { name, num_partitions: partitions, replication, config: config.to_vec() };
+        retry(stop, format_args!("create the topic `{name}`"), || {
+            if let Some(partitions) = cluster.partition_count(name)? {
+                return Ok(partitions);
+            }
+            match self.runtime.block_on(self.client.create_topics([&topic], &options()))?.pop() {
+                Some(Ok(_)) => tracing::info!("created the topic `{name}`"),
+                None | Some(Err((_, RDKafkaErrorCode::TopicAlreadyExists))) => {}
+                Some(Err((_, code))) => return Err(KafkaError::AdminOp(code)),
+            }
+            cluster.partition_count(name)?.ok_or(KafkaError::MetadataFetch(RDKafkaErrorCode::UnknownTopicOrPartition))
+        })
+    }
+
+    fn describe(&self, topic: &str) -> KafkaResult<ConfigResource> {
+        let described =
+            self.runtime.block_on(self.client.describe_configs([&ResourceSpecifier::Topic(topic)], &options()))?;
+        // The crate drops the error of a topic that is missing or forbidden, and leaves it without entries.
+        let described = described.into_iter().flatten().find(|resource| !resource.entries.is_empty());
+        described.ok_or(KafkaError::AdminOp(RDKafkaErrorCode::UnknownTopicOrPartition))
     }
 
     /// The offset must be one that a committed snapshot has made safe: deletion cuts through open transactions.

@@ -1,9 +1,8 @@
 //! Writes a commit as one Kafka transaction.
 
-use super::STATE_PARTITION;
-use super::client::{Closing, Flag, Halt, Logger, REQUEST_TIMEOUT, code_of, is_permanent, retry};
-use super::dead_letter;
-use super::settings::Settings;
+use super::client::{Closing, Halt, Logger, REQUEST_TIMEOUT, code_of, is_permanent, retry};
+use super::topics::SizeLimits;
+use super::{Instance, STATE_PARTITION, dead_letter};
 use crate::plan::Plan;
 use crate::task::{Commit, Encoders};
 use anyhow::anyhow;
@@ -17,8 +16,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-/// Past this, the broker has surely aborted the transaction, or has been away for long.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// librdkafka's own default.
+const BATCH_BYTES: usize = 1_000_000;
 /// The least room that librdkafka needs around a record of the largest size.
 const RECORD_OVERHEAD: usize = 200;
 
@@ -76,14 +75,33 @@ pub struct Transactor {
     plan: Arc<Plan>,
     encoders: Encoders,
     dead_letter_topic: String,
-    most_record_bytes: usize,
+    limits: SizeLimits,
+    /// The producer's own limit on a record.
+    most_bytes: usize,
+    /// Past this, the broker has surely aborted the transaction, or has been away for long.
+    pub patience: Duration,
 }
 
 impl Transactor {
     /// Also ends any transaction that an earlier producer with this id left open.
-    pub fn new(settings: &Settings, plan: &Arc<Plan>, id: &str, logger: &Logger, stop: &Flag) -> Result<Self, Halt> {
-        let config = settings.producer(id);
-        let most_bytes = config.get("message.max.bytes").and_then(|bytes| bytes.parse().ok()).unwrap_or(1 << 20);
+    pub fn new(
+        Instance { settings, plan, logger, stop, .. }: &Instance<'_>,
+        id: &str,
+        limits: SizeLimits,
+    ) -> Result<Self, Halt> {
+        let smallest =
+            limits.values().map(|limit| limit.saturating_sub(RECORD_OVERHEAD).max(1)).fold(BATCH_BYTES, usize::min);
+        let config = settings.producer(id, smallest);
+        let number = |name| {
+            config
+                .get(name)
+                .and_then(|text| text.parse::<u32>().ok())
+                .ok_or_else(|| anyhow!("`{name}` must be written in digits"))
+        };
+        let (most_bytes, patience) = (
+            number("message.max.bytes")? as usize,
+            2 * Duration::from_millis(number("transaction.timeout.ms")?.into()),
+        );
         let context =
             Context { logger: logger.clone(), state_topic: settings.state_topic(), deliveries: Mutex::default() };
         let producer: Closing<BaseProducer<_>> = Closing::new(config.create_with_context(context)?);
@@ -93,17 +111,18 @@ impl Transactor {
         })?;
         Ok(Self {
             producer,
-            plan: plan.clone(),
+            plan: Arc::clone(plan),
             encoders: Encoders::new(&plan.topology),
             dead_letter_topic: settings.dead_letter_topic(),
-            most_record_bytes: usize::saturating_sub(most_bytes, RECORD_OVERHEAD),
+            limits,
+            most_bytes,
+            patience,
         })
     }
 
-    /// `state_end` is where the state partition ended after the last commit.
     pub fn write(&mut self, commit: &Commit, proof: &ConsumerGroupMetadata, state_end: i64) -> anyhow::Result<Outcome> {
         *self.producer.context().deliveries.lock() = Deliveries::default();
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + self.patience;
         let error = match self.attempt(commit, proof, state_end, deadline) {
             Ok(()) => {
                 return Ok(Outcome::Committed(
@@ -159,13 +178,30 @@ impl Transactor {
         for record in &commit.state {
             send(producer, BaseRecord::to(state_topic).partition(STATE_PARTITION).payload(&record.0[..]))?;
         }
+        let room = |topic: &str| {
+            self.limits
+                .get(topic)
+                .map_or(self.most_bytes, |&limit| limit.min(self.most_bytes))
+                .saturating_sub(RECORD_OVERHEAD)
+        };
         for batch in &commit.written {
-            let topic = &topology.sinks[batch.sink].topic;
-            self.encoders
-                .records(batch, |key, payload| send(producer, BaseRecord { key, payload, ..BaseRecord::to(topic) }))?;
+            let (sink, room) = (&topology.sinks[batch.sink], room(&topology.sinks[batch.sink].topic));
+            self.encoders.records(batch, |key, payload| {
+                let bytes = key.map_or(0, <[u8]>::len) + payload.map_or(0, <[u8]>::len);
+                if bytes <= room {
+                    // Without a key, any partition would do for Java, but a row's records must stay in order.
+                    return send(producer, BaseRecord { key, payload, partition: key.is_none().then_some(0), ..BaseRecord::to(&sink.topic) });
+                }
+                let cause = format!("a record of {bytes} bytes does not fit in `{}`, which has room for {room} (see `max.message.bytes`)", sink.topic);
+                producer.context().logger.warn(format_args!("sink `{}`: {cause}; its start goes to the dead letters", sink.name));
+                send(producer, dead_letter::too_large(&self.dead_letter_topic, &sink.name, payload.or(key), &cause))
+            })?;
         }
         for letter in &commit.dead_letters {
-            send(producer, dead_letter::record(&self.dead_letter_topic, letter, topology, self.most_record_bytes))?;
+            send(
+                producer,
+                dead_letter::record(&self.dead_letter_topic, letter, topology, room(&self.dead_letter_topic)),
+            )?;
         }
         self.flush(deadline)?;
         persist(deadline, || self.producer.commit_transaction(REQUEST_TIMEOUT))

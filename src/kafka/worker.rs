@@ -2,18 +2,21 @@
 //! It works on while the last commit is being written.
 
 use super::client::{Closing, Flag, Halt};
-use super::readers::{self, Readers};
-use super::{Instance, Report, restore};
+use super::readers::{self, Readers, Round};
+use super::sources::{News, Sources};
+use super::{Instance, restore};
 use crate::clock;
 use crate::expr::duration::{MILLISECOND, SECOND};
 use crate::expr::time;
-use crate::task::{CheckpointPolicy, Commit, Cut, RestoreError, Task, TaskOptions};
+use crate::task::{CheckpointPolicy, Commit, Cut, PartitionId, Report, RestoreError, Task, TaskOptions};
 use crate::topology::Phase;
 use crossbeam_channel::{Receiver, Sender};
-use rdkafka::Offset;
+
 use rdkafka::consumer::BaseConsumer;
 use std::time::{Duration, Instant};
 
+/// Longer than the default `idle_after`.
+const HELD_BACK_FOR: Duration = Duration::from_secs(15);
 const REPORT_EVERY: Duration = Duration::from_millis(250);
 /// 4 MiB, which adds little to a commit's time.
 const CHUNKS_PER_COMMIT: usize = 16;
@@ -27,29 +30,20 @@ pub struct Link {
     pub abandon: Flag,
 }
 
-/// Where each partition ended when the brokers were asked, and when that was.
-type Probe = (Vec<i64>, i64);
-
 /// Returns when a drain is complete or a stop was asked for, with everything committed.
 pub fn work(instance: &Instance<'_>, link: &Link) -> Result<(), Halt> {
-    let Instance { settings, logger, .. } = instance;
     let interrupted = link.abandon.or(instance.stop);
-    let (mut task, is_first_start, state_end) = open_task(instance, &interrupted)?;
-    let consumer: Closing<BaseConsumer<_>> =
-        Closing::new(settings.reader(&readers::PROPERTIES).create_with_context(logger.clone())?);
-    let readers = Readers::start(instance, &consumer, &mut task, is_first_start, &interrupted)?;
-    let (answers, probes) = crossbeam_channel::bounded(16);
-    let done = Flag::default();
-    std::thread::scope(|scope| {
-        scope.spawn(|| probe(instance, &answers, &done));
-        let warns_of_old_data = is_first_start && settings.emit_from.is_none();
-        let mut worker =
-            Worker { instance, link, task, readers, probes, state_end, is_committing: false, warns_of_old_data };
-        let result = worker.run(&interrupted);
-        done.raise();
-        worker.report();
-        result
-    })
+    let (task, mut is_first_start, state_end) = open_task(instance, &interrupted)?;
+    let warns_of_old_data = is_first_start && instance.settings.emit_from.is_none();
+    let mut worker = Worker { instance, link, task, state_end, is_committing: false, warns_of_old_data, laggard: None };
+    let mut result = Ok(());
+    while result.is_ok() && !interrupted.is_raised() && !worker.task.is_drained() {
+        result = worker.read_sources(std::mem::take(&mut is_first_start), &interrupted);
+    }
+    // A first start that was stopped before it knew its offsets has nothing to save.
+    let result = result.and_then(|()| if is_first_start { Err(Halt::Stopped) } else { worker.last_checkpoint() });
+    worker.report();
+    result
 }
 
 fn open_task(instance: &Instance<'_>, stop: &Flag) -> Result<(Task, bool, i64), Halt> {
@@ -95,64 +89,91 @@ fn open_task(instance: &Instance<'_>, stop: &Flag) -> Result<(Task, bool, i64), 
     Ok((task, false, state_end))
 }
 
-/// Keeps asking where the partitions end, since only a broker's answer can make one idle.
-fn probe(Instance { plan, cluster, partitions, settings, .. }: &Instance<'_>, answers: &Sender<Probe>, done: &Flag) {
-    let shortest = plan.topology.sources.iter().filter_map(|source| source.idle_after).min();
-    let Some(shortest) = shortest.filter(|_| !settings.drains) else { return };
-    let pause = Duration::from_nanos((shortest / 4).clamp(25 * MILLISECOND, 200 * MILLISECOND) as u64);
-    while !done.is_raised() {
-        let asked_at = clock::now();
-        if let Ok(ends) = cluster.edges(partitions, Offset::End) {
-            _ = answers.try_send((ends, asked_at));
-        }
-        std::thread::sleep(pause);
-    }
-}
-
 struct Worker<'a> {
     instance: &'a Instance<'a>,
     link: &'a Link,
     task: Task,
-    readers: Readers<'a>,
-    probes: Receiver<Probe>,
     state_end: i64,
     is_committing: bool,
     warns_of_old_data: bool,
+    /// The partition that holds time back, its offset, and since when both have been so, unless that was told of.
+    laggard: Option<(PartitionId, i64, Option<Instant>)>,
 }
 
 impl Worker<'_> {
-    fn run(&mut self, interrupted: &Flag) -> Result<(), Halt> {
-        let interval = self.instance.settings.checkpoint_interval;
-        let nap = Duration::from_nanos((interval / 4).clamp(MILLISECOND, 25 * MILLISECOND) as u64);
-        let mut reported_at = Instant::now();
+    fn nap(&self) {
+        let nanos = (self.instance.settings.checkpoint_interval / 4).clamp(MILLISECOND, 25 * MILLISECOND);
+        std::thread::park_timeout(Duration::from_nanos(nanos as u64));
+    }
+
+    /// Until the work is over, or the topics are no longer as they were.
+    fn read_sources(&mut self, is_first_start: bool, interrupted: &Flag) -> Result<(), Halt> {
+        let instance = self.instance;
+        let sources = Sources::find(instance, &mut self.task, interrupted)?;
+        let config = instance.settings.reader(&readers::PROPERTIES);
+        let consumer: Closing<BaseConsumer<_>> = Closing::new(config.create_with_context(instance.logger.clone())?);
+        let mut readers =
+            Readers::start(instance, &consumer, &sources.partitions, &mut self.task, is_first_start, interrupted)?;
         // At once, so that where to start is settled, and so that the first snapshot is of nothing.
         self.task.mark(Cut::Routine, clock::now());
+        let ((tell, news), (watching, done)) = (crossbeam_channel::bounded(16), crossbeam_channel::bounded(0));
+        std::thread::scope(|scope| {
+            let _watching = watching;
+            if !instance.settings.drains {
+                scope.spawn(|| sources.watch(instance, &tell, &done));
+            }
+            self.read(&mut readers, &sources, &news, interrupted)
+        })
+    }
+
+    fn read(
+        &mut self,
+        readers: &mut Readers<'_>,
+        sources: &Sources,
+        news: &Receiver<News>,
+        interrupted: &Flag,
+    ) -> Result<(), Halt> {
+        let mut reported_at = Instant::now();
+        self.laggard = None;
         while !interrupted.is_raised() && !self.task.is_drained() {
             let now = clock::now();
-            let has_read = self.readers.read(&mut self.task, now, interrupted)?;
-            for (ends, asked_at) in self.probes.try_iter() {
-                self.readers.ids.iter().zip(ends).for_each(|(&id, end)| self.task.heard_of_end(id, end, asked_at));
+            let round = readers.read(&mut self.task, now)?;
+            if round == Round::Outgrown {
+                break;
+            }
+            for item in news.try_iter() {
+                let News::Ends(ends, asked_at) = item else {
+                    tracing::info!("a source topic or its partitions have changed");
+                    return Ok(());
+                };
+                readers.ids.iter().zip(ends).for_each(|(&id, end)| self.task.heard_of_end(id, end, asked_at));
             }
             self.task.advance(now);
             self.warn_of_old_data(now);
-            self.checkpoint(now, interval);
+            self.checkpoint(now, self.instance.settings.checkpoint_interval);
             if reported_at.elapsed() >= REPORT_EVERY {
+                self.warn_of_laggard(readers, sources);
                 self.report();
                 reported_at = Instant::now();
             }
-            if !has_read && !self.task.wait() {
-                std::thread::park_timeout(nap);
+            if round == Round::Empty && !self.task.wait() {
+                self.nap();
             }
         }
+        Ok(())
+    }
 
-        self.task.mark(Cut::Snapshot, clock::now());
+    fn last_checkpoint(&mut self) -> Result<(), Halt> {
+        if !self.link.abandon.is_raised() {
+            self.task.mark(Cut::Snapshot, clock::now());
+        }
         while !self.link.abandon.is_raised() {
             self.checkpoint(clock::now(), i64::MAX);
             if !self.task.is_checkpointing() && !self.is_committing {
                 return Ok(());
             }
             if !self.task.finish_oldest() && self.is_committing {
-                std::thread::park_timeout(nap);
+                self.nap();
             }
         }
         Err(Halt::Stopped)
@@ -182,6 +203,23 @@ impl Worker<'_> {
             let since = time::show(length.start(phase));
             tracing::warn!(
                 "this first start reads data from {since} on, and will write old alerts; a first start with `--emit-from now` would only build state from it"
+            );
+        }
+    }
+
+    fn warn_of_laggard(&mut self, readers: &Readers<'_>, sources: &Sources) {
+        let now = self.task.laggard().map(|id| (id, self.task.position(id)));
+        if now != self.laggard.map(|(id, position, _)| (id, position)) {
+            self.laggard = now.map(|(id, position)| (id, position, Some(Instant::now())));
+        }
+        if let Some((id, _, since)) = &mut self.laggard
+            && since.take_if(|since| since.elapsed() >= HELD_BACK_FOR).is_some()
+            && let Some(((topic, number), _)) =
+                sources.partitions.iter().zip(&readers.ids).find(|(_, known)| *known == id)
+        {
+            tracing::warn!(
+                "partition {number} of `{topic}` has held all phases back for {HELD_BACK_FOR:?}: it gives no records, and is not idle. \
+                 See its source's `idle_after`, or look for a producer's open transaction"
             );
         }
     }

@@ -110,6 +110,18 @@ impl Metrics {
         TextEncoder::new().encode_to_string(&self.registry.gather())
     }
 
+    pub fn totals(&self) -> [u64; 3] {
+        let total = |counters: &IntCounterVec| {
+            counters
+                .collect()
+                .iter()
+                .flat_map(|family| family.get_metric())
+                .map(|series| series.get_counter().get_value() as u64)
+                .sum()
+        };
+        [&self.records, &self.sent, &self.suppressed].map(total)
+    }
+
     pub fn stage(&self, now: Stage) {
         Stage::ALL.iter().for_each(|&stage| self.stage.with_label_values(&[stage.name()]).set((stage == now).into()));
     }

@@ -45,9 +45,9 @@ impl Observer {
         self.seen.lock().stage
     }
 
-    /// The running task's, as last reported.
-    pub fn counts(&self) -> Counts {
-        self.seen.lock().counts.clone()
+    /// Since the process started: records read, messages sent, and messages suppressed.
+    pub fn totals(&self) -> [u64; 3] {
+        self.metrics.totals()
     }
 
     pub fn report(&self, report: Report) {
@@ -65,6 +65,7 @@ impl Observer {
                 self.warn(seen, false);
             }
             Report::Committed { written, state_bytes, ends_snapshot, took } => {
+                seen.stage = Stage::Running;
                 self.metrics.committed(topology, &written, state_bytes, ends_snapshot, took);
             }
             Report::Aborted => self.metrics.aborted(),

@@ -5,6 +5,10 @@ use super::batch::{self, FiledBatch, Parcel};
 use super::bytes::{self, Corrupt, Reader};
 use crate::topology::{Phase, Source};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+/// What Kafka calls a topic for as long as it exists.
+pub type TopicId = [i64; 2];
 
 /// How far one source has read one partition.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,8 +28,9 @@ pub struct Progress {
     pub drained_to: Phase,
     /// The event time from which time runs on when all input is idle.
     pub newest: Option<i64>,
-    /// When the last record was read, by the clock.
-    pub last_read_at: i64,
+    /// When a record last moved event time, by the clock.
+    pub moved_at: i64,
+    pub topic_ids: BTreeMap<String, TopicId>,
     pub lanes: Vec<LaneProgress>,
 }
 

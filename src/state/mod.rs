@@ -12,7 +12,7 @@ mod snapshot;
 
 pub use batch::{Batch, FiledBatch, Parcel};
 pub use bytes::Corrupt;
-pub use journal::{JournalEntry, JournalWriter, LaneProgress, Progress};
+pub use journal::{JournalEntry, JournalWriter, LaneProgress, Progress, TopicId};
 pub use log::{LogReader, StoredState};
 pub use record::{Manifest, StateRecord};
 pub use snapshot::{Section, SectionWriter, Sections, Snapshot};

@@ -31,12 +31,12 @@ impl Task {
         let Some(last) = records.len().checked_sub(1) else { return };
         let mut rejected: BTreeMap<usize, Vec<Rejection>> = BTreeMap::new();
         for (reader, decoded) in decoded.into_iter().enumerate() {
-            let filed = self.file_for_source(id, reader, records, decoded, &mut rejected);
+            let filed = self.file_for_source(id, reader, records, decoded, &mut rejected, now);
             self.checkpoints.journal(&filed);
             self.open.add(filed);
         }
         self.skip_to(id, records.get(last).offset.saturating_add(1));
-        self.inputs.last_read_at = now;
+
         let partition = &mut self.inputs.partitions[id];
         partition.quiet.record_read(now);
         partition.records += records.len() as u64;
@@ -63,15 +63,19 @@ impl Task {
         records: &impl RawRecords,
         Decoded { mut batch, verdicts, had_field }: Decoded,
         rejected: &mut BTreeMap<usize, Vec<Rejection>>,
+        now: i64,
     ) -> FiledBatch {
         let reader = &mut self.inputs.partitions[id].readers[reader];
         let (source, lane, length) = (reader.source, &mut reader.lane, self.plan.topology.phase);
         let (counts, late_policy) = (&mut self.sources[source], self.plan.topology.sources[source].late);
         // With no checkpoint to keep them for, records of phases that will never run are dropped.
         let horizon = self.options.until.filter(|_| self.options.checkpoints.is_none()).unwrap_or(Phase::MAX);
-        counts.had_field.iter_mut().zip(had_field).for_each(|(ever, now)| *ever |= now);
+        counts.had_field.iter_mut().zip(had_field).for_each(|(ever, had)| *ever |= had);
 
-        let first = batch.offsets.iter().take_while(|&&offset| offset < reader.first_offset).count();
+        // Files' offsets may start again, where several make up one partition.
+        let taken_to = if self.options.checkpoints.is_some() { reader.next_offset } else { i64::MIN };
+        let (first, newest_before) =
+            (batch.offsets.iter().take_while(|&&offset| offset < taken_to).count(), lane.newest());
         counts.records += (batch.len() - first) as u64;
         let mut runs: Vec<(Phase, Range<usize>)> = Vec::new();
         for (row, &verdict) in verdicts.iter().enumerate().skip(first) {
@@ -118,7 +122,12 @@ impl Task {
         }
         // A late record's phase counts as seen, or idle time would run on from before it and never close it.
         let latest_filed = runs.iter().map(|(phase, _)| length.start(*phase)).max();
-        self.inputs.newest = self.inputs.newest.max(lane.newest()).max(latest_filed);
+        let newest = self.inputs.newest.max(lane.newest()).max(latest_filed);
+        // A record that moves no open phase's time, such as a bad one, must not set idle time back either.
+        let has_caught_up = lane.newest() > newest_before && lane.newest() >= Some(length.start(self.frontier));
+        if newest > self.inputs.newest || has_caught_up {
+            (self.inputs.newest, self.inputs.moved_at) = (newest, now);
+        }
 
         if runs.iter().map(|(_, rows)| rows.len()).sum::<usize>() < batch.len() {
             batch = batch.select(&runs.iter().flat_map(|(_, rows)| rows.clone()).collect::<Vec<_>>());

@@ -2,9 +2,9 @@
 
 use crate::phase::{Lane, Quiet};
 use crate::plan::Plan;
-use crate::state::{LaneProgress, Progress};
+use crate::state::{LaneProgress, Progress, TopicId};
 use crate::topology::Phase;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 pub type PartitionId = usize;
@@ -13,8 +13,7 @@ pub type PartitionId = usize;
 pub struct Reader {
     pub source: usize,
     pub lane: Lane,
-    /// Records before this offset are only read for another source, which starts earlier.
-    pub first_offset: i64,
+    /// Records before it have been taken, or are only read for another source, which starts earlier.
     pub next_offset: i64,
 }
 
@@ -52,7 +51,8 @@ pub struct Inputs {
     pub partitions: Vec<Partition>,
     ids: HashMap<(String, i32), PartitionId>,
     pub newest: Option<i64>,
-    pub last_read_at: i64,
+    pub moved_at: i64,
+    topic_ids: BTreeMap<String, TopicId>,
     pub drained_to: Phase,
     /// All partitions, as of the last `closed_to`.
     pub has_ended: bool,
@@ -60,8 +60,8 @@ pub struct Inputs {
 
 impl Inputs {
     pub fn new(plan: Arc<Plan>) -> Self {
-        let (partitions, ids) = Default::default();
-        Self { plan, partitions, ids, newest: None, last_read_at: 0, drained_to: Phase::MIN, has_ended: false }
+        let (partitions, ids, topic_ids) = Default::default();
+        Self { plan, partitions, ids, topic_ids, newest: None, moved_at: 0, drained_to: Phase::MIN, has_ended: false }
     }
 
     pub fn partition(&mut self, topic: &str, number: i32, start: impl Fn(usize) -> i64) -> PartitionId {
@@ -70,7 +70,7 @@ impl Inputs {
             let sources = topology.sources.iter().enumerate().filter(|(_, source)| source.topic == topic);
             let readers = sources.map(|(source, settings)| {
                 let lane = Lane::new(topology.phase, settings.grace, None);
-                Reader { source, lane, first_offset: start(source), next_offset: start(source) }
+                Reader { source, lane, next_offset: start(source) }
             });
             self.partitions.push(Partition {
                 topic: topic.into(),
@@ -84,6 +84,22 @@ impl Inputs {
             });
             self.partitions.len() - 1
         })
+    }
+
+    fn keep_partitions(&mut self, keeps: impl Fn(&Partition) -> bool) {
+        self.partitions.retain(keeps);
+        self.ids = self
+            .partitions
+            .iter()
+            .enumerate()
+            .map(|(id, partition)| ((partition.topic.clone(), partition.number), id))
+            .collect();
+    }
+
+    pub fn identify_topic(&mut self, topic: &str, id: TopicId) -> bool {
+        let is_another = self.topic_ids.insert(topic.into(), id).is_some_and(|known| known != id);
+        self.keep_partitions(|partition| !is_another || partition.topic != topic);
+        is_another
     }
 
     pub fn positions(&self) -> impl Iterator<Item = (&str, i32, i64)> {
@@ -113,7 +129,7 @@ impl Inputs {
             (Some(held_at), ..) => held_at,
             (None, _, None) => Phase::MIN,
             (None, Some(as_of), Some(newest)) => {
-                topology.phase.containing(newest.saturating_add((as_of - self.last_read_at - longest_wait).max(0)))
+                topology.phase.containing(newest.saturating_add((as_of - self.moved_at - longest_wait).max(0)))
             }
             (None, None, Some(newest)) => until.unwrap_or(topology.phase.containing(newest) + 1),
         };
@@ -133,21 +149,23 @@ impl Inputs {
             frontier,
             drained_to: self.drained_to,
             newest: self.newest,
-            last_read_at: self.last_read_at,
+            moved_at: self.moved_at,
+            topic_ids: self.topic_ids.clone(),
             lanes: lanes.collect(),
         }
     }
 
     pub fn restore(&mut self, progress: &Progress) {
-        (self.drained_to, self.newest, self.last_read_at) =
-            (progress.drained_to, progress.newest, progress.last_read_at);
+        (self.drained_to, self.newest, self.moved_at) = (progress.drained_to, progress.newest, progress.moved_at);
+        self.topic_ids.clone_from(&progress.topic_ids);
+        self.keep_partitions(|_| false);
         let plan = self.plan.clone();
         for &LaneProgress { source, partition, next_offset, newest } in &progress.lanes {
             let settings = &plan.topology.sources[source];
             let id = self.partition(&settings.topic, partition, |_| next_offset);
             for reader in self.partitions[id].readers.iter_mut().filter(|reader| reader.source == source) {
                 let lane = Lane::new(plan.topology.phase, settings.grace, newest);
-                *reader = Reader { source, lane, first_offset: next_offset, next_offset };
+                *reader = Reader { source, lane, next_offset };
             }
         }
     }

@@ -26,6 +26,7 @@ use crate::codec::{Decoded, Decoder, RawRecords};
 use crate::engine::{Engine, Event, Execution, MOST_IN_FLIGHT};
 use crate::phase::OpenPhases;
 use crate::plan::Plan;
+use crate::state::TopicId;
 use crate::topology::Phase;
 use checkpoint::Checkpoints;
 use inputs::Inputs;
@@ -97,6 +98,21 @@ impl Task {
     /// Adds a partition, or finds it if it was restored. `start` gives a source's first offset in it.
     pub fn partition(&mut self, topic: &str, number: i32, start: impl Fn(usize) -> i64) -> PartitionId {
         self.inputs.partition(topic, number, start)
+    }
+
+    /// True if the task knew another topic by this name. It then forgets that one's partitions, and so all
+    /// partitions' ids must be asked for again.
+    pub fn identify_topic(&mut self, topic: &str, id: TopicId) -> bool {
+        self.inputs.identify_topic(topic, id)
+    }
+
+    /// A partition that keeps a phase open although another has closed it.
+    pub fn laggard(&self) -> Option<PartitionId> {
+        let partitions = &self.inputs.partitions;
+        let is_awaited = partitions.iter().any(|partition| partition.first_open() > self.closed_to);
+        partitions.iter().position(|partition| {
+            is_awaited && !partition.has_ended && !partition.is_idle && partition.first_open() <= self.closed_to
+        })
     }
 
     pub fn position(&self, partition: PartitionId) -> i64 {

@@ -10,13 +10,16 @@ pub enum Stage {
     Standby,
     Restoring,
     Running,
+    /// A commit is taking long.
+    Stalled,
 }
 
 impl Stage {
-    pub const ALL: [Stage; 5] = [Stage::Connecting, Stage::Joining, Stage::Standby, Stage::Restoring, Stage::Running];
+    pub const ALL: [Stage; 6] =
+        [Stage::Connecting, Stage::Joining, Stage::Standby, Stage::Restoring, Stage::Running, Stage::Stalled];
 
     pub fn name(self) -> &'static str {
-        ["connecting", "joining", "standby", "restoring", "running"][self as usize]
+        ["connecting", "joining", "standby", "restoring", "running", "stalled"][self as usize]
     }
 }
 

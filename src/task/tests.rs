@@ -222,6 +222,28 @@ fn idle_time_runs_on_from_the_newest_record_and_survives_a_restore() {
 }
 
 #[test]
+fn records_that_move_no_time_do_not_set_idle_time_back() {
+    let plan = plan_with(
+        "1s",
+        "idle_after = '1s'\nwhere = 'x > 0'\nlate = 'dead-letter'",
+        "[sinks.out]\ntopic = 'out'\nalert = 'silent(s, 1h)'",
+    );
+    let strays =
+        [json!("garbage"), json!({"t": 101, "x": 0}), json!({"t": 99, "id": "a", "x": 1}), json!({"t": "2200-01-01"})];
+    let partitions = [[&[json!({"t": 100, "id": "a", "x": 1})][..], &strays].concat()];
+    let mut driver = Driver::new(&plan, &partitions, serial());
+    for read in 1..=5 {
+        driver.read(0, 1);
+        for _ in 0..10 {
+            driver.now += SECOND;
+            driver.task.heard_of_end(0, read, driver.now);
+            driver.task.advance(driver.now);
+        }
+        assert_eq!(driver.task.counts().frontier, Some(99 + 10 * read));
+    }
+}
+
+#[test]
 fn a_journal_entry_that_is_cut_short_is_refused() {
     let plan = plan(WINDOWS);
     let partitions = [(0..30).map(|n| json!({"t": n / 4, "id": n % 5, "x": n, "peer": "é"})).collect()];

@@ -145,13 +145,10 @@ impl Demo {
     }
 
     fn summarise(&self) {
-        let counts = self.observer.counts();
-        let (records, total): (u64, _) = (counts.sources.iter().map(|source| source.records).sum(), counts.total());
-        let possible = total.sent + total.suppressed;
+        let [records, sent, saved] = self.observer.totals();
+        let (possible, percent) = (sent + saved, saved * 100 / (sent + saved).max(1));
         say(format_args!(
-            "  {records} records so far. Δ suppression saved {} of {possible} messages ({}%).",
-            total.suppressed,
-            total.suppressed * 100 / possible.max(1)
+            "  {records} records so far. Δ suppression saved {saved} of {possible} messages ({percent}%)."
         ));
     }
 }

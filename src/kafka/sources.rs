@@ -1,0 +1,85 @@
+//! The source topics as they now are, and the thread that keeps asking the brokers about them.
+
+use super::Instance;
+use super::client::{Flag, Halt, retry};
+use super::cluster::TopicPartition;
+use crate::clock;
+use crate::expr::duration::MILLISECOND;
+use crate::state::TopicId;
+use crate::task::Task;
+use anyhow::anyhow;
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
+use rdkafka::Offset;
+use rdkafka::error::KafkaResult;
+use std::time::{Duration, Instant};
+
+const LOOK_FOR_CHANGES_EVERY: Duration = Duration::from_secs(3);
+
+pub struct Sources {
+    pub partitions: Vec<TopicPartition>,
+    ids: Vec<(String, TopicId)>,
+}
+
+pub enum News {
+    /// Where each partition ended when the brokers were asked, and when that was.
+    Ends(Vec<i64>, i64),
+    /// A topic has other partitions or another id, or is gone.
+    Changed,
+}
+
+fn ids(Instance { plan, cluster, settings, .. }: &Instance<'_>) -> KafkaResult<Vec<(String, TopicId)>> {
+    let topics = plan.topology.source_topics().into_iter().filter(|_| settings.has_admin_api);
+    topics.map(|topic| Ok((topic.into(), cluster.topic_id(topic)?))).collect()
+}
+
+impl Sources {
+    /// Waits for the topics, and makes sure that they are the ones that the task has been reading.
+    pub fn find(instance: &Instance<'_>, task: &mut Task, stop: &Flag) -> Result<Self, Halt> {
+        let partitions = instance.cluster.wait_for_topics(&instance.plan.topology.source_topics(), stop)?;
+        let ids = retry(stop, "learn the source topics' ids", || ids(instance))?;
+        for (topic, id) in &ids {
+            if task.identify_topic(topic, *id) {
+                let what = format!(
+                    "the topic `{topic}` was deleted and made again, so whatever was unread in the old one is lost"
+                );
+                if !instance.settings.skips_lost {
+                    return Err(anyhow!(
+                        "{what}. Pass --skip-lost to read the new one from its start, keeping the state"
+                    )
+                    .into());
+                }
+                tracing::warn!("{what}. Reading the new one from its start, as --skip-lost asks");
+            }
+        }
+        Ok(Self { partitions, ids })
+    }
+
+    fn have_changed(&self, instance: &Instance<'_>) -> KafkaResult<bool> {
+        for topic in instance.plan.topology.source_topics() {
+            let known = self.partitions.iter().filter(|(name, _)| name == topic).count();
+            if instance.cluster.partition_count(topic)? != Some(known) {
+                return Ok(true);
+            }
+        }
+        Ok(ids(instance)? != self.ids)
+    }
+
+    /// Runs until the sender of `done` is dropped. Only a broker's answer can make a partition idle.
+    pub fn watch(&self, instance: &Instance<'_>, news: &Sender<News>, done: &Receiver<()>) {
+        let shortest_wait = instance.plan.topology.sources.iter().filter_map(|source| source.idle_after).min();
+        let pause = shortest_wait.map_or(i64::MAX, |wait| wait / 4).clamp(25 * MILLISECOND, 200 * MILLISECOND);
+        let mut looked_at = Instant::now();
+        while done.recv_timeout(Duration::from_nanos(pause as u64)) == Err(RecvTimeoutError::Timeout) {
+            let asked_at = clock::now();
+            if let Some(Ok(ends)) = shortest_wait.map(|_| instance.cluster.edges(&self.partitions, Offset::End)) {
+                _ = news.try_send(News::Ends(ends, asked_at));
+            }
+            if looked_at.elapsed() >= LOOK_FOR_CHANGES_EVERY {
+                if self.have_changed(instance).unwrap_or(false) {
+                    _ = news.try_send(News::Changed);
+                }
+                looked_at = Instant::now();
+            }
+        }
+    }
+}
