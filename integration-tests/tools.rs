@@ -118,7 +118,9 @@ fn longer_phases_lose_and_delay_alerts() {
             .join(" ")
     };
     assert_eq!([brief(&runs[0]), brief(&runs[4])], ["\"1s\" 2 0 0 0 0.0", "\"10s\" 1 0 1 1 7.0"]);
-    assert!(folder.run("compare t.toml --input in=in.csv --phases 10s,1s").out.contains("gained  lost  delayed"));
+    assert!(
+        folder.run("compare t.toml --input in=in.csv --phases 10s,1s").out.contains("gained  lost  merged  delayed")
+    );
     folder.run("compare t.toml --input in=in.csv --phases 0s").expect(2, &["whole number of milliseconds"]);
 }
 
@@ -146,6 +148,23 @@ expect = [
     insta::assert_snapshot!(folder.run("test test.toml").expect(1, &["1 of 1 tests failed"]).out);
     folder.run("test typo.toml").expect(2, &["typo.toml:5:26", "did you mean `in`?"]);
     folder.run("test t.toml").expect(2, &["t.toml:1:1", "unknown field `name`"]);
+}
+
+#[test]
+fn a_test_that_could_not_fail_is_refused_or_noted_and_a_vague_one_passes() {
+    let run = |settings: &str, input: &str, expect: &str| {
+        let record = |value: &str| format!("{{ time = '5s', topic = 'in', value = {{ {value} }} }}");
+        let input: Vec<_> = input.split(';').map(record).collect();
+        let test = format!(
+            "topology = 't.toml'\n[[test]]\nname = 'x'\n{settings}\ninput = [{}]\nexpect = [{expect}]",
+            input.join(",")
+        );
+        Folder::new().with("t.toml", topology("n = 's.x'")).with("test.toml", test).run("test test.toml")
+    };
+    run("until = '1s'", "id = 1, x = 9", "").expect(2, &["could have no effect"]);
+    run("sinks = []", "id = 1, x = 9", "").expect(2, &["could not fail"]);
+    assert!(run("", "id = 1, xx = 9", "").expect(0, &[]).out.contains("had the field `x`"));
+    run("", "id = 1, x = 9; id = 2, x = 9", "{ time = '5s', n = 9 }, { time = '5s', id = 1 }").expect(0, &[]);
 }
 
 #[test]

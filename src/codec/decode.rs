@@ -90,7 +90,7 @@ impl<'a, R: RawRecords> Cursor<'_, 'a, R> {
         self.key.scan(self.raw.key.filter(|key| !key.is_empty()));
     }
 
-    #[inline]
+    #[inline(always)]
     fn find(&mut self, place: &Place) -> &Token<'a> {
         let text = |bytes| str::from_utf8(bytes).map_or(Token::Unreadable, |text| Token::Text(text.into()));
         self.other = match place {

@@ -32,7 +32,7 @@ impl<'p, 'a> Scanner<'p, 'a> {
         if self.tokens.is_empty() {
             return;
         }
-        match document.map(str::from_utf8) {
+        match document.map(simdutf8::basic::from_utf8) {
             None => self.tokens.fill(Token::Missing),
             Some(Ok(text)) if self.layouts.read(text, &mut self.tokens) => {}
             Some(Ok(text)) if self.parse(text).is_ok() => self.layouts.learn(text, &self.tokens, &self.places),

@@ -5,6 +5,7 @@
 //! else, even an escape in a string, is left to the parser.
 
 use super::token::Token;
+use crate::state::short;
 use std::borrow::Cow;
 
 const MOST_LAYOUTS: usize = 3;
@@ -73,7 +74,7 @@ impl Layout {
         let (bytes, mut at) = (text.as_bytes(), 0);
         for Piece { before, token } in &self.pieces {
             let start = at + before.len();
-            if bytes.get(at..start)? != &before[..] {
+            if !short::equal(bytes.get(at..start)?, before) {
                 return None;
             }
             at = scalar_end(bytes, start)?;
@@ -87,18 +88,19 @@ impl Layout {
             }
         }
         self.missing.iter().for_each(|&index| tokens[index] = Token::Missing);
-        (bytes[at..] == self.tail[..]).then_some(())
+        short::equal(&bytes[at..], &self.tail).then_some(())
     }
 }
 
 /// Where the scalar that starts at `at` ends, if it is valid and has no escape.
-#[inline]
+#[inline(always)]
 fn scalar_end(bytes: &[u8], at: usize) -> Option<usize> {
     let word = |word: &[u8]| bytes[at..].starts_with(word).then_some(at + word.len());
     match *bytes.get(at)? {
         b'"' => {
-            let len = bytes[at + 1..].iter().position(|&byte| byte == b'"' || byte == b'\\' || byte < 0x20)?;
-            (bytes[at + 1 + len] == b'"').then_some(at + len + 2)
+            let end =
+                first_of(bytes, at + 1, |word| any_below(word, 0x20) | any_equal(word, b'"') | any_equal(word, b'\\'));
+            (bytes.get(end) == Some(&b'"')).then_some(end + 1)
         }
         b't' => word(b"true"),
         b'f' => word(b"false"),
@@ -107,11 +109,44 @@ fn scalar_end(bytes: &[u8], at: usize) -> Option<usize> {
     }
 }
 
-#[inline]
+const ONES: u64 = u64::MAX / 255;
+const HIGH_BITS: u64 = ONES << 7;
+
+/// Marks, in its high bit, the first byte of the word that is below `limit`, and perhaps others after it.
+#[inline(always)]
+fn any_below(word: u64, limit: u8) -> u64 {
+    word.wrapping_sub(ONES * u64::from(limit)) & !word & HIGH_BITS
+}
+
+#[inline(always)]
+fn any_equal(word: u64, byte: u8) -> u64 {
+    any_below(word ^ (ONES * u64::from(byte)), 1)
+}
+
+/// The place of the first byte from `at` on that `marks` marks, eight at a time. It must mark a zero, which is
+/// what lies beyond the end.
+#[inline(always)]
+fn first_of(bytes: &[u8], mut at: usize, marks: impl Fn(u64) -> u64) -> usize {
+    loop {
+        let rest = bytes.get(at..).unwrap_or_default();
+        let word = match (rest.first_chunk(), bytes.last_chunk()) {
+            (Some(&word), _) => u64::from_le_bytes(word),
+            (None, Some(&last)) => u64::from_le_bytes(last).unbounded_shr(64 - 8 * rest.len() as u32),
+            (None, None) => rest.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)),
+        };
+        match marks(word) {
+            0 => at += 8,
+            marked => return at + marked.trailing_zeros() as usize / 8,
+        }
+    }
+}
+
+#[inline(always)]
 fn number_end(bytes: &[u8], start: usize) -> Option<usize> {
     let digits = |from: usize| {
-        let count = bytes.get(from..)?.iter().take_while(|byte| byte.is_ascii_digit()).count();
-        (count > 0).then_some(from + count)
+        // Digits become 0 to 9, and adding 0x76 carries any other byte into its high bit.
+        let others = |word: u64| ((word ^ (ONES * 0x30)).wrapping_add(ONES * 0x76) | word) & HIGH_BITS;
+        Some(first_of(bytes, from, others)).filter(|&end| end > from)
     };
     let mut end = digits(start).filter(|&end| bytes[start] != b'0' || end == start + 1)?;
     if bytes.get(end) == Some(&b'.') {

@@ -1,6 +1,7 @@
 //! Scores a message against a topic: the share of the topic's terms that the message uses, in any inflection.
 
 use rust_stemmers::{Algorithm, Stemmer};
+use unicode_normalization::UnicodeNormalization;
 use unicode_segmentation::UnicodeSegmentation;
 
 const LANGUAGES: [(&str, Algorithm); 18] = [
@@ -43,7 +44,7 @@ impl Terms {
                 (known.1, words)
             }
         };
-        let mut stems: Vec<String> = stems(language, words).collect();
+        let mut stems = stems(language, words);
         stems.sort();
         stems.dedup();
         if stems.is_empty() { Err("the terms hold no word".into()) } else { Ok(Self { language, stems }) }
@@ -51,16 +52,22 @@ impl Terms {
 
     pub fn score(&self, message: &str) -> f64 {
         let mut found: Vec<usize> =
-            stems(self.language, message).filter_map(|stem| self.stems.binary_search(&stem).ok()).collect();
+            stems(self.language, message).iter().filter_map(|stem| self.stems.binary_search(stem).ok()).collect();
         found.sort_unstable();
         found.dedup();
         found.len() as f64 / self.stems.len() as f64
     }
 }
 
-fn stems(language: Algorithm, text: &str) -> impl Iterator<Item = String> {
-    let stemmer = Stemmer::create(language);
-    text.unicode_words().map(move |word| stemmer.stem(&word.to_lowercase().replace('’', "'")).into_owned())
+fn stems(language: Algorithm, text: &str) -> Vec<String> {
+    let fold = |c: char| match c {
+        '’' => '\'',
+        'İ' => 'i',
+        'I' if language == Algorithm::Turkish => 'ı',
+        other => other,
+    };
+    let (stemmer, text) = (Stemmer::create(language), text.nfkc().map(fold).collect::<String>());
+    text.unicode_words().map(|word| stemmer.stem(&word.to_lowercase()).into_owned()).collect()
 }
 
 #[cfg(test)]
@@ -90,6 +97,8 @@ mod tests {
     fn other_languages_and_scripts_are_stemmed() {
         assert_eq!(score("de: Krankenhaus Infektion", "KRANKENHÄUSER melden Infektionen"), 1.0);
         assert_eq!(score("ru: больница", "В больницах очередь"), 1.0);
+        assert_eq!(score("café h5n1", "CAFE\u{301} ｈ５ｎ１"), 1.0);
+        assert_eq!(score("tr: istanbul ışık", "İSTANBUL IŞIK"), 1.0);
         assert!(Terms::new("xx: word").unwrap_err().contains("languages"));
         assert!(Terms::new(" , ").is_err());
     }

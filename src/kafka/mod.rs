@@ -79,8 +79,8 @@ fn serve(settings: &Settings, plan: &Arc<Plan>, stop: &Flag, report: &(dyn Fn(Re
         // Before the restore, which would otherwise wait for a transaction that this id left open.
         let transactor = Transactor::new(&instance, &format!("{}-{name}", settings.group), limits)?;
         let end = Owner::new(&instance, &group, admin.as_ref(), Committer::start(transactor)?, tenure).serve()?;
- report(Report::Stage(Stage::Connecting));
- match end {
+        report(Report::Stage(Stage::Connecting));
+        match end {
             End::Finished => return Ok(()),
             End::CommitFailed(why) if stop.is_raised() => {
                 return Err(anyhow!(

@@ -4,6 +4,8 @@ use crate::expr::duration::{self, MILLISECOND};
 use crate::task::{LateCause, Reason, SourceCounts};
 use crate::topology::{LatePolicy, Source};
 
+pub const TOMBSTONES: &str = "tombstones";
+
 pub fn records(count: u64) -> String {
     format!("{count} record{}", if count == 1 { "" } else { "s" })
 }
@@ -54,7 +56,7 @@ pub fn notices(
         }
     }
     let text = "skipped: a tombstone needs a key that is not in the payload, and a time";
-    add("tombstones", now.skipped_tombstones - before.skipped_tombstones, text.into());
+    add(TOMBSTONES, now.skipped_tombstones - before.skipped_tombstones, text.into());
     notices
 }
 

@@ -60,7 +60,9 @@ impl JournalWriter {
     /// Ends the entry, and begins the next.
     pub fn finish(&mut self, progress: &Progress) -> Vec<u8> {
         bytes::put(&mut self.bytes, &(false, progress));
-        std::mem::take(&mut self.bytes)
+        // The next is likely as long, and would otherwise be copied each time that it grows.
+        let next = Vec::with_capacity(self.bytes.len() + self.bytes.len() / 4);
+        std::mem::replace(&mut self.bytes, next)
     }
 }
 

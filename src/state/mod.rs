@@ -8,6 +8,7 @@ mod journal;
 pub mod key;
 mod log;
 mod record;
+pub mod short;
 mod snapshot;
 
 pub use batch::{Batch, FiledBatch, Parcel};

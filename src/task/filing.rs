@@ -122,11 +122,10 @@ impl Task {
         }
         // A late record's phase counts as seen, or idle time would run on from before it and never close it.
         let latest_filed = runs.iter().map(|(phase, _)| length.start(*phase)).max();
-        let newest = self.inputs.newest.max(lane.newest()).max(latest_filed);
-        // A record that moves no open phase's time, such as a bad one, must not set idle time back either.
-        let has_caught_up = lane.newest() > newest_before && lane.newest() >= Some(length.start(self.frontier));
-        if newest > self.inputs.newest || has_caught_up {
-            (self.inputs.newest, self.inputs.moved_at) = (newest, now);
+        let reached = lane.newest().filter(|_| lane.newest() > newest_before).max(latest_filed);
+        // A record that reaches no open phase, such as a bad one, must not set idle time back either.
+        if reached >= Some(length.start(self.frontier)) {
+            (self.inputs.newest, self.inputs.moved_at) = (self.inputs.newest.max(reached), now);
         }
 
         if runs.iter().map(|(_, rows)| rows.len()).sum::<usize>() < batch.len() {

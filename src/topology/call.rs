@@ -28,9 +28,9 @@ impl Checker<'_> {
             let param = function.param(index);
             values.extend(self.argument(arg, param, function, scope, &mut literals).map(|value| (param, value)));
         }
-        let (args, ty) = self.unify(function, values);
+        let (mut args, ty) = self.unify(function, values);
         if is_over_records && self.faults.len() == faults {
-            self.require_one_source(function, &args[0]);
+            self.settle_source(function, &call.args[0], &mut args[0]);
         }
         if let Some(pattern) = literals.text.as_ref().filter(|_| function.name == "format")
             && pattern.matches("{}").count() != args.len()
@@ -112,17 +112,23 @@ impl Checker<'_> {
         (values.into_iter().map(settle).collect(), function.returns.or(alike))
     }
 
-    fn require_one_source(&mut self, function: &Function, arg: &Term) {
+    /// Goes by what was written, since a part that is always null has lost its fields by now.
+    fn settle_source(&mut self, function: &Function, written: &Expr, arg: &mut Term) {
+        let source =
+            |name: &str| if let Named::Source(id) = self.names.get(name.split('.').next()?)? { Some(id) } else { None };
+        let mut reads = written.walk().filter_map(|expr| Some((source(expr.name()?)?, &expr.span)));
         let name = |id: usize| &self.sources[id].source.name;
-        let (span, found) = match arg.first_source() {
-            None => (&arg.span, "none".to_string()),
-            Some(first) => {
-                let other = arg.walk().find_map(|term| match term.kind {
-                    TermKind::Field { source, .. } if source != first => Some((&term.span, source)),
-                    _ => None,
-                });
-                let Some((span, other)) = other else { return };
-                (span, format!("those of `{}` and `{}`", name(first), name(other)))
+        let (span, found) = match reads.next().map(|(first, _)| (first, reads.find(|&(other, _)| other != first))) {
+            None => (&written.span, "none".to_string()),
+            Some((first, Some((other, span)))) => (span, format!("those of `{}` and `{}`", name(first), name(other))),
+            Some((only, None)) => {
+                if arg.first_source().is_none() {
+                    let (function, literals) =
+                        (functions::find("if", false).expect("it is in the table"), Box::default());
+                    let records = Term { kind: TermKind::Records(only), ty: Type::Bool, ..arg.clone() };
+                    arg.kind = TermKind::Call { function, args: vec![records, arg.clone(), arg.clone()], literals };
+                }
+                return;
             }
         };
         let message =

@@ -61,6 +61,12 @@ fn types_and_levels_settle_around_a_cycle() {
 }
 
 #[test]
+fn an_argument_that_is_always_null_keeps_its_source() {
+    let topology = Topology::valid(&with_nodes("n = 'count(is_null(if(meter.on, null, null)), 3s)'", "'n'"));
+    assert_eq!(Plan::new(topology).topology.nodes[0].expr.first_source(), Some(0));
+}
+
+#[test]
 fn a_fingerprint_follows_meaning_and_not_layout() {
     let print = |nodes: &str| Plan::new(Topology::valid(&with_nodes(nodes, "'n'"))).fingerprint();
     let original = print("n = 'held(m > 1, 1m)'\nm = 'meter.watts * 2'");

@@ -20,6 +20,8 @@ pub struct Alerts(BTreeMap<(usize, SmolStr), Vec<Episode>>);
 pub struct Shift {
     pub gained: usize,
     pub lost: usize,
+    /// Alerts of the other run that this one covers, together with an earlier one, by a single alert.
+    pub merged: usize,
     /// For each alert that both runs have and this one knows of later: by how many nanoseconds. Sorted.
     pub delays: Vec<i64>,
 }
@@ -54,20 +56,27 @@ impl Alerts {
         let span = |episode: &Episode, length: PhaseLength| {
             length.start(episode.fired)..episode.resolved.map_or(i64::MAX, |phase| length.start(phase + 1))
         };
-        let (mut matched, mut delays) = (0, Vec::new());
+        let (mut shift, mut covered) = (Shift::default(), 0);
         for (row, episodes) in &self.0 {
             let mut theirs = base.0.get(row).into_iter().flatten().map(|episode| span(episode, base_length)).peekable();
+            let mut covered_to = i64::MIN;
             for ours in episodes.iter().map(|episode| span(episode, length)) {
                 while theirs.next_if(|theirs| theirs.end <= ours.start).is_some() {}
-                if let Some(theirs) = theirs.next_if(|theirs| theirs.start < ours.end) {
-                    matched += 1;
-                    delays
-                        .extend(Some(ours.start - theirs.start + length.0 - base_length.0).filter(|&delay| delay > 0));
+                let overlapping: Vec<_> =
+                    std::iter::from_fn(|| theirs.next_if(|theirs| theirs.start < ours.end)).collect();
+                if let (Some(first), Some(last)) = (overlapping.first(), overlapping.last()) {
+                    shift
+                        .delays
+                        .extend(Some(ours.start - first.start + length.0 - base_length.0).filter(|&delay| delay > 0));
+                    (shift.merged, covered, covered_to) =
+                        (shift.merged + overlapping.len() - 1, covered + overlapping.len(), last.end);
+                } else if covered_to <= ours.start {
+                    shift.gained += 1;
                 }
             }
         }
-        delays.sort_unstable();
-        Shift { gained: self.count() - matched, lost: base.count() - matched, delays }
+        shift.delays.sort_unstable();
+        Shift { lost: base.count() - covered, ..shift }
     }
 }
 
@@ -86,7 +95,7 @@ mod tests {
         let coarse = alerts(&[(1, 3), (4, 5), (8, 9)]);
         assert_eq!(
             coarse.against(PhaseLength(10), &fine, PhaseLength(1)),
-            Shift { gained: 1, lost: 2, delays: vec![6] }
+            Shift { gained: 1, lost: 1, merged: 1, delays: vec![6] }
         );
     }
 

@@ -140,12 +140,13 @@ fn json_lines(runs: &[(PhaseLength, Vec<Run>)], shift: impl Fn(PhaseLength, &Run
         let more = if run.scheduler == ON_ARRIVAL {
             json!({ "alerts_only_on_arrival": run.alerts.beyond(&snapshots.alerts) })
         } else {
-            let Shift { gained, lost, delays } = shift(length, run);
+            let Shift { gained, lost, merged, delays } = shift(length, run);
             json!({
                 "null_messages": run.scheduling.null_messages,
                 "most_phases_in_flight": run.scheduling.most_in_flight,
                 "alerts_gained": gained,
                 "alerts_lost": lost,
+                "alerts_merged": merged,
                 "alerts_delayed": delays.len(),
                 "median_delay_seconds": median(&delays) as f64 / 1e9,
                 "longest_delay_seconds": delays.last().copied().unwrap_or(0) as f64 / 1e9,
@@ -196,16 +197,16 @@ fn tables(runs: &[(PhaseLength, Vec<Run>)], shift: impl Fn(PhaseLength, &Run) ->
     }
     if runs.len() > 1 {
         let row = |(length, runs): &(PhaseLength, Vec<Run>)| {
-            let Shift { gained, lost, delays } = shift(*length, &runs[0]);
-            let [alerts, gained, lost, delayed] =
-                [runs[0].alerts.count(), gained, lost, delays.len()].map(|count| count.to_string());
+            let Shift { gained, lost, merged, delays } = shift(*length, &runs[0]);
+            let [alerts, gained, lost, merged, delayed] =
+                [runs[0].alerts.count(), gained, lost, merged, delays.len()].map(|count| count.to_string());
             let [phase, median, longest] =
                 [length.0, median(&delays), delays.last().copied().unwrap_or(0)].map(duration::show);
-            [phase, alerts, gained, lost, delayed, median, longest]
+            [phase, alerts, gained, lost, merged, delayed, median, longest]
         };
         text += &format!("\nAlerts against phases of {}:\n", duration::show(runs[0].0.0));
         text += &table(
-            ["phase", "alerts", "gained", "lost", "delayed", "median delay", "longest delay"],
+            ["phase", "alerts", "gained", "lost", "merged", "delayed", "median delay", "longest delay"],
             runs.iter().map(row),
         );
     }

@@ -2,6 +2,7 @@
 
 use crate::expr::duration;
 use serde_json::{Map, Value};
+use std::collections::HashSet;
 
 /// Lines beyond this would bury the first difference.
 const MOST_LINES: usize = 40;
@@ -47,6 +48,23 @@ impl Record {
     }
 }
 
+/// Finds a written record for an expected one, if need be by moving a vaguer one on to another that fits it.
+fn assign(
+    expected: usize,
+    candidates: &[Vec<usize>],
+    takers: &mut [Option<usize>],
+    tried: &mut HashSet<usize>,
+) -> bool {
+    let own = &candidates[expected];
+    let free = own.iter().find(|&&got| takers[got].is_none());
+    let found = free.or_else(|| {
+        own.iter().find(|&&got| {
+            tried.insert(got) && takers[got].is_some_and(|other| assign(other, candidates, takers, tried))
+        })
+    });
+    found.inspect(|&&got| takers[got] = Some(expected)).is_some()
+}
+
 /// `None` if they agree. Times are shown from `start`.
 pub fn diff(expected: &[Record], got: &[Record], start: i64) -> Option<String> {
     let at_same_time = |record: &Record| {
@@ -55,15 +73,13 @@ pub fn diff(expected: &[Record], got: &[Record], start: i64) -> Option<String> {
             .take_while(move |&index| got[index].time == time)
             .filter(move |&index| got[index].sink == sink)
     };
-    // The most specific first, so that a vaguer one does not take its record.
-    let mut expected: Vec<&Record> = expected.iter().collect();
-    expected.sort_by_key(|record| std::cmp::Reverse(record.members.len()));
-    let mut is_taken = vec![false; got.len()];
-    expected.retain(|record| {
-        let found =
-            at_same_time(record).find(|&index| !is_taken[index] && record.misfits(&got[index]).next().is_none());
-        found.inspect(|&index| is_taken[index] = true).is_none()
-    });
+    let fitting =
+        |record: &Record| at_same_time(record).filter(|&index| record.misfits(&got[index]).next().is_none()).collect();
+    let (candidates, mut takers): (Vec<Vec<usize>>, _) =
+        (expected.iter().map(fitting).collect(), vec![None; got.len()]);
+    let unmet = (0..expected.len()).filter(|&index| !assign(index, &candidates, &mut takers, &mut HashSet::new()));
+    let expected: Vec<&Record> = unmet.map(|index| &expected[index]).collect();
+    let is_taken: Vec<bool> = takers.iter().map(Option::is_some).collect();
     if expected.is_empty() && !is_taken.contains(&false) {
         return None;
     }

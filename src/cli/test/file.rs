@@ -65,6 +65,7 @@ pub fn to_json(value: &toml::Value) -> Value {
         }
         toml::Value::Array(items) => items.iter().map(member).collect(),
         toml::Value::Datetime(date) => date.to_string().into(),
+        toml::Value::Float(x) if !x.is_finite() => x.to_string().into(),
         scalar => serde_json::to_value(scalar).unwrap_or_default(),
     }
 }
@@ -88,7 +89,10 @@ impl Test {
     pub fn time(&self, moment: &toml::Value, span: Span) -> Result<i64, Fault> {
         let text = text_of(moment);
         match duration::parse(&text) {
-            Ok(elapsed) => Ok(self.start()?.saturating_add(elapsed)),
+            Ok(elapsed) => self
+                .start()?
+                .checked_add(elapsed)
+                .ok_or_else(|| Fault::new(span, "this is after 2262, the last year of event time")),
             Err(_) => time::argument(&text).ok().filter(|_| text.get(4..5) == Some("-")).ok_or_else(|| {
                 Fault::new(span, format!("`{text}` is no time"))
                     .help("write the time since the test's start, such as \"1m30s\", or a date")
@@ -109,6 +113,15 @@ impl Test {
                 return Err(Fault::new(spanned.span(), "an input has either a `value` or `tombstone = true`"));
             }
             let first = self.time(input.time.get_ref(), input.time.span())?;
+            if let Some(until) = &self.until
+                && topology.phase.containing(first)
+                    >= topology.phase.first_from(self.time(until.get_ref(), until.span())?)
+            {
+                return Err(Fault::new(
+                    input.time.span(),
+                    "this comes after the test's `until`, so it could have no effect",
+                ));
+            }
             let (step, count) = match (&input.every, &input.until) {
                 (None, None) => (0, 1),
                 (Some(every), Some(until)) => {

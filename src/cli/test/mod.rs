@@ -6,9 +6,10 @@ mod file;
 use super::common::{self, Failure, Outcome, Warnings, stderr_has_colour};
 use crate::engine::{Execution, Policy};
 use crate::expr::Fault;
+use crate::observe::notices;
 use crate::plan::Plan;
 use crate::replay::{Feeds, Origin, Part};
-use crate::task::{Encoders, TaskOptions};
+use crate::task::{Encoders, SourceCounts, TaskOptions};
 use crate::topology::{Diagnostics, Topology};
 use anyhow::anyhow;
 use diff::Record;
@@ -45,9 +46,9 @@ pub fn run(args: &Args) -> Outcome {
         let plan = common::load(&path.parent().unwrap_or(Path::new("")).join(&file.topology), Warnings::Hidden)?;
         for test in &file.test {
             let line = 1 + text[..test.name.span().start].matches('\n').count();
-            let problems = Prepared::new(test, &plan.topology).map_err(unusable)?.run(&plan)?;
+            let (problems, notes) = Prepared::new(test, &plan.topology).map_err(unusable)?.run(&plan)?;
             let verdict = if problems.is_empty() { "ok  " } else { "FAIL" };
-            write!(out, "{verdict} {}:{line}  {}\n{problems}", path.display(), test.name)?;
+            write!(out, "{verdict} {}:{line}  {}\n{problems}{notes}", path.display(), test.name)?;
             *if problems.is_empty() { &mut passed } else { &mut failed } += 1;
         }
     }
@@ -63,6 +64,7 @@ struct Prepared {
     is_watched: Vec<bool>,
     expected: Vec<Record>,
     dead_letters: usize,
+    has_untimed_tombstone: bool,
 }
 
 impl Prepared {
@@ -77,6 +79,9 @@ impl Prepared {
         let mut is_watched = vec![test.sinks.is_none(); topology.sinks.len()];
         for name in test.sinks.iter().flatten() {
             is_watched[sink_id(name.get_ref(), name.span())?] = true;
+        }
+        if !is_watched.contains(&true) {
+            return Err(Fault::new(test.name.span(), "this test's `sinks` is empty, so it could not fail"));
         }
         let expect = |record: &toml::Spanned<toml::Table>| {
             let mut members = record.get_ref().clone();
@@ -100,16 +105,26 @@ impl Prepared {
             })
         };
         let expected = test.expect.iter().map(expect).collect::<Result<_, _>>()?;
-        let mut feeds = Feeds::default();
+        let (mut feeds, mut has_untimed_tombstone) = (Feeds::default(), false);
         for ((topic, partition), records) in test.records(topology)? {
+            let has_time_path = topology.sources.iter().any(|source| source.topic == topic && source.time.is_some());
+            has_untimed_tombstone |= has_time_path && records.iter().any(|record| record.payload.is_none());
             feeds.add(&topic, Part::of(partition, records), Origin { file: topic.clone(), has_offsets: true });
         }
         let until = test.until.as_ref().map(|until| test.time(until.get_ref(), until.span())).transpose()?;
-        Ok(Self { feeds, start: test.start()?, until, is_watched, expected, dead_letters: test.dead_letters })
+        Ok(Self {
+            feeds,
+            start: test.start()?,
+            until,
+            is_watched,
+            expected,
+            dead_letters: test.dead_letters,
+            has_untimed_tombstone,
+        })
     }
 
-    /// What went wrong, in lines.
-    fn run(self, plan: &Arc<Plan>) -> anyhow::Result<String> {
+    /// What went wrong, and what may be a slip in the test, both in lines.
+    fn run(self, plan: &Arc<Plan>) -> anyhow::Result<(String, String)> {
         let topology = &plan.topology;
         let options = TaskOptions::without_checkpoints(
             Execution::new(Policy::default(), 1)?,
@@ -145,6 +160,17 @@ impl Prepared {
                 problems += &format!("    from `{}`: {}\n", letter.topic, letter.rejections[0].cause);
             }
         }
-        Ok(problems)
+        let mut notes = Vec::new();
+        for (source, counts) in topology.sources.iter().zip(&outcome.counts.sources) {
+            notes.extend(notices::absent_fields(source, counts));
+            let others = notices::notices(source, &SourceCounts::default(), counts, |_, _| String::new());
+            notes.extend(others.into_iter().filter(|(kind, _)| *kind == notices::TOMBSTONES).map(|(_, notice)| notice));
+        }
+        if self.has_untimed_tombstone && !problems.is_empty() {
+            notes.push(
+                "where a source has a `time` path, a tombstone takes its partition's newest time, not its own".into(),
+            );
+        }
+        Ok((problems, notes.iter().map(|note| format!("  note: {note}\n")).collect()))
     }
 }

@@ -88,8 +88,10 @@ impl RowFunction for BestFit {
 fn choose(state: &Shapes) -> &'static str {
     let Fit { line, squares } = &state.window.sums;
     let spread = squares * line.x.count - &line.x.sum * &line.x.sum;
-    if spread.is_zero() {
-        return "level";
+    // Two readings leave nothing to judge noise by. The second is a step once it has lasted.
+    let readings = state.window.readings();
+    if spread.is_zero() || readings == 2 {
+        return if spread.is_zero() || state.window.age() < 2 { "level" } else { "step" };
     }
     let (covariance, time_spread) = line.spreads();
     let trend_share = (&(&covariance * 3) * &covariance).over(&(&time_spread * &spread));
@@ -99,14 +101,13 @@ fn choose(state: &Shapes) -> &'static str {
     for stretch in state.stretches.iter().rev() {
         after += stretch.count;
         excess += stretch.count * (stretch.first - mean) + stretch.excess;
-        if after < count {
+        if (2.0..count - 1.0).contains(&after) {
             step_share = step_share.max((excess * count).powi(2) / (after * (count - after) * spread));
         }
     }
-    // A reading that holds for many phases is still one piece of evidence.
-    let readings = count.min(state.window.changes().max(8) as f64);
-    let evidence = |explained: f64| -readings * (1.0 - explained).max(1e-12).ln();
-    match (evidence(trend_share) - TREND_HURDLE, evidence(step_share) - STEP_HURDLE) {
+    // A reading that holds for many phases is one piece of evidence, and each number that was fitted uses one up.
+    let evidence = |explained: f64, fitted: usize| -((readings - fitted) as f64) * (1.0 - explained).max(1e-12).ln();
+    match (evidence(trend_share, 2) - TREND_HURDLE, evidence(step_share, 3) - STEP_HURDLE) {
         (trend, step) if step > trend.max(0.0) => "step",
         (trend, _) if trend > 0.0 => "trend",
         _ => "level",

@@ -24,12 +24,16 @@ pub struct Slide<V, S> {
     runs: VecDeque<(Phase, Option<V>)>,
     /// The sums cover the `n` phases before this one.
     end: Phase,
+    /// How many of the runs are not null.
+    known_runs: usize,
+    /// From this phase on, all values that are not null have been equal.
+    alike_since: Phase,
     pub sums: S,
 }
 
 impl<V, S: Default> Default for Slide<V, S> {
     fn default() -> Self {
-        Self { runs: VecDeque::new(), end: 0, sums: S::default() }
+        Self { runs: VecDeque::new(), end: 0, known_runs: 0, alike_since: 0, sums: S::default() }
     }
 }
 
@@ -37,9 +41,13 @@ impl<V: Copy + PartialEq, S: Sums<V>> Slide<V, S> {
     /// Notes the value from this phase on, and moves the window to the `n` phases before `end`.
     pub fn slide(&mut self, phase: Phase, value: Option<V>, end: Phase, n: i64) {
         if self.runs.is_empty() {
-            self.end = phase;
+            (self.end, self.alike_since) = (phase, phase);
         }
         if self.current() != value {
+            if value.is_some() && self.last_known().is_some_and(|(_, last)| last != value) {
+                self.alike_since = self.runs.back().filter(|run| run.1.is_none()).map_or(phase, |nulls| nulls.0);
+            }
+            self.known_runs += usize::from(value.is_some());
             self.runs.push_back((phase, value));
         }
         let (entering, leaving) = (self.end.max(end - n)..end, self.end - n..self.end.min(end - n));
@@ -57,6 +65,7 @@ impl<V: Copy + PartialEq, S: Sums<V>> Slide<V, S> {
             if until > end - n && value.is_some() {
                 break;
             }
+            self.known_runs -= usize::from(value.is_some());
             self.runs.pop_front();
         }
         self.end = end;
@@ -66,8 +75,18 @@ impl<V: Copy + PartialEq, S: Sums<V>> Slide<V, S> {
         self.runs.back().and_then(|run| run.1)
     }
 
-    pub fn changes(&self) -> usize {
-        self.runs.len()
+    fn last_known(&self) -> Option<(Phase, Option<V>)> {
+        self.runs.iter().rfind(|run| run.1.is_some()).copied()
+    }
+
+    /// How many readings the window holds, if a value that stays the same is one.
+    pub fn readings(&self) -> usize {
+        self.known_runs
+    }
+
+    /// For how many phases the present value has been there.
+    pub fn age(&self) -> i64 {
+        self.runs.back().map_or(0, |run| self.end - run.0)
     }
 
     /// When the sums can next change, if they do not depend on where in the window a value is. Like the other
@@ -84,12 +103,15 @@ impl<V: Copy + PartialEq, S: Sums<V>> Slide<V, S> {
     /// If the window holds one value and otherwise nulls: when that ends, or first leaves fewer than `least`.
     /// Statistics such as the mean stand still until then.
     pub fn flat_until(&self, n: i64, least: i64) -> Option<Wake> {
-        match (self.runs.len(), self.current()) {
-            (0, _) => Some(None),
-            (1, _) => Some((self.end - self.runs[0].0 < least).then_some(self.end)),
-            (2, None) => Some(Some(self.end.max(self.runs[1].0 + n - least))),
-            _ => None,
+        let (Some(&(first, _)), Some((start, _))) = (self.runs.front(), self.last_known()) else { return Some(None) };
+        if self.alike_since > first {
+            return None;
         }
+        if self.current().is_some() {
+            return Some((self.age() < least).then_some(self.end));
+        }
+        let nulls = self.end - self.age();
+        (self.known_runs == 1 || nulls - start >= least).then_some(Some(self.end.max(nulls + n - least)))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Each level's rows: which key has which slot, and what keeps it in existence.
 
 use crate::engine::slots::{Slot, SlotSet, entry};
-use crate::state::key;
+use crate::state::{key, short};
 use crate::topology::Level;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
@@ -87,7 +87,10 @@ impl Tables {
 
     #[inline]
     pub fn find(&self, table: TableId, key: &str) -> Option<Slot> {
-        self.all[table].index.find(hash(&self.hasher, key), |(known, _)| known == key).map(|&(_, slot)| slot)
+        self.all[table]
+            .index
+            .find(hash(&self.hasher, key), |(known, _)| short::equal(known.as_bytes(), key.as_bytes()))
+            .map(|&(_, slot)| slot)
     }
 
     /// The key's slot. A new one lasts beyond this phase only if something holds it by then.

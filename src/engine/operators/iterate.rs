@@ -1,4 +1,4 @@
-//! Loops, unrolled: each round that has ever been needed keeps its own copy of the body.
+//! Loops, unrolled: each round keeps its own copy of the body.
 //!
 //! Every phase is defined to start afresh, yet a change need only flow through the rounds as through any other
 //! graph, and so reaches only the rows it can affect. Going on from the last phase's result would be smaller,
@@ -19,6 +19,8 @@ pub struct Iterate {
     plan: Arc<Plan>,
     column: ColumnId,
     rounds: Vec<Round>,
+    /// Rows computed in rounds after all had settled, since those rounds were last needed.
+    wasted: u64,
 }
 
 struct Round {
@@ -76,7 +78,17 @@ impl Round {
 
 impl Iterate {
     pub fn new(plan: Arc<Plan>, column: ColumnId) -> Self {
-        Self { plan, column, rounds: Vec::new() }
+        Self { plan, column, rounds: Vec::new(), wasted: 0 }
+    }
+
+    /// Once keeping them has cost what building them again would, so that a depth that comes and goes is cheap.
+    fn drop_spare_rounds(&mut self, rows: usize) {
+        let needed =
+            self.rounds.iter().position(|round| round.moving == 0).map_or(self.rounds.len(), |settled| settled + 1);
+        if self.wasted >= ((self.rounds.len() - needed) * rows) as u64 {
+            self.rounds.truncate(needed);
+            self.wasted = 0;
+        }
     }
 }
 
@@ -91,7 +103,9 @@ impl Operator for Iterate {
         for index in 0..known_rounds {
             let (earlier, rest) = self.rounds.split_at_mut(index);
             let before = earlier.last().map_or(inputs[START], |round| round.values.fresh());
-            out.tally.computed += rest[0].run(phase, spec, &column.inputs, &[inputs, &[before]].concat());
+            let computed = rest[0].run(phase, spec, &column.inputs, &[inputs, &[before]].concat());
+            out.tally.computed += computed;
+            self.wasted += if earlier.last().is_some_and(|round| round.moving == 0) { computed.max(1) } else { 0 };
         }
         // A new round starts from nothing, so it is told of every row.
         let mut known: Vec<SlotSet> = Vec::new();
@@ -115,5 +129,6 @@ impl Operator for Iterate {
         } else {
             (0..values.cells.len().max(out.cells.len()) as Slot).for_each(|slot| out.set(slot, values.get::<T>(slot)));
         });
+        self.drop_spare_rounds(inputs[0].cells.len());
     }
 }

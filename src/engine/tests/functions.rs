@@ -44,6 +44,33 @@ fn best_fit_names_noisy_shapes_95_times_in_100() {
 }
 
 #[test]
+fn best_fit_calls_even_a_few_noisy_readings_a_level() {
+    for (readings, every) in [(3, 10), (4, 10), (5, 10), (8, 10), (4, 1), (5, 1), (12, 1)] {
+        let share = share_called("level", readings, every, |_, _| 0.0);
+        assert!(share >= 0.95, "{readings} readings, every {every} phases: {share}");
+    }
+}
+
+/// The phases that run for the field, with a phase of 10 ms.
+fn phases_run(field: &str, values: &[(i64, Option<i64>)]) -> u64 {
+    let plan = plan_with("10ms", "", &format!("[sinks.out]\ntopic = 'out'\nalert = '{field} > 9'"));
+    let records = [values.iter().map(|(t, x)| json!({"t": t, "id": "a", "x": x})).collect()];
+    let mut driver = Driver::new(&plan, &records, serial());
+    driver.finish();
+    driver.task.counts().scheduler.phases
+}
+
+#[test]
+fn a_window_is_awake_only_while_its_value_moves() {
+    let year = 365 * 86_400;
+    for function in ["moving_avg", "moving_stddev", "slope", "zscore"] {
+        let field = format!("{function}(s.x, 1m)");
+        assert!(phases_run(&field, &[(0, Some(1)), (65, Some(2)), (year, Some(3))]).abs_diff(6000) < 10, "{function}");
+        assert!(phases_run(&field, &[(0, Some(5)), (1, None), (2, Some(5)), (year, Some(5))]) < 10, "{function}");
+    }
+}
+
+#[test]
 fn a_gap_of_a_year_runs_only_the_phases_in_which_something_can_change() {
     let fields = [
         "moving_avg(s.x, 1h)",
@@ -107,4 +134,17 @@ fn groups_joins_and_loops_work_in_proportion_to_the_change() {
     let depth = "n = { start = 's.x', expr = 'coalesce(n at (id = s.peer) + 1, s.x)' }";
     // The change reaches one more row in each of four rounds, and a fifth finds them settled.
     assert_eq!(work_of_last_record(depth, records), 2 + 3 + 4 + 5 + 5);
+}
+
+#[test]
+fn a_loop_sheds_the_rounds_of_a_chain_that_is_gone() {
+    let chain = |t: i32, is_linked: bool| {
+        (0..50).map(move |id| json!({"t": t, "id": id, "x": 1, "peer": (is_linked && id > 0).then_some(id - 1)}))
+    };
+    let lone_changes = (2..200).map(|t| json!({"t": t, "id": 0, "x": t}));
+    let records = chain(0, true).chain(chain(1, false)).chain(lone_changes).collect();
+    assert_eq!(
+        work_of_last_record("n = { start = 's.x', expr = 'coalesce(n at (id = s.peer) + 1, s.x)' }", records),
+        1
+    );
 }

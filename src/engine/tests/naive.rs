@@ -79,6 +79,7 @@ fn plain(name: &str, args: &[Value]) -> Value {
         ("and" | "or", _) if args.contains(&Bool(name == "or")) => Bool(name == "or"),
         _ if args.contains(&Null) => Null,
         ("and" | "or", _) => Bool(name == "and"),
+        ("floor", [Number(a)]) => Number(a.floor()),
         ("not", [a]) => Bool(!holds(a)),
         ("==", [a, b]) => Bool(a == b),
         (">", [Number(a), Number(b)]) => Bool(a > b),
@@ -88,6 +89,22 @@ fn plain(name: &str, args: &[Value]) -> Value {
         ("%", [Number(a), Number(b)]) => Number(a % b),
         _ => panic!("no naive `{name}`"),
     }
+}
+
+/// Of small whole numbers, so that only the last steps round.
+fn statistic(name: &str, a: &[Value], b: &[Value]) -> Value {
+    let pairs: Vec<_> = a.iter().zip(b).map(|(x, y)| numbers([x, y])).filter(|pair| pair.len() == 2).collect();
+    let (count, sum) =
+        (pairs.len() as f64, |of: &dyn Fn(&[f64]) -> f64| pairs.iter().map(|pair| of(pair)).sum::<f64>());
+    let spread =
+        |i: usize, j: usize| count * sum(&|pair| pair[i] * pair[j]) - sum(&|pair| pair[i]) * sum(&|pair| pair[j]);
+    let result = match name {
+        "moving_avg" => sum(&|pair| pair[0]) / count,
+        "moving_stddev" => (spread(0, 0) / (count * count)).sqrt(),
+        "slope" => spread(0, 1) / spread(1, 1),
+        _ => (spread(0, 1).powi(2) / (spread(0, 0) * spread(1, 1))).sqrt().copysign(spread(0, 1)),
+    };
+    if result.is_finite() { Number(result) } else { Null }
 }
 
 /// `a` and `b` are the arguments in every phase of the row's life, this one last.
@@ -111,6 +128,17 @@ fn over_phases(name: &str, n: usize, a: &[Value], b: &[Value]) -> Value {
                 .skip(earlier.saturating_sub(1))
                 .map(|pair| if pair[1] < pair[0] { pair[1] } else { pair[1] - pair[0] });
             if known.is_empty() { Null } else { Number(steps.sum()) }
+        }
+        "moving_avg" | "moving_stddev" | "corr" => statistic(name, &a[window..], &b[window..]),
+        "slope" => statistic(name, &a[window..], &(0..n).map(|t| Number(t as f64)).collect::<Vec<_>>()),
+        "zscore" if last < n || numbers(&a[..=last - n]).is_empty() => Null,
+        "zscore" => {
+            let baseline = &a[last - n..last];
+            let gaps: Vec<_> = baseline.iter().map(|earlier| plain("-", &[a[last].clone(), earlier.clone()])).collect();
+            match [statistic("moving_avg", &gaps, &gaps), statistic("moving_stddev", baseline, baseline)] {
+                [Number(gap), Number(deviation)] => Number(gap / deviation.max(0.5)),
+                _ => Null,
+            }
         }
         _ => summary(name, &a[window..]),
     }
@@ -230,7 +258,13 @@ impl Sheet<'_> {
         };
         let mut values: BTreeMap<Row, Value> = round(first, Within::Graph);
         for _ in 0..node.iteration.as_ref().map_or(0, |iteration| iteration.max_rounds) {
-            let next = round(&node.expr, Within::Loop(id, &values));
+            let mut next: BTreeMap<Row, Value> = round(&node.expr, Within::Loop(id, &values));
+            for (new, old) in next.values_mut().zip(values.values()) {
+                if matches!((&*new, old), (Number(new), Number(old)) if (new - old).abs() <= node.iteration.as_ref().unwrap().precision)
+                {
+                    new.clone_from(old);
+                }
+            }
             if std::mem::replace(&mut values, next) == values {
                 break;
             }

@@ -11,6 +11,8 @@ const NUMBERS: &[&str] = &[
     "(N + n)", "(n - N)", "(N * 3 % 7)", "if(b, N, n)", "coalesce(N, n)", "greatest(N, n)", "prev(N)", "delay(N, W)",
     "last_known(N)", "moving_min(N, W)", "moving_max(N, W)", "integral(N, W)", "increase(N, W)", "cusum(N, 4)",
     "count(S, W)", "sum(S.x, W)", "max(S.x, W)", "distinct(S.x, W)", "quantile(S.x, W, 0.5)",
+    "floor(9 * moving_avg(floor(N) % 9, W))", "floor(9 * moving_stddev(floor(N) % 9, W))", "floor(9 * slope(floor(N) % 9, W))",
+    "floor(9 * zscore(floor(N) % 9, W, 0.5))", "floor(9 * corr(floor(N) % 9, floor(n) % 9, W))",
 ];
 #[rustfmt::skip]
 const BOOLS: &[&str] = &[
@@ -108,10 +110,10 @@ impl Generator {
                 let step = self
                     .pick(&["X at (site, unit = s2.peer) - 1", "max(X) by (site, unit = s3.peer) - 2"])
                     .replace('X', &name);
-                format!(
-                    "{{ start = \"{body}\", expr = \"greatest({name}, {step})\", max_rounds = {} }}",
-                    self.pick(&[1, 2, 50])
-                )
+                let step =
+                    self.pick(&[format!("greatest({name}, {step})"), format!("coalesce({step}, {name} * 3) % 7")]);
+                let (rounds, precision) = (self.pick(&[1, 2, 9]), self.pick(&[0, 0, 1]));
+                format!("{{ start = \"{body}\", expr = \"{step}\", max_rounds = {rounds}, precision = {precision} }}")
             }
             _ => format!("\"{body}\""),
         };
