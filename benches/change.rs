@@ -6,7 +6,8 @@ mod meter;
 use meter::{measure, pinned, setting, spread};
 use std::io::{BufWriter, Write};
 
-const SOURCE: &str = "[sources.s]\ntopic = 'in'\nkey = ['site', 'id']\ntime = 't'\ngrace = '0s'\nfields = { x = 'number', peer = 'text' }";
+const SOURCE: &str = "[sources.s]\ntopic = 'in'\nkey = ['site', 'id']\ntime = 't'\ngrace = '0s'\n\
+                      fields = { x = 'number', peer = 'text' }";
 
 /// A record's time, id, value and peer.
 type Record = (usize, usize, usize, Option<usize>);
@@ -52,13 +53,16 @@ fn main() {
 
     let nodes =
         "top = 'max(s.x) by (site)'\nmean = 'avg(s.x) by ()'\nn = 'if(held(changed(s.x), 5s), s.x * 2 + prev(s.x), 0)'";
-    let ten_change = |keys: usize| {
-        per_phase(nodes, keys, 100_000, |_| None, |t| (0..10).map(|n| (t * 10 + n) * 7919 % keys).collect())
-    };
+    let same_ten =
+        |keys: usize| per_phase(nodes, keys, 200_000, |_| None, |_| (0..10).map(|n| n * keys / 10).collect());
     pair(
         "µs",
-        [("a phase in which 10 of 1,000 keys change", ten_change(1000)), ("10 of 1,000,000", ten_change(1_000_000))],
+        [("a phase in which ten keys change, among 1,000", same_ten(1000)), ("among 1,000,000", same_ten(1_000_000))],
     );
+    let other_ten = |keys: usize| {
+        per_phase(nodes, keys, 100_000, |_| None, |t| (0..10).map(|n| (t * 10 + n) * 7919 % keys).collect())
+    };
+    pair("µs", [("ten others in each phase, among 1,000", other_ten(1000)), ("among 1,000,000", other_ten(1_000_000))]);
 
     // Chains of ten rows, in which each takes its value from the one before.
     let nodes = "n = { start = 's.x', expr = 'coalesce(n at (site, id = s.peer) + 1, s.x)' }";

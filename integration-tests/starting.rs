@@ -66,20 +66,17 @@ fn it_names_a_missing_broker_and_then_a_missing_topic_and_keeps_trying() {
 fn records_lost_to_retention_stop_it_unless_skipped() {
     let scene = Scene::new(TOPOLOGY, &[]);
     let topic = scene.topic("in");
-    scene.kafka.create(&topic, 1, &[("retention.ms", "3600000")]);
-    // A segment goes when its newest Kafka timestamp is too old, so this one lasts until after the first drain.
-    let expiring = jiff::Timestamp::now().as_millisecond() - 3_600_000 + 20_000;
+    scene.kafka.create(&topic, 1, &[("retention.ms", "-1")]);
     let send_expiring = |t: i64, x: i64| {
         scene.writer.send(
-            BaseRecord::to(&topic)
-                .payload(json!({"t": t, "id": "a", "x": x}).to_string().as_bytes())
-                .timestamp(expiring),
+            BaseRecord::to(&topic).payload(json!({"t": t, "id": "a", "x": x}).to_string().as_bytes()).timestamp(1000),
         );
         scene.writer.flush();
     };
     send_expiring(0, 1);
     scene.drain("");
     (1..=3).for_each(|t| send_expiring(t, 100));
+    scene.kafka.set(&topic, "retention.ms", "3600000");
     eventually(|| (scene.kafka.ranges(&topic) == [(4, 4)]).then_some(()), || "retention".into());
     send(&scene, &[(9, "a", 2)]);
 

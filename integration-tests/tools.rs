@@ -201,6 +201,15 @@ fn users_text_stays_text_in_drawings_and_the_report() {
 }
 
 #[test]
+fn the_report_offers_a_coarse_row_that_has_no_finer_one() {
+    let folder = Folder::new();
+    on_samples("replay", "service-risk", &["--report", folder.path().join("page").to_str().unwrap()]);
+    // Nothing calls `mail`, and `db` is shown with each of its callers.
+    let page = folder.read("page");
+    assert!(page.contains(">service = mail<") && !page.contains(">service = db"));
+}
+
+#[test]
 fn ten_thousand_nodes_work_as_a_chain_a_layer_and_a_cycle() {
     let nodes = |expression: fn(usize) -> String| {
         (1..10_000).map(|id| format!("n{id} = '{}'\n", expression(id))).collect::<String>()

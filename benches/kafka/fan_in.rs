@@ -20,7 +20,8 @@ pub fn topology() -> String {
             (0..5).map(|index| format!("{} * {}", (layer + node + index) % 5 + 1, input(index))).collect();
         text += &format!("n{layer}_{node} = \"abs(({}) / 16 - {node})\"\n", terms.join(" + "));
     }
-    text + "score = \"n4_0 + n4_1 + n4_2 + n4_3 + n4_4\"\n[sinks.alerts]\ntopic = \"alerts\"\nalert = \"score > 200\"\nfields = [\"score\"]\n"
+    text += "score = \"n4_0 + n4_1 + n4_2 + n4_3 + n4_4\"\n";
+    text + "[sinks.alerts]\ntopic = \"alerts\"\nalert = \"score > 200\"\nfields = [\"score\"]\n"
 }
 
 /// Every key reports on every topic in every phase. Gives the number of records.
@@ -36,9 +37,8 @@ pub fn produce(kafka: &Kafka, keys: usize, phases: usize) -> usize {
                 *value = f64::from(random.u32(..400)) / 4.0;
             }
             let site = number % 50;
-            let json = format!(
-                r#"{{"device":"{key}","ts":{ts},"site":"north-{site}","unit":"celsius","seq":{phase},"ok":true,"value":{value:?}}}"#
-            );
+            let unused = format!(r#""site":"north-{site}","unit":"celsius","seq":{phase},"ok":true"#);
+            let json = format!(r#"{{"device":"{key}","ts":{ts},{unused},"value":{value:?}}}"#);
             writer.send(BaseRecord::to(topic).key(key.as_bytes()).payload(json.as_bytes()).timestamp(ts));
         }
     }

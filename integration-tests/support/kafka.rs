@@ -1,7 +1,9 @@
 //! Clients that set tests up and see what came out.
 
 use super::{PATIENCE, eventually};
-use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::admin::{
+    AdminClient, AdminOptions, AlterConfig, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication,
+};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
@@ -83,6 +85,11 @@ impl Kafka {
             || self.try_ranges(topic).filter(|ranges| ranges.len() == partitions),
             || format!("{topic} to grow"),
         );
+    }
+
+    pub fn set(&self, topic: &str, name: &str, value: &str) {
+        let change = AlterConfig::new(ResourceSpecifier::Topic(topic)).set(name, value);
+        block_on(self.admin().alter_configs([&change], &AdminOptions::new())).unwrap().remove(0).unwrap();
     }
 
     pub fn setting(&self, topic: &str, name: &str) -> String {

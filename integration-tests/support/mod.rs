@@ -3,6 +3,8 @@ pub mod kafka;
 pub mod process;
 pub mod scene;
 
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 
 /// Long enough for a loaded machine. No test asserts that something is fast.
@@ -27,8 +29,10 @@ pub fn signal(pid: u32, name: &str) {
     );
 }
 
+/// From below the range that the system gives to outgoing connections, one of which could otherwise take a port
+/// in the seconds before its broker listens. None is given twice.
 pub fn free_ports<const N: usize>() -> [u16; N] {
-    [(); N]
-        .map(|()| std::net::TcpListener::bind("127.0.0.1:0").unwrap())
-        .map(|listener| listener.local_addr().unwrap().port())
+    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| AtomicU16::new(fastrand::u16(15_000..30_000)));
+    let candidates = || std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed));
+    [(); N].map(|()| candidates().find(|&port| std::net::TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap())
 }

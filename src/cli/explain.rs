@@ -63,10 +63,10 @@ fn levels(Plan { topology, columns, .. }: &Plan) -> String {
 fn describe(plan: &Plan, id: ColumnId, names: &HashMap<ColumnId, Vec<&str>>) -> String {
     let what = match &plan.columns[id].op {
         Op::Plain(_) => "plain".into(),
-        Op::Gather if matches!(&plan.columns[plan.columns[id].inputs[0]].op, Op::Intake(Intake::Link(link)) if link.is_projection()) => {
-            "coarser row".into()
-        }
-        Op::Gather => "at".into(),
+        Op::Gather => match &plan.columns[plan.columns[id].inputs[0]].op {
+            Op::Intake(Intake::Link(link)) if link.is_projection() => "coarser row".into(),
+            _ => "at".into(),
+        },
         Op::Aggregate(function) => format!("{} by", function.name),
         Op::Timed { function, literals, .. } => literals
             .window

@@ -276,7 +276,8 @@ impl Decoder {
             (Verdict::Malformed(Part::Time), Some((path, place))) => {
                 let wanted = match &source.time_format {
                     TimeFormat::Pattern(pattern) => format!("a time in the `time_format` {pattern:?}"),
-                    _ => "a time from 1678 to 2262, as a date such as 2026-01-31T08:00:00Z or an epoch number (see `time_format`)".into(),
+                    _ => "a date such as 2026-01-31T08:00:00Z or an epoch number, from 1678 on (see `time_format`)"
+                        .into(),
                 };
                 ("time".into(), path, place, wanted)
             }

@@ -144,7 +144,8 @@ pub static FUNCTIONS: &[Function] = &[
     f("contains", Plain(plain::contains), &[T, T], BOOL, "contains(t, 'part')"),
     f("starts_with", Plain(plain::starts_with), &[T, T], BOOL, "starts_with(t, 'start')"),
     f("matches", Plain(plain::matches), &[T, Param::Regex], BOOL, "matches(t, 'regex')"),
-    f("format", Plain(plain::format), &[Param::Pattern, Any], TEXT, "format('{} is at {}', a, b)").last_optional().last_repeats(),
+    f("format", Plain(plain::format), &[Param::Pattern, Any], TEXT, "format('{} is at {}', a, b)")
+        .last_optional().last_repeats(),
     f("relevance", Plain(plain::relevance), &[T, Param::Terms], NUMBER, "relevance(t, 'fever rash')"),
 
     f("now", Clock, &[], NUMBER, "now()"),

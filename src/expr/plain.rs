@@ -141,7 +141,8 @@ pub fn not(args: &Arguments<'_>, out: &mut Array) {
 pub fn choose(args: &Arguments<'_>, out: &mut Array) {
     each_type!(args.array(1), T => {
         let branches = args.cells::<T>(1).iter().zip(args.cells::<T>(2));
-        out.refill(args.cells::<Truth>(0).iter().zip(branches).map(|(c, (a, b))| T::clone(if c.is_true() { a } else { b })));
+        let rows = args.cells::<Truth>(0).iter().zip(branches);
+        out.refill(rows.map(|(c, (a, b))| T::clone(if c.is_true() { a } else { b })));
     });
 }
 

@@ -93,7 +93,8 @@ fn serve(settings: &Settings, plan: &Arc<Plan>, stop: &Flag, report: &(dyn Fn(Re
             }
             End::TaskLost => {
                 tracing::warn!(
-                    "lost the task, in a rebalance or by being out of touch with Kafka; its next owner goes on from the last commit"
+                    "lost the task, in a rebalance or by being out of touch with Kafka; \
+                     its next owner goes on from the last commit"
                 );
                 admin.iter().zip(state_id).try_for_each(|(admin, id)| admin.confirm_state(&instance, id))?;
             }

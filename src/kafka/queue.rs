@@ -1,6 +1,6 @@
 //! One partition's queue of fetched records, read in batches.
 //!
-//! rdkafka's safe `poll` costs about twice the CPU of librdkafka's batch call (`benches/` measures
+//! rdkafka's safe `poll` costs far more CPU than librdkafka's batch call (`benches/` measures
 //! both), and its end-of-partition event has lost the offset that idleness needs.
 //!
 //! The invariants: a `Queue` and each `Fetched` own their pointers, free each once, and borrow the consumer, so

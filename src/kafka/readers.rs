@@ -101,8 +101,8 @@ impl<'c> Readers<'c> {
             let (position, begin, end) = (task.position(self.ids[index]), begins[index], ends[index]);
             if position > end {
                 return Err(anyhow!(
-                    "partition {number} of `{topic}` ends at offset {end}, but was read up to {position}: Kafka has lost records \
-                     that it had committed. Start afresh under another --group"
+                    "partition {number} of `{topic}` ends at offset {end}, but was read up to {position}: \
+                     Kafka has lost records that it had committed. Start afresh under another --group"
                 )
                 .into());
             }

@@ -3,8 +3,10 @@
 use super::client::{Closing, Halt, Logger, REQUEST_TIMEOUT, code_of, is_permanent, retry};
 use super::topics::SizeLimits;
 use super::{Instance, STATE_PARTITION, dead_letter};
+use crate::engine::SinkBatch;
 use crate::plan::Plan;
 use crate::task::{Commit, Encoders};
+use crate::topology::Sink;
 use anyhow::anyhow;
 use parking_lot::Mutex;
 use rdkafka::config::RDKafkaLogLevel;
@@ -162,7 +164,7 @@ impl Transactor {
         state_end: i64,
         deadline: Instant,
     ) -> KafkaResult<()> {
-        let (producer, topology) = (&*self.producer, &self.plan.topology);
+        let producer = &*self.producer;
         let state_topic = &producer.context().state_topic;
         producer.begin_transaction()?;
 
@@ -178,33 +180,39 @@ impl Transactor {
         for record in &commit.state {
             send(producer, BaseRecord::to(state_topic).partition(STATE_PARTITION).payload(&record.0[..]))?;
         }
-        let room = |topic: &str| {
-            self.limits
-                .get(topic)
-                .map_or(self.most_bytes, |&limit| limit.min(self.most_bytes))
-                .saturating_sub(RECORD_OVERHEAD)
-        };
         for batch in &commit.written {
-            let (sink, room) = (&topology.sinks[batch.sink], room(&topology.sinks[batch.sink].topic));
-            self.encoders.records(batch, |key, payload| {
-                let bytes = key.map_or(0, <[u8]>::len) + payload.map_or(0, <[u8]>::len);
-                if bytes <= room {
-                    // Without a key, any partition would do for Java, but a row's records must stay in order.
-                    return send(producer, BaseRecord { key, payload, partition: key.is_none().then_some(0), ..BaseRecord::to(&sink.topic) });
-                }
-                let cause = format!("a record of {bytes} bytes does not fit in `{}`, which has room for {room} (see `max.message.bytes`)", sink.topic);
-                producer.context().logger.warn(format_args!("sink `{}`: {cause}; its start goes to the dead letters", sink.name));
-                send(producer, dead_letter::too_large(&self.dead_letter_topic, &sink.name, payload.or(key), &cause))
-            })?;
+            self.send_rows(batch)?;
         }
+        let (topic, topology) = (&self.dead_letter_topic, &self.plan.topology);
         for letter in &commit.dead_letters {
-            send(
-                producer,
-                dead_letter::record(&self.dead_letter_topic, letter, topology, room(&self.dead_letter_topic)),
-            )?;
+            send(&self.producer, dead_letter::record(topic, letter, topology, self.room_in(topic)))?;
         }
         self.flush(deadline)?;
         persist(deadline, || self.producer.commit_transaction(REQUEST_TIMEOUT))
+    }
+
+    /// For one record's key, value and headers.
+    fn room_in(&self, topic: &str) -> usize {
+        self.limits
+            .get(topic)
+            .map_or(self.most_bytes, |&limit| limit.min(self.most_bytes))
+            .saturating_sub(RECORD_OVERHEAD)
+    }
+
+    fn send_rows(&mut self, batch: &SinkBatch) -> KafkaResult<()> {
+        let Sink { name, topic, .. } = &self.plan.topology.sinks[batch.sink];
+        let (producer, room) = (&*self.producer, self.room_in(topic));
+        self.encoders.records(batch, |key, payload| {
+            let bytes = key.map_or(0, <[u8]>::len) + payload.map_or(0, <[u8]>::len);
+            if bytes <= room {
+                // Without a key, any partition would do for Java, but a row's records must stay in order.
+                let partition = key.is_none().then_some(0);
+                return send(producer, BaseRecord { key, payload, partition, ..BaseRecord::to(topic) });
+            }
+            let cause = format!("a record of {bytes} bytes does not fit in `{topic}` (see `max.message.bytes`)");
+            producer.context().logger.warn(format_args!("sink `{name}`: {cause}; its start goes to the dead letters"));
+            send(producer, dead_letter::too_large(&self.dead_letter_topic, name, payload.or(key), &cause))
+        })
     }
 
     /// The crate's own flush sleeps in steps of 100 ms, which would be most of a commit's time.

@@ -202,7 +202,8 @@ impl Worker<'_> {
         {
             let since = time::show(length.start(phase));
             tracing::warn!(
-                "this first start reads data from {since} on, and will write old alerts; a first start with `--emit-from now` would only build state from it"
+                "this first start reads data from {since} on, and will write old alerts; \
+                 a first start with `--emit-from now` would only build state from it"
             );
         }
     }
@@ -218,8 +219,8 @@ impl Worker<'_> {
                 sources.partitions.iter().zip(&readers.ids).find(|(_, known)| *known == id)
         {
             tracing::warn!(
-                "partition {number} of `{topic}` has held all phases back for {HELD_BACK_FOR:?}: it gives no records, and is not idle. \
-                 See its source's `idle_after`, or look for a producer's open transaction"
+                "partition {number} of `{topic}` has held all phases back for {HELD_BACK_FOR:?}: it gives no \
+                 records, and is not idle. See its source's `idle_after`, or look for a producer's open transaction"
             );
         }
     }

@@ -34,8 +34,8 @@ pub fn notices(
                 duration::show(source.grace)
             ),
             LateCause::Idleness => format!(
-                "time had run on while their partition was idle. If a producer can stall for longer than `idle_after` ({}), \
-                 raise it or set it to \"never\"",
+                "time had run on while their partition was idle. If a producer can stall for longer than \
+                 `idle_after` ({}), raise it or set it to \"never\"",
                 source.idle_after.map_or("never".into(), duration::show)
             ),
             LateCause::Drain => {

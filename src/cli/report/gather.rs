@@ -86,13 +86,8 @@ impl Gatherer<'_> {
         let topology = self.topology;
         let levels: BTreeSet<Level> =
             topology.sources.iter().map(|s| s.level).chain(topology.groupings.iter().map(|g| g.to)).collect();
-        // A row of a finest level shows all the coarser ones too.
-        let finest: Vec<Level> = levels
-            .iter()
-            .copied()
-            .filter(|&level| !levels.iter().any(|&other| other != level && other.includes(level)))
-            .collect();
-        let presence = finest
+        let levels = Vec::from_iter(levels);
+        let presence = levels
             .iter()
             .enumerate()
             .map(|(index, &level)| probe(index, TermKind::Literal(Value::Bool(true)), Type::Bool, level));
@@ -107,7 +102,7 @@ impl Gatherer<'_> {
             for row in batch.rows {
                 match probe {
                     Some(index) => {
-                        rows.extend(Some(Row { level: finest[index], key: row.key.into() }).filter(is_wanted))
+                        rows.extend(Some(Row { level: levels[index], key: row.key.into() }).filter(is_wanted))
                     }
                     None if row.status == Status::Firing => {
                         *firings.entry((batch.sink, row.key.into())).or_default() += 1
@@ -116,6 +111,15 @@ impl Gatherer<'_> {
                 }
             }
         })?;
+        // A row shows all its coarser rows too, so one of those is offered only if it has no finer one.
+        let coarser = |row: &Row| {
+            levels
+                .iter()
+                .filter(|&&level| level != row.level)
+                .filter_map(|&level| Some(Row { level, key: row.at(level)? }))
+                .collect::<Vec<_>>()
+        };
+        rows.iter().flat_map(coarser).collect::<Vec<_>>().iter().for_each(|shown| _ = rows.remove(shown));
         let alerts = |row: &Row| {
             topology
                 .sinks

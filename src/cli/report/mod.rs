@@ -30,10 +30,9 @@ pub fn page(topology: &Topology, gathered: &Gathered) -> String {
         let label = escaped(&if pairs.is_empty() { "the global row".into() } else { pairs.join(", ") });
         let count = if *alerts > 0 { format!(" <b>({alerts})</b>") } else { String::new() };
         let checked = if index == 0 { " checked" } else { "" };
-        format!(
-            r#"<input type="radio" name="row" id="row{index}"{checked}><label for="row{index}">{label}{count}</label><section>{}</section>"#,
-            section(topology, gathered, row)
-        )
+        let button = format!(r#"<input type="radio" name="row" id="row{index}"{checked}>"#);
+        let section = section(topology, gathered, row);
+        format!(r#"{button}<label for="row{index}">{label}{count}</label><section>{section}</section>"#)
     };
     let (span, which) = match (rows.len(), *matching_rows) {
         (0, _) => (String::new(), "No row came about, or none matches <code>--key</code>.".into()),
@@ -43,7 +42,8 @@ pub fn page(topology: &Topology, gathered: &Gathered) -> String {
                 "Choose a row. In brackets is how many alerts it had.".into()
             } else {
                 format!(
-                    "These are the {shown} of {all} rows with the most alerts (in brackets). <code>--key NAME=VALUE</code> chooses others."
+                    "These are the {shown} of {all} rows with the most alerts (in brackets). \
+                     <code>--key NAME=VALUE</code> chooses others."
                 )
             },
         ),

@@ -102,7 +102,9 @@ impl SourceState {
             for (field, values) in self.setup.fields.iter().zip(&parcel.batch.fields) {
                 let out = &mut outputs[field.output];
                 out.tally.computed += winners.len() as u64;
-                each_type!(values, T => winners.iter().for_each(|&(slot, row)| out.set(slot, T::clone(&values.cells()[row]))));
+                each_type!(values, T => for &(slot, row) in &winners {
+                    out.set(slot, T::clone(&values.cells()[row]));
+                });
             }
         }
         // Records come first: one that arrives in the very phase of forgetting keeps its key.
@@ -210,7 +212,8 @@ impl SourceState {
         for field in &self.setup.fields {
             let out = &mut outputs[field.output];
             each_type!(&out.cells, T => sections.each(field.fingerprint, |key, value: T| {
-                out.set(tables.find(table, key).ok_or_else(|| Corrupt::new("a field of a key that its source lacks"))?, value);
+                let unknown = || Corrupt::new("a field of a key that its source lacks");
+                out.set(tables.find(table, key).ok_or_else(unknown)?, value);
                 Ok(())
             }))?;
         }

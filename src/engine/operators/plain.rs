@@ -40,7 +40,8 @@ impl Plain {
     fn run_blocks<R: Cell>(&self, inputs: &[Input<'_>], registers: &mut Registers, out: &mut Column) {
         for blocks in self.blocks.chunks(Program::CHUNK / WORD) {
             let results = self.program.run(blocks.len() * WORD, registers, |index, register| {
-                each_type!(inputs[index].cells, T => load_blocks(inputs[index].cells.cells::<T>(), blocks, T::vec(register)));
+                let input = inputs[index].cells;
+                each_type!(input, T => load_blocks(input.cells::<T>(), blocks, T::vec(register)));
             });
             for (&(index, wanted), results) in blocks.iter().zip(R::vec(results).as_chunks::<WORD>().0) {
                 out.cells.grow((index + 1) * WORD);
