@@ -1,9 +1,12 @@
 //! The committed output equals `replay` of the same records, whatever happens to the instances.
 
+use crate::support::PATIENCE;
 use crate::support::kafka::Writer;
 use crate::support::process::Running;
 use crate::support::scene::Scene;
-use rdkafka::producer::BaseRecord;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::producer::{BaseRecord, Producer};
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
@@ -202,4 +205,36 @@ fn an_instance_that_wakes_after_losing_its_task_writes_nothing() {
     });
     scene.drain("-X group.protocol=consumer");
     assert!(scene.assert_output_equals_replay(&KEY_NAMES)["plants"] > 35);
+}
+
+#[test]
+fn a_restore_waits_for_a_transaction_that_the_last_owner_left_open() {
+    let scene = Scene::new(TOPOLOGY, &TOPICS);
+    scene.drain("");
+    let (state, last_owner) =
+        (scene.topic("state"), scene.kafka.writer(&[("transactional.id", &scene.topic("last-owner"))]));
+    last_owner.0.init_transactions(PATIENCE).unwrap();
+    let send_offsets = || {
+        let mut config = ClientConfig::new();
+        let member: BaseConsumer =
+            config.set("bootstrap.servers", &scene.kafka.address).set("group.id", &scene.group).create().unwrap();
+        let mut offsets = TopicPartitionList::new();
+        offsets.add_partition_offset(&state, 0, Offset::Offset(0)).unwrap();
+        last_owner.0.send_offsets_to_transaction(&offsets, &member.group_metadata().unwrap(), PATIENCE).unwrap();
+    };
+    let send_state = || {
+        last_owner.send(BaseRecord::to(&state).payload(&b"never committed"[..]));
+        last_owner.flush();
+    };
+    // Each is stopped by a barrier of its own.
+    for leave_open in [&send_offsets as &dyn Fn(), &send_state] {
+        last_owner.0.begin_transaction().unwrap();
+        leave_open();
+        let instance = scene.start("");
+        instance.says("before the last owner's transaction has ended");
+        assert_eq!(instance.get("/readyz"), (503, "restoring\n".into()));
+        last_owner.0.abort_transaction(PATIENCE).unwrap();
+        instance.says("restored from");
+        instance.stop();
+    }
 }

@@ -109,7 +109,7 @@ pub fn retry<T>(stop: &Flag, what: impl Display, mut attempt: impl FnMut() -> Ka
                 return Err(anyhow::anyhow!("cannot {what}: {error}").into());
             }
             Err(error) if began.elapsed() >= Duration::from_secs(2) && warnings.is_open() => {
-                tracing::warn!("cannot {what} yet, and will keep trying: {error}");
+                tracing::warn!("cannot {what}, and will keep trying: {error}");
             }
             Err(_) => {}
         }

@@ -190,7 +190,8 @@ impl Task {
         let load = self.engine.load();
         let next_work = load.oldest.or([self.open.first(), load.next_timer].into_iter().flatten().min());
         let mut limit = next_work.map_or(target, |phase| target.min(phase.saturating_add(self.ahead)));
-        if limit <= self.frontier || load.waiting_records >= OPEN_RECORDS_BUDGET {
+        // A marker sent before any phase has closed lies at the very start of time, which is no place to go on from.
+        if limit <= self.frontier || load.oldest == Some(Phase::MIN) || load.waiting_records >= OPEN_RECORDS_BUDGET {
             return false;
         }
         let mut waiting = load.waiting_records;
