@@ -1,7 +1,6 @@
 //! A topology as boxes and arrows, for `explain` and the report.
 
-use crate::plan::{Read, reads};
-use crate::topology::{Topology, Trigger};
+use crate::topology::{Read, Topology, Trigger, reads};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {

@@ -5,7 +5,7 @@ mod fingerprint;
 mod lower;
 mod vertices;
 
-pub use edges::{Edges, Read, reads};
+pub use edges::Edges;
 pub use fingerprint::Fingerprint;
 pub use vertices::{Shape, VertexId};
 

@@ -1,6 +1,6 @@
 //! What is valid but rarely meant.
 
-use super::{Side, Term, TermKind, Topology, Trigger};
+use super::{Read, Term, TermKind, Topology, Trigger, reads};
 use crate::expr::functions::{Family, Function, Literals};
 use crate::expr::{Fault, Value, duration};
 use std::collections::HashSet;
@@ -116,28 +116,19 @@ impl<'a> StaleFields<'a> {
 }
 
 fn unread(topology: &Topology, warnings: &mut Vec<Fault>) {
-    let (mut nodes, mut fields) = (HashSet::new(), HashSet::new());
     let filters = topology.sources.iter().flat_map(|source| source.filter.iter().chain(&source.delete_when));
-    let others = filters.chain(topology.sinks.iter().flat_map(super::Sink::terms)).map(|term| (None, term));
-    let in_nodes =
-        topology.nodes.iter().enumerate().flat_map(|(id, node)| node.terms().map(move |term| (Some(id), term)));
-    for (reader, root) in in_nodes.chain(others) {
-        for term in root.walk() {
-            match &term.kind {
-                &TermKind::Node(id) if Some(id) != reader => nodes.extend([id]),
-                &TermKind::Field { source, field } => fields.extend([Side::Field { source, field }]),
-                TermKind::By { grouping, .. } | TermKind::At { grouping, .. } => fields.extend(&grouping.sides),
-                _ => {}
-            }
-        }
+    let mut read: HashSet<Read> =
+        HashSet::from_iter(reads(filters.chain(topology.sinks.iter().flat_map(super::Sink::terms))));
+    for (id, node) in topology.nodes.iter().enumerate() {
+        read.extend(reads(node.terms()).into_iter().filter(|&other| other != Read::Node(id)));
     }
-    for (_, node) in topology.nodes.iter().enumerate().filter(|(id, _)| !nodes.contains(id)) {
+    for (_, node) in topology.nodes.iter().enumerate().filter(|(id, _)| !read.contains(&Read::Node(*id))) {
         let fault = Fault::new(node.span.clone(), format!("nothing reads node `{}`", node.name));
         warnings.push(fault.help("use it in a sink or another node, or remove it"));
     }
     for (id, source) in topology.sources.iter().enumerate() {
         for (_, field) in
-            source.fields.iter().enumerate().filter(|&(field, _)| !fields.contains(&Side::Field { source: id, field }))
+            source.fields.iter().enumerate().filter(|&(field, _)| !read.contains(&Read::Field { source: id, field }))
         {
             let fault = Fault::new(field.span.clone(), format!("nothing reads field `{}.{}`", source.name, field.name));
             warnings
