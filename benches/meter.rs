@@ -19,7 +19,7 @@ fn children_cpu_seconds() -> f64 {
         / TICKS_A_SECOND
 }
 
-fn peak_mib(pid: u32) -> Option<f64> {
+pub fn peak_mib(pid: u32) -> Option<f64> {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
     let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?.split_whitespace().next()?;
     Some(kib.parse::<f64>().ok()? / 1024.0)

@@ -1,129 +1,12 @@
 //! The committed output equals `replay` of the same records, whatever happens to the instances.
 
 use crate::support::PATIENCE;
-use crate::support::kafka::Writer;
+use crate::support::plant::{KEY_NAMES, Load, TOPICS, TOPOLOGY};
 use crate::support::process::Running;
 use crate::support::scene::Scene;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::producer::{BaseRecord, Producer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::time::Duration;
-
-const TOPOLOGY: &str = r#"
-name = "plant"
-phase = "1s"
-
-[sources.vib]
-topic = "vibration"
-key = ["plant", "machine"]
-time = "ts"
-stale_after = "20s"
-idle_after = "never"
-fields = { x = "number" }
-
-[sources.heat]
-topic = "temperature"
-key = ["plant", "machine"]
-time = "ts"
-stale_after = "20s"
-idle_after = "never"
-fields = { x = "number" }
-
-[sources.power]
-topic = "power"
-key = ["plant", "machine"]
-forget_after = "30s"
-idle_after = "never"
-fields = { x = "number" }
-
-[nodes]
-temp = { expr = "heat.x", tolerance = 0.25 }
-mean = "avg(temp) by (plant)"
-shaking = "zscore(vib.x, 8s) > 1.5"
-hot = "temp > mean + 8"
-hungry = "within(avg(power.x, 5s) > 60, 2s) or slope(power.x, 4s) > 5"
-
-[sinks.alerts]
-topic = "alerts"
-alert = "held(at_least(2, shaking, hot, hungry), 1s)"
-fields = { temp = "temp", before = "prev(temp)", smooth = "moving_avg(vib.x, 10s)" }
-
-[sinks.plants]
-topic = "plants"
-fields = { mean = "mean", readings = "sum(count(vib, 1m) + count(heat, 1m) + count(power, 1m)) by (plant)" }
-"#;
-
-const TOPICS: [(&str, i32); 3] = [("vibration", 3), ("temperature", 5), ("power", 8)];
-const KEYS: usize = 1000;
-const KEY_NAMES: [&str; 2] = ["plant", "machine"];
-
-/// Each topic has its own partitioner: Java's, librdkafka's, and one that ignores keys.
-struct Load<'a> {
-    scene: &'a Scene,
-    writers: [Writer; 3],
-    sent: AtomicUsize,
-}
-
-impl<'a> Load<'a> {
-    fn new(scene: &'a Scene) -> Self {
-        let writer =
-            |partitioner| scene.kafka.writer(&[("partitioner", partitioner), ("sticky.partitioning.linger.ms", "0")]);
-        Self {
-            scene,
-            writers: ["murmur2_random", "consistent_random", "random"].map(writer),
-            sent: AtomicUsize::new(0),
-        }
-    }
-
-    /// Every key reports on every topic once a second of event time. A few records are out of order, some late.
-    fn send(&self, records: usize) {
-        let first = self.sent.fetch_add(records, Ordering::Relaxed);
-        let (topics, mut random) =
-            (TOPICS.map(|(name, _)| self.scene.topic(name)), fastrand::Rng::with_seed(first as u64));
-        for number in first..first + records {
-            let (topic, key) = (number % 3, number / 3 % KEYS);
-            let ts =
-                1_700_000_000_000 + (number / 3) as i64 - if random.u8(..50) == 0 { random.i64(0..3000) } else { 0 };
-            let x = 50.0
-                + (ts as f64 / 4000.0 + (key * (topic + 1)) as f64).sin() * 12.0
-                + f64::from(random.u8(..40)) / 10.0;
-            let payload = format!(r#"{{"ts":{ts},"plant":"p{}","machine":"m{key}","x":{x:.1}}}"#, key % 7);
-            self.writers[topic].send(
-                BaseRecord::to(&topics[topic])
-                    .key(format!("m{key}").as_bytes())
-                    .payload(payload.as_bytes())
-                    .timestamp(ts),
-            );
-        }
-    }
-
-    fn flush(&self) {
-        self.writers.iter().for_each(Writer::flush);
-    }
-
-    /// Sends some 4,000 records a second for as long as `story` takes.
-    fn paced(&self, story: impl FnOnce()) {
-        struct Finish<'a>(&'a AtomicBool);
-        impl Drop for Finish<'_> {
-            fn drop(&mut self) {
-                self.0.store(true, Ordering::Relaxed);
-            }
-        }
-        let is_over = AtomicBool::new(false);
-        std::thread::scope(|scope| {
-            scope.spawn(|| {
-                while !is_over.load(Ordering::Relaxed) {
-                    self.send(40);
-                    std::thread::sleep(Duration::from_millis(10));
-                }
-            });
-            let _finish = Finish(&is_over);
-            story();
-        });
-        self.flush();
-    }
-}
 
 /// Waits until the instance has read on, and committed, since it started.
 fn makes_progress(instance: &Running, commits: f64) {
@@ -137,7 +20,7 @@ fn a_million_records() {
     let load = Load::new(&scene);
     load.send(1_000_000);
     load.flush();
-    scene.drain("--threads 2").expect(0, &["having read 1000000 records", "will write old alerts"]);
+    scene.drain("--threads 2").expect(0, &["having read 1666666 records", "will write old alerts"]);
     let counts = scene.assert_output_equals_replay(&KEY_NAMES);
     assert!(counts["alerts"] > 10_000 && counts["plants"] > 2000, "{counts:?}");
     assert_eq!(TOPICS.map(|(name, _)| scene.kafka.lag(&scene.group, &scene.topic(name))), [0; 3]);

@@ -5,10 +5,14 @@ mod support;
 mod dead_letters;
 mod demo;
 mod docs;
+mod editing;
 mod exactly_once;
+
 mod files;
 mod idleness;
+mod operations;
 mod settings;
+mod sharing;
 mod starting;
 mod tools;
 mod topics;

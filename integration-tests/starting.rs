@@ -57,7 +57,7 @@ fn it_names_a_missing_broker_and_then_a_missing_topic_and_keeps_trying() {
     instance.says("the source topic `in` does not exist");
     Kafka::new(&broker.address).create("in", 1, &[]);
     instance.says("first start of the group `starting`");
-    instance.reaches("inphase_snapshots_total", 1.0);
+    instance.reaches("inphase_tasks", 1.0);
     assert_eq!(instance.get("/readyz"), (200, "running\n".into()));
     instance.stop();
 }
@@ -126,22 +126,4 @@ fn start_at_a_time_and_run_until_another() {
     assert_eq!(brief(&scene, "totals", "total"), ["03 a 1", "04 a 2"]);
     assert!(!scene.drain("").log.contains("late"));
     assert_eq!(brief(&scene, "totals", "total"), ["03 a 1", "04 a 2", "05 a 3", "06 a 4"]);
-}
-
-#[test]
-fn state_is_kept_through_a_retuning_and_never_misread() {
-    let mut scene = Scene::new(TOPOLOGY, &[("in", 1)]);
-    send(&scene, &[(0, "a", 1)]);
-    scene.drain("");
-    scene.set_topology(&TOPOLOGY.replace("1d", "2d"));
-    scene.start("--drain").finish().expect(1, &["computes something else", "--group"]);
-    scene.set_topology(&TOPOLOGY.replace("grace = \"0s\"", "grace = \"5s\" # tuned\nidle_after = \"1m\""));
-    send(&scene, &[(1, "a", 2)]);
-    scene.drain("");
-    assert_eq!(brief(&scene, "totals", "total"), ["00 a 1", "01 a 3"]);
-
-    scene.send("state", 0, &json!("a stranger's record"));
-    let before = scene.kafka.ranges(&scene.topic("state"));
-    scene.start("--drain").finish().expect(1, &["a record that inphase did not write", "left as it is"]);
-    assert_eq!(scene.kafka.ranges(&scene.topic("state")), before);
 }

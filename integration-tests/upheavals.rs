@@ -35,7 +35,7 @@ fn it_goes_on_after_the_broker_is_killed_and_comes_back() {
     send(&scene, 0, 0..3);
     scene.await_output("out", 2, &instance);
     broker.kill();
-    instance.says("lost the task");
+    instance.says("gave up task 0");
     assert_eq!(instance.get("/readyz").0, 503);
     broker.revive();
     send(&scene, 0, 3..6);
@@ -52,7 +52,7 @@ fn it_goes_on_after_the_broker_is_killed_and_comes_back() {
 fn added_partitions_are_read_also_by_a_standby_that_is_older() {
     let scene = Scene::new(TOPOLOGY, &[("in", 1)]);
     let first = scene.start("");
-    first.reaches("inphase_snapshots_total", 1.0);
+    first.reaches("inphase_commit_duration_seconds_count", 2.0);
     let standby = scene.start("");
     standby.says("standing by");
     scene.kafka.grow(&scene.topic("in"), 2);

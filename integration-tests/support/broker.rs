@@ -37,26 +37,61 @@ pub struct Broker {
 impl Broker {
     /// `launcher` is a command to run it under, such as `taskset`.
     pub fn start_on(port: u16, launcher: &[&str]) -> Broker {
-        let folder = tempfile::Builder::new().prefix("inphase-broker-").tempdir().unwrap().keep();
-        let log = std::fs::File::create(folder.join("log")).unwrap();
-        let mut command = Command::new("env");
-        command.args(launcher).arg(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/kafka/broker")).arg(&folder);
-        command
-            .args([port, free_ports::<1>()[0]].map(|port| port.to_string()))
-            .stdout(log.try_clone().unwrap())
-            .stderr(log);
-        let _cleaner = Watchdog::new(r#"sleep 0.3; rm -rf "$0""#, &folder);
-        let mut broker =
-            Broker { address: format!("127.0.0.1:{port}"), command, log: folder.join("log"), running: None, _cleaner };
+        let mut broker = Self::prepare([port, free_ports::<1>()[0]], launcher, &[]);
         broker.revive();
         broker
     }
 
+    /// Three nodes, each of which has every partition.
+    pub fn start_three() -> Vec<Broker> {
+        let ports = [(); 3].map(|()| free_ports::<2>());
+        let voters: Vec<_> = (1..).zip(ports).map(|(id, [_, port])| format!("{id}@127.0.0.1:{port}")).collect();
+        let prepare = |(id, ports): (i32, [u16; 2])| {
+            let settings = format!(
+                "node.id={id} controller.quorum.voters={} default.replication.factor=3 min.insync.replicas=2 \
+                 offsets.topic.replication.factor=3 transaction.state.log.replication.factor=3 \
+                 transaction.state.log.min.isr=2",
+                voters.join(",")
+            );
+            // The optimising compiler of three new JVMs would leave little of a small machine.
+            Self::prepare(
+                ports,
+                &["JDK_JAVA_OPTIONS=-XX:TieredStopAtLevel=1"],
+                &settings.split(' ').collect::<Vec<_>>(),
+            )
+        };
+        let mut brokers: Vec<_> = (1..).zip(ports).map(prepare).collect();
+        Self::revive_all(&mut brokers);
+        brokers
+    }
+
+    fn prepare(ports: [u16; 2], launcher: &[&str], settings: &[&str]) -> Broker {
+        let folder = tempfile::Builder::new().prefix("inphase-broker-").tempdir().unwrap().keep();
+        let log = std::fs::File::create(folder.join("log")).unwrap();
+        let mut command = Command::new("env");
+        command.args(launcher).arg(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/kafka/broker")).arg(&folder);
+        command.args(ports.map(|port| port.to_string())).args(settings).stdout(log.try_clone().unwrap()).stderr(log);
+        let _cleaner = Watchdog::new(r#"sleep 0.3; rm -rf "$0""#, &folder);
+        Broker { address: format!("127.0.0.1:{}", ports[0]), command, log: folder.join("log"), running: None, _cleaner }
+    }
+
     /// Starts it, with the data that it had.
     pub fn revive(&mut self) {
-        let process = self.command.spawn().unwrap();
-        let (_, process) =
-            self.running.insert((Watchdog::new(r#"kill -KILL "$0""#, process.id().to_string()), process));
+        Self::revive_all(std::slice::from_mut(self));
+    }
+
+    /// Together, since none is up until most are.
+    pub fn revive_all(brokers: &mut [Broker]) {
+        for broker in brokers.iter_mut() {
+            let process = broker.command.spawn().unwrap();
+            broker.running = Some((Watchdog::new(r#"kill -KILL "$0""#, process.id().to_string()), process));
+        }
+        let count = brokers.len();
+        brokers.iter_mut().for_each(|broker| broker.await_up(count));
+    }
+
+    fn await_up(&mut self, brokers: usize) {
+        let (_, process) = self.running.as_mut().unwrap();
         let client: BaseConsumer = ClientConfig::new()
             .set("bootstrap.servers", &self.address)
             .set("reconnect.backoff.max.ms", "200")
@@ -72,7 +107,7 @@ impl Broker {
             client
                 .fetch_metadata(None, Duration::from_millis(500))
                 .ok()
-                .filter(|metadata| !metadata.brokers().is_empty())
+                .filter(|metadata| metadata.brokers().len() >= brokers)
         };
         eventually(is_up, || format!("the broker:\n{}", log()));
     }

@@ -10,6 +10,7 @@ use rdkafka::error::KafkaError;
 use rdkafka::message::OwnedMessage;
 use rdkafka::producer::{BaseRecord, DefaultProducerContext, Producer, ThreadedProducer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
+use std::process::Command;
 use std::time::Duration;
 
 pub struct Kafka {
@@ -126,6 +127,46 @@ impl Kafka {
         );
         let committed: i64 = committed.elements().iter().map(|element| element.offset().to_raw().unwrap().max(0)).sum();
         self.ranges(topic).iter().map(|(_, end)| end).sum::<i64>() - committed
+    }
+
+    /// Until every replica of every partition is in step again.
+    pub fn await_replicas(&self) {
+        let are_in_step = || {
+            let metadata = self.probe.fetch_metadata(None, Duration::from_secs(2)).ok()?;
+            let mut partitions = metadata.topics().iter().flat_map(|topic| topic.partitions());
+            partitions.all(|partition| partition.isr().len() == partition.replicas().len()).then_some(())
+        };
+        eventually(are_in_step, || "replicas".into());
+    }
+
+    pub fn topics(&self) -> Vec<String> {
+        self.probe.fetch_metadata(None, PATIENCE).unwrap().topics().iter().map(|topic| topic.name().into()).collect()
+    }
+
+    /// Runs Kafka's own `kafka-consumer-groups`, and gives what it prints. `arguments` are separated by spaces.
+    pub fn group_tool(&self, arguments: &str) -> String {
+        let jars = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/kafka/jars")).output().unwrap().stdout;
+        let mut tool = Command::new("java");
+        tool.args(["-classpath", &format!("{}/*", String::from_utf8(jars).unwrap().trim())]);
+        tool.args(["org.apache.kafka.tools.consumer.group.ConsumerGroupCommand", "--bootstrap-server", &self.address]);
+        super::process::finish(tool.args(arguments.split(' '))).expect(0, &[]).out
+    }
+
+    /// Reads on from the topic's present end.
+    pub fn follow(&self, topic: &str, isolation: &str) -> BaseConsumer {
+        let properties = [
+            ("group.id", "reader"),
+            ("enable.auto.commit", "false"),
+            ("isolation.level", isolation),
+            ("fetch.wait.max.ms", "100"),
+        ];
+        let (consumer, mut ends): (BaseConsumer, _) =
+            (config(&self.address, &properties).create().unwrap(), TopicPartitionList::new());
+        for (number, (_, end)) in (0..).zip(self.ranges(topic)) {
+            ends.add_partition_offset(topic, number, Offset::Offset(end)).unwrap();
+        }
+        consumer.assign(&ends).unwrap();
+        consumer
     }
 
     /// Every committed record that is there now, in order within each partition.

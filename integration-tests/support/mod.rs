@@ -1,5 +1,6 @@
 pub mod broker;
 pub mod kafka;
+pub mod plant;
 pub mod process;
 pub mod scene;
 

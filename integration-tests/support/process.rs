@@ -84,8 +84,17 @@ impl Running {
         std::fs::read_to_string(&self.log).unwrap()
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn kill(mut self) -> String {
+        self.child.kill().unwrap();
+        self.finish().log
+    }
+
     pub fn signal(&self, name: &str) {
-        signal(self.child.id(), name);
+        signal(self.id(), name);
     }
 
     /// Waits for a line with this phrase, and gives it.
@@ -152,4 +161,22 @@ impl Drop for Running {
         _ = self.child.kill();
         _ = self.child.wait();
     }
+}
+
+/// Waits until the instances run this many tasks each, in some order.
+#[track_caller]
+pub fn await_shares(instances: &[Running], shares: &[usize]) {
+    let sorted = || {
+        let mut counts: Vec<_> = instances.iter().map(|instance| instance.metric("inphase_tasks") as usize).collect();
+        counts.sort_unstable();
+        counts
+    };
+    eventually(
+        || (sorted() == shares).then_some(()),
+        || format!("tasks {shares:?}, not {:?}:\n{}", sorted(), logs(instances)),
+    );
+}
+
+pub fn logs(instances: &[Running]) -> String {
+    instances.iter().map(Running::log).collect::<Vec<_>>().join("\n")
 }

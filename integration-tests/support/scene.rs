@@ -7,7 +7,7 @@ use super::process::{self, Finished, Running};
 use rdkafka::Message;
 use rdkafka::producer::BaseRecord;
 use serde_json::{Value, json};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufWriter, Write};
 use std::process::Command;
 
@@ -36,9 +36,14 @@ impl Scene {
     }
 
     pub fn set_topology(&mut self, text: &str) {
+        self.topology = self.write_topology(text).parse().unwrap();
+    }
+
+    /// For the instances that start from now on.
+    pub fn write_topology(&self, text: &str) -> String {
         let text = text.replace("topic = \"", &format!("topic = \"{}", self.topic("")));
-        self.topology = text.parse().unwrap();
-        std::fs::write(self.folder.path().join("topology.toml"), text).unwrap();
+        std::fs::write(self.folder.path().join("topology.toml"), &text).unwrap();
+        text
     }
 
     /// What a topic of the topology, or `state` or `dead-letters`, is called on the broker.
@@ -54,19 +59,19 @@ impl Scene {
 
     /// `flags` are separated by spaces.
     pub fn command(&self, flags: &str) -> Command {
+        self.operation("run", &format!("--listen 127.0.0.1:0 {flags}"))
+    }
+
+    /// Any command that takes the topology and the group.
+    pub fn operation(&self, name: &str, flags: &str) -> Command {
         let mut command = process::inphase(self.folder.path());
-        command.args([
-            "run",
-            "topology.toml",
-            "-b",
-            &self.kafka.address,
-            "--group",
-            &self.group,
-            "--listen",
-            "127.0.0.1:0",
-        ]);
+        command.args([name, "topology.toml", "-b", &self.kafka.address, "--group", &self.group]);
         command.args(flags.split_whitespace());
         command
+    }
+
+    pub fn operate(&self, name: &str, flags: &str) -> Finished {
+        process::finish(&mut self.operation(name, flags))
     }
 
     pub fn start(&self, flags: &str) -> Running {
@@ -107,7 +112,7 @@ impl Scene {
     fn replay(&self) -> String {
         let mut command = process::inphase(self.folder.path());
         command.args(["replay", "topology.toml"]);
-        for (_, topic) in self.topics("sources") {
+        for topic in self.topics("sources").map(|(_, topic)| topic).collect::<BTreeSet<_>>() {
             let mut dump = BufWriter::new(std::fs::File::create(self.folder.path().join(topic)).unwrap());
             self.kafka.each_committed(topic, |message| {
                 let [key, payload] = [message.key(), message.payload()].map(|bytes| bytes.map(String::from_utf8_lossy));

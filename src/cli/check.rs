@@ -1,6 +1,7 @@
 //! `inphase check`
 
 use super::common::{self, Failure, Outcome, Warnings};
+use crate::plan::Edit;
 use std::io::Write;
 use std::path::PathBuf;
 
@@ -8,16 +9,28 @@ use std::path::PathBuf;
 pub struct Args {
     #[arg(required = true, value_name = "TOPOLOGY")]
     topologies: Vec<PathBuf>,
+    /// Also say what state a group that ran this topology would keep, and what it would drop
+    #[arg(long, value_name = "OLD.toml")]
+    against: Option<PathBuf>,
 }
 
 pub fn run(args: &Args) -> Outcome {
-    let mut faults = Vec::new();
+    let (old, mut faults) =
+        (args.against.as_ref().map(|path| common::load(path, Warnings::Hidden)).transpose()?, Vec::new());
     for path in &args.topologies {
         match common::load(path, Warnings::Shown) {
-            Ok(_) => writeln!(std::io::stdout(), "{}: ok", path.display())?,
+            Ok(plan) => {
+                writeln!(std::io::stdout(), "{}: ok", path.display())?;
+                old.iter().try_for_each(|old| show(&Edit::between(old, &plan)))?;
+            }
             Err(Failure::Usage(fault)) => faults.push(fault),
             Err(other) => return Err(other),
         }
     }
     if faults.is_empty() { Ok(()) } else { Err(Failure::Usage(faults.join("\nerror: "))) }
+}
+
+fn show(edit: &Edit) -> std::io::Result<()> {
+    let remedy = (!edit.dropped.is_empty()).then_some("so `run` needs --drop-state");
+    edit.to_string().lines().chain(remedy).try_for_each(|line| writeln!(std::io::stdout(), "  {line}"))
 }

@@ -3,6 +3,7 @@
 use crate::engine::{Execution, Policy};
 use crate::expr::time;
 use crate::plan::Plan;
+use crate::plan::stages::Staging;
 use crate::replay::{self, Feeds, Input, Origins};
 use crate::task::{Commit, TaskOptions};
 use crate::topology::{MOST_BYTES, Topology};
@@ -33,6 +34,7 @@ impl Failure {
         let (code, message) = match self {
             // Whoever reads the output has had enough of it.
             Failure::Running(error) if error.downcast_ref().is_some_and(is_closed_pipe) => return ExitCode::SUCCESS,
+            Failure::Running(error) if error.is::<crate::kafka::Refusal>() => (2, error.to_string()),
             Failure::Running(error) => (1, format!("{error:#}")),
             Failure::Usage(message) => (2, message),
         };
@@ -158,7 +160,16 @@ impl InputArgs {
         options: TaskOptions,
         commit: impl FnMut(Commit, &Origins) -> anyhow::Result<()>,
     ) -> anyhow::Result<replay::Outcome> {
-        Feeds::open(plan, &self.inputs, self.sort)?.replay(plan, options, crate::clock::now(), commit)
+        self.replay_in_stages(&Staging::new(plan, 1), options, commit)
+    }
+
+    pub fn replay_in_stages(
+        &self,
+        staging: &Arc<Staging>,
+        options: TaskOptions,
+        commit: impl FnMut(Commit, &Origins) -> anyhow::Result<()>,
+    ) -> anyhow::Result<replay::Outcome> {
+        Feeds::open(&staging.plan, &self.inputs, self.sort)?.replay(staging, options, crate::clock::now(), commit)
     }
 
     /// For what reads its input more than once.

@@ -4,10 +4,13 @@ mod check;
 mod common;
 mod compare;
 mod demo;
+mod deployment;
 mod drawing;
 mod explain;
 mod replay;
 mod report;
+mod rescale;
+mod reset;
 mod run;
 mod service;
 mod settings;
@@ -41,6 +44,10 @@ enum Command {
     Explain(explain::Args),
     /// Set schedulers and phase lengths side by side on your data
     Compare(compare::Args),
+    /// Change a stopped group's number of tasks, keeping all its state
+    Rescale(rescale::Args),
+    /// Delete a stopped group's state and offsets
+    Reset(reset::Args),
 }
 
 /// Runs the command that the process's arguments name.
@@ -54,6 +61,8 @@ pub fn main() -> ExitCode {
         Command::Test(args) => test::run(&args),
         Command::Explain(args) => explain::run(&args),
         Command::Compare(args) => compare::run(&args),
+        Command::Rescale(args) => rescale::run(&args),
+        Command::Reset(args) => reset::run(&args),
     };
     let result = match std::thread::Builder::new().name("inphase".into()).stack_size(crate::STACK_BYTES).spawn(run) {
         Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),

@@ -3,6 +3,7 @@
 use super::common::{self, ExecutionArgs, Failure, InputArgs, Outcome, Warnings, say};
 use super::report::{self, Gatherer};
 use crate::observe::notices::{self, records};
+use crate::plan::stages::Staging;
 use crate::replay::{self, Origins};
 use crate::task::{Counts, DeadLetter, Encoders, LateCause, SourceCounts};
 use crate::topology::Topology;
@@ -26,6 +27,9 @@ pub struct Args {
     /// Show only matching rows in the report [default: those with the most alerts]
     #[arg(long = "key", value_name = "NAME=VALUE", requires = "report")]
     keys: Vec<String>,
+    /// Run it as this many tasks would, in one process; the output is the same
+    #[arg(long, value_name = "N", default_value = "1", value_parser = super::deployment::task_count)]
+    tasks: usize,
     #[command(flatten)]
     execution: ExecutionArgs,
 }
@@ -42,7 +46,8 @@ pub fn run(args: &Args) -> Outcome {
     let (mut letters, page) = (create(&args.dead_letters)?, create(&args.report)?);
 
     let (mut out, mut encoders, mut written) = (BufWriter::new(io::stdout().lock()), Encoders::new(topology), 0);
-    let outcome = args.input.replay(&plan, args.input.options(&plan, execution.clone()), |commit, origins| {
+    let (staging, options) = (Staging::new(&plan, args.tasks), args.input.options(&plan, execution.clone()));
+    let outcome = args.input.replay_in_stages(&staging, options, |commit, origins| {
         for batch in &commit.written {
             out.write_all(encoders.lines(batch))?;
             written += batch.rows.len() as u64;

@@ -3,8 +3,10 @@
 use super::common::{Failure, stderr_has_colour};
 use crate::kafka::Flag;
 use crate::observe::{Observer, http};
+use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
+use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
@@ -35,23 +37,38 @@ pub fn start(address: Option<&str>, observer: &Arc<Observer>) -> Result<Service,
         })?,
     };
     listener.set_nonblocking(true)?;
-    let service = Service { address: listener.local_addr()?, stop: Flag::default() };
-
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let address = listener.local_addr()?;
+    let runtime = runtime()?;
     let entered = runtime.enter();
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     runtime
         .spawn(axum::serve(tokio::net::TcpListener::from_std(listener)?, http::routes(observer.clone())).into_future());
     drop(entered);
-    let stop = service.stop.clone();
-    let watch_signals = async move {
+    Ok(Service { address, stop: run_until_signals(runtime, "stopping after a last checkpoint")? })
+}
+
+/// For a command that serves nothing.
+pub fn watch_signals() -> io::Result<Flag> {
+    run_until_signals(runtime()?, "stopping")
+}
+
+fn runtime() -> io::Result<Runtime> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()
+}
+
+fn run_until_signals(runtime: Runtime, stopping: &'static str) -> io::Result<Flag> {
+    let entered = runtime.enter();
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    drop(entered);
+    let flag = Flag::default();
+    let stop = flag.clone();
+    let watch = async move {
         let mut next_signal = async || tokio::select! { _ = interrupt.recv() => (), _ = terminate.recv() => () };
         next_signal().await;
-        tracing::info!("stopping after a last checkpoint; a second signal stops at once");
+        tracing::info!("{stopping}; a second signal stops at once");
         stop.raise();
         next_signal().await;
         std::process::exit(1);
     };
-    std::thread::Builder::new().name("http".into()).spawn(move || runtime.block_on(watch_signals))?;
-    Ok(service)
+    std::thread::Builder::new().name("http".into()).spawn(move || runtime.block_on(watch))?;
+    Ok(flag)
 }

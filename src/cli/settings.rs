@@ -22,10 +22,10 @@ pub struct Layers {
 }
 
 impl Layers {
-    /// `flags` has every setting's name, with its flag's value if that was given.
-    pub fn load(file: Option<&Path>, flags: &[(&str, Option<String>)]) -> Result<Self, Failure> {
+    /// `flags` are settings' names, each with its flag's value if that was given.
+    pub fn load(file: Option<&Path>, names: &[&str], flags: &[(&str, Option<String>)]) -> Result<Self, Failure> {
         let mut layers = Self { settings: BTreeMap::new(), properties: BTreeMap::new() };
-        let names = || flags.iter().map(|(name, _)| *name);
+        let names = || names.iter().copied();
 
         if let Some(path) = file.or(Some(Path::new(DEFAULT_FILE)).filter(|path| path.exists())) {
             let origin = path.display().to_string();

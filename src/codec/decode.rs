@@ -144,7 +144,7 @@ impl Decoder {
     /// `now` is the clock, for `max_future`.
     pub fn decode(&self, records: &impl RawRecords, partition: i32, now: i64) -> Decoded {
         let len = records.len();
-        let batch = Batch::new(self.id, &self.source, partition, len);
+        let batch = Batch::new(self.id, self.source.format_of_fields(), partition, len);
         let mut decoded =
             Decoded { batch, verdicts: Vec::with_capacity(len), had_field: vec![false; self.fields.len()] };
         let latest = i128::from(now) + i128::from(self.source.max_future);

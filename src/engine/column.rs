@@ -1,6 +1,6 @@
 //! A column as of one phase, together with its message: the rows that changed in that phase.
 
-use super::operators::SinkBatch;
+use super::operators::{Exported, SinkBatch};
 use super::slots::{NO_SLOTS, Slot, SlotSet, WORD};
 use crate::expr::{Array, Cell, Text, each_type};
 
@@ -39,6 +39,7 @@ pub struct Column {
     pub changed: SlotSet,
     pub records: Option<Records>,
     pub written: Option<SinkBatch>,
+    pub exported: Option<Exported>,
     pub tally: Tally,
 }
 

@@ -4,7 +4,7 @@
 use super::column::{Column, Tally};
 use super::history::{Draft, History, Version};
 use super::intake::Intake;
-use super::operators::{Saved, SinkBatch};
+use super::operators::{Adoption, Exported, Saved, SinkBatch};
 use super::scheduler::{Moment, Policy, Scheduler, Ticket};
 use super::vertex::{Circuit, Vertex};
 use crate::plan::{ColumnId, Plan, VertexId};
@@ -19,6 +19,8 @@ const INTAKE: VertexId = 0;
 pub enum Event {
     /// A phase's sink records, in the order of the sinks.
     Written(Vec<SinkBatch>),
+    /// What a phase sends to later stages.
+    Exported(Vec<Exported>),
     /// A marker has passed every vertex. It has their state if it asked for it.
     Marker(Vec<Section>),
 }
@@ -41,6 +43,7 @@ pub struct Graph {
     /// The state collected so far by each marker that asked for it.
     saving: BTreeMap<u64, Vec<Section>>,
     written: BTreeMap<Phase, Vec<SinkBatch>>,
+    exported: BTreeMap<Phase, Vec<Exported>>,
     pub events: VecDeque<Event>,
     /// By column.
     pub tallies: Vec<Tally>,
@@ -118,14 +121,22 @@ impl Graph {
             markers_sent: 0,
             saving: BTreeMap::new(),
             written: BTreeMap::new(),
+            exported: BTreeMap::new(),
             events: VecDeque::new(),
             tallies: vec![Tally::default(); plan.columns.len()],
         }
     }
 
     /// Brings a new graph to its state after `phase`. Stateful columns load; the rest are computed from them.
-    pub fn restore(&mut self, phase: Phase, sections: &Sections<'_>) -> Result<(), Corrupt> {
-        let plan = self.plan.clone();
+    /// Gives all the rows of its feeds.
+    pub fn restore(
+        &mut self,
+        phase: Phase,
+        sections: &Sections<'_>,
+        mut parcels: Vec<Parcel>,
+        adoption: Option<Adoption<'_>>,
+    ) -> Result<Vec<Exported>, Corrupt> {
+        let (plan, mut exported) = (self.plan.clone(), Vec::new());
         let blank =
             |id: VertexId| plan.vertices[id].iter().map(|&id| Column::new(plan.columns[id].empty.clone())).collect();
         let Some((Some(Vertex::Intake(intake)), circuits)) = self.vertices.split_first_mut() else { unreachable!() };
@@ -134,12 +145,13 @@ impl Graph {
             if let Some(Some(Vertex::Circuit(circuit))) = id.checked_sub(1).map(|index| &mut circuits[index]) {
                 let versions: Vec<_> = self.reads[id].iter().map(|&read| self.histories[read].as_of(phase)).collect();
                 let inputs: Vec<_> = versions.iter().map(|version| version.as_of(phase)).collect();
-                let saved = |column: ColumnId| Saved::new(sections, &plan.columns[column], intake);
+                let saved = |column: ColumnId| Saved { sections, column: &plan.columns[column], intake, adoption };
                 circuit.restore(phase, &inputs, &mut columns, saved)?;
             } else {
-                intake.restore(sections, &mut columns)?;
+                intake.restore(phase, sections, std::mem::take(&mut parcels), &mut columns)?;
             }
-            for (&column, version) in plan.vertices[id].iter().zip(columns) {
+            for (&column, mut version) in plan.vertices[id].iter().zip(columns) {
+                exported.extend(version.exported.take());
                 self.histories[column].draft(None);
                 self.histories[column].publish(phase, version);
             }
@@ -148,7 +160,7 @@ impl Graph {
         for (id, vertex) in self.vertices.iter().flatten().enumerate() {
             self.scheduler.set_wake(id, vertex.next_wake());
         }
-        Ok(())
+        Ok(exported)
     }
 
     /// Closes all phases up to this one, which has these records.
@@ -211,6 +223,9 @@ impl Graph {
             if let Some(batch) = column.written.take() {
                 self.written.entry(phase).or_default().push(batch);
             }
+            if let Some(rows) = column.exported.take() {
+                self.exported.entry(phase).or_default().push(rows);
+            }
             self.tallies[id] += column.tally;
             self.histories[id].publish(phase, column);
         }
@@ -225,7 +240,10 @@ impl Graph {
         while let Some(Moment { phase, marker }) = self.scheduler.retire() {
             if let Some(marker) = marker {
                 self.events.push_back(Event::Marker(self.saving.remove(&marker).unwrap_or_default()));
-            } else if let Some(mut batches) = self.written.remove(&phase) {
+                continue;
+            }
+            self.events.extend(self.exported.remove(&phase).map(Event::Exported));
+            if let Some(mut batches) = self.written.remove(&phase) {
                 batches.sort_unstable_by_key(|batch| batch.sink);
                 self.events.push_back(Event::Written(batches));
             }

@@ -15,14 +15,14 @@ mod operators;
 mod scheduler;
 mod slots;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod timers;
 mod vertex;
 
 pub use column::Tally;
 pub use graph::Event;
 pub use on_arrival::{Explosion, OnArrival};
-pub use operators::{SinkBatch, SinkRow, Status};
+pub use operators::{Adoption, Exported, SinkBatch, SinkRow, Status};
 pub use scheduler::{MOST_IN_FLIGHT, Policy, SchedulerCounts};
 
 use crate::plan::Plan;
@@ -87,7 +87,19 @@ impl Engine {
 
     /// Only on a new engine.
     pub fn restore(&mut self, phase: Phase, sections: &Sections<'_>) -> Result<(), Corrupt> {
-        self.0.state.lock().graph.restore(phase, sections)
+        self.0.state.lock().graph.restore(phase, sections, Vec::new(), None).map(drop)
+    }
+
+    /// Like `restore`, from the state of another layout. What has no state begins as if every row had appeared
+    /// in `phase`. `parcels` are all the rows of the feeds that it takes, and it gives all those that it sends.
+    pub fn adopt(
+        &mut self,
+        phase: Phase,
+        sections: &Sections<'_>,
+        parcels: Vec<Parcel>,
+        adoption: Adoption<'_>,
+    ) -> Result<Vec<Exported>, Corrupt> {
+        self.0.state.lock().graph.restore(phase, sections, parcels, Some(adoption))
     }
 
     /// Closes all phases up to this one, which has these records.

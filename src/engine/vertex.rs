@@ -71,6 +71,10 @@ impl Circuit {
             step.operator.restore(phase, &inputs(&step.ports, outer, own), &saved(step.column), &mut out)?;
             own[index] = out;
         }
+        // A delay that is new must be told of what its argument already is.
+        for step in self.0.iter_mut().filter(|step| saved(step.column).adoption.is_some()) {
+            step.operator.absorb(phase, &inputs(&step.ports, outer, own));
+        }
         Ok(())
     }
 }

@@ -51,6 +51,11 @@ impl<E: Into<anyhow::Error>> From<E> for Halt {
     }
 }
 
+/// A failure that comes of what was asked for, and not of Kafka.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Refusal(pub String);
+
 /// Lets something through the first time, and then now and again.
 #[derive(Default)]
 pub struct Throttle(Option<Instant>);
@@ -84,6 +89,7 @@ pub fn is_permanent(code: Code) -> bool {
             | InvalidSessionTimeout
             | InconsistentGroupProtocol
             | PolicyViolation
+            | TopicDeletionDisabled
             | UnsupportedFeature
             | FencedInstanceId
             | UnreleasedInstanceId

@@ -1,7 +1,10 @@
 //! Questions to the cluster: which topics exist, and where partitions begin and end.
 
 use super::client::{Closing, Flag, Halt, Logger, REQUEST_TIMEOUT, Throttle, is_permanent};
+use super::describe;
 use super::settings::Settings;
+use crate::expr::duration::MILLISECOND;
+use crate::expr::time::Start;
 use anyhow::{Context, anyhow};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
@@ -43,7 +46,25 @@ impl Cluster {
     }
 
     pub fn topic_id(&self, topic: &str) -> KafkaResult<crate::state::TopicId> {
-        super::topic_id::topic_id(self.probe.client(), topic)
+        describe::topic_id(self.probe.client(), topic)
+    }
+
+    pub fn member_count(&self, group: &str) -> KafkaResult<usize> {
+        describe::member_count(self.probe.client(), group)
+    }
+
+    pub fn topics(&self) -> KafkaResult<Vec<String>> {
+        Ok(self.probe.fetch_metadata(None, REQUEST_TIMEOUT)?.topics().iter().map(|topic| topic.name().into()).collect())
+    }
+
+    /// For a command that should not wait for brokers that are away.
+    pub fn reach(&self) -> anyhow::Result<Vec<String>> {
+        let topics = self.topics().or_else(|_| self.topics());
+        self.serve_events();
+        match self.probe.context().refusal() {
+            Some(refusal) => Err(anyhow!("Kafka at {} refused this instance: {refusal}", self.brokers)),
+            None => topics.with_context(|| format!("cannot reach Kafka at {} (see --brokers)", self.brokers)),
+        }
     }
 
     /// Waits for the brokers and then for the topics, and gives all their partitions.
@@ -86,6 +107,9 @@ impl Cluster {
     /// For each partition: its first offset, its end, or the first offset at a time in milliseconds if it has
     /// one. The end counts the records of open transactions.
     pub fn offsets(&self, partitions: &[TopicPartition], which: Offset) -> KafkaResult<Vec<Option<i64>>> {
+        if partitions.is_empty() {
+            return Ok(Vec::new());
+        }
         let mut asked = TopicPartitionList::with_capacity(partitions.len());
         partitions.iter().try_for_each(|(topic, number)| asked.add_partition(topic, *number).set_offset(which))?;
         let answered = self.probe.offsets_for_times(asked, REQUEST_TIMEOUT);
@@ -94,6 +118,13 @@ impl Cluster {
             element.error().map(|()| if let Offset::Offset(offset) = element.offset() { Some(offset) } else { None })
         };
         answered?.elements().iter().map(offset).collect()
+    }
+
+    pub fn first_offsets(&self, partitions: &[TopicPartition], start: Start) -> KafkaResult<Vec<i64>> {
+        let edges = self.edges(partitions, if start == Start::Earliest { Offset::Beginning } else { Offset::End })?;
+        let Start::At(time) = start else { return Ok(edges) };
+        let found = self.offsets(partitions, Offset::Offset((time / MILLISECOND).max(0)))?;
+        Ok(found.into_iter().zip(edges).map(|(found, end)| found.unwrap_or(end)).collect())
     }
 
     /// `which` is `Beginning` or `End`.

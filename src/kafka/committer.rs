@@ -4,8 +4,7 @@
 //! thread still does is safe: it holds only the proof of its own time, the next producer with its id fences
 //! it, and a restore waits for its transaction to end.
 
-use super::transaction::{Outcome, Transactor};
-use crate::task::Commit;
+use super::transaction::{Outcome, Share, Transactor};
 use anyhow::{Result, anyhow};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use rdkafka::consumer::ConsumerGroupMetadata;
@@ -13,8 +12,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub struct Committer {
-    requests: Sender<(Arc<Commit>, ConsumerGroupMetadata, i64)>,
-    outcomes: Receiver<Result<Outcome>>,
+    requests: Sender<(Vec<Arc<Share>>, ConsumerGroupMetadata)>,
+    pub outcomes: Receiver<Result<Outcome>>,
     /// After this long, a write will not succeed.
     pub patience: Duration,
 }
@@ -26,14 +25,14 @@ impl Committer {
         std::thread::Builder::new().name("commit".into()).spawn(move || {
             asked
                 .iter()
-                .try_for_each(|(commit, proof, state_end)| answers.send(transactor.write(&commit, &proof, state_end)))
+                .try_for_each(|(shares, proof): (Vec<Arc<Share>>, _)| answers.send(transactor.write(&shares, &proof)))
         })?;
         Ok(committer)
     }
 
-    /// `state_end` is where the state partition ended after the last commit.
-    pub fn begin(&self, commit: &Arc<Commit>, proof: ConsumerGroupMetadata, state_end: i64) {
-        _ = self.requests.send((commit.clone(), proof, state_end));
+    /// Writes them as one transaction.
+    pub fn begin(&self, shares: Vec<Arc<Share>>, proof: ConsumerGroupMetadata) {
+        _ = self.requests.send((shares, proof));
     }
 
     /// `None` if the write is still going on after `wait`.

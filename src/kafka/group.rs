@@ -1,31 +1,33 @@
-//! Membership of the consumer group. It subscribes to the state topic only to be given the task.
+//! Membership of the consumer group. It subscribes to a topic only to be given tasks, one for each partition.
 
 use super::client::{Closing, Logger, code_of, is_permanent};
+use super::cluster::TopicPartition;
 use super::settings::Settings;
 use anyhow::{Result, bail};
 use parking_lot::Mutex;
-use rdkafka::ClientContext;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, ConsumerGroupMetadata, Rebalance};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::{ClientContext, TopicPartitionList};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-/// An unbroken time of owning the task. State from one must never be committed in another, since someone
+/// An unbroken time of owning one task. State from one must never be committed in another, since someone
 /// else may have moved it on in between.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Tenure(u64);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Role {
-    Joining,
-    Standby,
-    Owner(Tenure),
+#[derive(Default)]
+struct Holdings {
+    tenures: BTreeMap<TopicPartition, Tenure>,
+    tenures_ever: u64,
+    /// Whether the group has told this member what its share is, even if that is nothing.
+    is_settled: bool,
 }
 
 struct Context {
     logger: Logger,
-    /// And how many tenures there have been.
-    role: Mutex<(Role, u64)>,
+    holdings: Mutex<Holdings>,
 }
 
 impl ClientContext for Context {
@@ -40,18 +42,27 @@ impl ClientContext for Context {
 
 impl ConsumerContext for Context {
     fn post_rebalance(&self, consumer: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
-        let (role, tenures) = &mut *self.role.lock();
+        let holdings = &mut *self.holdings.lock();
+        let names = |list: &TopicPartitionList| -> Vec<TopicPartition> {
+            list.elements().iter().map(|element| (element.topic().into(), element.partition())).collect()
+        };
         match rebalance {
-            Rebalance::Assign(partitions) if partitions.count() > 0 => {
+            Rebalance::Assign(partitions) => {
                 // Failing to pause only costs fetches whose records are ignored.
                 _ = consumer.pause(partitions);
-                *tenures += 1;
-                *role = Role::Owner(Tenure(*tenures));
+                for partition in names(partitions) {
+                    holdings.tenures_ever += 1;
+                    holdings.tenures.insert(partition, Tenure(holdings.tenures_ever));
+                }
+                holdings.is_settled = true;
             }
-            Rebalance::Assign(_) if *role == Role::Joining => *role = Role::Standby,
-            Rebalance::Assign(_) => {}
-            Rebalance::Revoke(partitions) if partitions.count() == 0 => {}
-            Rebalance::Revoke(_) | Rebalance::Error(_) => *role = Role::Joining,
+            Rebalance::Revoke(partitions) => {
+                for partition in names(partitions) {
+                    holdings.tenures.remove(&partition);
+                    holdings.is_settled = false;
+                }
+            }
+            Rebalance::Error(_) => (holdings.tenures, holdings.is_settled) = Default::default(),
         }
     }
 }
@@ -63,15 +74,23 @@ pub struct Group {
 }
 
 impl Group {
-    pub fn join(settings: &Settings, logger: &Logger) -> Result<Self> {
-        let context = Context { logger: logger.clone(), role: Mutex::new((Role::Joining, 0)) };
-        let consumer: BaseConsumer<_> = settings.member().create_with_context(context)?;
-        consumer.subscribe(&[&settings.state_topic()])?;
+    pub fn new(settings: &Settings, logger: &Logger, instance_id: Option<&str>) -> Result<Self> {
+        let context = Context { logger: logger.clone(), holdings: Mutex::default() };
+        let consumer: BaseConsumer<_> = settings.member(instance_id).create_with_context(context)?;
         Ok(Self { consumer: Closing::new(consumer), name: settings.group.clone() })
     }
 
-    /// Roles change only in here.
-    pub fn poll(&self) -> Result<Role> {
+    /// The first call joins the group.
+    pub fn subscribe(&self, topics: &[&str]) -> Result<()> {
+        let now = self.consumer.subscription()?;
+        if now.count() != topics.len() || now.elements().iter().any(|element| !topics.contains(&element.topic())) {
+            self.consumer.subscribe(topics)?;
+        }
+        Ok(())
+    }
+
+    /// Tenures begin and end only in here.
+    pub fn poll(&self) -> Result<()> {
         // Each poll serves one event, and does not tell whether there was one.
         for _ in 0..4 {
             if let Some(Err(error)) = self.consumer.poll(Duration::ZERO)
@@ -86,16 +105,31 @@ impl Group {
                 bail!("another instance of the group `{}` has the same --instance-id", self.name)
             }
             Some((_, reason)) => bail!("cannot stay in the group `{}`: {reason}", self.name),
-            None => Ok(self.consumer.context().role.lock().0),
+            None => Ok(()),
         }
     }
 
-    /// What lets the broker refuse a transaction from an instance that has lost the task. It is taken in one
+    pub fn is_settled(&self) -> bool {
+        self.consumer.context().holdings.lock().is_settled
+    }
+
+    /// Those among the first `tasks` partitions of the topic that this member has.
+    pub fn tenures(&self, topic: &str, tasks: usize) -> BTreeMap<usize, Tenure> {
+        let holdings = self.consumer.context().holdings.lock();
+        let held = holdings.tenures.range((topic.into(), 0)..(topic.into(), tasks as i32));
+        held.map(|((_, number), tenure)| (*number as usize, *tenure)).collect()
+    }
+
+    pub fn holds(&self, tenures: &[Tenure]) -> bool {
+        let holdings = self.consumer.context().holdings.lock();
+        tenures.iter().all(|tenure| holdings.tenures.values().any(|held| held == tenure))
+    }
+
+    /// What lets the broker refuse a transaction from an instance that has lost a task. It is taken in one
     /// step with the check, with no `poll` between, or a later membership could vouch for an earlier tenure.
-    pub fn proof_of(&self, tenure: Tenure) -> Option<ConsumerGroupMetadata> {
+    pub fn proof_of(&self, tenures: &[Tenure]) -> Option<ConsumerGroupMetadata> {
         // In this order: after a loss the metadata is blank, and a broker accepts blank metadata unchecked.
         let metadata = self.consumer.group_metadata()?;
-        (!self.consumer.assignment_lost() && self.consumer.context().role.lock().0 == Role::Owner(tenure))
-            .then_some(metadata)
+        (!self.consumer.assignment_lost() && self.holds(tenures)).then_some(metadata)
     }
 }

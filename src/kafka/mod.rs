@@ -1,42 +1,53 @@
-//! Drives a task from Kafka: membership, readers, transactions and topics.
+//! Drives tasks from Kafka: membership, readers, transactions and topics.
 
+mod admission;
 mod client;
 mod cluster;
 mod committer;
+mod crew;
 mod dead_letter;
+mod describe;
 mod group;
-mod owner;
+mod janitor;
+mod migration;
+mod operations;
 mod queue;
 mod readers;
-mod restore;
 mod settings;
 mod sources;
-mod topic_id;
+mod stored;
 mod topics;
 mod transaction;
 mod worker;
 
-pub use client::Flag;
-pub use settings::{Settings, dead_letter_topic, property_fault, state_topic};
+pub use client::{Flag, Refusal};
+pub use operations::{rescale, reset};
+pub use settings::{Settings, dead_letter_topic, exchange_topic, is_exchange_topic, property_fault, state_topic};
 
 use crate::plan::Plan;
-use crate::task::{Report, Stage};
+use crate::plan::stages::Staging;
+use crate::state::{Layout, TopicId};
+use crate::task::{Activity, CheckpointPolicy, Report, TaskOptions};
+use crate::topology::Phase;
 use anyhow::{Result, anyhow};
 use client::{Halt, Logger, retry};
-use cluster::{Cluster, TopicPartition};
+use cluster::Cluster;
 use committer::Committer;
-use group::{Group, Role, Tenure};
-use owner::{End, Owner};
+use crew::End;
+use group::{Group, Tenure};
 use rdkafka::Offset;
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
-use topics::Admin;
-use transaction::Transactor;
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
+use topics::{Admin, SizeLimits};
+use transaction::{Purpose, Transactor};
 
-/// That of the only task.
-const STATE_PARTITION: i32 = 0;
 const POLL_EVERY: Duration = Duration::from_millis(20);
+/// Longer than the loss of one broker stalls a commit, yet a dead owner's transaction holds up a restore.
+const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(15);
+/// 4 MiB, which adds little to a commit's time.
+const CHUNKS_PER_COMMIT: usize = 16;
 
 /// What the threads of a running instance share.
 struct Instance<'a> {
@@ -46,78 +57,192 @@ struct Instance<'a> {
     report: &'a (dyn Fn(Report) + Sync),
     logger: Logger,
     cluster: Cluster,
+    admin: Option<Admin>,
     /// For a drain: where each source partition ended at the start.
-    drain_ends: Option<HashMap<TopicPartition, i64>>,
+    drain_ends: Option<BTreeMap<(String, TopicId, i32), i64>>,
+    has_warned_of_old_data: AtomicBool,
+}
+
+/// The layout that an instance works in.
+struct Duty {
+    layout: Layout,
+    staging: Arc<Staging>,
+    task_topic: String,
+}
+
+impl Duty {
+    fn tenures(&self, group: &Group) -> BTreeMap<usize, Tenure> {
+        group.tenures(&self.task_topic, self.layout.tasks)
+    }
+}
+
+impl<'a> Instance<'a> {
+    fn new(
+        settings: &'a Settings,
+        plan: &'a Arc<Plan>,
+        stop: &'a Flag,
+        report: &'a (dyn Fn(Report) + Sync),
+    ) -> Result<Self> {
+        let logger = Logger::default();
+        let cluster = Cluster::new(settings, &logger)?;
+        let admin = settings.has_admin_api.then(|| Admin::new(settings, &logger)).transpose()?;
+        Ok(Self {
+            settings,
+            plan,
+            stop,
+            report,
+            logger,
+            cluster,
+            admin,
+            drain_ends: None,
+            has_warned_of_old_data: false.into(),
+        })
+    }
+
+    fn pause(&self) -> Result<(), Halt> {
+        std::thread::sleep(POLL_EVERY);
+        if self.stop.is_raised() { Err(Halt::Stopped) } else { Ok(()) }
+    }
+
+    fn task_options(&self) -> TaskOptions {
+        let (settings, length) = (self.settings, self.plan.topology.phase);
+        let policy = CheckpointPolicy {
+            least_journal_bytes: settings.least_journal_bytes,
+            chunks_per_commit: CHUNKS_PER_COMMIT,
+            incarnation: fastrand::u64(..),
+        };
+        TaskOptions {
+            execution: settings.execution.clone(),
+            emit_from: settings.emit_from.map_or(Phase::MIN, |time| length.containing(time)),
+            until: settings.until.map(|time| length.first_from(time)),
+            checkpoints: Some(policy),
+            echoes_phases: false,
+        }
+    }
+
+    fn prepare_outputs(&self, plan: &Plan) -> Result<SizeLimits, Halt> {
+        self.admin.as_ref().map_or(Ok(SizeLimits::new()), |admin| admin.prepare_outputs(self, &plan.topology.sinks))
+    }
 }
 
 /// Runs until `stop` is raised or a drain is complete, then checkpoints and leaves the group.
 pub fn run(settings: &Settings, plan: &Arc<Plan>, stop: &Flag, report: &(dyn Fn(Report) + Sync)) -> Result<()> {
-    match serve(settings, plan, stop, report) {
+    match serve(Instance::new(settings, plan, stop, report)?) {
         Ok(()) | Err(Halt::Stopped) => Ok(()),
         Err(Halt::Failed(error)) => Err(error),
     }
 }
 
-fn serve(settings: &Settings, plan: &Arc<Plan>, stop: &Flag, report: &(dyn Fn(Report) + Sync)) -> Result<(), Halt> {
-    let logger = Logger::default();
-    let cluster = Cluster::new(settings, &logger)?;
-    let partitions = cluster.wait_for_topics(&plan.topology.source_topics(), stop)?;
-    let find_ends = || retry(stop, "find where the sources end", || cluster.edges(&partitions, Offset::End));
-    let drain_ends =
-        settings.drains.then(find_ends).transpose()?.map(|ends| partitions.into_iter().zip(ends).collect());
-    let instance = Instance { settings, plan, stop, report, logger, cluster, drain_ends };
-    let admin = settings.has_admin_api.then(|| Admin::new(settings, &instance.logger)).transpose()?;
-    let state_id = admin.as_ref().map(|admin| admin.prepare_state(&instance)).transpose()?;
-
+fn serve(mut instance: Instance<'_>) -> Result<(), Halt> {
+    let Instance { settings, plan, stop, .. } = instance;
+    let partitions = instance.cluster.wait_for_topics(&plan.topology.source_topics(), stop)?;
+    if settings.drains {
+        let ends = retry(stop, "find where the sources end", || instance.cluster.edges(&partitions, Offset::End))?;
+        let ids: BTreeMap<_, _> =
+            retry(stop, "learn the source topics' ids", || sources::ids(&instance))?.into_iter().collect();
+        let named =
+            partitions.into_iter().map(|(topic, number)| (ids.get(&topic).copied().unwrap_or_default(), topic, number));
+        instance.drain_ends = Some(named.map(|(id, topic, number)| (topic, id, number)).zip(ends).collect());
+    }
+    let instance = &instance;
+    let state_id = instance.admin.as_ref().map(|admin| admin.prepare_state(instance)).transpose()?;
     let name = settings.instance_id.clone().unwrap_or_else(|| format!("{:016x}", fastrand::u64(..)));
-    let group = Group::join(settings, &instance.logger)?;
     loop {
-        let tenure = wait_for_task(&instance, &group)?;
-        report(Report::Stage(Stage::Restoring));
-        let limits = admin.as_ref().map(|admin| admin.prepare_outputs(&instance)).transpose()?.unwrap_or_default();
-        admin.iter().zip(state_id).try_for_each(|(admin, id)| admin.confirm_state(&instance, id))?;
-        // Before the restore, which would otherwise wait for a transaction that this id left open.
-        let transactor = Transactor::new(&instance, &format!("{}-{name}", settings.group), limits)?;
-        let end = Owner::new(&instance, &group, admin.as_ref(), Committer::start(transactor)?, tenure).serve()?;
-        report(Report::Stage(Stage::Connecting));
+        let (layout, membership) = admission::admit(instance)?;
+        if let Some(asked) = settings.tasks.filter(|&asked| asked != layout.tasks) {
+            tracing::warn!(
+                "--tasks {asked} has no effect: the group keeps its {}, until it is stopped and `inphase rescale` changes that",
+                layout.tasks
+            );
+        }
+        instance.admin.iter().try_for_each(|admin| admin.prepare_tasks(instance, layout.tasks))?;
+        let duty =
+            Duty { layout, staging: Staging::new(plan, layout.tasks), task_topic: settings.task_topic(layout.tasks) };
+        let group =
+            membership.map_or_else(|| Group::new(settings, &instance.logger, settings.instance_id.as_deref()), Ok)?;
+        group.subscribe(&[&duty.task_topic])?;
+        if serve_layout(instance, &duty, &group, state_id, &name)? {
+            return Ok(());
+        }
+    }
+}
+
+/// False if the group has gone on to another layout.
+fn serve_layout(
+    instance: &Instance<'_>,
+    duty: &Duty,
+    group: &Group,
+    state_id: Option<TopicId>,
+    name: &str,
+) -> Result<bool, Halt> {
+    let Instance { settings, plan, report, .. } = instance;
+    let confirm_state =
+        || instance.admin.iter().zip(state_id).try_for_each(|(admin, id)| admin.confirm_state(instance, id));
+    loop {
+        if !wait_for_tasks(instance, duty, group)? {
+            return confirm_state().map(|()| false);
+        }
+        report(Report::Activity(Activity::Restoring));
+        let limits = instance.prepare_outputs(plan)?;
+        confirm_state()?;
+        let purpose = Purpose {
+            transactional_id: format!("{}-{name}", settings.group),
+            timeout: TRANSACTION_TIMEOUT,
+            plan,
+            exchange_topic: settings.exchange_topic(duty.layout.tasks),
+        };
+        // Before any restore, which would otherwise wait for a transaction that this id left open.
+        let committer = Committer::start(Transactor::new(instance, purpose, limits)?)?;
+        let end = crew::serve(instance, duty, group, &committer)?;
+        report(Report::Activity(Activity::Connecting));
         match end {
-            End::Finished => return Ok(()),
-            End::CommitFailed(why) if stop.is_raised() => {
+            End::Finished => return Ok(true),
+            End::Superseded => return Ok(false),
+            End::TasksLost => confirm_state()?,
+            End::CommitFailed(why) if instance.stop.is_raised() => {
                 return Err(anyhow!(
                     "stopped without a last checkpoint, so the next start goes on from the one before: {why}"
                 )
                 .into());
             }
             End::CommitFailed(why) => {
-                tracing::warn!("a commit failed, so the task goes back to the last one that Kafka has: {why}")
-            }
-            End::TaskLost => {
-                tracing::warn!(
-                    "lost the task, in a rebalance or by being out of touch with Kafka; \
-                     its next owner goes on from the last commit"
-                );
-                admin.iter().zip(state_id).try_for_each(|(admin, id)| admin.confirm_state(&instance, id))?;
+                tracing::warn!("a commit failed, so this instance goes back to the last one that Kafka has: {why}")
             }
         }
     }
 }
 
-fn wait_for_task(instance: &Instance<'_>, group: &Group) -> Result<Tenure, Halt> {
-    let mut known = None;
-    while !instance.stop.is_raised() {
-        match group.poll()? {
-            Role::Owner(tenure) => return Ok(tenure),
-            role if known.replace(role) == Some(role) => {}
-            Role::Joining => (instance.report)(Report::Stage(Stage::Joining)),
-            Role::Standby => {
+/// False if the group has gone on to another layout, whose tasks this member would never be given.
+fn wait_for_tasks(instance: &Instance<'_>, duty: &Duty, group: &Group) -> Result<bool, Halt> {
+    const LOOK_EVERY: Duration = Duration::from_secs(5);
+    // A member that joins is first told that it has nothing, while the others give up its share.
+    let grace = Duration::from_secs(if duty.layout.tasks > 1 { 6 } else { 0 });
+    let (mut known, mut unsettled_at, mut looked_at) = (None, Instant::now(), Instant::now());
+    loop {
+        group.poll()?;
+        if !duty.tenures(group).is_empty() {
+            return Ok(true);
+        }
+        unsettled_at = if group.is_settled() { unsettled_at } else { Instant::now() };
+        let activity =
+            if group.is_settled() && unsettled_at.elapsed() >= grace { Activity::Standby } else { Activity::Joining };
+        if known.replace(activity) != Some(activity) {
+            (instance.report)(Report::Activity(activity));
+            if activity == Activity::Standby {
                 tracing::info!(
-                    "standing by: another instance of `{}` has its one task, and this one takes over when that stops",
-                    instance.settings.group
+                    "standing by: other instances have every task of `{}` (it has {}), and this one takes over when \
+                     one stops. To give it a share, stop the group and raise that number with `inphase rescale --tasks`",
+                    instance.settings.group,
+                    duty.layout.tasks
                 );
-                (instance.report)(Report::Stage(Stage::Standby));
             }
         }
-        std::thread::sleep(POLL_EVERY);
+        if looked_at.elapsed() >= LOOK_EVERY {
+            if instance.cluster.partition_count(&duty.task_topic).is_ok_and(|count| count.is_none()) {
+                return Ok(false);
+            }
+            looked_at = Instant::now();
+        }
+        instance.pause()?;
     }
-    Err(Halt::Stopped)
 }

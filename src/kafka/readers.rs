@@ -1,24 +1,23 @@
-//! Reads the source partitions into a task. One that the task does not want is simply not read: its queue
-//! fills, and librdkafka stops fetching it. Pausing would throw the queue away.
+//! Reads the source partitions and the exchange into a task. A partition that the task does not want is simply not
+//! read: its queue fills, and librdkafka stops fetching it. Pausing would throw the queue away.
 
-use super::Instance;
-use super::client::{Flag, Halt, Logger, is_permanent, retry};
-use super::cluster::{Cluster, TopicPartition};
+use super::client::{Flag, Halt, Logger, REQUEST_TIMEOUT, is_permanent, retry};
+use super::cluster::TopicPartition;
 use super::queue::{Queue, Signal};
+use super::{Instance, sources, stored};
 use crate::codec::RawRecords;
-use crate::expr::duration::MILLISECOND;
-use crate::expr::time::Start;
 use crate::task::{PartitionId, Task};
 use anyhow::{Context, anyhow};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::{Offset, TopicPartitionList};
-use std::collections::HashMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 const BATCH_RECORDS: usize = 2048;
 /// A round stops early with this many, so that many partitions do not mean much memory.
 const ROUND_RECORDS: usize = 16_384;
+/// The exchange's records are far larger.
+const BATCH_MESSAGES: usize = 64;
 
 /// Each limit is for one partition, and bounds what it holds while it is held back.
 pub const PROPERTIES: [(&str, &str); 4] = [
@@ -28,7 +27,7 @@ pub const PROPERTIES: [(&str, &str); 4] = [
     ("fetch.max.bytes", "16777216"),
 ];
 
-#[derive(PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Round {
     Empty,
     Fruitful,
@@ -41,114 +40,148 @@ pub struct Readers<'c> {
     consumer: &'c BaseConsumer<Logger>,
     partitions: &'c [TopicPartition],
     /// These are in the order of the partitions.
-    drain_ends: Option<Vec<i64>>,
     pub ids: Vec<PartitionId>,
     queues: Vec<Queue<'c>>,
     next: usize,
+    exchange: Option<(&'c TopicPartition, Queue<'c>)>,
 }
 
 impl<'c> Readers<'c> {
+    /// Reads on from the task's offsets, after checking that they still exist.
     pub fn start(
         instance: &'c Instance<'c>,
         consumer: &'c BaseConsumer<Logger>,
         partitions: &'c [TopicPartition],
+        exchange: Option<&'c TopicPartition>,
         task: &mut Task,
-        is_first_start: bool,
         stop: &Flag,
     ) -> Result<Self, Halt> {
-        let sources = &instance.plan.topology.sources;
-        // A partition that appears later holds nothing older than the first start, so all of it is wanted.
-        let start_of = |source: usize| {
-            if is_first_start { sources[source].start.unwrap_or(instance.settings.start) } else { Start::Earliest }
+        let split = |(topic, number): &TopicPartition| {
+            Queue::split(consumer, topic, *number).context("a partition has no queue")
         };
-        let mut firsts: HashMap<Start, Vec<i64>> = HashMap::new();
-        for start in (0..sources.len()).map(start_of) {
-            if let std::collections::hash_map::Entry::Vacant(entry) = firsts.entry(start) {
-                entry.insert(retry(stop, "find where to start reading", || {
-                    first_offsets(&instance.cluster, partitions, start)
-                })?);
-            }
-        }
-        let add = |(index, (topic, number)): (usize, &TopicPartition)| {
-            task.partition(topic, *number, |source| firsts[&start_of(source)][index])
-        };
-        let ids = partitions.iter().enumerate().map(add).collect();
-        let queues = partitions.iter().map(|(topic, number)| Queue::split(consumer, topic, *number));
-        let drain_ends = instance
-            .drain_ends
-            .as_ref()
-            .map(|ends| partitions.iter().map(|partition| ends.get(partition).copied().unwrap_or(0)).collect());
-        let readers = Self {
+        let mut readers = Self {
             instance,
             consumer,
             partitions,
-            drain_ends,
-            ids,
-            queues: queues.collect::<Option<_>>().context("a partition has no queue")?,
+            ids: Vec::new(),
+            queues: partitions.iter().map(split).collect::<Result<_, _>>()?,
             next: 0,
+            exchange: exchange.map(|partition| split(partition).map(|queue| (partition, queue))).transpose()?,
         };
-        readers.assign(task, stop)?;
+        let mut assignment = readers.find_positions(task, stop)?;
+        if let Some((partition, position)) = exchange.zip(task.exchange_position()) {
+            readers.check_exchange(partition, position, stop)?;
+            assignment.add_partition_offset(&partition.0, partition.1, Offset::Offset(position))?;
+        }
+        consumer.assign(&assignment)?;
         Ok(readers)
     }
 
-    /// Reads on from the task's offsets, after checking that they still exist.
-    fn assign(&self, task: &mut Task, stop: &Flag) -> Result<(), Halt> {
-        let (Instance { cluster, settings, .. }, partitions) = (self.instance, self.partitions);
-        let edges = |which| retry(stop, "find the source partitions' offsets", || cluster.edges(partitions, which));
-        let (begins, ends) = (edges(Offset::Beginning)?, edges(Offset::End)?);
+    fn edges(&self, partitions: &[TopicPartition], stop: &Flag) -> Result<Vec<(i64, i64)>, Halt> {
+        let edges =
+            |which| retry(stop, "find the partitions' offsets", || self.instance.cluster.edges(partitions, which));
+        Ok(edges(Offset::Beginning)?.into_iter().zip(edges(Offset::End)?).collect())
+    }
+
+    fn find_positions(&mut self, task: &mut Task, stop: &Flag) -> Result<TopicPartitionList, Halt> {
         let (mut assignment, mut losses) = (TopicPartitionList::new(), Vec::new());
-        for (index, (topic, number)) in partitions.iter().enumerate() {
-            let (position, begin, end) = (task.position(self.ids[index]), begins[index], ends[index]);
+        for ((topic, number), (begin, end)) in self.partitions.iter().zip(self.edges(self.partitions, stop)?) {
+            // A partition that appears later holds nothing older than the first start, so all of it is wanted.
+            let id = task.partition(topic, *number, |_| begin);
+            let position = task.position(id);
             if position > end {
                 return Err(anyhow!(
                     "partition {number} of `{topic}` ends at offset {end}, but was read up to {position}: \
-                     Kafka has lost records that it had committed. Start afresh under another --group"
+                     Kafka has lost records that it had committed. To start afresh, use `inphase reset`"
                 )
                 .into());
             }
             if position < begin {
                 losses.push(format!("offsets {position} to {} of partition {number} of `{topic}`", begin - 1));
-                task.skip_to(self.ids[index], begin);
+                task.skip_to(id, begin);
             }
+            if self.instance.drain_ends.is_some() && task.drain_end(id).is_none() {
+                task.end(id);
+            }
+            self.ids.push(id);
             assignment.add_partition_offset(topic, *number, Offset::Offset(position.max(begin)))?;
         }
         if !losses.is_empty() {
             let lost = format!("Kafka deleted records before they were read: {}", losses.join("; "));
-            if !settings.skips_lost {
-                return Err(anyhow!(
-                    "{lost}. Pass --skip-lost to go on without them, keeping the state, and consider longer retention"
-                )
-                .into());
-            }
-            tracing::warn!("{lost}. Going on without them, as --skip-lost asks");
+            sources::accept_loss(self.instance, &lost, "go on without them", "Going on without them")?;
         }
-        Ok(self.consumer.assign(&assignment)?)
+        Ok(assignment)
     }
 
-    /// One round over the partitions that the task wants.
+    fn check_exchange(&self, partition: &TopicPartition, position: i64, stop: &Flag) -> Result<(), Halt> {
+        let (begin, end) = self.edges(std::slice::from_ref(partition), stop)?[0];
+        if (begin..=end).contains(&position) {
+            return Ok(());
+        }
+        // More likely the task has a new owner, which has read on and trimmed. Then the group will soon say so.
+        let deadline = Instant::now() + 2 * REQUEST_TIMEOUT;
+        while Instant::now() < deadline && !stop.is_raised() {
+            std::thread::sleep(Duration::from_millis(50));
+        }
+        Err(if stop.is_raised() {
+            Halt::Stopped
+        } else {
+            stored::lost_messages(&partition.0, partition.1 as usize, position)
+        })
+    }
+
+    /// One round over the exchange and the partitions that the task wants.
     pub fn read(&mut self, task: &mut Task, now: i64) -> Result<Round, Halt> {
         // The consumer's own queue gets no records, but its events would pile up.
         _ = self.consumer.poll(Duration::ZERO);
-        let drain_ends = self.drain_ends.as_deref();
+        Ok(self.read_exchange(task)?.max(self.read_sources(task, now)?))
+    }
+
+    fn read_exchange(&mut self, task: &mut Task) -> Result<Round, Halt> {
+        let Some((partition, queue)) = self.exchange.as_mut().filter(|_| !task.is_full()) else {
+            return Ok(Round::Empty);
+        };
+        let (partition, mut signals) = (*partition, Vec::new());
+        let fetched = queue.take(BATCH_MESSAGES, &mut signals);
+        for message in (0..fetched.len()).map(|index| fetched.get(index)) {
+            let received = task.receive(message.offset, message.payload.unwrap_or_default());
+            received
+                .map_err(stored::at_offset(message.offset))
+                .map_err(stored::corrupt(&partition.0, partition.1 as usize))?;
+        }
+        let mut round = if fetched.len() > 0 { Round::Fruitful } else { Round::Empty };
+        for signal in signals {
+            match signal {
+                Signal::End(offset) => task.skip_exchange_to(offset),
+                Signal::Error(code) => round = round.max(self.trouble(partition, code)?),
+            }
+        }
+        Ok(round)
+    }
+
+    fn read_sources(&mut self, task: &mut Task, now: i64) -> Result<Round, Halt> {
         let (mut batches, mut signals, mut records) = (Vec::new(), Vec::new(), 0);
         for _ in 0..self.queues.len() {
-            let index = self.next;
+            let (index, id) = (self.next, self.ids[self.next]);
             self.next = (index + 1) % self.queues.len();
-            if !task.wants(self.ids[index]) {
+            if !task.wants(id) {
                 continue;
             }
             let mut own_signals = Vec::new();
             let mut fetched = self.queues[index].take(BATCH_RECORDS, &mut own_signals);
-            if let Some(end) = drain_ends
-                .map(|ends| ends[index])
-                .filter(|&end| fetched.len() > 0 && fetched.get(fetched.len() - 1).offset >= end)
+            if let Some(end) =
+                task.drain_end(id).filter(|&end| fetched.len() > 0 && fetched.get(fetched.len() - 1).offset >= end)
             {
+                // Another task may yet raise the end, and what is dropped here is then wanted after all.
+                let (topic, number) = &self.partitions[index];
                 fetched.cut_at(end);
-                own_signals.push(Signal::End(end));
+                own_signals = vec![Signal::End(end)];
+                let sought = self.consumer.seek(topic, *number, Offset::Offset(end), REQUEST_TIMEOUT);
+                own_signals.extend(sought.err().map(|_| Signal::Error(RDKafkaErrorCode::AutoOffsetReset)));
             }
             signals.extend(own_signals.into_iter().map(|signal| (index, signal)));
             records += fetched.len();
-            batches.extend((fetched.len() > 0).then_some((self.ids[index], fetched)));
+            batches.extend((fetched.len() > 0).then_some((id, fetched)));
             if records >= ROUND_RECORDS {
                 break;
             }
@@ -159,35 +192,21 @@ impl<'c> Readers<'c> {
         for (index, signal) in signals {
             match signal {
                 // Transaction markers take offsets, so a partition can end well after its last record.
-                Signal::End(offset) => {
-                    task.skip_to(self.ids[index], drain_ends.map_or(offset, |ends| ends[index].min(offset)))
-                }
-                Signal::Error(RDKafkaErrorCode::AutoOffsetReset) => round = Round::Outgrown,
-                Signal::Error(code) => {
-                    let (topic, number) = &self.partitions[index];
-                    if is_permanent(code) {
-                        return Err(anyhow!("cannot read partition {number} of `{topic}`: {code}").into());
-                    }
-                    self.instance.logger.warn(format_args!("reading partition {number} of `{topic}`: {code}"));
-                }
-            }
-        }
-        for (&id, &end) in self.ids.iter().zip(drain_ends.unwrap_or_default()) {
-            if task.position(id) >= end || task.is_past_until(id) {
-                task.end(id);
+                Signal::End(offset) => task.skip_to(self.ids[index], offset),
+                Signal::Error(code) => round = round.max(self.trouble(&self.partitions[index], code)?),
             }
         }
         Ok(round)
     }
-}
 
-fn first_offsets(
-    cluster: &Cluster,
-    partitions: &[TopicPartition],
-    start: Start,
-) -> rdkafka::error::KafkaResult<Vec<i64>> {
-    let edges = cluster.edges(partitions, if start == Start::Earliest { Offset::Beginning } else { Offset::End })?;
-    let Start::At(time) = start else { return Ok(edges) };
-    let found = cluster.offsets(partitions, Offset::Offset((time / MILLISECOND).max(0)))?;
-    Ok(found.into_iter().zip(edges).map(|(found, end)| found.unwrap_or(end)).collect())
+    fn trouble(&self, (topic, number): &TopicPartition, code: RDKafkaErrorCode) -> Result<Round, Halt> {
+        if code == RDKafkaErrorCode::AutoOffsetReset {
+            return Ok(Round::Outgrown);
+        }
+        if is_permanent(code) {
+            return Err(anyhow!("cannot read partition {number} of `{topic}`: {code}").into());
+        }
+        self.instance.logger.warn(format_args!("reading partition {number} of `{topic}`: {code}"));
+        Ok(Round::Empty)
+    }
 }

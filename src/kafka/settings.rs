@@ -4,6 +4,7 @@ use crate::engine::Execution;
 use crate::expr::time::Start;
 use rdkafka::ClientConfig;
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 #[derive(Clone)]
 pub struct Settings {
@@ -17,6 +18,9 @@ pub struct Settings {
     pub least_journal_bytes: usize,
     pub start: Start,
     pub emit_from: Option<i64>,
+    /// For a first start, or a rescale.
+    pub tasks: Option<usize>,
+    pub drops_state: bool,
     pub skips_lost: bool,
     pub drains: bool,
     pub until: Option<i64>,
@@ -68,6 +72,17 @@ pub fn state_topic(group: &str) -> String {
     format!("{group}-state")
 }
 
+/// The group subscribes to it, so it must have just as many partitions as there are tasks, and Kafka cannot take
+/// any away. Hence a name for each number.
+pub fn exchange_topic(group: &str, tasks: usize) -> Option<String> {
+    (tasks > 1).then(|| format!("{group}-exchange-{tasks}"))
+}
+
+pub fn is_exchange_topic(group: &str, topic: &str) -> bool {
+    let tasks = topic.rsplit('-').next().and_then(|count| count.parse().ok());
+    tasks.and_then(|tasks| exchange_topic(group, tasks)).is_some_and(|name| name == topic)
+}
+
 pub fn dead_letter_topic(group: &str) -> String {
     format!("{group}-dead-letters")
 }
@@ -75,6 +90,15 @@ pub fn dead_letter_topic(group: &str) -> String {
 impl Settings {
     pub fn state_topic(&self) -> String {
         state_topic(&self.group)
+    }
+
+    pub fn exchange_topic(&self, tasks: usize) -> Option<String> {
+        exchange_topic(&self.group, tasks)
+    }
+
+    /// The topic whose partitions the group hands out as tasks.
+    pub fn task_topic(&self, tasks: usize) -> String {
+        self.exchange_topic(tasks).unwrap_or(self.state_topic())
     }
 
     pub fn dead_letter_topic(&self) -> String {
@@ -125,7 +149,7 @@ impl Settings {
         self.client(&defaults, &fixed)
     }
 
-    pub(super) fn member(&self) -> ClientConfig {
+    pub(super) fn member(&self, instance_id: Option<&str>) -> ClientConfig {
         let classic = [
             ("partition.assignment.strategy", "cooperative-sticky"),
             ("session.timeout.ms", "10000"),
@@ -134,16 +158,15 @@ impl Settings {
         let is_classic = self.properties.get("group.protocol").is_none_or(|protocol| protocol == "classic");
         let mut fixed =
             vec![("group.id", self.group.as_str()), ("enable.auto.commit", "false"), ("auto.offset.reset", "latest")];
-        fixed.extend(self.instance_id.as_deref().map(|id| ("group.instance.id", id)));
+        fixed.extend(instance_id.map(|id| ("group.instance.id", id)));
         self.client(if is_classic { &classic } else { &[] }, &fixed)
     }
 
-    pub(super) fn producer(&self, transactional_id: &str, most_batch_bytes: usize) -> ClientConfig {
-        let batch = most_batch_bytes.to_string();
+    pub(super) fn producer(&self, transactional_id: &str, most_batch_bytes: usize, timeout: Duration) -> ClientConfig {
+        let (batch, timeout) = (most_batch_bytes.to_string(), timeout.as_millis().to_string());
         let defaults = [
             ("batch.size", batch.as_str()),
-            // Longer than the loss of one broker stalls a commit, yet a dead owner's transaction holds up a restore.
-            ("transaction.timeout.ms", "15000"),
+            ("transaction.timeout.ms", timeout.as_str()),
             // Offsets sent right after a commit are refused once, and wait this long.
             ("retry.backoff.ms", "10"),
             // What brokers take by default, so that any record that was read fits in a dead letter.

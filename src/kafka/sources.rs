@@ -16,6 +16,8 @@ use std::time::{Duration, Instant};
 const LOOK_FOR_CHANGES_EVERY: Duration = Duration::from_secs(3);
 
 pub struct Sources {
+    all: Vec<TopicPartition>,
+    /// Those that the task reads.
     pub partitions: Vec<TopicPartition>,
     ids: Vec<(String, TopicId)>,
 }
@@ -27,36 +29,41 @@ pub enum News {
     Changed,
 }
 
-fn ids(Instance { plan, cluster, settings, .. }: &Instance<'_>) -> KafkaResult<Vec<(String, TopicId)>> {
+pub fn ids(Instance { plan, cluster, settings, .. }: &Instance<'_>) -> KafkaResult<Vec<(String, TopicId)>> {
     let topics = plan.topology.source_topics().into_iter().filter(|_| settings.has_admin_api);
     topics.map(|topic| Ok((topic.into(), cluster.topic_id(topic)?))).collect()
+}
+
+/// Records were lost. That is the end, unless --skip-lost is given.
+pub fn accept_loss(instance: &Instance<'_>, what: &str, option: &str, action: &str) -> Result<(), Halt> {
+    if !instance.settings.skips_lost {
+        return Err(anyhow!("{what}. Pass --skip-lost to {option}, keeping the state").into());
+    }
+    tracing::warn!("{what}. {action}, as --skip-lost asks");
+    Ok(())
 }
 
 impl Sources {
     /// Waits for the topics, and makes sure that they are the ones that the task has been reading.
     pub fn find(instance: &Instance<'_>, task: &mut Task, stop: &Flag) -> Result<Self, Halt> {
-        let partitions = instance.cluster.wait_for_topics(&instance.plan.topology.source_topics(), stop)?;
+        let all = instance.cluster.wait_for_topics(&instance.plan.topology.source_topics(), stop)?;
         let ids = retry(stop, "learn the source topics' ids", || ids(instance))?;
         for (topic, id) in &ids {
             if task.identify_topic(topic, *id) {
                 let what = format!(
                     "the topic `{topic}` was deleted and made again, so whatever was unread in the old one is lost"
                 );
-                if !instance.settings.skips_lost {
-                    return Err(anyhow!(
-                        "{what}. Pass --skip-lost to read the new one from its start, keeping the state"
-                    )
-                    .into());
-                }
-                tracing::warn!("{what}. Reading the new one from its start, as --skip-lost asks");
+                let (option, action) = ("read the new one from its start", "Reading the new one from its start");
+                accept_loss(instance, &what, option, action)?;
             }
         }
-        Ok(Self { partitions, ids })
+        let partitions = all.iter().filter(|(topic, number)| task.reads(topic, *number)).cloned().collect();
+        Ok(Self { all, partitions, ids })
     }
 
     fn have_changed(&self, instance: &Instance<'_>) -> KafkaResult<bool> {
         for topic in instance.plan.topology.source_topics() {
-            let known = self.partitions.iter().filter(|(name, _)| name == topic).count();
+            let known = self.all.iter().filter(|(name, _)| name == topic).count();
             if instance.cluster.partition_count(topic)? != Some(known) {
                 return Ok(true);
             }

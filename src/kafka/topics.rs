@@ -1,11 +1,15 @@
-//! Creates the topics that inphase writes, checks the state topic's settings, and trims it.
+//! Creates the topics that inphase writes, checks the internal ones' settings, and trims and deletes them.
 
 use super::Instance;
 use super::client::{Closing, Halt, Logger, REQUEST_TIMEOUT, retry};
-use super::settings::Settings;
+use super::cluster::TopicPartition;
+use super::settings::{Settings, is_exchange_topic};
 use crate::state::TopicId;
+use crate::topology::Sink;
 use anyhow::{Result, anyhow};
-use rdkafka::admin::{AdminClient, AdminOptions, ConfigResource, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::admin::{
+    AdminClient, AdminOptions, ConfigResource, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication,
+};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::{Offset, TopicPartitionList};
 use std::collections::HashMap;
@@ -41,13 +45,34 @@ impl Admin {
 
     pub fn prepare_state(&self, instance: &Instance<'_>) -> Result<TopicId, Halt> {
         let topic = &self.state_topic;
-        let partitions = self.create(instance, topic, 1, &[&STATE_SETTINGS[..], &[STATE_SEGMENT]].concat())?;
-        if partitions != 1 {
-            return Err(anyhow!(
-                "the state topic `{topic}` has {partitions} partitions, and must have one for each task: 1"
-            )
-            .into());
+        self.prepare_internal(instance, topic, instance.settings.tasks.unwrap_or(1))?;
+        retry(instance.stop, format_args!("learn the id of `{topic}`"), || instance.cluster.topic_id(topic))
+    }
+
+    /// Gives each task a partition of the state topic, and one of the exchange topic if it needs that.
+    pub fn prepare_tasks(&self, instance: &Instance<'_>, tasks: usize) -> Result<(), Halt> {
+        let topic = &self.state_topic;
+        retry(instance.stop, format_args!("give `{topic}` {tasks} partitions (that needs the Alter ACL)"), || {
+            if instance.cluster.partition_count(topic)?.is_some_and(|count| count >= tasks) {
+                return Ok(());
+            }
+            let grown = self
+                .runtime
+                .block_on(self.client.create_partitions([&NewPartitions::new(topic, tasks)], &options()))?;
+            let refusal = grown.into_iter().find_map(Result::err).map(|(_, code)| code);
+            Err(KafkaError::AdminOp(refusal.unwrap_or(RDKafkaErrorCode::UnknownPartition)))
+        })?;
+        let Some(topic) = instance.settings.exchange_topic(tasks) else { return Ok(()) };
+        match self.prepare_internal(instance, &topic, tasks)? {
+            count if count == tasks => Ok(()),
+            count => Err(anyhow!("`{topic}` has {count} partitions, and must have one for each task: {tasks}").into()),
         }
+    }
+
+    /// Gives its number of partitions.
+    fn prepare_internal(&self, instance: &Instance<'_>, topic: &str, tasks: usize) -> Result<usize, Halt> {
+        let partitions =
+            self.create(instance, topic, tasks as i32, &[&STATE_SETTINGS[..], &[STATE_SEGMENT]].concat())?;
         let what = format_args!("read the settings of `{topic}` (that needs the DescribeConfigs ACL)");
         let described = retry(instance.stop, what, || self.describe(topic))?;
         for (name, wanted) in STATE_SETTINGS {
@@ -55,12 +80,12 @@ impl Admin {
                 described.get(name).and_then(|entry| entry.value.as_deref()).filter(|found| *found != wanted)
             {
                 return Err(anyhow!(
-                    "the state topic `{topic}` has {name}={found}, so Kafka could delete state; set {name}={wanted}"
+                    "the topic `{topic}` has {name}={found}, so Kafka could delete state; set {name}={wanted}"
                 )
                 .into());
             }
         }
-        retry(instance.stop, format_args!("learn the id of `{topic}`"), || instance.cluster.topic_id(topic))
+        Ok(partitions)
     }
 
     /// Going on with a new state topic would write all output again.
@@ -75,9 +100,8 @@ impl Admin {
     }
 
     /// Creates the sinks' topics and that of the dead letters.
-    pub fn prepare_outputs(&self, instance: &Instance<'_>) -> Result<SizeLimits, Halt> {
-        let (sinks, dead_letters, mut limits) =
-            (&instance.plan.topology.sinks, instance.settings.dead_letter_topic(), SizeLimits::new());
+    pub fn prepare_outputs(&self, instance: &Instance<'_>, sinks: &[Sink]) -> Result<SizeLimits, Halt> {
+        let (dead_letters, mut limits) = (instance.settings.dead_letter_topic(), SizeLimits::new());
         for topic in
             sinks.iter().map(|sink| &sink.topic).chain([&dead_letters]).collect::<std::collections::BTreeSet<_>>()
         {
@@ -130,14 +154,48 @@ impl Admin {
         described.ok_or(KafkaError::AdminOp(RDKafkaErrorCode::UnknownTopicOrPartition))
     }
 
-    /// The offset must be one that a committed snapshot has made safe: deletion cuts through open transactions.
-    pub fn delete_state_before(&self, offset: i64) -> KafkaResult<()> {
-        let mut cut = TopicPartitionList::new();
-        cut.add_partition_offset(&self.state_topic, super::STATE_PARTITION, Offset::Offset(offset))?;
-        self.runtime
-            .block_on(self.client.delete_records(&cut, &options()))?
-            .elements()
-            .iter()
-            .try_for_each(|element| element.error())
+    /// Each offset must be one that a commit has made safe: deletion cuts through open transactions.
+    pub fn delete_before(&self, cuts: impl IntoIterator<Item = (TopicPartition, i64)>) -> KafkaResult<()> {
+        let mut list = TopicPartitionList::new();
+        for ((topic, partition), offset) in cuts {
+            list.add_partition_offset(&topic, partition, Offset::Offset(offset))?;
+        }
+        if list.count() == 0 {
+            return Ok(());
+        }
+        let deleted = self.runtime.block_on(self.client.delete_records(&list, &options()))?;
+        deleted.elements().iter().try_for_each(|element| element.error())
+    }
+
+    /// Waits until the brokers no longer show it.
+    pub fn delete_topic(&self, Instance { cluster, stop, .. }: &Instance<'_>, topic: &str) -> Result<(), Halt> {
+        retry(stop, format_args!("delete the topic `{topic}`"), || {
+            match self.runtime.block_on(self.client.delete_topics(&[topic], &options()))?.pop() {
+                Some(Err((_, code))) if code != RDKafkaErrorCode::UnknownTopicOrPartition => {
+                    Err(KafkaError::AdminOp(code))
+                }
+                _ => Ok(()),
+            }
+        })?;
+        retry(stop, format_args!("see `{topic}` deleted"), || match cluster.partition_count(topic)? {
+            Some(_) => Err(KafkaError::AdminOp(RDKafkaErrorCode::TopicAlreadyExists)),
+            None => Ok(()),
+        })
+    }
+
+    /// Deletes the group's exchange topics, but for the one of this many tasks.
+    pub fn delete_spare_exchanges(&self, instance: &Instance<'_>, tasks: usize) -> Result<(), Halt> {
+        let (settings, topics) =
+            (instance.settings, retry(instance.stop, "list topics", || instance.cluster.topics())?);
+        let is_spare =
+            |topic: &&String| is_exchange_topic(&settings.group, topic) && **topic != settings.task_topic(tasks);
+        topics.iter().filter(is_spare).try_for_each(|topic| self.delete_topic(instance, topic))
+    }
+
+    pub fn delete_group(&self, group: &str) -> KafkaResult<()> {
+        match self.runtime.block_on(self.client.delete_groups(&[group], &options()))?.pop() {
+            Some(Err((_, code))) if code != RDKafkaErrorCode::GroupIdNotFound => Err(KafkaError::AdminOp(code)),
+            _ => Ok(()),
+        }
     }
 }

@@ -1,8 +1,8 @@
-//! Writes a commit as one Kafka transaction.
+//! Writes the commits of some tasks as one Kafka transaction.
 
 use super::client::{Closing, Halt, Logger, REQUEST_TIMEOUT, code_of, is_permanent, retry};
 use super::topics::SizeLimits;
-use super::{Instance, STATE_PARTITION, dead_letter};
+use super::{Instance, dead_letter};
 use crate::engine::SinkBatch;
 use crate::plan::Plan;
 use crate::task::{Commit, Encoders};
@@ -14,6 +14,7 @@ use rdkafka::consumer::ConsumerGroupMetadata;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
 use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -23,6 +24,26 @@ const BATCH_BYTES: usize = 1_000_000;
 /// The least room that librdkafka needs around a record of the largest size.
 const RECORD_OVERHEAD: usize = 200;
 
+/// One task's part of a transaction.
+pub struct Share {
+    pub task: usize,
+    pub commit: Commit,
+    /// Where its state partition ended after its last commit.
+    pub state_end: i64,
+}
+
+/// By task: the offsets of the state records in one transaction.
+pub type StateOffsets = HashMap<usize, Range<i64>>;
+
+/// Who writes, and what.
+pub struct Purpose<'a> {
+    pub transactional_id: String,
+    pub timeout: Duration,
+    /// Whose sinks are written.
+    pub plan: &'a Arc<Plan>,
+    pub exchange_topic: Option<String>,
+}
+
 struct Context {
     logger: Logger,
     state_topic: String,
@@ -31,7 +52,7 @@ struct Context {
 
 #[derive(Default)]
 struct Deliveries {
-    state_offsets: Option<Range<i64>>,
+    state_offsets: StateOffsets,
     first_failure: Option<(String, KafkaError)>,
 }
 
@@ -51,9 +72,8 @@ impl ProducerContext for Context {
     fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
         match result {
             Ok(message) if message.topic() == self.state_topic => {
-                let offsets = &mut self.deliveries.lock().state_offsets;
-                *offsets =
-                    Some(offsets.as_ref().map_or(message.offset(), |offsets| offsets.start)..message.offset() + 1);
+                let (offsets, offset) = (&mut self.deliveries.lock().state_offsets, message.offset());
+                offsets.entry(message.partition() as usize).or_insert(offset..offset).end = offset + 1;
             }
             Ok(_) => {}
             Err((error, message)) => {
@@ -64,8 +84,7 @@ impl ProducerContext for Context {
 }
 
 pub enum Outcome {
-    /// With the offsets of its state records.
-    Committed(Range<i64>),
+    Committed(StateOffsets),
     /// Surely not committed, and it may be sent again.
     Aborted(KafkaError),
     /// Committed or not: only a restore can tell, with a new producer.
@@ -77,6 +96,7 @@ pub struct Transactor {
     plan: Arc<Plan>,
     encoders: Encoders,
     dead_letter_topic: String,
+    exchange_topic: Option<String>,
     limits: SizeLimits,
     /// The producer's own limit on a record.
     most_bytes: usize,
@@ -87,13 +107,13 @@ pub struct Transactor {
 impl Transactor {
     /// Also ends any transaction that an earlier producer with this id left open.
     pub fn new(
-        Instance { settings, plan, logger, stop, .. }: &Instance<'_>,
-        id: &str,
+        Instance { settings, logger, stop, .. }: &Instance<'_>,
+        Purpose { transactional_id: id, timeout, plan, exchange_topic }: Purpose<'_>,
         limits: SizeLimits,
     ) -> Result<Self, Halt> {
         let smallest =
             limits.values().map(|limit| limit.saturating_sub(RECORD_OVERHEAD).max(1)).fold(BATCH_BYTES, usize::min);
-        let config = settings.producer(id, smallest);
+        let config = settings.producer(&id, smallest, timeout);
         let number = |name| {
             config
                 .get(name)
@@ -116,20 +136,21 @@ impl Transactor {
             plan: Arc::clone(plan),
             encoders: Encoders::new(&plan.topology),
             dead_letter_topic: settings.dead_letter_topic(),
+            exchange_topic,
             limits,
             most_bytes,
             patience,
         })
     }
 
-    pub fn write(&mut self, commit: &Commit, proof: &ConsumerGroupMetadata, state_end: i64) -> anyhow::Result<Outcome> {
+    pub fn write(&mut self, shares: &[Arc<Share>], proof: &ConsumerGroupMetadata) -> anyhow::Result<Outcome> {
         *self.producer.context().deliveries.lock() = Deliveries::default();
         let deadline = Instant::now() + self.patience;
-        let error = match self.attempt(commit, proof, state_end, deadline) {
+        let error = match self.attempt(shares, proof, deadline) {
             Ok(()) => {
-                return Ok(Outcome::Committed(
-                    self.producer.context().deliveries.lock().state_offsets.take().unwrap_or(0..0),
-                ));
+                return Ok(Outcome::Committed(std::mem::take(
+                    &mut self.producer.context().deliveries.lock().state_offsets,
+                )));
             }
             Err(error) => error,
         };
@@ -157,38 +178,48 @@ impl Transactor {
         }
     }
 
-    fn attempt(
-        &mut self,
-        commit: &Commit,
-        proof: &ConsumerGroupMetadata,
-        state_end: i64,
-        deadline: Instant,
-    ) -> KafkaResult<()> {
-        let producer = &*self.producer;
-        let state_topic = &producer.context().state_topic;
-        producer.begin_transaction()?;
-
-        // The offsets are the fence, so there is always one. They go first, so that no record of ours can be
-        // open in the log unless a new owner's restore is made to wait for it.
-        let mut offsets = TopicPartitionList::with_capacity(commit.offsets.len() + 1);
-        offsets.add_partition_offset(state_topic, STATE_PARTITION, Offset::Offset(state_end))?;
-        for (topic, partition, offset) in &commit.offsets {
-            offsets.add_partition_offset(topic, *partition, Offset::Offset(*offset))?;
-        }
-        persist(deadline, || producer.send_offsets_to_transaction(&offsets, proof, REQUEST_TIMEOUT))?;
-
-        for record in &commit.state {
-            send(producer, BaseRecord::to(state_topic).partition(STATE_PARTITION).payload(&record.0[..]))?;
-        }
-        for batch in &commit.written {
-            self.send_rows(batch)?;
-        }
-        let (topic, topology) = (&self.dead_letter_topic, &self.plan.topology);
-        for letter in &commit.dead_letters {
-            send(&self.producer, dead_letter::record(topic, letter, topology, self.room_in(topic)))?;
-        }
+    fn attempt(&mut self, shares: &[Arc<Share>], proof: &ConsumerGroupMetadata, deadline: Instant) -> KafkaResult<()> {
+        self.producer.begin_transaction()?;
+        // The offsets are the fence, so each task has one. They go first, so that no record of ours can be open in
+        // the log unless a new owner's restore is made to wait for it.
+        let offsets = self.offsets(shares)?;
+        persist(deadline, || self.producer.send_offsets_to_transaction(&offsets, proof, REQUEST_TIMEOUT))?;
+        shares.iter().try_for_each(|share| self.send_share(share))?;
         self.flush(deadline)?;
         persist(deadline, || self.producer.commit_transaction(REQUEST_TIMEOUT))
+    }
+
+    fn offsets(&self, shares: &[Arc<Share>]) -> KafkaResult<TopicPartitionList> {
+        let mut offsets = TopicPartitionList::new();
+        for Share { task, commit, state_end } in shares.iter().map(Arc::as_ref) {
+            let state = (&self.producer.context().state_topic, *task as i32, *state_end);
+            let exchange = self.exchange_topic.as_ref().zip(commit.exchange_offset);
+            let exchange = exchange.map(|(topic, offset)| (topic, *task as i32, offset));
+            let sources = commit.offsets.iter().map(|(topic, partition, offset)| (topic, *partition, *offset));
+            for (topic, partition, offset) in sources.chain([state]).chain(exchange) {
+                offsets.add_partition_offset(topic, partition, Offset::Offset(offset))?;
+            }
+        }
+        Ok(offsets)
+    }
+
+    fn send_share(&mut self, Share { task, commit, .. }: &Share) -> KafkaResult<()> {
+        let producer = &*self.producer;
+        for record in &commit.state {
+            send(
+                producer,
+                BaseRecord::to(&producer.context().state_topic).partition(*task as i32).payload(&record.0[..]),
+            )?;
+        }
+        for (topic, (receiver, record)) in self.exchange_topic.iter().cycle().zip(&commit.messages) {
+            send(producer, BaseRecord::to(topic).partition(*receiver as i32).payload(&record.0[..]))?;
+        }
+        commit.written.iter().try_for_each(|batch| self.send_rows(batch))?;
+        let (topic, topology) = (&self.dead_letter_topic, &self.plan.topology);
+        let mut letters = commit.dead_letters.iter();
+        letters.try_for_each(|letter| {
+            send(&self.producer, dead_letter::record(topic, letter, topology, self.room_in(topic)))
+        })
     }
 
     /// For one record's key, value and headers.

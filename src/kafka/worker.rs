@@ -1,103 +1,103 @@
-//! The thread that owns the task for one tenure: it restores, reads, runs the graph, and hands over commits.
+//! The thread that owns a task for one tenure: it restores, reads, runs the graph, and hands over commits.
 //! It works on while the last commit is being written.
 
 use super::client::{Closing, Flag, Halt};
+use super::group::Tenure;
 use super::readers::{self, Readers, Round};
 use super::sources::{News, Sources};
-use super::{Instance, restore};
+use super::stored::{self, Found, Gauge, Store};
+use super::transaction::Share;
+use super::{Duty, Instance};
 use crate::clock;
 use crate::expr::duration::{MILLISECOND, SECOND};
 use crate::expr::time;
-use crate::task::{CheckpointPolicy, Commit, Cut, PartitionId, Report, RestoreError, Task, TaskOptions};
+use crate::task::{Cut, Laggard, Report, Restored, Task};
 use crate::topology::Phase;
 use crossbeam_channel::{Receiver, Sender};
-
 use rdkafka::consumer::BaseConsumer;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 /// Longer than the default `idle_after`.
 const HELD_BACK_FOR: Duration = Duration::from_secs(15);
 const REPORT_EVERY: Duration = Duration::from_millis(250);
-/// 4 MiB, which adds little to a commit's time.
-const CHUNKS_PER_COMMIT: usize = 16;
+
+pub enum Note {
+    Commit(Share),
+    Report(Report),
+}
 
 /// The worker's side of its link to the thread that commits.
 pub struct Link {
-    /// Each with the offset at which the state partition ended when the task was restored.
-    pub commits: Sender<(Commit, i64)>,
+    pub task: usize,
+    pub tenure: Tenure,
+    pub notes: Sender<(Tenure, Note)>,
     pub committed: Receiver<()>,
     /// The task is lost: stop at once.
     pub abandon: Flag,
+    /// Stop after a last checkpoint.
+    pub finish: Flag,
 }
 
-/// Returns when a drain is complete or a stop was asked for, with everything committed.
-pub fn work(instance: &Instance<'_>, link: &Link) -> Result<(), Halt> {
-    let interrupted = link.abandon.or(instance.stop);
-    let (task, mut is_first_start, state_end) = open_task(instance, &interrupted)?;
-    let warns_of_old_data = is_first_start && instance.settings.emit_from.is_none();
-    let mut worker = Worker { instance, link, task, state_end, is_committing: false, warns_of_old_data, laggard: None };
+pub enum Ending {
+    /// A drain is complete or a stop was asked for, and everything is committed.
+    Finished,
+    /// The group has another layout by now.
+    Superseded,
+}
+
+pub fn work(instance: &Instance<'_>, duty: &Duty, link: &Link) -> Result<Ending, Halt> {
+    let interrupted = link.abandon.or(&link.finish);
+    let Some((task, state_end)) = restore(instance, duty, link, &interrupted)? else { return Ok(Ending::Superseded) };
+    let is_fresh = task.frontier() == Phase::MIN && task.emit_from() == Phase::MIN;
+    let mut worker = Worker { instance, duty, link, task, state_end, is_committing: false, is_fresh, laggard: None };
     let mut result = Ok(());
     while result.is_ok() && !interrupted.is_raised() && !worker.task.is_drained() {
-        result = worker.read_sources(std::mem::take(&mut is_first_start), &interrupted);
+        result = worker.read_sources(&interrupted);
     }
-    // A first start that was stopped before it knew its offsets has nothing to save.
-    let result = result.and_then(|()| if is_first_start { Err(Halt::Stopped) } else { worker.last_checkpoint() });
+    let result = result.and_then(|()| worker.last_checkpoint());
     worker.report();
-    result
+    result.map(|()| Ending::Finished)
 }
 
-fn open_task(instance: &Instance<'_>, stop: &Flag) -> Result<(Task, bool, i64), Halt> {
-    let Instance { settings, plan, .. } = instance;
-    let began = Instant::now();
-    let (stored, state_end) = restore::read_state(settings, &instance.cluster, &instance.logger, stop)?;
-    let policy = CheckpointPolicy {
-        least_journal_bytes: settings.least_journal_bytes,
-        chunks_per_commit: CHUNKS_PER_COMMIT,
-        incarnation: fastrand::u64(..),
-    };
-    let options = TaskOptions {
-        execution: settings.execution.clone(),
-        emit_from: settings.emit_from.map_or(Phase::MIN, |time| plan.topology.phase.containing(time)),
-        until: settings.until.map(|time| plan.topology.phase.first_from(time)),
-        checkpoints: Some(policy),
-        echoes_phases: false,
-    };
-    let Some(stored) = stored else {
-        tracing::info!("first start of the group `{}`", settings.group);
-        (instance.report)(Report::Started(None));
-        return Ok((Task::new(plan, options), true, state_end));
-    };
-    if settings.emit_from.is_some() && stored.manifest.emit_from != options.emit_from {
+/// Also gives the offset at which its state partition ends.
+fn restore(instance: &Instance<'_>, duty: &Duty, link: &Link, stop: &Flag) -> Result<Option<(Task, i64)>, Halt> {
+    let (began, store, settings) = (Instant::now(), Store::open(instance, stop)?, instance.settings);
+    let (Found::State(state), state_end) = store.state(link.task, Some(duty.layout))? else { return Ok(None) };
+    let mut gauge = Gauge::new(link.task);
+    let on_entry = |done: usize, all: usize| gauge.show("replaying its journal", done as u64, all as u64);
+    let (mut task, restored) = Task::restore(&duty.staging, link.task, instance.task_options(), *state, on_entry)
+        .map_err(stored::corrupt(&settings.state_topic(), link.task))?;
+    store.warn_of_moved_offsets(&task)?;
+
+    if link.task == 0 && settings.emit_from.is_some() && task.emit_from() != instance.task_options().emit_from {
         tracing::info!("--emit-from is kept from the group's first start, so this one has no effect");
     }
-    let (task, restored) = Task::restore(plan, options, stored).map_err(|error| match error {
-        RestoreError::Corrupt(_) => restore::unusable(settings, error),
-        RestoreError::OtherTopology => {
-            restore::unusable(settings, format_args!("{error}. Run that one, or start afresh under another --group"))
-        }
-    })?;
-    let base = restored
-        .snapshot_bytes
+    let Restored { snapshot_bytes, journal_entries, journal_bytes } = restored;
+    let base = snapshot_bytes
         .map_or("the journal alone".into(), |bytes| format!("a snapshot of {bytes} bytes and the journal"));
-    tracing::info!(
-        "restored from {base} ({} entries, {} bytes) in {:.2?}",
-        restored.journal_entries,
-        restored.journal_bytes,
-        began.elapsed()
-    );
-    (instance.report)(Report::Started(Some(restored)));
-    Ok((task, false, state_end))
+    match (link.task, began.elapsed()) {
+        (task, _) if restored.is_first_start() => tracing::info!("task {task} started"),
+        (task, took) => tracing::info!(
+            "task {task} restored from {base} ({journal_entries} entries, {journal_bytes} bytes) in {took:.2?}"
+        ),
+    }
+    instance.drain_ends.iter().for_each(|ends| task.drain_to(ends.clone()));
+    _ = link.notes.send((link.tenure, Note::Report(Report::Started(link.task, restored))));
+    Ok(Some((task, state_end)))
 }
 
 struct Worker<'a> {
     instance: &'a Instance<'a>,
+    duty: &'a Duty,
     link: &'a Link,
     task: Task,
     state_end: i64,
     is_committing: bool,
-    warns_of_old_data: bool,
-    /// The partition that holds time back, its offset, and since when both have been so, unless that was told of.
-    laggard: Option<(PartitionId, i64, Option<Instant>)>,
+    /// It has run no phase yet, and will write from its first on.
+    is_fresh: bool,
+    /// What holds time back, at which phase and offset, and since when all that has been so, unless it was told of.
+    laggard: Option<((Laggard, Phase, i64), Option<Instant>)>,
 }
 
 impl Worker<'_> {
@@ -107,15 +107,16 @@ impl Worker<'_> {
     }
 
     /// Until the work is over, or the topics are no longer as they were.
-    fn read_sources(&mut self, is_first_start: bool, interrupted: &Flag) -> Result<(), Halt> {
+    fn read_sources(&mut self, interrupted: &Flag) -> Result<(), Halt> {
         let instance = self.instance;
         let sources = Sources::find(instance, &mut self.task, interrupted)?;
         let config = instance.settings.reader(&readers::PROPERTIES);
         let consumer: Closing<BaseConsumer<_>> = Closing::new(config.create_with_context(instance.logger.clone())?);
+        let exchange =
+            instance.settings.exchange_topic(self.duty.layout.tasks).map(|topic| (topic, self.link.task as i32));
         let mut readers =
-            Readers::start(instance, &consumer, &sources.partitions, &mut self.task, is_first_start, interrupted)?;
-        // At once, so that where to start is settled, and so that the first snapshot is of nothing.
-        self.task.mark(Cut::Routine, clock::now());
+            Readers::start(instance, &consumer, &sources.partitions, exchange.as_ref(), &mut self.task, interrupted)?;
+
         let ((tell, news), (watching, done)) = (crossbeam_channel::bounded(16), crossbeam_channel::bounded(0));
         std::thread::scope(|scope| {
             let _watching = watching;
@@ -135,6 +136,7 @@ impl Worker<'_> {
     ) -> Result<(), Halt> {
         let mut reported_at = Instant::now();
         self.laggard = None;
+        self.task.advance(clock::now());
         while !interrupted.is_raised() && !self.task.is_drained() {
             let now = clock::now();
             let round = readers.read(&mut self.task, now)?;
@@ -168,8 +170,9 @@ impl Worker<'_> {
             self.task.mark(Cut::Snapshot, clock::now());
         }
         while !self.link.abandon.is_raised() {
-            self.checkpoint(clock::now(), i64::MAX);
-            if !self.task.is_checkpointing() && !self.is_committing {
+            if self.task.is_checkpointing() || self.is_committing {
+                self.checkpoint(clock::now(), i64::MAX);
+            } else {
                 return Ok(());
             }
             if !self.task.finish_oldest() && self.is_committing {
@@ -187,7 +190,7 @@ impl Worker<'_> {
         }
         if let Some(commit) = self.task.take_commit() {
             self.is_committing = true;
-            _ = self.link.commits.send((commit, self.state_end));
+            self.tell(Note::Commit(Share { task: self.link.task, commit, state_end: self.state_end }));
         } else if self.task.is_marker_due(now, interval) {
             self.task.mark(Cut::Routine, now);
         }
@@ -197,8 +200,9 @@ impl Worker<'_> {
         const OLD: i64 = 600 * SECOND;
         let length = self.instance.plan.topology.phase;
         if let Some(phase) = self.task.first_phase()
-            && std::mem::take(&mut self.warns_of_old_data)
+            && std::mem::take(&mut self.is_fresh)
             && length.start(phase + 1) < now - OLD
+            && !self.instance.has_warned_of_old_data.swap(true, Ordering::Relaxed)
         {
             let since = time::show(length.start(phase));
             tracing::warn!(
@@ -209,23 +213,39 @@ impl Worker<'_> {
     }
 
     fn warn_of_laggard(&mut self, readers: &Readers<'_>, sources: &Sources) {
-        let now = self.task.laggard().map(|id| (id, self.task.position(id)));
-        if now != self.laggard.map(|(id, position, _)| (id, position)) {
-            self.laggard = now.map(|(id, position)| (id, position, Some(Instant::now())));
+        let offset = |laggard| if let Laggard::Partition(id) = laggard { self.task.position(id) } else { 0 };
+        let now = self.task.laggard().map(|laggard| (laggard, self.task.frontier(), offset(laggard)));
+        if now != self.laggard.map(|(known, _)| known) {
+            self.laggard = now.map(|now| (now, Some(Instant::now())));
         }
-        if let Some((id, _, since)) = &mut self.laggard
-            && since.take_if(|since| since.elapsed() >= HELD_BACK_FOR).is_some()
-            && let Some(((topic, number), _)) =
-                sources.partitions.iter().zip(&readers.ids).find(|(_, known)| *known == id)
-        {
-            tracing::warn!(
-                "partition {number} of `{topic}` has held all phases back for {HELD_BACK_FOR:?}: it gives no \
-                 records, and is not idle. See its source's `idle_after`, or look for a producer's open transaction"
-            );
+        let Some(((laggard, ..), since)) = &mut self.laggard else { return };
+        if since.take_if(|since| since.elapsed() >= HELD_BACK_FOR).is_none() {
+            return;
+        }
+        match *laggard {
+            Laggard::Partition(id) => {
+                for ((topic, number), _) in sources.partitions.iter().zip(&readers.ids).filter(|(_, known)| **known == id) {
+                    tracing::warn!(
+                        "partition {number} of `{topic}` has held all phases back for {HELD_BACK_FOR:?}: it gives no \
+                         records, and is not idle. See its source's `idle_after`, or look for a producer's open transaction"
+                    );
+                }
+            }
+            // Each of this instance's tasks would say the same.
+            Laggard::Task(task) => self.instance.logger.warn(format_args!(
+                "task {task} has held all phases back for {HELD_BACK_FOR:?}; the log of the instance that has it says why"
+            )),
+            Laggard::DrainOf(task) => self.instance.logger.warn(format_args!(
+                "waiting for task {task}, which is not running, or not with the same --drain and --until as this instance"
+            )),
         }
     }
 
+    fn tell(&self, note: Note) {
+        _ = self.link.notes.send((self.link.tenure, note));
+    }
+
     fn report(&self) {
-        (self.instance.report)(Report::Counts(self.task.counts()));
+        self.tell(Note::Report(Report::Counts(self.link.task, self.task.counts())));
     }
 }

@@ -1,7 +1,7 @@
 //! `/metrics`, `/healthz` and `/readyz`.
 
 use super::Observer;
-use crate::task::Stage;
+use crate::task::Activity;
 use axum::Router;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
@@ -26,11 +26,11 @@ async fn metrics(State(observer): State<Arc<Observer>>) -> impl IntoResponse {
 
 /// An instance that waits for Kafka is healthy: restarting it would not help.
 async fn health(State(observer): State<Arc<Observer>>) -> String {
-    format!("{}\n", observer.stage().name())
+    format!("{}\n", observer.activity().name())
 }
 
 async fn readiness(State(observer): State<Arc<Observer>>) -> impl IntoResponse {
-    let stage = observer.stage();
-    let is_ready = matches!(stage, Stage::Running | Stage::Standby);
-    (if is_ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, format!("{}\n", stage.name()))
+    let activity = observer.activity();
+    let is_ready = matches!(activity, Activity::Running | Activity::Standby | Activity::Waiting);
+    (if is_ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, format!("{}\n", activity.name()))
 }

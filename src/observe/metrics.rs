@@ -1,6 +1,6 @@
 //! The Prometheus metrics. Labels come from the topology, never from data. docs/metrics.md lists them.
 
-use crate::task::{Counts, LateCause, NodeCounts, Reason, Restored, SourceCounts, Stage};
+use crate::task::{Activity, Counts, LateCause, NodeCounts, Reason, Restored, SourceCounts};
 use crate::topology::Topology;
 use prometheus::core::Collector;
 use prometheus::{
@@ -10,7 +10,7 @@ use std::time::Duration;
 
 pub struct Metrics {
     registry: Registry,
-    stage: IntGaugeVec,
+    activity: IntGaugeVec,
     records: IntCounterVec,
     filtered: IntCounterVec,
     late: IntCounterVec,
@@ -28,6 +28,8 @@ pub struct Metrics {
     commit_seconds: Histogram,
     aborts: IntCounter,
     state_bytes: IntCounter,
+    exchange_bytes: IntCounter,
+    tasks: IntGauge,
     snapshots: IntCounter,
     restores: IntCounterVec,
 }
@@ -51,9 +53,9 @@ impl Metrics {
         let gauge = |name, help| register(&registry, IntGauge::with_opts(opts(name, help)));
         let commits = HistogramOpts::from(opts("commit_duration_seconds", "Time to write and commit a transaction."));
         let metrics = Self {
-            stage: register(
+            activity: register(
                 &registry,
-                IntGaugeVec::new(opts("stage", "1 for what this instance is doing."), &["stage"]),
+                IntGaugeVec::new(opts("activity", "1 for what this instance is doing."), &["activity"]),
             )?,
             records: counters("records_total", &["source"], "Records read.")?,
             filtered: counters("filtered_records_total", &["source"], "Records for which `where` was not true.")?,
@@ -87,6 +89,8 @@ impl Metrics {
             commit_seconds: register(&registry, Histogram::with_opts(commits))?,
             aborts: counter("aborted_commits_total", "Transactions that were aborted and sent again.")?,
             state_bytes: counter("state_written_bytes_total", "Bytes of journal and snapshots committed.")?,
+            exchange_bytes: counter("exchange_written_bytes_total", "Bytes of messages between tasks committed.")?,
+            tasks: gauge("tasks", "Tasks that run on this instance.")?,
             snapshots: counter("snapshots_total", "Snapshots completed.")?,
             restores: counters("restores_total", &["from"], "Restores, from the journal alone or from a snapshot.")?,
             registry,
@@ -101,6 +105,7 @@ impl Metrics {
             ..Counts::default()
         };
         metrics.counts(topology, &zeros, &zeros);
+        metrics.gauges(topology, &[]);
         topology.sinks.iter().for_each(|sink| _ = metrics.sink_records.with_label_values(&[&sink.name]));
         ["journal", "snapshot"].iter().for_each(|from| _ = metrics.restores.with_label_values(&[from]));
         Ok(metrics)
@@ -122,12 +127,14 @@ impl Metrics {
         [&self.records, &self.sent, &self.suppressed].map(total)
     }
 
-    pub fn stage(&self, now: Stage) {
-        Stage::ALL.iter().for_each(|&stage| self.stage.with_label_values(&[stage.name()]).set((stage == now).into()));
+    pub fn activity(&self, now: Activity) {
+        Activity::ALL
+            .iter()
+            .for_each(|&activity| self.activity.with_label_values(&[activity.name()]).set((activity == now).into()));
     }
 
-    pub fn started(&self, restored: Option<Restored>) {
-        if let Some(restored) = restored {
+    pub fn started(&self, restored: Restored) {
+        if !restored.is_first_start() {
             self.restores
                 .with_label_values(&[if restored.snapshot_bytes.is_some() { "snapshot" } else { "journal" }])
                 .inc();
@@ -142,15 +149,15 @@ impl Metrics {
         &self,
         topology: &Topology,
         written: &[(usize, usize)],
-        state_bytes: usize,
-        ends_snapshot: bool,
+        [state_bytes, exchange_bytes, snapshots]: [usize; 3],
         took: Duration,
     ) {
         for &(sink, records) in written {
             self.sink_records.with_label_values(&[&topology.sinks[sink].name]).inc_by(records as u64);
         }
         self.state_bytes.inc_by(state_bytes as u64);
-        self.snapshots.inc_by(ends_snapshot.into());
+        self.exchange_bytes.inc_by(exchange_bytes as u64);
+        self.snapshots.inc_by(snapshots as u64);
         self.commit_seconds.observe(took.as_secs_f64());
     }
 
@@ -191,8 +198,14 @@ impl Metrics {
             }
         }
         self.phases.inc_by(now.scheduler.phases - before.scheduler.phases);
-        self.frontier.set(now.frontier.map_or(f64::NAN, |phase| topology.phase.start_millis(phase) as f64 / 1000.0));
-        self.open_phases.set(now.open_phases as i64);
-        self.open_records.set(now.open_records as i64);
+    }
+
+    /// From the latest counts of each task on this instance.
+    pub fn gauges(&self, topology: &Topology, tasks: &[&Counts]) {
+        let frontier = tasks.iter().map(|counts| counts.frontier).min().flatten();
+        self.frontier.set(frontier.map_or(f64::NAN, |phase| topology.phase.start_millis(phase) as f64 / 1000.0));
+        self.open_phases.set(tasks.iter().map(|counts| counts.open_phases).max().unwrap_or(0) as i64);
+        self.open_records.set(tasks.iter().map(|counts| counts.open_records).sum::<usize>() as i64);
+        self.tasks.set(tasks.len() as i64);
     }
 }

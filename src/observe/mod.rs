@@ -5,7 +5,7 @@ mod metrics;
 pub mod notices;
 
 use crate::plan::Plan;
-use crate::task::{Counts, Report, SourceCounts, Stage};
+use crate::task::{Activity, Counts, Report, SourceCounts};
 use metrics::Metrics;
 use parking_lot::Mutex;
 use std::collections::HashMap;
@@ -25,8 +25,11 @@ pub struct Observer {
 }
 
 struct Seen {
-    stage: Stage,
-    counts: Counts,
+    activity: Activity,
+    /// The latest of each task that runs here.
+    tasks: HashMap<usize, Counts>,
+    /// The records of those that no longer do.
+    earlier: Counts,
     /// By source and kind of trouble: when it was last told of, and the counts then.
     warned: HashMap<(usize, &'static str), (Instant, SourceCounts)>,
     checked_fields: Vec<bool>,
@@ -34,15 +37,21 @@ struct Seen {
 
 impl Observer {
     pub fn new(plan: &Arc<Plan>) -> anyhow::Result<Arc<Self>> {
-        let checked_fields = vec![false; plan.topology.sources.len()];
-        let seen = Seen { stage: Stage::Connecting, counts: Counts::default(), warned: HashMap::new(), checked_fields };
+        let sources = &plan.topology.sources;
+        let seen = Seen {
+            activity: Activity::Connecting,
+            tasks: HashMap::new(),
+            earlier: Counts { sources: sources.iter().map(SourceCounts::new).collect(), ..Counts::default() },
+            warned: HashMap::new(),
+            checked_fields: vec![false; sources.len()],
+        };
         let observer = Self { plan: plan.clone(), metrics: Metrics::new(&plan.topology)?, seen: Mutex::new(seen) };
-        observer.metrics.stage(Stage::Connecting);
+        observer.metrics.activity(Activity::Connecting);
         Ok(Arc::new(observer))
     }
 
-    pub fn stage(&self) -> Stage {
-        self.seen.lock().stage
+    pub fn activity(&self) -> Activity {
+        self.seen.lock().activity
     }
 
     /// Since the process started: records read, messages sent, and messages suppressed.
@@ -53,32 +62,35 @@ impl Observer {
     pub fn report(&self, report: Report) {
         let (seen, topology) = (&mut *self.seen.lock(), &self.plan.topology);
         match report {
-            Report::Stage(stage) => seen.stage = stage,
-            Report::Started(restored) => {
-                self.warn(seen, true);
-                (seen.stage, seen.counts, seen.warned) = (Stage::Running, Counts::default(), HashMap::new());
+            Report::Activity(activity) => seen.activity = activity,
+            Report::Started(task, restored) => {
+                seen.tasks.insert(task, Counts::default());
                 self.metrics.started(restored);
             }
-            Report::Counts(counts) => {
-                self.metrics.counts(topology, &seen.counts, &counts);
-                seen.counts = counts;
-                self.warn(seen, false);
+            Report::Counts(task, counts) => {
+                if let Some(known) = seen.tasks.get_mut(&task) {
+                    self.metrics.counts(topology, known, &counts);
+                    *known = counts;
+                    self.warn(seen);
+                }
             }
-            Report::Committed { written, state_bytes, ends_snapshot, took } => {
-                seen.stage = Stage::Running;
-                self.metrics.committed(topology, &written, state_bytes, ends_snapshot, took);
+            Report::Ended(task) => {
+                seen.tasks.remove(&task).iter().for_each(|counts| seen.earlier.add_records_of(counts));
+                self.warn(seen);
+            }
+            Report::Committed { written, state_bytes, exchange_bytes, snapshots, took } => {
+                self.metrics.committed(topology, &written, [state_bytes, exchange_bytes, snapshots], took);
             }
             Report::Aborted => self.metrics.aborted(),
         }
-        self.metrics.stage(seen.stage);
+        self.metrics.activity(seen.activity);
+        self.metrics.gauges(topology, &seen.tasks.values().collect::<Vec<_>>());
     }
 
-    /// Gives the warnings that were being held back.
-    pub fn finish(&self) {
-        self.warn(&mut self.seen.lock(), true);
-    }
-
-    fn warn(&self, Seen { counts, warned, checked_fields, .. }: &mut Seen, is_last: bool) {
+    /// Of all tasks together. Once none runs, nothing is held back.
+    fn warn(&self, Seen { tasks, earlier, warned, checked_fields, .. }: &mut Seen) {
+        let (mut counts, is_last) = (earlier.clone(), tasks.is_empty());
+        tasks.values().for_each(|task| counts.add_records_of(task));
         let nothing = SourceCounts::default();
         for (id, (source, now)) in self.plan.topology.sources.iter().zip(&counts.sources).enumerate() {
             let place = |partition, offset| format!("offset {offset} of partition {partition} of `{}`", source.topic);
@@ -95,7 +107,9 @@ impl Observer {
                     warned.insert((id, kind), (Instant::now(), now.clone()));
                 }
             }
-            if (is_last || now.records >= RECORDS_BEFORE_ABSENCE) && !std::mem::replace(&mut checked_fields[id], true) {
+            if now.records >= if is_last { 1 } else { RECORDS_BEFORE_ABSENCE }
+                && !std::mem::replace(&mut checked_fields[id], true)
+            {
                 notices::absent_fields(source, now).iter().for_each(|notice| tracing::warn!("{notice}"));
             }
         }

@@ -2,7 +2,7 @@
 
 use crate::topology::{Read, Topology, reads};
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Edges {
     pub node_readers: Vec<Vec<usize>>,
     /// By source and field.

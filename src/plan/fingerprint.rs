@@ -14,6 +14,9 @@ use xxhash_rust::xxh3::xxh3_128;
 pub struct Fingerprint([u8; 16]);
 
 impl Fingerprint {
+    /// Of a column that saves no state.
+    pub const NONE: Fingerprint = Fingerprint([0; 16]);
+
     pub fn of(parts: impl Serialize) -> Fingerprint {
         Fingerprint(xxh3_128(&postcard::to_stdvec(&parts).expect("plain data")).to_le_bytes())
     }

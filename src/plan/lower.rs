@@ -2,7 +2,7 @@
 //! level, and terms with one fingerprint share one column.
 
 use super::fingerprint::{Fingerprints, model_parts};
-use super::{Column, ColumnId, Fingerprint, Intake, Loop, ModelView, NodeColumns, Op};
+use super::{Column, ColumnId, Fingerprint, Intake, Loop, ModelView, NodeColumns, Op, Portion};
 use crate::expr::functions::{Family, Function, Literals};
 use crate::expr::{Array, Program};
 use crate::topology::{Grouping, Level, Model, Node, Side, Term, TermKind, Tolerance, Topology, Trigger};
@@ -95,6 +95,7 @@ impl Lowering<'_> {
             ),
             Intake::Records(source) => (Array::default(), Fingerprint::of(("arrivals", self.prints.sources[*source]))),
             Intake::Link(grouping) => (Array::Link(Vec::new()), self.prints.grouping(grouping)),
+            Intake::Import => unreachable!("only stages import"),
         };
         // Not through `push`: two fields with one path are still decoded, journalled and written apart.
         let fingerprint = Fingerprint::of((print, self.prints.level(level)));
@@ -144,7 +145,7 @@ impl Lowering<'_> {
             TermKind::By { function, args, grouping } => {
                 inputs.push(self.link(grouping));
                 inputs.extend(args.iter().map(|arg| self.column(arg, grouping.from)));
-                Op::Aggregate(function)
+                Op::Aggregate(function, Portion::Whole)
             }
             TermKind::At { operand, grouping } => {
                 inputs = vec![self.link(grouping), self.column(operand, grouping.to)];
@@ -249,7 +250,8 @@ impl Lowering<'_> {
         let mut inputs = vec![self.rows(sink.level)];
         inputs.extend(sink.terms().map(|term| self.column(term, sink.level)));
         // A sink's state is which rows it has announced, which stays true when its expressions change.
-        let identity = ("sink", &sink.name, &sink.topic, sink.trigger == Trigger::Alert, self.prints.level(sink.level));
+        let names: Vec<_> = self.topology.names(sink.level).collect();
+        let identity = ("sink", &sink.name, &sink.topic, sink.trigger == Trigger::Alert, names);
         self.push(Op::Sink(id), sink.level, Array::default(), inputs, Fingerprint::of(identity));
     }
 }

@@ -1,24 +1,27 @@
 //! A topology as the engine runs it: columns, each computed by one operator from columns, in numbered vertices.
 
 mod edges;
+mod edit;
 mod fingerprint;
 mod lower;
+pub mod stages;
 mod vertices;
 
 pub use edges::Edges;
+pub use edit::Edit;
 pub use fingerprint::Fingerprint;
 pub use vertices::{Shape, VertexId};
 
 use crate::expr::functions::{Function, Literals};
 use crate::expr::{Array, Program};
-use crate::topology::{Grouping, KeyId, Level, Model, Topology};
+use crate::topology::{Grouping, KeyId, Level, Model, Topology, Trigger};
 use std::sync::Arc;
 
 pub type ColumnId = usize;
 
 #[derive(Debug)]
 pub struct Plan {
-    pub topology: Topology,
+    pub topology: Arc<Topology>,
     pub columns: Vec<Column>,
     /// The columns that each vertex writes, in the order it computes them. Vertex 0 takes in the sources.
     pub vertices: Vec<Vec<ColumnId>>,
@@ -27,7 +30,20 @@ pub struct Plan {
     pub node_columns: Vec<NodeColumns>,
     /// By source and field.
     pub field_columns: Vec<Vec<ColumnId>>,
-    pub source_fingerprints: Vec<Fingerprint>,
+    /// In the order of their numbers.
+    pub inlets: Vec<Inlet>,
+    /// Those that keep rows in existence.
+    pub groupings: Vec<Grouping>,
+}
+
+/// Keyed records that the intake takes: a source's, or in a stage also the rows of an earlier one.
+#[derive(Debug, Clone)]
+pub struct Inlet {
+    /// That of its source. The numbers after the sources' are those of feeds.
+    pub number: usize,
+    pub level: Level,
+    pub fingerprint: Fingerprint,
+    pub fields: Vec<ColumnId>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -38,7 +54,7 @@ pub struct NodeColumns {
     pub seen: ColumnId,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Column {
     pub op: Op,
     pub level: Level,
@@ -49,7 +65,7 @@ pub struct Column {
     pub fingerprint: Fingerprint,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub enum Op {
     /// No inputs: vertex 0 writes it.
     Intake(Intake),
@@ -57,7 +73,7 @@ pub enum Op {
     /// Reads each row's value in the row that a link names. Inputs: the link, and the values.
     Gather,
     /// Inputs: the groups' `Rows`, the members' link to them, and the members' arguments.
-    Aggregate(&'static Function),
+    Aggregate(&'static Function, Portion),
     /// A function of time. One over records has `Records` as its argument, and a program for each record.
     Timed {
         function: &'static Function,
@@ -73,6 +89,20 @@ pub enum Op {
     /// Inputs: `Rows`, the start, and whatever else the body reads.
     Loop(Loop),
     Sink(usize),
+    /// Sends the rows that changed along the feed of this number.
+    Export(usize),
+    /// In a stage: a column that only other stages have. It belongs to no vertex.
+    Elsewhere,
+}
+
+/// How much of a function across rows one column computes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Portion {
+    Whole,
+    /// A summary of the members that one task has, as text.
+    Partial,
+    /// The result, from the tasks' summaries.
+    Merged,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -87,6 +117,8 @@ pub enum Intake {
     /// The phase's records: a message, with no cells.
     Records(usize),
     Link(Grouping),
+    /// A column of an earlier stage.
+    Import,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -96,7 +128,7 @@ pub enum ModelView {
     Trend,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Loop {
     pub value: ColumnId,
     /// The columns that depend on `value`, in order. They belong to no vertex.
@@ -110,13 +142,43 @@ impl Plan {
     pub fn new(topology: Topology) -> Arc<Plan> {
         let lower::Lowered { columns, node_columns, field_columns, source_fingerprints } = lower::lower(&topology);
         let (vertices, shape) = vertices::number(&columns);
-        let (shape, edges) = (Arc::new(shape), Edges::new(&topology));
-        Arc::new(Plan { topology, columns, vertices, shape, edges, node_columns, field_columns, source_fingerprints })
+        let inlet = |(number, fingerprint): (usize, Fingerprint)| Inlet {
+            number,
+            level: topology.sources[number].level,
+            fingerprint,
+            fields: field_columns[number].clone(),
+        };
+        Arc::new(Plan {
+            inlets: source_fingerprints.into_iter().enumerate().map(inlet).collect(),
+            groupings: topology.groupings.clone(),
+            shape: Arc::new(shape),
+            edges: Edges::new(&topology),
+            topology: Arc::new(topology),
+            columns,
+            vertices,
+            node_columns,
+            field_columns,
+        })
     }
 
-    /// Equal for two topologies exactly when either can go on from the other's state unchanged.
+    /// Equal for two topologies only if their tasks can work side by side, each from the other's state.
     pub fn fingerprint(&self) -> Fingerprint {
-        let columns = self.columns.iter().map(|column| column.fingerprint);
-        Fingerprint::of_set(columns.chain(self.source_fingerprints.iter().copied()))
+        let prints = |ids: &[ColumnId]| ids.iter().map(|&id| self.columns[id].fingerprint).collect::<Vec<_>>();
+        let columns = self.columns.iter().map(|column| match &column.op {
+            Op::Sink(_) => self.sink_fingerprint(column),
+            Op::Intake(Intake::Link(link)) => Fingerprint::of((column.fingerprint, self.groupings.contains(link))),
+            _ => Fingerprint::of((column.fingerprint, Fingerprint::of_set(prints(&column.inputs).into_iter()))),
+        });
+        let inlets = self.inlets.iter().map(|inlet| Fingerprint::of((inlet.fingerprint, prints(&inlet.fields))));
+        Fingerprint::of_set(columns.chain(inlets))
+    }
+
+    /// All that decides what a sink writes, where its column's own fingerprint only says which sink it is.
+    fn sink_fingerprint(&self, column: &Column) -> Fingerprint {
+        let Op::Sink(sink) = column.op else { return column.fingerprint };
+        let sink = &self.topology.sinks[sink];
+        let inputs: Vec<_> = column.inputs.iter().map(|&id| self.columns[id].fingerprint).collect();
+        let names: Vec<_> = sink.fields.iter().map(|(name, _)| name).collect();
+        Fingerprint::of((column.fingerprint, inputs, names, sink.trigger == Trigger::When, sink.tombstones))
     }
 }

@@ -67,7 +67,7 @@ pub fn number(columns: &[Column]) -> (Vec<Vec<ColumnId>>, Shape) {
         let first = component[0].index();
         if let Op::Intake(_) = columns[first].op {
             groups[0].push(first);
-        } else if !is_inside_loop[first] {
+        } else if !is_inside_loop[first] && !matches!(columns[first].op, Op::Elsewhere) {
             groups.push(component.into_iter().map(NodeIndex::index).collect());
         }
     }

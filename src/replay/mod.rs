@@ -2,13 +2,16 @@
 
 mod dump;
 mod file;
+mod group;
 mod json;
 mod table;
 
 use crate::codec::{Decoder, NO_TIME, OwnedRecord, OwnedRecords};
 use crate::plan::Plan;
-use crate::task::{Commit, Counts, Cut, PartitionId, Task, TaskOptions};
+use crate::plan::stages::Staging;
+use crate::task::{Commit, Counts, PartitionId, TaskOptions};
 use anyhow::{Context, Result};
+use group::Group;
 use std::collections::{BTreeMap, VecDeque};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -141,50 +144,48 @@ impl Feeds {
     /// Runs to the end, and gives `commit` all output in order. `now` is the clock, for `max_future`.
     pub fn replay(
         self,
-        plan: &Arc<Plan>,
+        staging: &Arc<Staging>,
         options: TaskOptions,
         now: i64,
         mut commit: impl FnMut(Commit, &Origins) -> Result<()>,
     ) -> Result<Outcome> {
         let batches_at_once = options.execution.pool.as_ref().map_or(1, |pool| pool.current_num_threads());
-        let mut task = Task::new(plan, options);
-        let feed = |((topic, number), parts): ((String, i32), _)| {
-            (task.partition(&topic, number, |_| i64::MIN), &self.origins[&(topic, number)].file, parts)
-        };
-        let mut feeds: Vec<(PartitionId, &String, VecDeque<Part>)> = self.parts.into_iter().map(feed).collect();
-        let mut is_last_marked = false;
-        while !is_last_marked || task.is_checkpointing() {
-            let (mut batches, mut ended) = (Vec::new(), Vec::new());
-            for (id, file, parts) in feeds.iter_mut().filter(|(id, ..)| task.wants(*id)) {
-                for _ in 0..batches_at_once {
-                    let Some(part) = parts.front_mut() else { break };
-                    match part.next_batch().with_context(|| format!("cannot read {file}"))? {
-                        batch if batch.records.is_empty() => _ = parts.pop_front(),
-                        batch => batches.push((*id, batch)),
+        let mut group = Group::new(staging, &options);
+        let mut feeds: Vec<Vec<(PartitionId, &String, VecDeque<Part>)>> =
+            group.tasks.iter().map(|_| Vec::new()).collect();
+        for ((topic, number), parts) in self.parts {
+            let reader = staging.reader_of(&topic, number);
+            let id = group.tasks[reader].partition(&topic, number, |_| i64::MIN);
+            feeds[reader].push((id, &self.origins[&(topic, number)].file, parts));
+        }
+        while !group.is_done() {
+            for (number, feeds) in feeds.iter_mut().enumerate() {
+                let (task, mut batches, mut ended) = (&mut group.tasks[number], Vec::new(), Vec::new());
+                for (id, file, parts) in feeds.iter_mut().filter(|(id, ..)| task.wants(*id)) {
+                    for _ in 0..batches_at_once {
+                        let Some(part) = parts.front_mut() else { break };
+                        match part.next_batch().with_context(|| format!("cannot read {file}"))? {
+                            batch if batch.records.is_empty() => _ = parts.pop_front(),
+                            batch => batches.push((*id, batch)),
+                        }
                     }
+                    ended.extend(parts.is_empty().then_some(*id));
                 }
-                ended.extend(parts.is_empty().then_some(*id));
+                task.ingest(&mut batches, now);
+                ended.into_iter().for_each(|id| task.end(id));
+                group.step(number, now, batches.is_empty(), |ready| commit(ready, &self.origins))?;
             }
-            task.ingest(&mut batches, now);
-            ended.into_iter().for_each(|id| task.end(id));
-            task.advance(now);
-            if !is_last_marked && (task.is_drained() || task.is_marker_due(now, 0)) {
-                is_last_marked = task.is_drained();
-                task.mark(Cut::Routine, now);
-            }
-            if batches.is_empty() {
-                task.wait();
-            }
-            std::iter::from_fn(|| task.take_commit()).try_for_each(|ready| commit(ready, &self.origins))?;
         }
 
         let mut by_file: BTreeMap<&String, (u64, u64)> = BTreeMap::new();
-        for (id, file, _) in feeds {
-            let ((records, turned_away), sums) = (task.partition_counts(id), by_file.entry(file).or_default());
+        for (task, (id, file, _)) in
+            group.tasks.iter().zip(&feeds).flat_map(|(task, feeds)| feeds.iter().map(move |feed| (task, feed)))
+        {
+            let ((records, turned_away), sums) = (task.partition_counts(*id), by_file.entry(file).or_default());
             *sums = (sums.0 + records, sums.1 + turned_away);
         }
         let refused = by_file.into_iter().filter(|&(_, (records, turned_away))| records > 0 && records == turned_away);
         let refused_files = refused.map(|(file, _)| file.clone()).collect();
-        Ok(Outcome { counts: task.counts(), refused_files, origins: self.origins })
+        Ok(Outcome { counts: group.counts(), refused_files, origins: self.origins })
     }
 }

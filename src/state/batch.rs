@@ -2,13 +2,16 @@
 
 use super::bytes::{self, Corrupt, Reader};
 use crate::expr::{Array, Cell, each_type};
-use crate::topology::{Phase, Source};
+use crate::plan::stages::Route;
+use crate::topology::Phase;
 use std::ops::Range;
 use std::sync::Arc;
 
-/// Records of one source from one partition, in offset order.
-#[derive(Debug)]
+/// Records of one source from one partition, in offset order. Or the rows of one feed from one task: those have
+/// their phase as their time.
+#[derive(Debug, Clone)]
 pub struct Batch {
+    /// The inlet's number.
     pub source: usize,
     pub partition: i32,
     pub times: Vec<i64>,
@@ -32,9 +35,9 @@ pub struct Parcel {
 pub type FiledBatch = Vec<(Phase, Parcel)>;
 
 impl Batch {
-    pub fn new(source: usize, settings: &Source, partition: i32, capacity: usize) -> Self {
-        let field = |ty| {
-            let mut array = Array::new(ty);
+    /// `format` has an empty array for each field.
+    pub fn new(source: usize, format: impl IntoIterator<Item = Array>, partition: i32, capacity: usize) -> Self {
+        let field = |mut array: Array| {
             each_type!(&array, T => T::vec(&mut array).reserve_exact(capacity));
             array
         };
@@ -46,7 +49,7 @@ impl Batch {
             deletes: Vec::with_capacity(capacity),
             keys: String::with_capacity(capacity * 8),
             key_ends: Vec::with_capacity(capacity),
-            fields: settings.fields.iter().map(|declared| field(declared.ty.value_type())).collect(),
+            fields: format.into_iter().map(field).collect(),
         }
     }
 
@@ -92,6 +95,27 @@ impl Batch {
     }
 }
 
+/// By task: the parcels, which are of one batch, with only the rows that the route takes there.
+pub fn share_out(parcels: &[(Phase, Parcel)], route: &Route, tasks: usize) -> Vec<FiledBatch> {
+    let Some((_, Parcel { batch, .. })) = parcels.first().filter(|_| *route != Route::Everywhere) else {
+        return vec![parcels.to_vec(); tasks];
+    };
+    let (mut picked, mut runs) = (vec![Vec::new(); tasks], vec![Vec::<(Phase, Range<usize>)>::new(); tasks]);
+    for (phase, row) in parcels.iter().flat_map(|(phase, parcel)| parcel.rows.clone().map(|row| (*phase, row))) {
+        let task = route.tasks(batch.key(row), tasks).start;
+        match runs[task].last_mut() {
+            Some((last, rows)) if *last == phase => rows.end += 1,
+            _ => runs[task].push((phase, picked[task].len()..picked[task].len() + 1)),
+        }
+        picked[task].push(row);
+    }
+    let file = |(rows, runs): (Vec<usize>, Vec<(Phase, Range<usize>)>)| {
+        let batch = Arc::new(batch.select(&rows));
+        runs.into_iter().map(|(phase, rows)| (phase, Parcel { batch: batch.clone(), rows })).collect()
+    };
+    picked.into_iter().zip(runs).map(file).collect()
+}
+
 /// Writes parcels of one batch, column by column, with times and offsets as steps.
 pub(super) fn write(out: &mut Vec<u8>, parcels: &[(Phase, Parcel)]) {
     let Some((_, Parcel { batch, .. })) = parcels.first() else { return };
@@ -120,16 +144,16 @@ pub(super) fn write(out: &mut Vec<u8>, parcels: &[(Phase, Parcel)]) {
     }
 }
 
-pub(super) fn read(reader: &mut Reader<'_>, sources: &[Source]) -> Result<FiledBatch, Corrupt> {
+pub(super) fn read(reader: &mut Reader<'_>, formats: &[Vec<Array>]) -> Result<FiledBatch, Corrupt> {
     let (source, partition): (usize, i32) = reader.take()?;
-    let settings = sources.get(source).ok_or_else(|| Corrupt::new("records of an unknown source"))?;
+    let format = formats.get(source).ok_or_else(|| Corrupt::new("records of an unknown source"))?;
     let (mut runs, mut len) = (Vec::new(), 0);
     for _ in 0..reader.count()? {
         let (phase, count): (Phase, usize) = (reader.take()?, reader.count()?);
         runs.push((phase, len..len + count));
         len += count;
     }
-    let mut batch = Batch::new(source, settings, partition, len.min(reader.0.len()));
+    let mut batch = Batch::new(source, format.iter().cloned(), partition, len.min(reader.0.len()));
     let (mut time, mut offset, mut key_end) = (0_i64, 0_i64, 0_usize);
     for _ in 0..len {
         let (time_step, offset_step, key): (i64, i64, usize) = reader.take()?;

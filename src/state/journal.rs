@@ -1,81 +1,60 @@
-//! What one marker adds: the records filed since the one before, and how far time has come. The graph is
-//! deterministic, so that is enough to bring it from the one marker to the other.
+//! Batches of records, each for a stage, and then how far that brings their reader.
+//!
+//! A journal entry has this form. The graph is deterministic, so it is enough to bring a task from one marker to
+//! the next. So has a message from one task to another.
 
 use super::batch::{self, FiledBatch, Parcel};
 use super::bytes::{self, Corrupt, Reader};
-use crate::topology::{Phase, Source};
-use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use crate::plan::stages::{StageId, Staging};
+use crate::topology::Phase;
+use serde::{Serialize, de::DeserializeOwned};
 
-/// What Kafka calls a topic for as long as it exists.
-pub type TopicId = [i64; 2];
-
-/// How far one source has read one partition.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct LaneProgress {
-    pub source: usize,
-    pub partition: i32,
-    pub next_offset: i64,
-    /// The newest event time seen.
-    pub newest: Option<i64>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Progress {
-    /// The first phase that has not run.
-    pub frontier: Phase,
-    /// Phases before this one were closed by a drain, whatever the watermarks said.
-    pub drained_to: Phase,
-    /// The event time from which time runs on when all input is idle.
-    pub newest: Option<i64>,
-    /// When a record last moved event time, by the clock.
-    pub moved_at: i64,
-    pub topic_ids: BTreeMap<String, TopicId>,
-    pub lanes: Vec<LaneProgress>,
-}
-
-pub struct JournalEntry {
-    pub batches: Vec<FiledBatch>,
-    pub progress: Progress,
+pub struct Entry<T> {
+    pub batches: Vec<(StageId, FiledBatch)>,
+    pub ending: T,
 }
 
 #[derive(Default)]
-pub struct JournalWriter {
+pub struct EntryWriter {
     bytes: Vec<u8>,
 }
 
-impl JournalWriter {
+impl EntryWriter {
     pub fn len(&self) -> usize {
         self.bytes.len()
     }
 
     /// The parcels must be of one batch.
-    pub fn add(&mut self, parcels: &[(Phase, Parcel)]) {
+    pub fn add(&mut self, stage: StageId, parcels: &[(Phase, Parcel)]) {
         if !parcels.is_empty() {
-            bytes::put(&mut self.bytes, &true);
+            bytes::put(&mut self.bytes, &Some(stage));
             batch::write(&mut self.bytes, parcels);
         }
     }
 
-    /// Ends the entry, and begins the next.
-    pub fn finish(&mut self, progress: &Progress) -> Vec<u8> {
-        bytes::put(&mut self.bytes, &(false, progress));
-        // The next is likely as long, and would otherwise be copied each time that it grows.
+    /// All that was added, leaving room for as much again.
+    pub fn take(&mut self) -> Self {
         let next = Vec::with_capacity(self.bytes.len() + self.bytes.len() / 4);
-        std::mem::replace(&mut self.bytes, next)
+        Self { bytes: std::mem::replace(&mut self.bytes, next) }
+    }
+
+    pub fn finish(&mut self, ending: &impl Serialize) -> Vec<u8> {
+        bytes::put(&mut self.bytes, &(None::<StageId>, ending));
+        std::mem::take(&mut self.bytes)
     }
 }
 
-impl JournalEntry {
-    pub fn read(bytes: &[u8], sources: &[Source]) -> Result<Self, Corrupt> {
+impl<T: DeserializeOwned> Entry<T> {
+    pub fn read(bytes: &[u8], staging: &Staging) -> Result<Self, Corrupt> {
         let (mut reader, mut batches) = (Reader(bytes), Vec::new());
-        while reader.take()? {
-            batches.push(batch::read(&mut reader, sources)?);
+        while let Some(stage) = reader.take::<Option<StageId>>()? {
+            let batch = batch::read(&mut reader, &staging.formats)?;
+            let inlets = staging.stages.get(stage).map_or(&[][..], |stage| &stage.plan.inlets);
+            if batch.first().is_some_and(|(_, parcel)| inlets.iter().all(|inlet| inlet.number != parcel.batch.source)) {
+                return Err(Corrupt::new("records for a stage that does not take them"));
+            }
+            batches.push((stage, batch));
         }
-        let progress: Progress = reader.take()?;
-        if progress.lanes.iter().any(|lane| lane.source >= sources.len()) {
-            return Err(Corrupt::new("an offset of an unknown source"));
-        }
-        Ok(Self { batches, progress })
+        Ok(Self { batches, ending: reader.take()? })
     }
 }

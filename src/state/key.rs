@@ -5,9 +5,6 @@ use std::borrow::Cow;
 
 pub const SEPARATOR: char = '\0';
 
-/// State is stored in this many groups of keys, the unit in which it can move between tasks.
-pub const GROUPS: usize = 128;
-
 #[inline]
 pub fn push_value(key: &mut String, value: &str) {
     if value.bytes().fold(true, |is_plain, byte| is_plain & (byte > 1)) {
@@ -33,10 +30,6 @@ pub fn values(key: &str) -> impl Iterator<Item = Cow<'_, str>> {
         true => Cow::Owned(part.replace("\u{1}\u{1}", "\0").replace("\u{1}\u{2}", "\u{1}")),
         false => Cow::Borrowed(part),
     })
-}
-
-pub fn group(key: &str) -> usize {
-    (xxhash_rust::xxh3::xxh3_64(key.as_bytes()) % GROUPS as u64) as usize
 }
 
 #[cfg(test)]

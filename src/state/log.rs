@@ -1,7 +1,7 @@
 //! Finds the last finished snapshot, and the journal after it, in a state partition read from its start.
 
 use super::bytes::Corrupt;
-use super::record::{Header, Manifest, StateRecord};
+use super::record::{Header, Layout, Manifest, StateRecord};
 use std::collections::VecDeque;
 
 pub struct StoredState {
@@ -48,7 +48,8 @@ impl Assembly {
 pub struct LogReader {
     has_records: bool,
     entry: Option<Assembly>,
-    entries: VecDeque<Assembly>,
+    /// Each with its epoch.
+    entries: VecDeque<(u32, Assembly)>,
     snapshot: Option<Assembly>,
     finished: Option<(Manifest, Option<Assembly>)>,
 }
@@ -57,17 +58,23 @@ impl LogReader {
     pub fn push(&mut self, value: &[u8]) -> Result<(), Corrupt> {
         self.has_records = true;
         match StateRecord::open(value)? {
-            (Header::Journal { marker, index, is_last }, part) => {
+            (Header::Journal { layout, marker, index, is_last }, part) => {
                 Assembly::extend(&mut self.entry, marker, index, part);
-                self.entries.extend(self.entry.take_if(|_| is_last));
+                self.entries.extend(self.entry.take_if(|_| is_last).map(|entry| (layout.epoch, entry)));
             }
             (Header::Chunk { attempt, index }, part) => Assembly::extend(&mut self.snapshot, attempt, index, part),
             (Header::Manifest(manifest), _) => {
-                self.entries.retain(|entry| entry.id > manifest.marker);
+                self.entries.retain(|(epoch, entry)| *epoch == manifest.layout.epoch && entry.id > manifest.marker);
                 self.finished = Some((manifest, self.snapshot.take()));
             }
+            (Header::Message(_), _) => return Err(Corrupt::new("a record that belongs in the exchange topic")),
         }
         Ok(())
+    }
+
+    /// That of the last manifest.
+    pub fn layout(&self) -> Option<Layout> {
+        self.finished.as_ref().map(|(manifest, _)| manifest.layout)
     }
 
     /// `None` if there were no records at all.
@@ -83,11 +90,11 @@ impl LogReader {
             (s.id, s.parts) == (manifest.attempt, manifest.chunks) && s.bytes.len() >= manifest.topology_bytes
         };
         let snapshot = snapshot.filter(is_whole).ok_or_else(|| Corrupt::new("a snapshot with chunks missing"))?;
-        let mut markers = self.entries.iter().zip(manifest.marker.saturating_add(1)..);
+        let mut markers = self.entries.iter().map(|(_, entry)| entry).zip(manifest.marker.saturating_add(1)..);
         if let Some((entry, expected)) = markers.find(|(entry, expected)| entry.id != *expected) {
             return Err(Corrupt(format!("journal entry {} where entry {expected} belongs", entry.id)));
         }
-        let journal = self.entries.into_iter().map(|entry| entry.bytes).collect();
+        let journal = self.entries.into_iter().map(|(_, entry)| entry.bytes).collect();
         Ok(Some(StoredState { manifest, chunks: snapshot.bytes, journal }))
     }
 }
@@ -96,14 +103,14 @@ impl LogReader {
 mod tests {
     use super::*;
 
+    const LAYOUT: Layout = Layout { epoch: 0, tasks: 1, topology: crate::plan::Fingerprint::NONE };
+
     fn snapshot(attempt: u64, marker: u64, bytes: &[u8]) -> Vec<StateRecord> {
-        let chunks = StateRecord::chunk_count(bytes);
+        let parts = bytes.chunks(crate::state::record::MOST_PART_BYTES);
         let manifest =
-            Manifest { attempt, marker, topology_bytes: 1, chunks, epoch: 0, tasks: 1, key_groups: 128, emit_from: 0 };
-        (0..chunks)
-            .map(|index| StateRecord::chunk(attempt, index, bytes))
-            .chain([StateRecord::manifest(manifest)])
-            .collect()
+            Manifest { attempt, marker, topology_bytes: 1, chunks: parts.len(), layout: LAYOUT, emit_from: 0 };
+        let chunks = parts.enumerate().map(|(index, part)| StateRecord::chunk(attempt, index, part));
+        chunks.chain([StateRecord::manifest(manifest)]).collect()
     }
 
     fn read(records: &[StateRecord]) -> Result<Option<StoredState>, Corrupt> {
@@ -119,7 +126,7 @@ mod tests {
     #[test]
     fn takes_the_last_finished_snapshot_and_what_follows() {
         let large = vec![7; 600_000];
-        let entry = |marker| StateRecord::journal(marker, &large);
+        let entry = |marker| StateRecord::journal(LAYOUT, marker, &large);
         let unfinished = snapshot(3, 3, &large)[..2].to_vec();
         let log = [snapshot(1, 0, b"Ta"), entry(1), entry(2), snapshot(2, 1, b"Tb"), entry(3), unfinished].concat();
         // From any start up to the first record that the manifest needs.

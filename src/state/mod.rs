@@ -1,4 +1,4 @@
-//! The stored format: what a task keeps in its partition of the state topic. docs/stored-format.md describes it.
+//! The stored format: what tasks keep in the state topic and send each other. docs/stored-format.md describes it.
 //!
 //! Every type here that is serialised, and the state of every function in the engine, is part of that format.
 
@@ -7,13 +7,17 @@ mod bytes;
 mod journal;
 pub mod key;
 mod log;
+mod progress;
 mod record;
 pub mod short;
 mod snapshot;
 
-pub use batch::{Batch, FiledBatch, Parcel};
+pub use batch::{Batch, FiledBatch, Parcel, share_out};
 pub use bytes::Corrupt;
-pub use journal::{JournalEntry, JournalWriter, LaneProgress, Progress, TopicId};
+pub use journal::{Entry, EntryWriter};
 pub use log::{LogReader, StoredState};
-pub use record::{Manifest, StateRecord};
-pub use snapshot::{Section, SectionWriter, Sections, Snapshot};
+pub use progress::{
+    Channel, Drain, ExchangeProgress, Idle, InputTime, LaneProgress, Progress, Reading, Standing, TopicId,
+};
+pub use record::{Layout, Manifest, MessagePart, StateRecord};
+pub use snapshot::{Section, SectionWriter, Sections, Snapshot, Upload};

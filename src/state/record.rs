@@ -1,6 +1,7 @@
-//! The Kafka records of the state topic: a header with a version and a checksum, then one of three kinds.
+//! The Kafka records of the state and exchange topics: a version and a checksum, a header, and a body.
 
 use super::bytes::{self, Corrupt, Reader};
+use crate::plan::Fingerprint;
 use crate::topology::Phase;
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +10,27 @@ const VERSION: u16 = 1;
 const HEADER_LEN: usize = 10;
 
 /// Well under the megabyte that brokers take by default.
-const MOST_PART_BYTES: usize = 256 << 10;
+pub(super) const MOST_PART_BYTES: usize = 256 << 10;
+
+/// What all of a group's tasks agree on. It changes for all of them in one transaction.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Layout {
+    /// Rises with each change.
+    pub epoch: u32,
+    pub tasks: usize,
+    pub topology: Fingerprint,
+}
+
+/// Names one part of a message between two tasks.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct MessagePart {
+    pub epoch: u32,
+    pub sender: usize,
+    /// From 1, for each sender and receiver.
+    pub sequence: u64,
+    pub index: usize,
+    pub is_last: bool,
+}
 
 /// Makes a snapshot count. It is committed after every chunk.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,19 +42,17 @@ pub struct Manifest {
     /// The length of the topology's text, with which the chunks begin.
     pub topology_bytes: usize,
     pub chunks: usize,
-    /// Rises when the topology or the number of tasks changes.
-    pub epoch: u32,
-    pub tasks: u32,
-    pub key_groups: usize,
+    pub layout: Layout,
     /// The first phase that writes to sinks.
     pub emit_from: Phase,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Header {
-    Journal { marker: u64, index: usize, is_last: bool },
+    Journal { layout: Layout, marker: u64, index: usize, is_last: bool },
     Chunk { attempt: u64, index: usize },
     Manifest(Manifest),
+    Message(MessagePart),
 }
 
 /// The value of one Kafka record.
@@ -51,22 +70,51 @@ impl StateRecord {
         Self(out)
     }
 
-    pub fn journal(marker: u64, entry: &[u8]) -> Vec<Self> {
-        let last = entry.len().div_ceil(MOST_PART_BYTES) - 1;
-        let parts = entry.chunks(MOST_PART_BYTES).enumerate();
-        parts.map(|(index, part)| Self::new(&Header::Journal { marker, index, is_last: index == last }, part)).collect()
+    /// `header` is told each part's index, and whether it is the last.
+    fn parts(whole: &[u8], header: impl Fn(usize, bool) -> Header) -> Vec<Self> {
+        let (count, parts) = (whole.len().div_ceil(MOST_PART_BYTES), whole.chunks(MOST_PART_BYTES));
+        parts.enumerate().map(|(index, part)| Self::new(&header(index, index + 1 == count), part)).collect()
     }
 
-    pub fn chunk_count(snapshot: &[u8]) -> usize {
-        snapshot.len().div_ceil(MOST_PART_BYTES)
+    pub fn journal(layout: Layout, marker: u64, entry: &[u8]) -> Vec<Self> {
+        Self::parts(entry, |index, is_last| Header::Journal { layout, marker, index, is_last })
     }
 
-    pub fn chunk(attempt: u64, index: usize, snapshot: &[u8]) -> Self {
-        Self::new(&Header::Chunk { attempt, index }, snapshot.chunks(MOST_PART_BYTES).nth(index).unwrap_or_default())
+    pub fn message(epoch: u32, sender: usize, sequence: u64, message: &[u8]) -> Vec<Self> {
+        Self::parts(message, |index, is_last| Header::Message(MessagePart { epoch, sender, sequence, index, is_last }))
     }
 
-    pub fn manifest(manifest: Manifest) -> Self {
+    pub(super) fn chunk(attempt: u64, index: usize, part: &[u8]) -> Self {
+        Self::new(&Header::Chunk { attempt, index }, part)
+    }
+
+    pub(super) fn manifest(manifest: Manifest) -> Self {
         Self::new(&Header::Manifest(manifest), &[])
+    }
+
+    /// Ends the partition of a task that a new layout no longer has.
+    pub fn retirement(layout: Layout) -> Self {
+        Self::manifest(Manifest { attempt: 0, marker: 0, topology_bytes: 0, chunks: 0, layout, emit_from: Phase::MIN })
+    }
+
+    /// The layout that held when the record was committed, if it tells.
+    pub fn layout(value: &[u8]) -> Result<Option<Layout>, Corrupt> {
+        Ok(match Self::open(value)?.0 {
+            Header::Journal { layout, .. } | Header::Manifest(Manifest { layout, .. }) => Some(layout),
+            Header::Chunk { .. } | Header::Message(_) => None,
+        })
+    }
+
+    #[cfg(test)]
+    pub fn body(&self) -> &[u8] {
+        Self::open(&self.0).unwrap().1
+    }
+
+    pub fn open_message(value: &[u8]) -> Result<(MessagePart, &[u8]), Corrupt> {
+        match Self::open(value)? {
+            (Header::Message(part), body) => Ok((part, body)),
+            _ => Err(Corrupt::new("a record that is no message")),
+        }
     }
 
     pub(super) fn open(value: &[u8]) -> Result<(Header, &[u8]), Corrupt> {

@@ -1,42 +1,55 @@
-//! All of a task's state at one marker: the open phases, and each stateful column's rows by key group.
+//! All of a task's state at one marker: the open phases, and the rows of each stateful column in each stage.
 
 use super::bytes::{self, Corrupt, Reader};
-use super::key;
+use super::record::{MOST_PART_BYTES, Manifest, StateRecord};
 use crate::plan::Fingerprint;
+use crate::plan::stages::{Route, StageId};
 use serde::{Deserialize, Serialize};
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
+use std::io::Read;
 
-/// A task is one stage until it has an exchange.
-const ONLY_STAGE: u32 = 0;
+/// A section ends once it has this many bytes, so that large state is never in one piece, nor twice in memory.
+const SECTION_BYTES: usize = 1 << 20;
 
-/// One column's rows in one key group: each a key, then its state.
-#[derive(Debug)]
+/// Some rows of one column: each a key, then the length of its state, then that.
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Section {
     fingerprint: Fingerprint,
-    key_group: usize,
     rows: Vec<u8>,
 }
 
 pub struct SectionWriter {
     fingerprint: Fingerprint,
-    groups: Vec<Vec<u8>>,
+    sections: Vec<Section>,
+    state: Vec<u8>,
 }
 
 impl SectionWriter {
     pub fn new(fingerprint: Fingerprint) -> Self {
-        Self { fingerprint, groups: Vec::new() }
+        Self { fingerprint, sections: Vec::new(), state: Vec::new() }
     }
 
     pub fn put(&mut self, key: &str, state: &impl Serialize) {
-        self.groups.resize(key::GROUPS, Vec::new());
-        let rows = &mut self.groups[key::group(key)];
-        bytes::put_bytes(rows, key.as_bytes());
-        bytes::put(rows, state);
+        let mut encoded = std::mem::take(&mut self.state);
+        encoded.clear();
+        bytes::put(&mut encoded, state);
+        self.put_encoded(key, &encoded);
+        self.state = encoded;
+    }
+
+    fn put_encoded(&mut self, key: &str, state: &[u8]) {
+        if self.sections.last().is_none_or(|last| last.rows.len() >= SECTION_BYTES) {
+            self.sections.last_mut().into_iter().for_each(|full| full.rows.shrink_to_fit());
+            self.sections.push(Section { fingerprint: self.fingerprint, rows: Vec::new() });
+        }
+        if let Some(Section { rows, .. }) = self.sections.last_mut() {
+            bytes::put_bytes(rows, key.as_bytes());
+            bytes::put_bytes(rows, state);
+        }
     }
 
     pub fn finish(self) -> impl Iterator<Item = Section> {
-        let groups = self.groups.into_iter().enumerate().filter(|(_, rows)| !rows.is_empty());
-        groups.map(move |(key_group, rows)| Section { fingerprint: self.fingerprint, key_group, rows })
+        self.sections.into_iter()
     }
 }
 
@@ -44,11 +57,16 @@ impl SectionWriter {
 pub struct Sections<'a>(HashMap<Fingerprint, Vec<&'a [u8]>>);
 
 impl<'a> Sections<'a> {
-    /// Visits every row that is stored under the fingerprint.
-    pub fn each<T: Deserialize<'a>>(
+    pub fn of(sections: &'a [Section]) -> Self {
+        let mut all = Self::default();
+        sections.iter().for_each(|section| all.0.entry(section.fingerprint).or_default().push(&section.rows));
+        all
+    }
+
+    fn each_encoded(
         &self,
         fingerprint: Fingerprint,
-        mut visit: impl FnMut(&'a str, T) -> Result<(), Corrupt>,
+        mut visit: impl FnMut(&'a str, &'a [u8]) -> Result<(), Corrupt>,
     ) -> Result<(), Corrupt> {
         for rows in self.0.get(&fingerprint).into_iter().flatten() {
             let mut reader = Reader(rows);
@@ -58,34 +76,96 @@ impl<'a> Sections<'a> {
         }
         Ok(())
     }
+
+    /// Visits every row that is stored under the fingerprint.
+    pub fn each<T: Deserialize<'a>>(
+        &self,
+        fingerprint: Fingerprint,
+        mut visit: impl FnMut(&'a str, T) -> Result<(), Corrupt>,
+    ) -> Result<(), Corrupt> {
+        self.each_encoded(fingerprint, |key, state| visit(key, Reader(state).take()?))
+    }
+
+    /// Adds each row that is stored under the fingerprint to the share of each task that the route takes it to.
+    pub fn share_out(
+        &self,
+        fingerprint: Fingerprint,
+        route: &Route,
+        shares: &mut [Vec<Section>],
+    ) -> Result<(), Corrupt> {
+        let mut writers: Vec<_> = shares.iter().map(|_| SectionWriter::new(fingerprint)).collect();
+        self.each_encoded(fingerprint, |key, state| {
+            route.tasks(key, shares.len()).for_each(|task| writers[task].put_encoded(key, state));
+            Ok(())
+        })?;
+        shares.iter_mut().zip(writers).for_each(|(share, writer)| share.extend(writer.finish()));
+        Ok(())
+    }
 }
 
 pub struct Snapshot<'a> {
     /// A journal entry whose records are all those of the open phases.
     pub open: &'a [u8],
-    pub sections: Sections<'a>,
+    pub stages: Vec<Sections<'a>>,
 }
 
 impl<'a> Snapshot<'a> {
-    pub fn write(out: &mut Vec<u8>, open: &[u8], mut sections: Vec<Section>) {
-        sections.sort_unstable_by_key(|section| (section.key_group, section.fingerprint));
-        // Fields with one path have one fingerprint, and the same rows.
-        sections.dedup_by_key(|section| (section.key_group, section.fingerprint));
-        out.reserve_exact(open.len() + sections.iter().map(|s| s.rows.len() + 32).sum::<usize>() + 16);
-        bytes::put_bytes(out, open);
-        for Section { fingerprint, key_group, rows } in sections {
-            bytes::put(out, &(ONLY_STAGE, key_group, fingerprint));
-            bytes::put_bytes(out, &rows);
-        }
-    }
-
-    pub fn read(bytes: &'a [u8]) -> Result<Self, Corrupt> {
+    pub fn read(bytes: &'a [u8], stages: usize) -> Result<Self, Corrupt> {
         let mut reader = Reader(bytes);
-        let mut snapshot = Snapshot { open: reader.take()?, sections: Sections::default() };
+        let mut snapshot =
+            Snapshot { open: reader.take()?, stages: (0..stages).map(|_| Sections::default()).collect() };
         while !reader.is_empty() {
-            let (_stage, _key_group, fingerprint, rows): (u32, usize, Fingerprint, &[u8]) = reader.take()?;
-            snapshot.sections.0.entry(fingerprint).or_default().push(rows);
+            let (stage, fingerprint, rows): (StageId, Fingerprint, &[u8]) = reader.take()?;
+            let sections = snapshot.stages.get_mut(stage).ok_or_else(|| Corrupt::new("state of an unknown stage"))?;
+            sections.0.entry(fingerprint).or_default().push(rows);
         }
         Ok(snapshot)
+    }
+}
+
+/// A snapshot as records: its chunks, and last its manifest. It frees what it has given.
+pub struct Upload {
+    manifest: Option<Manifest>,
+    pieces: VecDeque<VecDeque<u8>>,
+    pub bytes: usize,
+}
+
+impl Upload {
+    /// Fills in the manifest's lengths.
+    pub fn new(manifest: Manifest, topology: &str, open: &[u8], stages: Vec<Vec<Section>>) -> Self {
+        let mut start = topology.as_bytes().to_vec();
+        bytes::put_bytes(&mut start, open);
+        let mut pieces = VecDeque::from([VecDeque::from(start)]);
+        for (stage, mut sections) in stages.into_iter().enumerate() {
+            sections.sort_by_key(|section| section.fingerprint);
+            for Section { fingerprint, rows } in sections {
+                let mut header = Vec::new();
+                bytes::put(&mut header, &(stage, fingerprint, rows.len()));
+                pieces.extend([header.into(), rows.into()]);
+            }
+        }
+        let manifest = Manifest { topology_bytes: topology.len(), chunks: 0, ..manifest };
+        Self { manifest: Some(manifest), bytes: pieces.iter().map(VecDeque::len).sum(), pieces }
+    }
+
+    pub fn has_chunks(&self) -> bool {
+        !self.pieces.is_empty()
+    }
+}
+
+impl Iterator for Upload {
+    type Item = StateRecord;
+
+    fn next(&mut self) -> Option<StateRecord> {
+        let Some(manifest) = self.manifest.as_mut().filter(|_| !self.pieces.is_empty()) else {
+            return self.manifest.take().map(StateRecord::manifest);
+        };
+        let mut part = Vec::with_capacity(MOST_PART_BYTES.min(self.bytes));
+        while let Some(piece) = self.pieces.front_mut().filter(|_| part.len() < MOST_PART_BYTES) {
+            piece.take((MOST_PART_BYTES - part.len()) as u64).read_to_end(&mut part).expect("read from memory");
+            self.pieces.pop_front_if(|piece| piece.is_empty());
+        }
+        manifest.chunks += 1;
+        Some(StateRecord::chunk(manifest.attempt, manifest.chunks - 1, &part))
     }
 }

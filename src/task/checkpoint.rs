@@ -4,20 +4,18 @@
 //! when it enters the graph; the sink records, and the state if a snapshot is due, when it leaves. Most
 //! commits store only a journal entry, so their size follows the input and not the state.
 
-use super::inputs::Inputs;
-use super::{DeadLetter, TaskOptions};
+use super::exchange::Outgoing;
+use super::{DeadLetter, Task};
 use crate::engine::SinkBatch;
 use crate::expr::duration::SECOND;
-use crate::phase::OpenPhases;
-use crate::plan::Plan;
-use crate::state::{FiledBatch, JournalWriter, Manifest, Parcel, Section, Snapshot, StateRecord, key};
+use crate::plan::stages::StageId;
+use crate::state::{EntryWriter, FiledBatch, Manifest, Parcel, Progress, Section, StateRecord, Upload};
 use crate::topology::Phase;
 use std::collections::VecDeque;
-use std::sync::Arc;
 
 /// Sink records or dead letters that call for a marker at once, and stop more from being made meanwhile.
 pub const MUCH_OUTPUT: usize = 50_000;
-/// Likewise, bytes of journal and dead letters.
+/// Likewise, bytes of journal, messages and dead letters.
 const MANY_BYTES: usize = 16 << 20;
 /// An idle task still commits, or Kafka would let its transactional id and its offsets expire.
 const HEARTBEAT: i64 = 60 * SECOND;
@@ -49,6 +47,12 @@ pub struct Commit {
     /// Only if the task echoes them.
     pub phases: Vec<(Phase, Vec<Parcel>)>,
     pub state: Vec<StateRecord>,
+    /// For the exchange topic, each with the task that it is for.
+    pub messages: Vec<(usize, StateRecord)>,
+    /// Once this is in, the task needs nothing from before this offset of its partition there.
+    pub exchange_offset: Option<i64>,
+    /// Every stage's output for the phases before this one is in this commit or an earlier one.
+    pub frontier: Phase,
     /// For tools that show lag. A restore takes its offsets from the state.
     pub offsets: Vec<(String, i32, i64)>,
     /// Once a commit that `ends_snapshot` is in, no state record is needed from before the last that `begins` one.
@@ -56,19 +60,15 @@ pub struct Commit {
     pub ends_snapshot: bool,
 }
 
-/// A marker in the graph.
+/// A marker that is still in some stage's graph.
 struct Marker {
     number: u64,
     commit: Commit,
+    journal: EntryWriter,
+    progress: Progress,
+    outgoing: Option<Outgoing>,
     /// The open phases, if it takes a snapshot.
-    open: Option<Vec<u8>>,
-}
-
-/// A snapshot that goes out a few chunks with each commit, so that output keeps flowing.
-struct Upload {
-    manifest: Manifest,
-    bytes: Vec<u8>,
-    next_chunk: usize,
+    open: Option<EntryWriter>,
 }
 
 /// What a restore would have to replay.
@@ -80,176 +80,198 @@ pub struct SinceSnapshot {
     pub work_at_snapshot: u64,
 }
 
+#[derive(Default)]
 pub struct Checkpoints {
-    plan: Arc<Plan>,
-    policy: Option<CheckpointPolicy>,
-    emit_from: Phase,
-    /// The number of the last marker. The first is 1, and takes the snapshot of nothing that all else builds on.
+    /// The number of the last marker. They count on from that of the snapshot with which the layout began.
     pub last_marker: u64,
     pub since_snapshot: SinceSnapshot,
     pub has_news: bool,
-    pub phases: Vec<(Phase, Vec<Parcel>)>,
     marked_at: Option<i64>,
-    journal: JournalWriter,
+    journal: EntryWriter,
     dead_letters: Vec<DeadLetter>,
     dead_letter_bytes: usize,
-    written: Vec<SinkBatch>,
-    written_rows: usize,
     in_graph: VecDeque<Marker>,
     ready: VecDeque<Commit>,
+    /// A snapshot goes out a few chunks with each commit, so that output keeps flowing.
     upload: Option<Upload>,
 }
 
 impl Checkpoints {
-    pub fn new(plan: Arc<Plan>, options: &TaskOptions) -> Self {
-        Self {
-            plan,
-            policy: options.checkpoints,
-            emit_from: options.emit_from,
-            last_marker: 0,
-            since_snapshot: SinceSnapshot::default(),
-            has_news: false,
-            phases: Vec::new(),
-            marked_at: None,
-            journal: JournalWriter::default(),
-            dead_letters: Vec::new(),
-            dead_letter_bytes: 0,
-            written: Vec::new(),
-            written_rows: 0,
-            in_graph: VecDeque::new(),
-            ready: VecDeque::new(),
-            upload: None,
-        }
-    }
-
-    pub fn journal(&mut self, batch: &FiledBatch) {
-        if self.policy.is_some() {
-            self.journal.add(batch);
-        }
-    }
-
     pub fn add_dead_letter(&mut self, letter: DeadLetter) {
         self.dead_letter_bytes += letter.record.payload.as_ref().map_or(0, Vec::len);
         self.dead_letters.push(letter);
     }
 
-    pub fn add_output(&mut self, batches: Vec<SinkBatch>) {
-        self.written_rows += batches.iter().map(|batch| batch.rows.len()).sum::<usize>();
-        self.written.extend(batches);
+    /// Counts a marker's entry in. `work` is how many rows have ever been computed.
+    fn takes_snapshot(&mut self, policy: CheckpointPolicy, cut: Cut, work: u64) -> bool {
+        let since = &mut self.since_snapshot;
+        since.journal_bytes += self.journal.len();
+        since.entries += 1;
+        let is_due = since.journal_bytes >= policy.least_journal_bytes.max(2 * since.snapshot_bytes)
+            || since.entries >= MOST_ENTRIES
+            || work - since.work_at_snapshot >= MOST_REPLAYED_ROWS;
+        let is_busy = self.upload.is_some() || self.in_graph.iter().any(|marker| marker.open.is_some());
+        let takes_one = cut == Cut::Snapshot || (is_due && !is_busy);
+        if takes_one {
+            *since = SinceSnapshot {
+                snapshot_bytes: since.snapshot_bytes,
+                work_at_snapshot: work,
+                ..SinceSnapshot::default()
+            };
+        }
+        takes_one
+    }
+}
+
+impl Task {
+    /// Puts records in their open phases.
+    pub(super) fn take_in(&mut self, stage: StageId, batch: FiledBatch) {
+        if self.options.checkpoints.is_some() {
+            self.checkpoints.journal.add(stage, &batch);
+            self.checkpoints.has_news = true;
+        }
+        self.stages[stage].open.add(batch);
     }
 
-    pub fn has_much_output(&self) -> bool {
-        self.written_rows >= MUCH_OUTPUT
+    fn output_rows(&self) -> usize {
+        self.stages.iter().map(|stage| stage.output_rows()).sum()
     }
 
-    /// Whether reading must wait for a marker.
+    pub(super) fn has_much_output(&self) -> bool {
+        self.output_rows() >= MUCH_OUTPUT
+    }
+
+    /// Whether all reading must wait for a marker.
     pub fn is_full(&self) -> bool {
-        self.journal.len() + self.dead_letter_bytes >= MANY_BYTES || self.dead_letters.len() >= MUCH_OUTPUT
+        let Checkpoints { journal, dead_letters, dead_letter_bytes, .. } = &self.checkpoints;
+        let outbox_bytes = self.exchange.as_ref().map_or(0, |exchange| exchange.outbox_bytes());
+        journal.len() + outbox_bytes + dead_letter_bytes >= MANY_BYTES || dead_letters.len() >= MUCH_OUTPUT
     }
 
-    pub fn is_unfinished(&self) -> bool {
-        !self.in_graph.is_empty() || !self.ready.is_empty() || self.upload.is_some()
+    /// Whether a marker has yet to give its commit, or a snapshot needs more commits.
+    pub fn is_checkpointing(&self) -> bool {
+        let Checkpoints { in_graph, ready, upload, .. } = &self.checkpoints;
+        !in_graph.is_empty() || !ready.is_empty() || upload.is_some()
     }
 
+    /// `interval` is how often output should become visible.
     pub fn is_marker_due(&self, now: i64, interval: i64) -> bool {
+        let checkpoints = &self.checkpoints;
+        if !checkpoints.in_graph.is_empty() || !checkpoints.ready.is_empty() {
+            return false;
+        }
         // The absolute value, so that a clock that was set back stops no commits.
-        let waited = self.marked_at.map_or(i64::MAX, |at| (now - at).abs());
-        let has_news = self.has_news || self.written_rows > 0 || !self.dead_letters.is_empty();
-        let is_urgent = self.has_much_output() || self.is_full() || self.upload.is_some();
-        self.in_graph.is_empty()
-            && self.ready.is_empty()
-            && (is_urgent || waited >= if has_news { interval } else { HEARTBEAT })
+        let waited = checkpoints.marked_at.map_or(i64::MAX, |at| (now - at).abs());
+        let telling =
+            self.exchange.as_ref().zip(self.standing()).filter(|(exchange, standing)| exchange.has_news(standing));
+        let has_news = checkpoints.has_news || self.output_rows() > 0 || !checkpoints.dead_letters.is_empty();
+        let is_urgent = self.has_much_output()
+            || self.is_full()
+            || checkpoints.upload.is_some()
+            || telling.as_ref().is_some_and(|(exchange, _)| exchange.is_waiting_for_room());
+        is_urgent || waited >= if has_news || telling.is_some() { interval } else { HEARTBEAT.max(interval) }
     }
 
-    /// Whether the marker must collect the graph's state. `work` tells how many rows have been computed.
-    pub fn mark(
-        &mut self,
-        cut: Cut,
-        now: i64,
-        inputs: &Inputs,
-        frontier: Phase,
-        open: &OpenPhases,
-        work: impl Fn() -> u64,
-    ) -> bool {
-        (self.marked_at, self.has_news, self.dead_letter_bytes) = (Some(now), false, 0);
-        self.last_marker += 1;
-        let (dead_letters, phases) = (std::mem::take(&mut self.dead_letters), std::mem::take(&mut self.phases));
-        let commit = Commit { dead_letters, phases, ..Commit::default() };
-        let mut marker = Marker { number: self.last_marker, commit, open: None };
-        if let Some(policy) = self.policy {
-            let progress = inputs.progress(frontier);
-            let entry = self.journal.finish(&progress);
-            marker.commit.state = StateRecord::journal(marker.number, &entry);
-            marker.commit.offsets =
-                inputs.positions().map(|(topic, partition, offset)| (topic.into(), partition, offset)).collect();
+    pub(super) fn progress(&self) -> Progress {
+        let exchange = self.exchange.as_ref().map(|exchange| exchange.progress());
+        Progress { frontiers: self.frontiers(), reading: self.inputs.reading(), exchange }
+    }
 
-            let (since, work) = (&mut self.since_snapshot, work());
-            since.journal_bytes += entry.len();
-            since.entries += 1;
-            let is_due = since.journal_bytes >= policy.least_journal_bytes.max(2 * since.snapshot_bytes)
-                || since.entries >= MOST_ENTRIES
-                || work - since.work_at_snapshot >= MOST_REPLAYED_ROWS;
-            if marker.number == 1 || cut == Cut::Snapshot || (is_due && self.upload.is_none()) {
-                *since = SinceSnapshot {
-                    snapshot_bytes: since.snapshot_bytes,
-                    work_at_snapshot: work,
-                    ..SinceSnapshot::default()
-                };
-                let mut writer = JournalWriter::default();
-                open.batches().iter().for_each(|batch| writer.add(batch));
-                marker.open = Some(writer.finish(&progress));
-            }
+    fn open_phases(&self) -> EntryWriter {
+        let mut writer = EntryWriter::default();
+        for (id, stage) in self.stages.iter().enumerate() {
+            stage.open.batches().iter().for_each(|batch| writer.add(id, batch));
         }
-        let saves_state = marker.open.is_some();
-        self.in_graph.push_back(marker);
-        saves_state
+        writer
     }
 
-    pub fn marker_passed(&mut self, sections: Vec<Section>) {
-        let Marker { number, mut commit, open } = self.in_graph.pop_front().expect("markers leave the graph in order");
-        (commit.written, self.written_rows) = (std::mem::take(&mut self.written), 0);
-        if let Some(policy) = self.policy {
-            if let Some(open) = open {
-                commit.begins_snapshot = true;
-                self.begin_upload(policy, number, &open, sections);
-            }
-            // Without its first manifest, the state partition could not be told from a damaged one.
-            self.continue_upload(&mut commit, if number == 1 { usize::MAX } else { policy.chunks_per_commit });
+    /// Cuts here: after the phases given to each graph, and after the records filed and received.
+    pub fn mark(&mut self, cut: Cut, now: i64) {
+        if self.is_drained() || (self.has_input_ended && self.exchange.is_some()) {
+            self.inputs.drained_to = self.first_open();
         }
-        self.ready.push_back(commit);
-    }
-
-    fn begin_upload(&mut self, policy: CheckpointPolicy, marker: u64, open: &[u8], sections: Vec<Section>) {
-        let text = &self.plan.topology.text;
-        let mut bytes = text.clone().into_bytes();
-        Snapshot::write(&mut bytes, open, sections);
-        self.since_snapshot.snapshot_bytes = bytes.len();
-        let manifest = Manifest {
-            attempt: policy.incarnation.wrapping_add(marker),
-            marker,
-            topology_bytes: text.len(),
-            chunks: StateRecord::chunk_count(&bytes),
-            epoch: 0,
-            tasks: 1,
-            key_groups: key::GROUPS,
-            emit_from: self.emit_from,
+        let work = || self.stages.iter().flat_map(|stage| stage.engine.counts().0).map(|tally| tally.computed).sum();
+        let takes_snapshot =
+            self.options.checkpoints.is_some_and(|policy| self.checkpoints.takes_snapshot(policy, cut, work()));
+        let (progress, open) = (self.progress(), takes_snapshot.then(|| self.open_phases()));
+        let outgoing = self.standing().zip(self.exchange.as_mut()).map(|(standing, exchange)| exchange.cut(standing));
+        let commit = Commit {
+            dead_letters: std::mem::take(&mut self.checkpoints.dead_letters),
+            phases: self.stages[0].echo.as_mut().map(std::mem::take).unwrap_or_default(),
+            ..self.commit_of_offsets()
         };
-        self.upload = Some(Upload { manifest, bytes, next_chunk: 0 });
+        let checkpoints = &mut self.checkpoints;
+        (checkpoints.marked_at, checkpoints.has_news, checkpoints.dead_letter_bytes) = (Some(now), false, 0);
+        checkpoints.last_marker += 1;
+        let (number, journal) = (checkpoints.last_marker, checkpoints.journal.take());
+        checkpoints.in_graph.push_back(Marker { number, commit, journal, progress, outgoing, open });
+        self.stages.iter_mut().for_each(|stage| stage.engine.mark(takes_snapshot));
     }
 
-    fn continue_upload(&mut self, commit: &mut Commit, most_chunks: usize) {
-        let Some(Upload { manifest, bytes, next_chunk }) = &mut self.upload else { return };
-        for index in (*next_chunk..manifest.chunks).take(most_chunks) {
-            commit.state.push(StateRecord::chunk(manifest.attempt, index, bytes));
-            *next_chunk += 1;
+    /// Takes what has left the graphs, and makes a commit of each marker that has left them all.
+    pub(super) fn collect(&mut self) {
+        self.stages.iter_mut().for_each(|stage| stage.collect());
+        while self.stages.iter().all(|stage| !stage.marked.is_empty())
+            && let Some(Marker { number, mut commit, mut journal, mut progress, outgoing, open }) =
+                self.checkpoints.in_graph.pop_front()
+        {
+            let (mut exported, mut state) = (Vec::new(), Vec::new());
+            for marked in self.stages.iter_mut().filter_map(|stage| stage.marked.pop_front()) {
+                commit.written.extend(marked.written);
+                exported.extend(marked.exported);
+                state.push(marked.state);
+            }
+            if let (Some(exchange), Some(outgoing), Some(stored)) =
+                (&mut self.exchange, outgoing, &mut progress.exchange)
+            {
+                commit.messages = exchange.seal(outgoing, exported);
+                stored.channels.iter_mut().zip(&exchange.channels).for_each(|(stored, now)| stored.sent = now.sent);
+            }
+            if let Some(policy) = self.options.checkpoints {
+                commit.state = StateRecord::journal(self.layout, number, &journal.finish(&progress));
+                if let Some(mut open) = open {
+                    let upload = self.upload(number, &open.finish(&progress), state);
+                    self.checkpoints.since_snapshot.snapshot_bytes = upload.bytes;
+                    (self.checkpoints.upload, commit.begins_snapshot) = (Some(upload), true);
+                }
+                if let Some(upload) = &mut self.checkpoints.upload {
+                    commit.state.extend(upload.take(policy.chunks_per_commit));
+                }
+                if let Some(rest) = self.checkpoints.upload.take_if(|upload| !upload.has_chunks()) {
+                    commit.state.extend(rest);
+                    commit.ends_snapshot = true;
+                }
+            }
+            self.checkpoints.ready.push_back(commit);
         }
-        if let Some(upload) = self.upload.take_if(|upload| upload.next_chunk == upload.manifest.chunks) {
-            commit.state.push(StateRecord::manifest(upload.manifest));
-            commit.ends_snapshot = true;
+    }
+
+    fn upload(&self, marker: u64, open: &[u8], state: Vec<Vec<Section>>) -> Upload {
+        let attempt = self.options.checkpoints.map_or(0, |policy| policy.incarnation).wrapping_add(marker);
+        let (layout, emit_from) = (self.layout, self.options.emit_from);
+        let manifest = Manifest { attempt, marker, layout, emit_from, topology_bytes: 0, chunks: 0 };
+        Upload::new(manifest, &self.plan.topology.text, open, state)
+    }
+
+    /// The snapshot with which a layout begins, and the rest of its commit. It has no journal entry, so nothing
+    /// tells of the layout until its manifest is in.
+    pub fn into_first_commit(mut self) -> (Upload, Commit) {
+        let open = self.open_phases().finish(&self.progress());
+        let state = self.stages.iter_mut().map(|stage| stage.save()).collect();
+        let commit = Commit { begins_snapshot: true, ends_snapshot: true, ..self.commit_of_offsets() };
+        (self.upload(self.checkpoints.last_marker, &open, state), commit)
+    }
+
+    fn commit_of_offsets(&self) -> Commit {
+        Commit {
+            offsets: self.positions().map(|(topic, partition, offset)| (topic.into(), partition, offset)).collect(),
+            exchange_offset: self.exchange.as_ref().map(|exchange| exchange.inbox.offsets().0),
+            frontier: self.frontier(),
+            ..Commit::default()
         }
     }
 
     pub fn take_commit(&mut self) -> Option<Commit> {
-        self.ready.pop_front()
+        self.checkpoints.ready.pop_front()
     }
 }

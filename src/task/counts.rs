@@ -69,7 +69,7 @@ pub struct SourceCounts {
 }
 
 impl SourceCounts {
-    pub(super) fn new(source: &Source) -> Self {
+    pub fn new(source: &Source) -> Self {
         Self { had_field: vec![false; source.fields.len()], ..Self::default() }
     }
 
@@ -147,6 +147,22 @@ impl Counts {
             ..Self::default()
         }
     }
+    /// Adds another task's counts of records, and of rows that did not settle.
+    pub fn add_records_of(&mut self, other: &Counts) {
+        for (own, other) in self.sources.iter_mut().zip(&other.sources) {
+            own.records += other.records;
+            own.filtered += other.filtered;
+            own.skipped_tombstones += other.skipped_tombstones;
+            own.worst_disorder = own.worst_disorder.max(other.worst_disorder);
+            own.late.iter_mut().zip(other.late).for_each(|(own, other)| *own += other);
+            own.had_field.iter_mut().zip(&other.had_field).for_each(|(own, other)| *own |= other);
+            for ((count, example), (more, theirs)) in own.turned_away.iter_mut().zip(&other.turned_away) {
+                (*count, *example) = (*count + more, theirs.clone().or(example.take()));
+            }
+        }
+        self.nodes.iter_mut().zip(&other.nodes).for_each(|(own, other)| own.unsettled_rows += other.unsettled_rows);
+    }
+
     pub fn total(&self) -> NodeCounts {
         let all = || self.fields.iter().chain(&self.nodes);
         NodeCounts {
@@ -160,13 +176,21 @@ impl Counts {
 
 impl Task {
     pub fn counts(&self) -> Counts {
-        let (tallies, scheduler) = self.engine.counts();
+        let (mut tallies, mut scheduler) =
+            (vec![Tally::default(); self.plan.columns.len()], SchedulerCounts::default());
+        for (run, stage) in self.stages.iter().zip(&self.staging.stages) {
+            let (own_tallies, own) = run.engine.counts();
+            stage.own.iter().for_each(|&id| tallies[id] = own_tallies[id]);
+            scheduler.phases = scheduler.phases.max(own.phases);
+            scheduler.null_messages += own.null_messages;
+            scheduler.most_in_flight = scheduler.most_in_flight.max(own.most_in_flight);
+        }
         Counts {
             sources: self.sources.clone(),
             scheduler,
-            frontier: (self.frontier > Phase::MIN).then_some(self.frontier),
-            open_phases: self.open.len(),
-            open_records: self.open.records(),
+            frontier: Some(self.frontier()).filter(|&frontier| frontier > Phase::MIN),
+            open_phases: self.stages.iter().map(|stage| stage.open.len()).max().unwrap_or(0),
+            open_records: self.stages.iter().map(|stage| stage.open.records()).sum(),
             ..Counts::of_graph(&self.plan, &tallies)
         }
     }

@@ -32,8 +32,10 @@ impl Task {
         let mut rejected: BTreeMap<usize, Vec<Rejection>> = BTreeMap::new();
         for (reader, decoded) in decoded.into_iter().enumerate() {
             let filed = self.file_for_source(id, reader, records, decoded, &mut rejected, now);
-            self.checkpoints.journal(&filed);
-            self.open.add(filed);
+            match &mut self.exchange {
+                Some(exchange) => exchange.send_records(self.inputs.partitions[id].readers[reader].source, &filed),
+                None => self.take_in(0, filed),
+            }
         }
         self.skip_to(id, records.get(last).offset.saturating_add(1));
 
@@ -65,6 +67,7 @@ impl Task {
         rejected: &mut BTreeMap<usize, Vec<Rejection>>,
         now: i64,
     ) -> FiledBatch {
+        let floor = self.first_open();
         let reader = &mut self.inputs.partitions[id].readers[reader];
         let (source, lane, length) = (reader.source, &mut reader.lane, self.plan.topology.phase);
         let (counts, late_policy) = (&mut self.sources[source], self.plan.topology.sources[source].late);
@@ -88,7 +91,7 @@ impl Task {
             let time = batch.times[row];
             match verdict {
                 Verdict::Taken if time != NO_TIME => {
-                    let (own, first_open) = (lane.phase_of(time), lane.first_open().max(self.frontier));
+                    let (own, first_open) = (lane.phase_of(time), lane.first_open().max(floor));
                     if own < first_open {
                         let cause = match own {
                             _ if own < lane.first_open() => LateCause::Disorder,
@@ -124,7 +127,7 @@ impl Task {
         let latest_filed = runs.iter().map(|(phase, _)| length.start(*phase)).max();
         let reached = lane.newest().filter(|_| lane.newest() > newest_before).max(latest_filed);
         // A record that reaches no open phase, such as a bad one, must not set idle time back either.
-        if reached >= Some(length.start(self.frontier)) {
+        if reached >= Some(length.start(floor)) {
             (self.inputs.newest, self.inputs.moved_at) = (self.inputs.newest.max(reached), now);
         }
 

@@ -2,7 +2,7 @@
 
 use crate::phase::{Lane, Quiet};
 use crate::plan::Plan;
-use crate::state::{LaneProgress, Progress, TopicId};
+use crate::state::{Drain, Idle, InputTime, LaneProgress, Reading, TopicId};
 use crate::topology::Phase;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -22,8 +22,11 @@ pub struct Partition {
     pub number: i32,
     pub readers: Vec<Reader>,
     pub quiet: Quiet,
+    /// Its driver has nothing more for it.
+    pub is_exhausted: bool,
+    /// That, or it has reached the end of a drain, as of the last `time`.
     pub has_ended: bool,
-    /// For some source, as of the last `closed_to`.
+    /// For some source, likewise.
     pub is_idle: bool,
     pub records: u64,
     pub turned_away: u64,
@@ -54,14 +57,12 @@ pub struct Inputs {
     pub moved_at: i64,
     topic_ids: BTreeMap<String, TopicId>,
     pub drained_to: Phase,
-    /// All partitions, as of the last `closed_to`.
-    pub has_ended: bool,
 }
 
 impl Inputs {
     pub fn new(plan: Arc<Plan>) -> Self {
         let (partitions, ids, topic_ids) = Default::default();
-        Self { plan, partitions, ids, topic_ids, newest: None, moved_at: 0, drained_to: Phase::MIN, has_ended: false }
+        Self { plan, partitions, ids, topic_ids, newest: None, moved_at: 0, drained_to: Phase::MIN }
     }
 
     pub fn partition(&mut self, topic: &str, number: i32, start: impl Fn(usize) -> i64) -> PartitionId {
@@ -77,6 +78,7 @@ impl Inputs {
                 number,
                 readers: readers.collect(),
                 quiet: Quiet::default(),
+                is_exhausted: false,
                 has_ended: false,
                 is_idle: false,
                 records: 0,
@@ -106,37 +108,40 @@ impl Inputs {
         self.partitions.iter().map(|partition| (partition.topic.as_str(), partition.number, partition.position()))
     }
 
-    /// The first phase that is not closed.
-    pub fn closed_to(&mut self, now: i64, until: Option<Phase>) -> Phase {
-        let topology = &self.plan.topology;
-        let (mut held_at, mut idle_as_of, mut longest_wait) = (None::<Phase>, None::<i64>, 0);
-        for partition in self.partitions.iter_mut().filter(|partition| !partition.has_ended) {
-            partition.is_idle = false;
-            for Reader { source, lane, .. } in &partition.readers {
-                let idle_after = topology.sources[*source].idle_after;
-                match partition.quiet.idle_as_of(idle_after, now) {
-                    None => held_at = Some(held_at.unwrap_or(Phase::MAX).min(lane.first_open())),
-                    Some(as_of) => {
-                        partition.is_idle = true;
-                        idle_as_of = Some(idle_as_of.unwrap_or(i64::MAX).min(as_of));
-                        longest_wait = longest_wait.max(idle_after.unwrap_or(0));
-                    }
-                }
-            }
-        }
-        self.has_ended = held_at.is_none() && idle_as_of.is_none();
-        let closed_to = match (held_at, idle_as_of, self.newest) {
-            (Some(held_at), ..) => held_at,
-            (None, _, None) => Phase::MIN,
-            (None, Some(as_of), Some(newest)) => {
-                topology.phase.containing(newest.saturating_add((as_of - self.moved_at - longest_wait).max(0)))
-            }
-            (None, None, Some(newest)) => until.unwrap_or(topology.phase.containing(newest) + 1),
-        };
-        closed_to.min(until.unwrap_or(Phase::MAX))
+    pub fn drain_end(&self, partition: &Partition, drain: &Drain) -> Option<i64> {
+        let id = self.topic_ids.get(&partition.topic).copied().unwrap_or_default();
+        drain.ends.get(&(partition.topic.clone(), id, partition.number)).copied()
     }
 
-    pub fn progress(&self, frontier: Phase) -> Progress {
+    /// The first phase that some partition has not closed, be it idle or ended.
+    pub fn first_open(&self) -> Option<Phase> {
+        self.partitions.iter().map(Partition::first_open).min()
+    }
+
+    pub fn time(&mut self, now: i64, drain: Option<&Drain>) -> InputTime {
+        let mut time = InputTime { newest: self.newest, ..InputTime::default() };
+        for id in 0..self.partitions.len() {
+            let partition = &self.partitions[id];
+            let is_drained = |drain: &Drain| {
+                let is_past_until = drain.until.is_some_and(|until| partition.first_open() >= until);
+                self.drain_end(partition, drain).is_some_and(|end| partition.position() >= end || is_past_until)
+            };
+            let (has_ended, mut is_idle) = (partition.is_exhausted || drain.is_some_and(is_drained), false);
+            for Reader { source, lane, .. } in partition.readers.iter().filter(|_| !has_ended) {
+                let idle_after = self.plan.topology.sources[*source].idle_after;
+                let idle = partition.quiet.idle_as_of(idle_after, now).map(|as_of| Idle {
+                    quiet_for: as_of.saturating_sub(self.moved_at),
+                    longest_wait: idle_after.unwrap_or(0),
+                });
+                is_idle |= idle.is_some();
+                time = time.and(InputTime { held_at: idle.is_none().then_some(lane.first_open()), idle, newest: None });
+            }
+            (self.partitions[id].has_ended, self.partitions[id].is_idle) = (has_ended, is_idle);
+        }
+        time
+    }
+
+    pub fn reading(&self) -> Reading {
         let lanes = self.partitions.iter().flat_map(|partition| {
             partition.readers.iter().map(|reader| LaneProgress {
                 source: reader.source,
@@ -145,8 +150,7 @@ impl Inputs {
                 newest: reader.lane.newest(),
             })
         });
-        Progress {
-            frontier,
+        Reading {
             drained_to: self.drained_to,
             newest: self.newest,
             moved_at: self.moved_at,
@@ -155,7 +159,7 @@ impl Inputs {
         }
     }
 
-    pub fn restore(&mut self, progress: &Progress) {
+    pub fn restore(&mut self, progress: &Reading) {
         (self.drained_to, self.newest, self.moved_at) = (progress.drained_to, progress.newest, progress.moved_at);
         self.topic_ids.clone_from(&progress.topic_ids);
         self.keep_partitions(|_| false);

@@ -1,42 +1,50 @@
 //! A task as a state machine: records and the time go in, commits come out. It does no I/O and reads no clock,
 //! so `run`, `replay` and the tests all drive this very code.
 //!
-//! A driver loops: `ingest` from the partitions that the task `wants`, `advance`, `mark` when a marker is due,
-//! and make each `take_commit` visible, whole or not at all, and in order.
+//! A driver loops: `ingest` from the partitions that the task `wants`, `receive` from the exchange, `advance`,
+//! `mark` when a marker is due, and make each `take_commit` visible, whole or not at all, and in order.
+//!
+//! A task that is the only one has one stage, and files its records straight into it.
 
 mod checkpoint;
 mod counts;
+mod exchange;
 mod filing;
 mod inputs;
+mod migration;
 mod output;
 mod report;
 mod restore;
 #[cfg(test)]
+mod simulation;
+mod stage;
+#[cfg(test)]
 pub mod tests;
+mod time;
 
 pub use checkpoint::{CheckpointPolicy, Commit, Cut};
 pub use counts::{Counts, LateCause, NodeCounts, Reason, SourceCounts};
 pub use filing::DeadLetter;
 pub use inputs::PartitionId;
+pub use migration::{Settled, deliver};
 pub use output::Encoders;
-pub use report::{Report, Stage};
-pub use restore::{RestoreError, Restored};
+pub use report::{Activity, Report};
+pub use restore::Restored;
 
 use crate::codec::{Decoded, Decoder, RawRecords};
-use crate::engine::{Engine, Event, Execution, MOST_IN_FLIGHT};
-use crate::phase::OpenPhases;
+use crate::engine::Execution;
 use crate::plan::Plan;
-use crate::state::TopicId;
+use crate::plan::stages::Staging;
+use crate::state::{Corrupt, Drain, Layout, Standing, TopicId};
 use crate::topology::Phase;
 use checkpoint::Checkpoints;
+use exchange::Exchange;
 use inputs::Inputs;
 use rayon::prelude::*;
+use stage::{OPEN_RECORDS_BUDGET, StageRun};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-/// With this many records waiting in open phases, only the partitions that hold time back are read.
-const OPEN_RECORDS_BUDGET: usize = 100_000;
-/// Phases are closed this far ahead of the oldest in the graph, at most. A marker can enter only after them.
-const MOST_AHEAD: i64 = 2 * MOST_IN_FLIGHT as i64;
 /// `advance` returns after this many rounds, so that its driver can attend to other things.
 const MOST_ROUNDS: usize = 256;
 
@@ -59,40 +67,63 @@ impl TaskOptions {
     }
 }
 
+/// What keeps time from going on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Laggard {
+    Partition(PartitionId),
+    Task(usize),
+    /// That task drains and this one does not, or the other way round, or they drain to different ends.
+    DrainOf(usize),
+}
+
 pub struct Task {
     plan: Arc<Plan>,
+    staging: Arc<Staging>,
+    number: usize,
+    layout: Layout,
     options: TaskOptions,
     decoders: Vec<Decoder>,
     inputs: Inputs,
-    open: OpenPhases,
-    engine: Engine,
-    /// The first phase that has not been given to the engine.
-    frontier: Phase,
-    /// The first phase that is not closed, as of the last `advance`.
-    closed_to: Phase,
-    ahead: i64,
-    first_phase: Option<Phase>,
+    drain: Option<Arc<Drain>>,
+    /// All partitions of all tasks, as of the last `advance`.
+    has_input_ended: bool,
+    exchange: Option<Exchange>,
+    stages: Vec<StageRun>,
     checkpoints: Checkpoints,
     sources: Vec<SourceCounts>,
 }
 
 impl Task {
-    pub fn new(plan: &Arc<Plan>, options: TaskOptions) -> Self {
-        let sources = &plan.topology.sources;
+    pub fn new(staging: &Arc<Staging>, number: usize, epoch: u32, options: TaskOptions) -> Self {
+        let (plan, sources) = (&staging.plan, &staging.plan.topology.sources);
+        let stage = |stage: &crate::plan::stages::Stage| {
+            let mut run = StageRun::new(&stage.plan, options.execution.clone(), options.emit_from);
+            run.echo = options.echoes_phases.then(Vec::new);
+            run
+        };
         Self {
             plan: plan.clone(),
+            staging: staging.clone(),
+            number,
+            layout: Layout { epoch, tasks: staging.tasks, topology: plan.fingerprint() },
             decoders: sources.iter().enumerate().map(|(id, source)| Decoder::new(id, source)).collect(),
             inputs: Inputs::new(plan.clone()),
-            open: OpenPhases::default(),
-            engine: Engine::new(plan, options.execution.clone(), options.emit_from),
-            frontier: Phase::MIN,
-            closed_to: Phase::MIN,
-            ahead: 1,
-            first_phase: None,
-            checkpoints: Checkpoints::new(plan.clone(), &options),
+            drain: None,
+            has_input_ended: false,
+            exchange: (staging.tasks > 1).then(|| Exchange::new(staging, number, epoch, Phase::MIN)),
+            stages: staging.stages.iter().map(stage).collect(),
+            checkpoints: Checkpoints::default(),
             sources: sources.iter().map(SourceCounts::new).collect(),
             options,
         }
+    }
+
+    pub fn layout(&self) -> Layout {
+        self.layout
+    }
+
+    pub fn reads(&self, topic: &str, partition: i32) -> bool {
+        self.staging.reader_of(topic, partition) == self.number
     }
 
     /// Adds a partition, or finds it if it was restored. `start` gives a source's first offset in it.
@@ -106,13 +137,9 @@ impl Task {
         self.inputs.identify_topic(topic, id)
     }
 
-    /// A partition that keeps a phase open although another has closed it.
-    pub fn laggard(&self) -> Option<PartitionId> {
-        let partitions = &self.inputs.partitions;
-        let is_awaited = partitions.iter().any(|partition| partition.first_open() > self.closed_to);
-        partitions.iter().position(|partition| {
-            is_awaited && !partition.has_ended && !partition.is_idle && partition.first_open() <= self.closed_to
-        })
+    /// Each partition's topic, number and next offset.
+    pub fn positions(&self) -> impl Iterator<Item = (&str, i32, i64)> {
+        self.inputs.positions()
     }
 
     pub fn position(&self, partition: PartitionId) -> i64 {
@@ -124,14 +151,20 @@ impl Task {
         self.checkpoints.has_news |= self.inputs.partitions[partition].skip_to(offset);
     }
 
-    /// Nothing more will be read from the partition.
-    pub fn end(&mut self, partition: PartitionId) {
-        self.inputs.partitions[partition].has_ended = true;
+    /// Asks for a drain to these offsets, or to greater ones that another task is asked for.
+    pub fn drain_to(&mut self, ends: BTreeMap<(String, TopicId, i32), i64>) {
+        self.drain = Some(Arc::new(Drain { ends, until: self.options.until }));
     }
 
-    /// Whether all that the partition can still bring is for phases from `until` on.
-    pub fn is_past_until(&self, partition: PartitionId) -> bool {
-        self.options.until.is_some_and(|until| self.inputs.partitions[partition].first_open() >= until)
+    /// No record from this offset on may be given to the task.
+    pub fn drain_end(&self, partition: PartitionId) -> Option<i64> {
+        self.inputs.drain_end(&self.inputs.partitions[partition], self.drain.as_ref()?)
+    }
+
+    /// Nothing more will be read from the partition.
+    pub fn end(&mut self, partition: PartitionId) {
+        let partition = &mut self.inputs.partitions[partition];
+        (partition.is_exhausted, partition.has_ended) = (true, true);
     }
 
     /// The broker, asked at `asked_at`, said that the partition ends at `end_offset`.
@@ -140,13 +173,37 @@ impl Task {
         partition.quiet.answered(asked_at, partition.position() >= end_offset);
     }
 
+    /// The first phase that can still take a record of this task's partitions.
+    fn first_open(&self) -> Phase {
+        self.exchange.as_ref().map_or(self.stages[0].frontier, |exchange| exchange.promised)
+    }
+
     /// Whether to read from it now. Holding back the partitions that are ahead is what bounds memory.
     pub fn wants(&self, partition: PartitionId) -> bool {
         let partition = &self.inputs.partitions[partition];
+        let has_room = match (&self.exchange, &self.stages[0]) {
+            (Some(exchange), _) => exchange.has_room_for(partition.first_open()),
+            (None, StageRun { open, closed_to, frontier, .. }) => {
+                (partition.first_open() <= *closed_to && frontier >= closed_to) || open.records() < OPEN_RECORDS_BUDGET
+            }
+        };
         // An idle partition is always read, since time would otherwise pass it by when it wakes.
-        let holds_time_back = partition.first_open() <= self.closed_to && self.frontier >= self.closed_to;
-        let is_needed = holds_time_back || partition.is_idle;
-        !partition.has_ended && !self.checkpoints.is_full() && (is_needed || self.open.records() < OPEN_RECORDS_BUDGET)
+        !partition.has_ended && !self.is_full() && (has_room || partition.is_idle)
+    }
+
+    pub fn laggard(&self) -> Option<Laggard> {
+        let (partitions, group) = (&self.inputs.partitions, self.exchange.as_ref());
+        let is_awaited = match group.and_then(|exchange| exchange.laggard(self.drain.as_ref())) {
+            Some((task, false)) => return Some(Laggard::DrainOf(task)),
+            Some((task, true)) if task != self.number => return Some(Laggard::Task(task)),
+            own => own.is_some(),
+        };
+        let closed_to = group.map_or(self.stages[0].closed_to, |exchange| exchange.promised);
+        let is_awaited = is_awaited || partitions.iter().any(|partition| partition.first_open() > closed_to);
+        let holds = |partition: &inputs::Partition| {
+            !partition.has_ended && !partition.is_idle && partition.first_open() <= closed_to
+        };
+        partitions.iter().position(holds).filter(|_| is_awaited).map(Laggard::Partition)
     }
 
     /// Decodes the batches, on several threads if that pays, and files them in the order given.
@@ -172,105 +229,109 @@ impl Task {
         }
     }
 
+    /// The next offset to read in the task's partition of the exchange topic, if it has one.
+    pub fn exchange_position(&self) -> Option<i64> {
+        Some(self.exchange.as_ref()?.inbox.position)
+    }
+
+    /// There is nothing to read there before this offset.
+    pub fn skip_exchange_to(&mut self, offset: i64) {
+        self.exchange.iter_mut().for_each(|exchange| exchange.inbox.position = exchange.inbox.position.max(offset));
+    }
+
+    /// Takes a record from there.
+    pub fn receive(&mut self, offset: i64, value: &[u8]) -> Result<(), Corrupt> {
+        let Some(exchange) = &mut self.exchange else { return Ok(()) };
+        for (stage, batch) in exchange.receive(offset, value)? {
+            if batch.iter().any(|(phase, _)| *phase < self.stages[stage].frontier) {
+                return Err(Corrupt::new("records of a phase that has already run"));
+            }
+            self.take_in(stage, batch);
+        }
+        Ok(())
+    }
+
     /// Closes the phases that can close, and runs what it can without waiting.
     pub fn advance(&mut self, now: i64) {
-        self.closed_to = self.inputs.closed_to(now, self.options.until).max(self.frontier);
-        for _ in 0..MOST_ROUNDS {
-            let has_fed = !self.checkpoints.has_much_output() && self.feed(self.closed_to);
-            self.engine.start_work();
-            self.collect();
-            if !has_fed {
-                break;
-            }
+        if let Some((exchange, drain)) = self.exchange.as_ref().zip(self.drain.as_mut()) {
+            exchange.widen(drain);
         }
+        let mut time = self.inputs.time(now, self.drain.as_deref());
+        if let Some(exchange) = &mut self.exchange {
+            time = exchange.promise(time, self.inputs.first_open(), self.drain.as_ref());
+        }
+        self.has_input_ended = time.has_ended();
+        self.run_stages(time.closed_to(self.plan.topology.phase, self.options.until));
     }
 
-    /// Gives the engine some of the phases before `target`. False if it has no room, or there are none.
-    fn feed(&mut self, target: Phase) -> bool {
-        let load = self.engine.load();
-        let next_work = load.oldest.or([self.open.first(), load.next_timer].into_iter().flatten().min());
-        let mut limit = next_work.map_or(target, |phase| target.min(phase.saturating_add(self.ahead)));
-        // A marker sent before any phase has closed lies at the very start of time, which is no place to go on from.
-        if limit <= self.frontier || load.oldest == Some(Phase::MIN) || load.waiting_records >= OPEN_RECORDS_BUDGET {
-            return false;
+    /// `closed_to` is for a task that is the only one. Otherwise the exchange tells.
+    fn run_stages(&mut self, closed_to: Phase) {
+        for (id, stage) in self.stages.iter_mut().enumerate() {
+            let closed_to = self.exchange.as_ref().map_or(closed_to, |exchange| exchange.closed_to(id));
+            stage.closed_to = closed_to.min(self.options.until.unwrap_or(Phase::MAX)).max(stage.frontier);
         }
-        let mut waiting = load.waiting_records;
-        while let Some((phase, parcels)) = self.open.take_before(limit) {
-            waiting += parcels.iter().map(|parcel| parcel.rows.len()).sum::<usize>();
-            self.first_phase.get_or_insert(phase);
-            if self.options.echoes_phases {
-                self.checkpoints.phases.push((phase, parcels.clone()));
-            }
-            self.engine.close(phase, parcels);
-            if waiting >= OPEN_RECORDS_BUDGET {
-                limit = phase + 1;
-            }
-        }
-        self.engine.close(limit - 1, Vec::new());
-        self.frontier = limit;
-        self.ahead = MOST_AHEAD.min(self.ahead + 1);
-        true
-    }
-
-    fn collect(&mut self) {
-        while let Some(event) = self.engine.next_event() {
-            match event {
-                Event::Written(batches) => {
-                    // Few phases at a time while they write much, or one transaction could outgrow its timeout.
-                    let rows: usize = batches.iter().map(|batch| batch.rows.len()).sum();
-                    self.ahead = self.ahead.min((checkpoint::MUCH_OUTPUT / rows.max(1)).max(1) as i64);
-                    self.checkpoints.add_output(batches);
+        for id in 0..self.stages.len() {
+            for _ in 0..MOST_ROUNDS {
+                let (may_feed, stage) = (self.may_feed(id), &mut self.stages[id]);
+                let has_fed = may_feed && stage.feed(stage.closed_to);
+                stage.engine.start_work();
+                self.collect();
+                if !has_fed {
+                    break;
                 }
-                Event::Marker(sections) => self.checkpoints.marker_passed(sections),
             }
         }
     }
 
-    /// Works until the oldest phase or marker has left the graph. False if there was none.
+    fn may_feed(&self, id: usize) -> bool {
+        let stage = &self.stages[id];
+        stage.frontier < stage.closed_to
+            && !self.has_much_output()
+            && self.exchange.as_ref().is_none_or(|exchange| exchange.may_run(id))
+    }
+
+    /// Works until the oldest phase or marker has left each graph. False if there was none.
     pub fn finish_oldest(&mut self) -> bool {
-        let was_busy = self.engine.load().oldest.is_some();
-        self.engine.finish_oldest();
+        let was_busy = self.stages.iter().any(|stage| stage.engine.load().oldest.is_some());
+        self.stages.iter_mut().for_each(|stage| stage.engine.finish_oldest());
         self.collect();
         was_busy
     }
 
     /// For when there is nothing to read. False if there is also nothing to do until more is read or committed.
     pub fn wait(&mut self) -> bool {
-        self.finish_oldest() || (self.frontier < self.closed_to && !self.checkpoints.has_much_output())
+        self.finish_oldest() || (0..self.stages.len()).any(|id| self.may_feed(id))
+    }
+
+    pub fn emit_from(&self) -> Phase {
+        self.options.emit_from
     }
 
     /// The first phase with records that this task has run.
     pub fn first_phase(&self) -> Option<Phase> {
-        self.first_phase
+        self.stages.iter().filter_map(|stage| stage.first_phase).min()
     }
 
-    /// Whether every partition has ended, and every phase has been given to the graph.
+    /// The first phase that some stage has not been given.
+    pub fn frontier(&self) -> Phase {
+        self.stages.iter().map(|stage| stage.frontier).min().unwrap_or(Phase::MIN)
+    }
+
+    /// Whether all input has ended, and every phase has been given to the graph. With several tasks, whether all
+    /// have also committed theirs.
     pub fn is_drained(&self) -> bool {
-        self.inputs.has_ended && self.frontier >= self.closed_to
-    }
-
-    /// `interval` is how often output should become visible.
-    pub fn is_marker_due(&self, now: i64, interval: i64) -> bool {
-        self.checkpoints.is_marker_due(now, interval)
-    }
-
-    /// Cuts here: after the phases given to the graph, and after the records filed.
-    pub fn mark(&mut self, cut: Cut, now: i64) {
-        if self.is_drained() {
-            self.inputs.drained_to = self.frontier;
+        match &self.exchange {
+            Some(exchange) => self.drain.as_ref().is_some_and(|drain| exchange.is_drained(drain)),
+            None => self.has_input_ended && self.stages[0].frontier >= self.stages[0].closed_to,
         }
-        let work = || self.engine.counts().0.iter().map(|tally| tally.computed).sum();
-        let saves_state = self.checkpoints.mark(cut, now, &self.inputs, self.frontier, &self.open, work);
-        self.engine.mark(saves_state);
     }
 
-    pub fn take_commit(&mut self) -> Option<Commit> {
-        self.checkpoints.take_commit()
+    fn frontiers(&self) -> Vec<Phase> {
+        self.stages.iter().map(|stage| stage.frontier).collect()
     }
 
-    /// Whether a marker has yet to give its commit, or a snapshot needs more commits.
-    pub fn is_checkpointing(&self) -> bool {
-        self.checkpoints.is_unfinished()
+    fn standing(&self) -> Option<Standing> {
+        Some(self.exchange.as_ref()?.standing(self.frontiers(), self.drain.clone()))
     }
 
     /// How many of the partition's records were read, and how many of those every source turned away.

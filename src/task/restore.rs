@@ -1,18 +1,10 @@
 //! Rebuilds a task from its last snapshot, then replays the journal with output off.
 
 use super::{Task, TaskOptions};
-use crate::plan::Plan;
-use crate::state::{Corrupt, JournalEntry, Snapshot, StoredState};
-use crate::topology::{Phase, Topology};
+use crate::plan::stages::Staging;
+use crate::state::{Corrupt, Entry, Progress, Snapshot, StoredState};
+use crate::topology::Phase;
 use std::sync::Arc;
-
-#[derive(Debug, thiserror::Error)]
-pub enum RestoreError {
-    #[error("it holds {0}")]
-    Corrupt(#[from] Corrupt),
-    #[error("it was written by a topology that computes something else")]
-    OtherTopology,
-}
 
 /// What a restore was made from.
 #[derive(Debug, Clone, Copy)]
@@ -23,52 +15,76 @@ pub struct Restored {
     pub journal_bytes: usize,
 }
 
+impl Restored {
+    pub fn is_first_start(&self) -> bool {
+        self.snapshot_bytes.is_none() && self.journal_entries == 0
+    }
+}
+
 impl Task {
+    /// The staging must be that of the stored layout. `on_entry` is told how many journal entries have been
+    /// replayed, and of how many.
     pub fn restore(
-        plan: &Arc<Plan>,
+        staging: &Arc<Staging>,
+        number: usize,
         options: TaskOptions,
-        stored: StoredState,
-    ) -> Result<(Task, Restored), RestoreError> {
-        let written_by =
-            Topology::load(stored.topology()?).0.ok_or_else(|| Corrupt::new("a topology that is not valid"))?;
-        if Plan::new(written_by).fingerprint() != plan.fingerprint() {
-            return Err(RestoreError::OtherTopology);
+        mut stored: StoredState,
+        mut on_entry: impl FnMut(usize, usize),
+    ) -> Result<(Task, Restored), Corrupt> {
+        let (manifest, journal) = (stored.manifest.clone(), std::mem::take(&mut stored.journal));
+        let mut task =
+            Task::new(staging, number, manifest.layout.epoch, TaskOptions { emit_from: manifest.emit_from, ..options });
+        if task.layout != manifest.layout {
+            return Err(Corrupt::new("a topology that is not the one that it names"));
         }
-        let mut task = Task::new(plan, TaskOptions { emit_from: stored.manifest.emit_from, ..options });
-        let snapshot = Snapshot::read(stored.snapshot())?;
-        let open = JournalEntry::read(snapshot.open, &plan.topology.sources)?;
-        task.frontier = open.progress.frontier;
-        if task.frontier > Phase::MIN {
-            task.engine.restore(task.frontier - 1, &snapshot.sections)?;
+        let (snapshot, snapshot_bytes) =
+            (Snapshot::read(stored.snapshot(), task.stages.len())?, stored.snapshot().len());
+        let open = Entry::<Progress>::read(snapshot.open, staging)?;
+        for ((stage, &frontier), sections) in task.stages.iter_mut().zip(&open.ending.frontiers).zip(&snapshot.stages) {
+            stage.frontier = frontier;
+            if frontier > Phase::MIN {
+                stage.engine.restore(frontier - 1, sections)?;
+            }
         }
         task.replay(open)?;
+        drop(stored);
 
         let restored = Restored {
-            snapshot_bytes: (stored.manifest.marker > 1).then_some(stored.snapshot().len()),
-            journal_entries: stored.journal.len(),
-            journal_bytes: stored.journal.iter().map(Vec::len).sum(),
+            snapshot_bytes: (manifest.marker > 0).then_some(snapshot_bytes),
+            journal_entries: journal.len(),
+            journal_bytes: journal.iter().map(Vec::len).sum(),
         };
-        task.checkpoints.last_marker = stored.manifest.marker + restored.journal_entries as u64;
+        task.checkpoints.last_marker = manifest.marker.saturating_add(restored.journal_entries as u64);
         let since = &mut task.checkpoints.since_snapshot;
-        (since.snapshot_bytes, since.journal_bytes) = (stored.snapshot().len(), restored.journal_bytes);
+        (since.snapshot_bytes, since.journal_bytes) = (snapshot_bytes, restored.journal_bytes);
         since.entries = restored.journal_entries as u64;
-        for entry in stored.journal {
-            task.replay(JournalEntry::read(&entry, &plan.topology.sources)?)?;
+        for (done, entry) in journal.into_iter().enumerate() {
+            on_entry(done, restored.journal_entries);
+            task.replay(Entry::read(&entry, staging)?)?;
         }
-        task.engine.reset_counts();
+        for stage in &mut task.stages {
+            stage.engine.reset_counts();
+            stage.first_phase = None;
+        }
         Ok((task, restored))
     }
 
-    fn replay(&mut self, JournalEntry { batches, progress }: JournalEntry) -> Result<(), Corrupt> {
-        if batches.iter().flatten().any(|(phase, _)| *phase < self.frontier) {
-            return Err(Corrupt::new("records of a phase that had already run"));
+    fn replay(&mut self, Entry { batches, ending }: Entry<Progress>) -> Result<(), Corrupt> {
+        let Progress { frontiers, reading, exchange } = ending;
+        if frontiers.len() != self.stages.len() || exchange.is_some() != self.exchange.is_some() {
+            return Err(Corrupt::new("the progress of other stages than its layout has"));
         }
-        batches.into_iter().for_each(|batch| self.open.add(batch));
-        self.inputs.restore(&progress);
-        while self.feed(progress.frontier) || self.engine.load().oldest.is_some() {
-            self.engine.finish_oldest();
-            while self.engine.next_event().is_some() {}
+        if reading.lanes.iter().any(|lane| lane.source >= self.sources.len()) {
+            return Err(Corrupt::new("an offset of an unknown source"));
         }
-        Ok(())
+        for (stage, batch) in batches {
+            if batch.iter().any(|(phase, _)| *phase < self.stages[stage].frontier) {
+                return Err(Corrupt::new("records of a phase that had already run"));
+            }
+            self.stages[stage].open.add(batch);
+        }
+        self.inputs.restore(&reading);
+        self.stages.iter_mut().zip(frontiers).for_each(|(stage, frontier)| stage.catch_up(frontier));
+        self.exchange.iter_mut().zip(exchange).try_for_each(|(exchange, progress)| exchange.restore(progress))
     }
 }

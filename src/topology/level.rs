@@ -8,7 +8,10 @@ pub struct Level(u64);
 
 impl Level {
     pub const GLOBAL: Level = Level(0);
-    pub const MOST_NAMES: usize = 64;
+    pub const MOST_NAMES: usize = 62;
+    /// A name that no user can write, and that comes last in a key: the task that a row came from.
+    const SENDER: KeyId = 62;
+    const APART: u64 = 1 << 63;
 
     pub fn of(keys: impl IntoIterator<Item = KeyId>) -> Level {
         Level(keys.into_iter().fold(0, |bits, key| bits | 1 << key))
@@ -23,11 +26,34 @@ impl Level {
     }
 
     pub fn keys(self) -> impl Iterator<Item = KeyId> {
-        (0..Self::MOST_NAMES).filter(move |key| self.0 >> key & 1 == 1)
+        (0..=Self::SENDER).filter(move |key| self.0 >> key & 1 == 1)
     }
 
     pub fn len(self) -> usize {
-        self.0.count_ones() as usize
+        (self.0 & !Self::APART).count_ones() as usize
+    }
+
+    /// The level that has a row for each of this one's and each task that sent it.
+    pub fn by_sender(self) -> Level {
+        self.union(Level::of([Self::SENDER]))
+    }
+
+    /// A table with the same keys, whose rows say nothing of which rows exist.
+    pub fn apart(self) -> Level {
+        Level(self.0 | Self::APART)
+    }
+
+    pub fn is_apart(self) -> bool {
+        self.0 & Self::APART != 0
+    }
+
+    /// Only the names that users write.
+    pub fn named(self) -> Level {
+        Level(self.0 & ((1 << Self::MOST_NAMES) - 1))
+    }
+
+    pub fn intersection(self, other: Level) -> Level {
+        Level(self.0 & other.0)
     }
 
     /// Where one of the level's names comes in its rows' keys.

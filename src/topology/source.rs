@@ -5,7 +5,7 @@ use super::{Level, Term};
 use crate::expr::duration::{self, SECOND};
 use crate::expr::syntax::Expr;
 use crate::expr::time::{self, Start};
-use crate::expr::{Fault, Span, Type, Value};
+use crate::expr::{Array, Fault, Span, Type, Value};
 use jiff::tz::TimeZone;
 use std::fmt;
 
@@ -285,4 +285,11 @@ fn field(document: &mut Document<'_>, item: Item<'_>) -> Field {
         }
     }
     field
+}
+
+impl Source {
+    /// An empty array for each field.
+    pub fn format_of_fields(&self) -> impl Iterator<Item = Array> {
+        self.fields.iter().map(|field| Array::new(field.ty.value_type()))
+    }
 }

@@ -58,7 +58,16 @@ pub enum Side {
 impl Grouping {
     /// Whether it only drops names, as `by (plant)` does.
     pub fn is_projection(&self) -> bool {
-        self.to.keys().map(Side::Key).eq(self.sides.iter().copied())
+        !self.from.union(self.to).is_apart() && self.to.keys().map(Side::Key).eq(self.sides.iter().copied())
+    }
+
+    /// Whether a row and its target have the same values for these names.
+    pub fn preserves(&self, names: Level) -> bool {
+        self.to.includes(names) && names.keys().all(|key| self.sides[self.to.position(key)] == Side::Key(key))
+    }
+
+    pub fn side_sources(&self) -> impl Iterator<Item = usize> {
+        self.sides.iter().filter_map(|side| if let Side::Field { source, .. } = side { Some(*source) } else { None })
     }
 }
 

@@ -48,7 +48,7 @@ impl Run {
 }
 
 pub fn run(args: &Args) -> Outcome {
-    let topology = common::load(&args.topology, Warnings::Hidden)?.topology.clone();
+    let topology = Topology::clone(&common::load(&args.topology, Warnings::Hidden)?.topology);
     args.input.check(&topology)?;
     args.input.require_files("`compare`")?;
     let mut lengths = if args.phases.is_empty() { vec![topology.phase] } else { args.phases.clone() };
@@ -93,7 +93,7 @@ impl Args {
     fn on_arrival(&self, plan: &Arc<Plan>) -> Result<Option<Run>, common::Failure> {
         // A task with no graph still decodes the records and settles their phases.
         let (nodes, node_order, groupings, sinks) = Default::default();
-        let sources = Plan::new(Topology { nodes, node_order, groupings, sinks, ..plan.topology.clone() });
+        let sources = Plan::new(Topology { nodes, node_order, groupings, sinks, ..Topology::clone(&plan.topology) });
         let mut options = self.input.options(plan, Execution::new(Policy::default(), 1)?);
         options.echoes_phases = true;
         let (mut run, mut baseline, began) =

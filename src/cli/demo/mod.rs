@@ -7,7 +7,7 @@
 mod plant;
 
 use super::common::{Outcome, say};
-use super::{run, service};
+use super::{deployment, service};
 use crate::clock;
 use crate::engine::{Execution, Policy};
 use crate::expr::duration::{self, MILLISECOND};
@@ -160,10 +160,12 @@ fn settings(brokers: String) -> Result<Settings> {
         // The embedded broker takes three seconds to assign under the classic protocol.
         properties: [("group.protocol".into(), "consumer".into())].into(),
         instance_id: None,
-        checkpoint_interval: run::CHECKPOINT_INTERVAL,
+        checkpoint_interval: deployment::CHECKPOINT_INTERVAL,
         least_journal_bytes: 256 << 10,
         start: Start::Earliest,
         emit_from: Some(clock::now()),
+        tasks: None,
+        drops_state: false,
         skips_lost: true,
         drains: false,
         until: None,

@@ -8,6 +8,7 @@ use crate::engine::{Execution, Policy};
 use crate::expr::Fault;
 use crate::observe::notices;
 use crate::plan::Plan;
+use crate::plan::stages::Staging;
 use crate::replay::{Feeds, Origin, Part};
 use crate::task::{Encoders, SourceCounts, TaskOptions};
 use crate::topology::{Diagnostics, Topology};
@@ -132,7 +133,7 @@ impl Prepared {
         );
         let (mut encoders, mut got, mut letters) = (Encoders::new(topology), Vec::new(), Vec::new());
         // No record of a test is ahead of the clock.
-        let outcome = self.feeds.replay(plan, options, i64::MAX, |commit, _| {
+        let outcome = self.feeds.replay(&Staging::new(plan, 1), options, i64::MAX, |commit, _| {
             for batch in commit.written.iter().filter(|batch| self.is_watched[batch.sink]) {
                 for members in
                     serde_json::Deserializer::from_slice(encoders.lines(batch)).into_iter::<Map<String, Value>>()

@@ -14,6 +14,7 @@ pub struct Statistic<S>(S);
 
 impl<S: Summary> Aggregate for Statistic<S> {
     type Item = f64;
+    type Summary = S;
     type Output = f64;
 
     fn item(args: Args<'_>) -> Option<f64> {
@@ -27,6 +28,14 @@ impl<S: Summary> Aggregate for Statistic<S> {
     fn value(&self) -> f64 {
         self.0.value()
     }
+
+    fn summary(&self) -> S {
+        self.0.clone()
+    }
+
+    fn merge(&mut self, part: &S, times: i64) {
+        self.0.merge(part, times);
+    }
 }
 
 pub struct Count<T>(i64, PhantomData<T>);
@@ -39,6 +48,7 @@ impl<T> Default for Count<T> {
 
 impl<T: Cell> Aggregate for Count<T> {
     type Item = ();
+    type Summary = i64;
     type Output = f64;
 
     fn item(args: Args<'_>) -> Option<()> {
@@ -52,6 +62,14 @@ impl<T: Cell> Aggregate for Count<T> {
     fn value(&self) -> f64 {
         self.0 as f64
     }
+
+    fn summary(&self) -> i64 {
+        self.0
+    }
+
+    fn merge(&mut self, part: &i64, times: i64) {
+        self.0 += part * times;
+    }
 }
 
 /// `any`, or `all` if unanimous.
@@ -63,6 +81,7 @@ pub struct Votes<const UNANIMOUS: bool> {
 
 impl<const UNANIMOUS: bool> Aggregate for Votes<UNANIMOUS> {
     type Item = bool;
+    type Summary = (bool, bool);
     type Output = Truth;
 
     fn item(args: Args<'_>) -> Option<bool> {
@@ -75,6 +94,15 @@ impl<const UNANIMOUS: bool> Aggregate for Votes<UNANIMOUS> {
 
     fn value(&self) -> Truth {
         (self.ayes > 0 && (!UNANIMOUS || self.noes == 0)).into()
+    }
+
+    fn summary(&self) -> Self::Summary {
+        (self.ayes > 0, self.noes > 0)
+    }
+
+    fn merge(&mut self, part: &Self::Summary, times: i64) {
+        self.ayes += i64::from(part.0) * times;
+        self.noes += i64::from(part.1) * times;
     }
 }
 
@@ -128,6 +156,7 @@ pub struct Extreme<const GREATEST: bool>(Bag<Value>);
 
 impl<const GREATEST: bool> Aggregate for Extreme<GREATEST> {
     type Item = Value;
+    type Summary = Option<Value>;
     type Output = f64;
 
     fn item(args: Args<'_>) -> Option<Value> {
@@ -139,7 +168,15 @@ impl<const GREATEST: bool> Aggregate for Extreme<GREATEST> {
     }
 
     fn value(&self) -> f64 {
-        if GREATEST { self.0.last() } else { self.0.first() }.map_or(f64::NULL, f64::from_value)
+        self.summary().as_ref().map_or(f64::NULL, f64::from_value)
+    }
+
+    fn summary(&self) -> Option<Value> {
+        if GREATEST { self.0.last() } else { self.0.first() }.cloned()
+    }
+
+    fn merge(&mut self, part: &Option<Value>, times: i64) {
+        part.iter().for_each(|best| self.0.change(best, times));
     }
 }
 
@@ -154,6 +191,7 @@ impl<T, const GREATEST: bool> Default for ArgExtreme<T, GREATEST> {
 impl<T: Cell, const GREATEST: bool> Aggregate for ArgExtreme<T, GREATEST> {
     /// `x`, negated if the greatest is wanted, and `a`. So the first is the answer, ties included.
     type Item = (Value, Value);
+    type Summary = Option<(Value, Value)>;
     type Output = T;
 
     fn item(args: Args<'_>) -> Option<(Value, Value)> {
@@ -167,5 +205,13 @@ impl<T: Cell, const GREATEST: bool> Aggregate for ArgExtreme<T, GREATEST> {
 
     fn value(&self) -> T {
         self.0.first().map_or(T::NULL, |(_, a)| T::from_value(a))
+    }
+
+    fn summary(&self) -> Self::Summary {
+        self.0.first().cloned()
+    }
+
+    fn merge(&mut self, part: &Self::Summary, times: i64) {
+        part.iter().for_each(|best| self.0.change(best, times));
     }
 }

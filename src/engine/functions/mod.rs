@@ -20,7 +20,7 @@ mod slide;
 use super::operators::{Operator, RowFunction, across_rows, delay, per_row};
 use crate::expr::functions::{Family, Literals};
 use crate::expr::{Array, Program, each_type};
-use crate::plan::{Column, ModelView, Op, Plan};
+use crate::plan::{Column, ModelView, Op, Plan, Portion};
 use crate::topology::PhaseLength;
 use moments::{Deviation, Mean, Total};
 
@@ -83,18 +83,18 @@ fn timed(name: &str, is_over_records: bool, argument: &Array, result: &Array, s:
     }
 }
 
-fn aggregate(name: &str, argument: &Array) -> Box<dyn Operator> {
+fn aggregate(name: &str, argument: &Array, portion: Portion) -> Box<dyn Operator> {
     match name {
-        "sum" => across_rows::<groups::Statistic<Total>>(),
-        "avg" => across_rows::<groups::Statistic<Mean>>(),
-        "stddev" => across_rows::<groups::Statistic<Deviation>>(),
-        "min" => across_rows::<groups::Extreme<false>>(),
-        "max" => across_rows::<groups::Extreme<true>>(),
-        "count" => each_type!(argument, T => across_rows::<groups::Count<T>>()),
-        "any" => across_rows::<groups::Votes<false>>(),
-        "all" => across_rows::<groups::Votes<true>>(),
-        "arg_min" => each_type!(argument, T => across_rows::<groups::ArgExtreme<T, false>>()),
-        "arg_max" => each_type!(argument, T => across_rows::<groups::ArgExtreme<T, true>>()),
+        "sum" => across_rows::<groups::Statistic<Total>>(portion),
+        "avg" => across_rows::<groups::Statistic<Mean>>(portion),
+        "stddev" => across_rows::<groups::Statistic<Deviation>>(portion),
+        "min" => across_rows::<groups::Extreme<false>>(portion),
+        "max" => across_rows::<groups::Extreme<true>>(portion),
+        "count" => each_type!(argument, T => across_rows::<groups::Count<T>>(portion)),
+        "any" => across_rows::<groups::Votes<false>>(portion),
+        "all" => across_rows::<groups::Votes<true>>(portion),
+        "arg_min" => each_type!(argument, T => across_rows::<groups::ArgExtreme<T, false>>(portion)),
+        "arg_max" => each_type!(argument, T => across_rows::<groups::ArgExtreme<T, true>>(portion)),
         _ => unreachable!("`{name}` has a signature but no line here"),
     }
 }
@@ -103,7 +103,9 @@ pub fn build(plan: &Plan, column: &Column) -> Box<dyn Operator> {
     let phase = plan.topology.phase;
     let input = |index: usize| column.inputs.get(index).map_or(&column.empty, |&id| &plan.columns[id].empty);
     match &column.op {
-        Op::Aggregate(function) => aggregate(function.name, input(2)),
+        // Where the argument's type matters to a merge, it is also the result's.
+        Op::Aggregate(function, Portion::Merged) => aggregate(function.name, &column.empty, Portion::Merged),
+        Op::Aggregate(function, portion) => aggregate(function.name, input(2), *portion),
         Op::Timed { function, literals, per_record } => {
             let setup = Setup {
                 n: literals.window.map_or(1, |w| phase.count(w)),

@@ -4,16 +4,16 @@ use crate::engine::exact::Exact;
 use crate::expr::Cell;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-pub trait Summary: Default + Serialize + DeserializeOwned + Send + 'static {
+pub trait Summary: Default + Clone + Serialize + DeserializeOwned + Send + 'static {
     /// A negative `times` takes the value back.
     fn add(&mut self, x: f64, times: i64);
-    /// Takes back all that was added to `part`.
-    fn remove(&mut self, part: Self);
+    /// Adds, or takes back, all that was added to `part`.
+    fn merge(&mut self, part: &Self, times: i64);
     /// Null if it is empty.
     fn value(&self) -> f64;
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Clone, Serialize, Deserialize)]
 pub struct Total {
     pub count: i64,
     pub sum: Exact,
@@ -25,9 +25,9 @@ impl Summary for Total {
         self.sum += &Exact::from(x) * times;
     }
 
-    fn remove(&mut self, part: Self) {
-        self.count -= part.count;
-        self.sum += &part.sum * -1;
+    fn merge(&mut self, part: &Self, times: i64) {
+        self.count += part.count * times;
+        self.sum += &part.sum * times;
     }
 
     fn value(&self) -> f64 {
@@ -41,7 +41,7 @@ impl Total {
     }
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Clone, Serialize, Deserialize)]
 pub struct Mean(Total);
 
 impl Summary for Mean {
@@ -49,8 +49,8 @@ impl Summary for Mean {
         self.0.add(x, times);
     }
 
-    fn remove(&mut self, part: Self) {
-        self.0.remove(part.0);
+    fn merge(&mut self, part: &Self, times: i64) {
+        self.0.merge(&part.0, times);
     }
 
     fn value(&self) -> f64 {
@@ -59,7 +59,7 @@ impl Summary for Mean {
 }
 
 /// Of the population.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Clone, Serialize, Deserialize)]
 pub struct Deviation {
     pub total: Total,
     pub squares: Exact,
@@ -79,9 +79,9 @@ impl Summary for Deviation {
         self.total.add(x, times);
     }
 
-    fn remove(&mut self, part: Self) {
-        self.squares += &part.squares * -1;
-        self.total.remove(part.total);
+    fn merge(&mut self, part: &Self, times: i64) {
+        self.squares += &part.squares * times;
+        self.total.merge(&part.total, times);
     }
 
     fn value(&self) -> f64 {

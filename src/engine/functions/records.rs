@@ -80,7 +80,7 @@ impl<S: Summary> RowFunction for Statistic<S> {
     }
 
     fn step(&self, window: &mut Buckets<S>, args: Args<'_>) -> (f64, Wake) {
-        let wake = window.expire(args.phase, self.n, S::remove);
+        let wake = window.expire(args.phase, self.n, |total, old| total.merge(&old, -1));
         (if wake.is_some() { window.total.value() } else { self.when_empty }, wake)
     }
 }

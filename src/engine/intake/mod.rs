@@ -8,7 +8,7 @@ mod tables;
 use super::column::{Column, Input};
 use super::members::Members;
 use super::slots::Slot;
-use crate::expr::{Cell, Text};
+use crate::expr::{Cell, Text, Value};
 use crate::plan::{self, Op, Plan};
 use crate::state::{Corrupt, Parcel, Section, Sections, key};
 use crate::topology::{Grouping, Level, Phase, Side};
@@ -36,22 +36,25 @@ impl Intake {
         let tables = Tables::new(
             outputs.keys().filter(|(what, _)| **what == plan::Intake::Rows).map(|&(_, level)| level).collect(),
         );
-        let setup = |(source, settings): (usize, &crate::topology::Source)| {
-            let field = |(field, declared): (usize, &crate::topology::Field)| FieldOutput {
-                output: outputs[&(&plan::Intake::Field { source, field }, settings.level)],
-                default: declared.default.clone(),
-                fingerprint: plan.columns[plan.field_columns[source][field]].fingerprint,
+        let setup = |inlet: &plan::Inlet| {
+            let settings = plan.topology.sources.get(inlet.number);
+            let field = |(field, id): (usize, &plan::ColumnId)| FieldOutput {
+                output: plan.vertices[0].binary_search(id).expect("the intake writes fields"),
+                default: settings.map_or(Value::Null, |settings| settings.fields[field].default.clone()),
+                fingerprint: plan.columns[*id].fingerprint,
             };
+            let phases = |window: Option<i64>| window.map(|window| plan.topology.phase.count(window));
             SourceState::new(SourceSetup {
-                table: tables.id(settings.level),
-                fingerprint: plan.source_fingerprints[source],
-                fields: settings.fields.iter().enumerate().map(field).collect(),
-                records_output: outputs.get(&(&plan::Intake::Records(source), settings.level)).copied(),
-                stale_after: settings.stale_after.map(|window| plan.topology.phase.count(window)),
-                forget_after: settings.forget_after.map(|window| plan.topology.phase.count(window)),
+                number: inlet.number,
+                table: tables.id(inlet.level),
+                fingerprint: inlet.fingerprint,
+                fields: inlet.fields.iter().enumerate().map(field).collect(),
+                records_output: outputs.get(&(&plan::Intake::Records(inlet.number), inlet.level)).copied(),
+                stale_after: phases(settings.and_then(|settings| settings.stale_after)),
+                forget_after: phases(settings.and_then(|settings| settings.forget_after)),
             })
         };
-        let sources = plan.topology.sources.iter().enumerate().map(setup).collect();
+        let sources = plan.inlets.iter().map(setup).collect();
         let mut intake = Self { key_outputs: vec![Vec::new(); tables.all.len()], tables, sources, links: Vec::new() };
         for (output, column) in plan.vertices[0].iter().map(|&id| &plan.columns[id]).enumerate() {
             let table = intake.tables.id(column.level);
@@ -61,7 +64,7 @@ impl Intake {
                     intake.key_outputs[table].push((output, Some(column.level.position(*key))))
                 }
                 Op::Intake(plan::Intake::Link(grouping)) => {
-                    intake.add_link(grouping, output, plan.topology.groupings.contains(grouping))
+                    intake.add_link(grouping, output, plan.groupings.contains(grouping))
                 }
                 _ => {}
             }
@@ -73,7 +76,8 @@ impl Intake {
         let part = |side: &Side| match *side {
             Side::Key(key) => Part::Key(grouping.from.position(key)),
             Side::Field { source, field } => {
-                let SourceSetup { table, fields, .. } = &self.sources[source].setup;
+                let index = self.sources.partition_point(|state| state.setup.number < source);
+                let SourceSetup { table, fields, .. } = &self.sources[index].setup;
                 let FieldOutput { output, default, .. } = &fields[field];
                 Part::Field {
                     table: *table,
@@ -116,30 +120,32 @@ impl Intake {
     ) {
         parcels.sort_by_key(|parcel| parcel.batch.source);
         let mut rest = &parcels[..];
-        for (id, source) in self.sources.iter_mut().enumerate() {
+        for source in &mut self.sources {
             let own;
-            (own, rest) = rest.split_at(rest.partition_point(|parcel| parcel.batch.source == id));
+            (own, rest) = rest.split_at(rest.partition_point(|parcel| parcel.batch.source == source.setup.number));
             source.run(phase, timers_of, own, &mut self.tables, outputs);
         }
-        self.settle_rows(outputs);
-    }
-
-    fn settle_rows(&mut self, outputs: &mut [Column]) {
         for link in &mut self.links {
             link.follow_sources(&mut self.tables, outputs);
         }
+        self.settle_rows(false, outputs);
+        // A row of a table apart also exists while a link names it, and births have just moved links.
+        self.settle_rows(true, outputs);
+        self.tables.free_unused();
+    }
+
+    fn settle_rows(&mut self, is_apart: bool, outputs: &mut [Column]) {
         let mut turned = Vec::new();
-        for (id, table) in self.tables.all.iter_mut().enumerate() {
+        for (id, table) in self.tables.all.iter_mut().enumerate().filter(|(_, t)| t.level.is_apart() == is_apart) {
             for slot in table.touched.iter() {
                 let row = &mut table.rows[slot as usize];
-                if row.exists != (row.remembered > 0 || row.grouped > 0) {
+                if row.exists != (row.remembered > 0 || row.grouped > 0 || (is_apart && row.pins > 0)) {
                     row.exists = !row.exists;
                     turned.push((id, slot));
                 }
             }
         }
         turned.into_iter().for_each(|(table, slot)| self.announce(table, slot, outputs));
-        self.tables.free_unused();
     }
 
     /// Writes a birth or a death to every column of the table.
@@ -166,11 +172,18 @@ impl Intake {
         self.sources.iter().flat_map(|source| source.save(&self.tables, outputs)).collect()
     }
 
-    pub fn restore(&mut self, sections: &Sections<'_>, outputs: &mut [Column]) -> Result<(), Corrupt> {
+    /// `parcels` are all the rows of feeds that have no sections yet.
+    pub fn restore(
+        &mut self,
+        phase: Phase,
+        sections: &Sections<'_>,
+        parcels: Vec<Parcel>,
+        outputs: &mut [Column],
+    ) -> Result<(), Corrupt> {
         for source in &mut self.sources {
             source.restore(sections, &mut self.tables, outputs)?;
         }
-        self.settle_rows(outputs);
+        self.run_with_timers_of(phase, Phase::MIN, parcels, outputs);
         Ok(())
     }
 }

@@ -43,6 +43,7 @@ pub struct FieldOutput {
 }
 
 pub struct SourceSetup {
+    pub number: usize,
     pub table: TableId,
     pub fingerprint: Fingerprint,
     pub fields: Vec<FieldOutput>,
@@ -185,7 +186,11 @@ impl SourceState {
             writer.put(key, &(self.last[slot as usize].rank(), self.staling.due(slot), self.forgetting.due(slot)));
         }
         let mut sections: Vec<_> = writer.finish().collect();
-        for field in &self.setup.fields {
+        for (index, field) in self.setup.fields.iter().enumerate() {
+            // Fields with one path have one fingerprint, and the same rows.
+            if self.setup.fields[..index].iter().any(|twin| twin.fingerprint == field.fingerprint) {
+                continue;
+            }
             let (mut writer, column) = (SectionWriter::new(field.fingerprint), outputs[field.output]);
             each_type!(column.cells, T => keys.clone().for_each(|(slot, key)| writer.put(key, &column.get::<T>(slot))));
             sections.extend(writer.finish());

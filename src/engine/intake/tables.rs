@@ -58,7 +58,8 @@ impl Tables {
     pub fn new(mut levels: Vec<Level>) -> Self {
         levels.sort_unstable_by_key(|&level| (std::cmp::Reverse(level.len()), level));
         let table = |&level: &Level| {
-            let coarser = levels.iter().enumerate().filter(|&(_, &other)| other != level && level.includes(other));
+            let is_parent = |other: Level| other != level && level.includes(other) && !level.is_apart();
+            let coarser = levels.iter().enumerate().filter(|&(_, &other)| is_parent(other));
             let parent = |(table, other): (TableId, &Level)| Parent {
                 table,
                 positions: other.positions_in(level),

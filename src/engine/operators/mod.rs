@@ -2,6 +2,7 @@
 
 mod aggregate;
 mod delay;
+mod export;
 mod gather;
 mod iterate;
 mod per_row;
@@ -10,6 +11,7 @@ mod sink;
 
 pub use aggregate::{Aggregate, across_rows};
 pub use delay::delay;
+pub use export::Exported;
 pub use per_row::{Args, RowFunction, Wake, per_row};
 pub use sink::{SinkBatch, SinkRow, Status};
 
@@ -54,26 +56,36 @@ pub trait Operator: Send {
     }
 }
 
+/// State that is taken over from another layout, where the rows and what is computed of them may have differed.
+#[derive(Clone, Copy)]
+pub struct Adoption<'a> {
+    pub renewed_sinks: &'a [usize],
+}
+
 /// What one operator saved.
 pub struct Saved<'a> {
-    sections: &'a Sections<'a>,
-    column: &'a plan::Column,
-    intake: &'a Intake,
+    pub sections: &'a Sections<'a>,
+    pub column: &'a plan::Column,
+    pub intake: &'a Intake,
+    pub adoption: Option<Adoption<'a>>,
 }
 
 impl<'a> Saved<'a> {
-    pub fn new(sections: &'a Sections<'a>, column: &'a plan::Column, intake: &'a Intake) -> Self {
-        Self { sections, column, intake }
+    /// Also visits the rows that do not exist, which have no slot.
+    pub fn each_by_key<T: Deserialize<'a>>(&self, mut visit: impl FnMut(&str, Option<Slot>, T)) -> Result<(), Corrupt> {
+        self.sections.each(self.column.fingerprint, |key, state| {
+            visit(key, self.intake.slot(self.column.level, key), state);
+            Ok(())
+        })
     }
 
     pub fn each<T: Deserialize<'a>>(&self, mut visit: impl FnMut(Slot, T)) -> Result<(), Corrupt> {
         self.sections.each(self.column.fingerprint, |key, state| {
-            visit(
-                self.intake
-                    .slot(self.column.level, key)
-                    .ok_or_else(|| Corrupt::new("state of a row that does not exist"))?,
-                state,
-            );
+            match self.intake.slot(self.column.level, key) {
+                Some(slot) => visit(slot, state),
+                None if self.adoption.is_some() => {}
+                None => return Err(Corrupt::new("state of a row that does not exist")),
+            }
             Ok(())
         })
     }
@@ -86,7 +98,8 @@ pub fn build(plan: &Arc<Plan>, id: ColumnId, emit_from: Phase) -> Box<dyn Operat
         Op::Gather => Box::new(gather::Gather::default()),
         Op::Loop(_) => Box::new(iterate::Iterate::new(plan.clone(), id)),
         Op::Sink(sink) => Box::new(sink::SinkOperator::new(*sink, &plan.topology.sinks[*sink], emit_from)),
-        Op::Aggregate(_) | Op::Timed { .. } | Op::Model { .. } => functions::build(plan, column),
-        Op::Intake(_) | Op::LoopValue => unreachable!("no operator writes these"),
+        Op::Export(feed) => Box::new(export::Export::new(*feed)),
+        Op::Aggregate(..) | Op::Timed { .. } | Op::Model { .. } => functions::build(plan, column),
+        Op::Intake(_) | Op::LoopValue | Op::Elsewhere => unreachable!("no operator writes these"),
     }
 }

@@ -67,6 +67,20 @@ struct PerRow<F: RowFunction> {
 }
 
 impl<F: RowFunction> PerRow<F> {
+    fn step_dirty(&mut self, phase: Phase, inputs: &[Input<'_>], out: &mut Column) {
+        self.dirty.sort();
+        for slot in self.dirty.iter() {
+            if let Some(state) = &mut self.states[slot as usize] {
+                let (value, wake) = self.function.step(state, Args { inputs: &inputs[1..], slot, phase });
+                debug_assert!(wake.is_none_or(|wake| wake > phase));
+                self.timers.set(slot, wake);
+                out.set(slot, value);
+                out.tally.computed += 1;
+            }
+        }
+        self.dirty.clear();
+    }
+
     fn follow_rows(&mut self, rows: Input<'_>, out: &mut Column) {
         for slot in rows.changed.iter() {
             *entry(&mut self.states, slot) = rows.key(slot).map(|_| F::State::default());
@@ -95,17 +109,7 @@ impl<F: RowFunction> Operator for PerRow<F> {
                 }
             }
         }
-        self.dirty.sort();
-        for slot in self.dirty.iter() {
-            if let Some(state) = &mut self.states[slot as usize] {
-                let (value, wake) = self.function.step(state, Args { inputs: &inputs[1..], slot, phase });
-                debug_assert!(wake.is_none_or(|wake| wake > phase));
-                self.timers.set(slot, wake);
-                out.set(slot, value);
-                out.tally.computed += 1;
-            }
-        }
-        self.dirty.clear();
+        self.step_dirty(phase, inputs, out);
     }
 
     fn next_wake(&self) -> Option<Phase> {
@@ -120,12 +124,24 @@ impl<F: RowFunction> Operator for PerRow<F> {
         }
     }
 
-    fn restore(&mut self, _: Phase, inputs: &[Input<'_>], saved: &Saved<'_>, out: &mut Column) -> Result<(), Corrupt> {
+    fn restore(
+        &mut self,
+        phase: Phase,
+        inputs: &[Input<'_>],
+        saved: &Saved<'_>,
+        out: &mut Column,
+    ) -> Result<(), Corrupt> {
         self.follow_rows(inputs[0], out);
+        let mut loaded = SlotSet::default();
         saved.each(|slot, (state, value, wake): (F::State, F::Output, Wake)| {
             self.states[slot as usize] = Some(state);
-            self.timers.set(slot, wake);
+            // An edit can change an argument's value with no message to say so.
+            self.timers.set(slot, if saved.adoption.is_some() { Some(phase + 1) } else { wake });
             out.set(slot, value);
-        })
+            loaded.insert(slot);
+        })?;
+        inputs[0].changed.iter().filter(|&slot| !loaded.contains(slot)).for_each(|slot| self.dirty.insert(slot));
+        self.step_dirty(phase, inputs, out);
+        Ok(())
     }
 }

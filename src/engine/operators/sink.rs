@@ -1,9 +1,9 @@
 //! Decides which rows a sink writes in a phase.
 
-use super::{Operator, Saved};
+use super::{Adoption, Operator, Saved};
 use crate::engine::column::{Column, Input};
 use crate::engine::slots::{Slot, SlotSet};
-use crate::expr::{Truth, Value};
+use crate::expr::{Cell, Truth, Value};
 use crate::state::{Corrupt, SectionWriter};
 use crate::topology::{Phase, Sink, Trigger};
 use foldhash::{HashMap, HashSet};
@@ -33,6 +33,13 @@ pub struct SinkBatch {
     pub rows: Vec<SinkRow>,
 }
 
+/// What is saved of a row.
+#[derive(serde::Serialize, serde::Deserialize)]
+enum Owed {
+    Farewell,
+    Renewal,
+}
+
 pub struct SinkOperator {
     sink: usize,
     trigger: Trigger,
@@ -43,13 +50,17 @@ pub struct SinkOperator {
     farewells: HashMap<Slot, SinkRow>,
     /// For `when`: the rows of which it is true.
     holding: HashSet<Slot>,
+    /// After an edit, and until the next phase: the rows to write as if the sink were new.
+    renewed: HashSet<Slot>,
+    /// Likewise: the keys of rows that the edit removed while they were owed a farewell.
+    orphans: Vec<SmolStr>,
     last_phase: Option<Phase>,
     dirty: SlotSet,
 }
 
 impl SinkOperator {
     pub fn new(sink: usize, settings: &Sink, emit_from: Phase) -> Self {
-        let (farewells, holding, dirty) = Default::default();
+        let (farewells, holding, renewed, orphans, dirty) = Default::default();
         Self {
             sink,
             trigger: settings.trigger,
@@ -57,6 +68,8 @@ impl SinkOperator {
             emit_from,
             farewells,
             holding,
+            renewed,
+            orphans,
             last_phase: None,
             dirty,
         }
@@ -73,17 +86,22 @@ impl SinkOperator {
     }
 
     fn note_farewell(&mut self, key: &str, slot: Slot, inputs: &[Input<'_>]) {
-        let status = if self.trigger == Trigger::Alert { Status::Resolved } else { Status::Deleted };
-        self.farewells.insert(slot, self.row(key, status, slot, inputs));
+        self.farewells.insert(slot, self.farewell(key, slot, inputs));
+    }
+
+    fn farewell(&self, key: &str, slot: Slot, inputs: &[Input<'_>]) -> SinkRow {
+        self.row(key, if self.trigger == Trigger::Alert { Status::Resolved } else { Status::Deleted }, slot, inputs)
     }
 
     /// What to write of a row that exists. In the first phase that writes, nothing has been written before.
     fn status(&mut self, key: &str, slot: Slot, inputs: &[Input<'_>], is_first: bool) -> Option<Status> {
         match self.trigger {
-            Trigger::Change if is_first => inputs[1..]
-                .iter()
-                .any(|field| field.cells.value(slot as usize) != Value::Null)
-                .then_some(Status::Current),
+            Trigger::Change if is_first || self.renewed.contains(&slot) => {
+                let is_shown = |field: &Input<'_>| {
+                    field.cells.value(slot as usize) != Value::Null || (!is_first && field.changed.contains(slot))
+                };
+                inputs[1..].iter().any(is_shown).then_some(Status::Current)
+            }
             Trigger::Change => inputs[1..].iter().any(|field| field.changed.contains(slot)).then_some(Status::Current),
             Trigger::When if inputs[1].get::<Truth>(slot).is_true() => {
                 self.holding.insert(slot);
@@ -118,7 +136,9 @@ impl Operator for SinkOperator {
         } else if is_writing {
             self.holding.iter().for_each(|&slot| dirty.insert(slot));
         }
-        let mut written = Vec::new();
+        self.renewed.iter().for_each(|&slot| dirty.insert(slot));
+        let orphans = std::mem::take(&mut self.orphans).into_iter().filter(|_| is_writing && !is_first);
+        let mut written: Vec<_> = orphans.map(|key| self.farewell(&key, Slot::NULL, inputs)).collect();
         for slot in dirty.iter() {
             let Some(key) = rows.key(slot) else {
                 self.holding.remove(&slot);
@@ -135,17 +155,24 @@ impl Operator for SinkOperator {
         out.tally.computed = dirty.len() as u64;
         dirty.clear();
         self.dirty = dirty;
-        written.sort_unstable_by(|a, b| a.key.cmp(&b.key));
+        self.renewed = HashSet::default();
+        // Stable, since an orphan's key may be back already.
+        written.sort_by(|a, b| a.key.cmp(&b.key));
         out.written = (!written.is_empty()).then_some(SinkBatch { sink: self.sink, phase, rows: written });
     }
 
     fn next_wake(&self) -> Option<Phase> {
         let next = self.last_phase? + 1;
+        if !self.renewed.is_empty() || !self.orphans.is_empty() {
+            return Some(next);
+        }
         (next <= self.emit_from || !self.holding.is_empty()).then_some(next.max(self.emit_from))
     }
 
-    fn save(&self, _: Input<'_>, _: Input<'_>, writer: &mut SectionWriter) {
-        self.farewells.values().for_each(|row| writer.put(&row.key, &()));
+    fn save(&self, rows: Input<'_>, _: Input<'_>, writer: &mut SectionWriter) {
+        let farewells = self.farewells.values().map(|row| &row.key).chain(&self.orphans);
+        farewells.for_each(|key| writer.put(key, &Owed::Farewell));
+        self.renewed.iter().filter_map(|&slot| rows.key(slot)).for_each(|key| writer.put(key, &Owed::Renewal));
     }
 
     fn restore(
@@ -159,11 +186,18 @@ impl Operator for SinkOperator {
         if self.trigger == Trigger::When {
             self.holding.extend(inputs[1].changed.iter().filter(|&slot| inputs[1].get::<Truth>(slot).is_true()));
         }
+        // To look at an alert again writes nothing unless its condition is no longer as it was.
+        let is_renewed =
+            |adoption: Adoption<'_>| self.trigger == Trigger::Alert || adoption.renewed_sinks.contains(&self.sink);
+        if saved.adoption.is_some_and(is_renewed) {
+            self.renewed.extend(inputs[0].changed.iter());
+        }
         let has_farewells = self.tombstones || self.trigger == Trigger::Alert;
-        saved.each(|slot, ()| {
-            if let Some(key) = inputs[0].key(slot).filter(|_| has_farewells) {
-                self.note_farewell(key, slot, inputs);
-            }
+        saved.each_by_key(|key, slot, owed| match (owed, slot) {
+            (Owed::Farewell, Some(slot)) if has_farewells => self.note_farewell(key, slot, inputs),
+            (Owed::Farewell, None) if has_farewells => self.orphans.push(key.into()),
+            (Owed::Renewal, Some(slot)) => _ = self.renewed.insert(slot),
+            _ => {}
         })
     }
 }

@@ -2,4 +2,4 @@ mod functions;
 mod naive;
 mod overlap;
 mod properties;
-mod random;
+pub mod random;

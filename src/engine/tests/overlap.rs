@@ -4,7 +4,7 @@ use crate::engine::graph::{Event, Graph, Job};
 use crate::engine::{MOST_IN_FLIGHT, Policy};
 use crate::expr::Value;
 use crate::plan::Plan;
-use crate::state::Snapshot;
+use crate::state::Section;
 use crate::task::tests::{closed_phases, plan};
 use crate::topology::Phase;
 use serde_json::json;
@@ -76,20 +76,17 @@ impl Bench {
     }
 
     /// Each phase's `join` and `top`, and each marker's state.
-    fn events(&mut self) -> Vec<Result<Vec<Value>, Vec<u8>>> {
+    fn events(&mut self) -> Vec<Result<Vec<Value>, Vec<Section>>> {
         let show = |event| match event {
             Event::Written(batches) => Ok(batches[0].rows[0].fields.clone()),
-            Event::Marker(sections) => {
-                let mut bytes = Vec::new();
-                Snapshot::write(&mut bytes, &[], sections);
-                Err(bytes)
-            }
+            Event::Marker(sections) => Err(sections),
+            Event::Exported(_) => unreachable!(),
         };
         self.graph.events.drain(..).map(show).collect()
     }
 }
 
-fn expected(phase: i64) -> Result<Vec<Value>, Vec<u8>> {
+fn expected(phase: i64) -> Result<Vec<Value>, Vec<Section>> {
     Ok([9 * (phase + 1), phase + 1].map(|x| Value::Number(x as f64)).into())
 }
 
@@ -127,7 +124,7 @@ fn phases_flow_behind_a_marker_that_is_not_yet_aligned() {
     let mut alone = Bench::new(Policy::MThreshold, 2, Some(1));
     alone.run(|_, _| false);
     let saved = alone.events().pop().unwrap();
-    assert!(saved.as_ref().is_err_and(|bytes| bytes.len() > 100));
+    assert!(saved.as_ref().is_err_and(|sections| sections.len() > 3));
     bench.release(held);
     assert_eq!(bench.events(), [saved].into_iter().chain((2..6).map(expected)).collect::<Vec<_>>());
 }

@@ -1,9 +1,12 @@
 //! `inphase explain`
 
+mod stages;
+
 use super::common::{self, Outcome, Warnings, table};
 use super::drawing::{Drawing, Figure, Kind};
 use crate::expr::duration;
-use crate::kafka::{dead_letter_topic, state_topic};
+use crate::kafka::{dead_letter_topic, exchange_topic, state_topic};
+use crate::plan::stages::Staging;
 use crate::plan::{ColumnId, Intake, ModelView, Op, Plan};
 use crate::topology::{Level, Topology, Trigger};
 use std::collections::{BTreeSet, HashMap};
@@ -22,6 +25,9 @@ pub struct Args {
     topology: PathBuf,
     #[arg(long, default_value = "text")]
     format: Format,
+    /// Also show the stages and hops of a group with this many tasks
+    #[arg(long, value_name = "N", default_value = "1", value_parser = super::deployment::task_count)]
+    tasks: usize,
 }
 
 pub fn run(args: &Args) -> Outcome {
@@ -29,12 +35,13 @@ pub fn run(args: &Args) -> Outcome {
     let topology = &plan.topology;
     let text = match args.format {
         Format::Text => format!(
-            "{}, in phases of {}\n\nLevels\n{}\nVertices\n{}\nKafka\n{}",
+            "{}, in phases of {}\n\nLevels\n{}\nVertices\n{}\nKafka\n{}{}",
             topology.name,
             duration::show(topology.phase.0),
             levels(&plan),
             vertices(&plan),
-            kafka(topology)
+            kafka(topology, args.tasks),
+            stages::describe(&Staging::new(&plan, args.tasks))
         ),
         Format::Dot => dot(&Drawing::new(topology)),
         Format::Mermaid => mermaid(&Drawing::new(topology)),
@@ -67,7 +74,7 @@ fn describe(plan: &Plan, id: ColumnId, names: &HashMap<ColumnId, Vec<&str>>) -> 
             Op::Intake(Intake::Link(link)) if link.is_projection() => "coarser row".into(),
             _ => "at".into(),
         },
-        Op::Aggregate(function) => format!("{} by", function.name),
+        Op::Aggregate(function, _) => format!("{} by", function.name),
         Op::Timed { function, literals, .. } => literals
             .window
             .map_or(function.name.into(), |window| format!("{} {}", function.name, duration::show(window))),
@@ -76,19 +83,27 @@ fn describe(plan: &Plan, id: ColumnId, names: &HashMap<ColumnId, Vec<&str>>) -> 
         Op::Model { model, .. } => if model.is_linear { "linear model" } else { "tolerance" }.into(),
         Op::Loop(inner) => format!("loop of up to {} rounds", inner.max_rounds),
         Op::Sink(sink) => format!("sink {}", plan.topology.sinks[*sink].name),
-        Op::Intake(_) | Op::LoopValue => unreachable!("no operator writes these"),
+        &Op::Intake(Intake::Field { source, field }) => {
+            let source = &plan.topology.sources[source];
+            format!("{}.{}", source.name, source.fields[field].name)
+        }
+        Op::Intake(_) | Op::LoopValue | Op::Export(_) | Op::Elsewhere => "keys".into(),
     };
     names.get(&id).map_or(what.clone(), |names| format!("{} = {what}", names.join(" = ")))
+}
+
+fn node_names(plan: &Plan) -> HashMap<ColumnId, Vec<&str>> {
+    let mut names: HashMap<ColumnId, Vec<&str>> = HashMap::new();
+    for (columns, node) in plan.node_columns.iter().zip(&plan.topology.nodes) {
+        names.entry(columns.seen).or_default().push(&node.name);
+    }
+    names
 }
 
 /// Numbered from 1, so that m(v) is the highest vertex that may run a phase once 1 to v are done with it.
 fn vertices(plan: &Plan) -> String {
     let (shape, topology) = (&plan.shape, &plan.topology);
-    let mut names: HashMap<ColumnId, Vec<&str>> = HashMap::new();
-    plan.node_columns
-        .iter()
-        .zip(&topology.nodes)
-        .for_each(|(columns, node)| names.entry(columns.seen).or_default().push(&node.name));
+    let names = node_names(plan);
     let mut predecessors = vec![Vec::new(); shape.len()];
     for (vertex, successors) in shape.successors.iter().enumerate() {
         successors.iter().for_each(|&successor| predecessors[successor].push((vertex + 1).to_string()));
@@ -114,7 +129,7 @@ fn vertices(plan: &Plan) -> String {
         + &format!("Once vertices 1 to v are done with a phase, 1 to m(v) may run it. m(0) = {}.\n", shape.m[0])
 }
 
-fn kafka(topology: &Topology) -> String {
+fn kafka(topology: &Topology, tasks: usize) -> String {
     let reads = topology.source_topics().into_iter().map(|topic| {
         let sources = topology.sources.iter().filter(|source| source.topic == topic).map(|source| &source.name);
         [topic.into(), format!("read once, for {}", listed(sources))]
@@ -135,11 +150,14 @@ fn kafka(topology: &Topology) -> String {
         (state_topic(&topology.name), "journal and snapshots"),
         (dead_letter_topic(&topology.name), "records turned away"),
     ];
-    table(["topic", "use"], reads.chain(writes).chain(internal.map(|(topic, what)| [topic, what.into()])))
-        + &format!(
-            "The consumer group `{}` has one task, which reads every partition; further instances stand by.\n",
-            topology.name
-        )
+    let exchange = exchange_topic(&topology.name, tasks).map(|topic| (topic, "records and rows between tasks"));
+    let internal = internal.into_iter().chain(exchange).map(|(topic, what)| [topic, what.into()]);
+    let shares = match tasks {
+        1 => "one task, which reads every partition".into(),
+        _ => format!("{tasks} tasks, which share the partitions and the rows"),
+    };
+    table(["topic", "use"], reads.chain(writes).chain(internal))
+        + &format!("The consumer group `{}` has {shares}; further instances stand by.\n", topology.name)
 }
 
 fn dot(drawing: &Drawing) -> String {

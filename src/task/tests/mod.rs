@@ -1,5 +1,10 @@
 //! A task driven by hand, with a list for its state partition. The engine's tests use this too.
 
+mod editing;
+mod fixture;
+mod group;
+mod sharing;
+
 use super::*;
 use crate::codec::{OwnedRecord, OwnedRecords};
 use crate::engine::{Policy, SinkBatch};
@@ -9,7 +14,7 @@ use crate::topology::Topology;
 use serde_json::{Value, json};
 
 /// Later than any record.
-const NOW: i64 = 4_000_000_000 * SECOND;
+pub const NOW: i64 = 4_000_000_000 * SECOND;
 
 /// One source, `s`, on the topic `in`. `rest` starts inside `[nodes]`.
 pub fn plan_with(phase: &str, settings: &str, rest: &str) -> Arc<Plan> {
@@ -27,6 +32,21 @@ pub fn serial() -> Execution {
     Execution::new(Policy::default(), 1).unwrap()
 }
 
+pub fn options(execution: Execution) -> TaskOptions {
+    let checkpoints = Some(CheckpointPolicy { least_journal_bytes: 4000, chunks_per_commit: 1, incarnation: 0 });
+    TaskOptions { checkpoints, ..TaskOptions::without_checkpoints(execution, None) }
+}
+
+pub fn records(partition: &[Value], from: i64, count: usize) -> OwnedRecords {
+    let record = |(offset, value): (i64, &Value)| OwnedRecord {
+        offset,
+        payload: Some(value.to_string().into()),
+        ..OwnedRecord::default()
+    };
+    let records = (from..).zip(partition.iter().skip(from as usize).take(count)).map(record).collect();
+    OwnedRecords { records, is_tabular: false }
+}
+
 pub fn run(plan: &Arc<Plan>, partitions: &[Vec<Value>]) -> Vec<SinkBatch> {
     Driver::new(plan, partitions, serial()).finish()
 }
@@ -37,8 +57,8 @@ pub fn closed_phases(plan: &Arc<Plan>, partitions: &[Vec<Value>]) -> (Vec<(Phase
     for (partition, records) in partitions.iter().enumerate() {
         driver.ingest(partition, records.len() + 1);
     }
-    let last = driver.task.inputs.closed_to(NOW, None) - 1;
-    (std::iter::from_fn(|| driver.task.open.take_before(Phase::MAX)).collect(), last)
+    let last = driver.task.inputs.time(NOW, None).closed_to(plan.topology.phase, None) - 1;
+    (std::iter::from_fn(|| driver.task.stages[0].open.take_before(Phase::MAX)).collect(), last)
 }
 
 pub struct Driver<'a> {
@@ -52,25 +72,23 @@ pub struct Driver<'a> {
 
 impl<'a> Driver<'a> {
     pub fn new(plan: &Arc<Plan>, partitions: &'a [Vec<Value>], execution: Execution) -> Self {
-        let checkpoints = Some(CheckpointPolicy { least_journal_bytes: 4000, chunks_per_commit: 1, incarnation: 0 });
-        let mut task =
-            Task::new(plan, TaskOptions { checkpoints, ..TaskOptions::without_checkpoints(execution, None) });
-        (0..partitions.len()).for_each(|number| _ = task.partition("in", number as i32, |_| 0));
-        let mut driver = Self { task, partitions, log: Vec::new(), snapshot_start: 0, written: Vec::new(), now: NOW };
-        driver.commit(Cut::Routine);
+        let options = options(execution);
+        let mut settled = Settled::nothing(plan, Phase::MIN);
+        for (source, number) in (0..plan.inlets.len()).flat_map(|id| (0..partitions.len() as i32).map(move |n| (id, n)))
+        {
+            settled.start_reading(source, number, 0);
+        }
+        let staging = Staging::new(plan, 1);
+        let log = settled.share_out(&staging, &options, &[]).unwrap().remove(0).into_first_commit().0.collect();
+        let task = Task::new(&staging, 0, 0, options);
+        let mut driver = Self { task, partitions, log, snapshot_start: 0, written: Vec::new(), now: NOW };
+        driver.crash();
         driver
     }
 
     fn ingest(&mut self, partition: usize, count: usize) {
         let from = self.task.position(partition);
-        let record = |(offset, value): (i64, &Value)| OwnedRecord {
-            offset,
-            payload: Some(value.to_string().into()),
-            ..OwnedRecord::default()
-        };
-        let records =
-            (from..).zip(self.partitions[partition].iter().skip(from as usize).take(count)).map(record).collect();
-        self.task.ingest(&mut [(partition, OwnedRecords { records, is_tabular: false })], self.now);
+        self.task.ingest(&mut [(partition, records(&self.partitions[partition], from, count))], self.now);
         if from as usize + count > self.partitions[partition].len() {
             self.task.end(partition);
         }
@@ -104,8 +122,14 @@ impl<'a> Driver<'a> {
         let mut reader = LogReader::default();
         self.log.iter().for_each(|record| reader.push(&record.0).unwrap());
         let restored;
-        (self.task, restored) =
-            Task::restore(&self.task.plan, self.task.options.clone(), reader.finish().unwrap().unwrap()).unwrap();
+        (self.task, restored) = Task::restore(
+            &self.task.staging,
+            0,
+            self.task.options.clone(),
+            reader.finish().unwrap().unwrap(),
+            |_, _| {},
+        )
+        .unwrap();
         restored
     }
 
@@ -249,10 +273,10 @@ fn a_journal_entry_that_is_cut_short_is_refused() {
     let partitions = [(0..30).map(|n| json!({"t": n / 4, "id": n % 5, "x": n, "peer": "é"})).collect()];
     let mut driver = Driver::new(&plan, &partitions, serial());
     driver.read(0, 29);
-    let mut writer = crate::state::JournalWriter::default();
-    driver.task.open.batches().iter().for_each(|batch| writer.add(batch));
-    let entry = writer.finish(&driver.task.inputs.progress(driver.task.frontier));
-    let read = |bytes: &[u8]| crate::state::JournalEntry::read(bytes, &plan.topology.sources);
-    assert_eq!(read(&entry).unwrap().batches[0][0].1.batch.key(0), "3");
+    let mut writer = crate::state::EntryWriter::default();
+    driver.task.stages[0].open.batches().iter().for_each(|batch| writer.add(0, batch));
+    let entry = writer.finish(&driver.task.progress());
+    let read = |bytes: &[u8]| crate::state::Entry::<crate::state::Progress>::read(bytes, &driver.task.staging);
+    assert_eq!(read(&entry).unwrap().batches[0].1[0].1.batch.key(0), "3");
     assert!((0..entry.len()).all(|len| read(&entry[..len]).is_err()));
 }

@@ -1,0 +1,21 @@
+//! What a group does over time: `handover`, `backlog`, `history` and `large`. With no argument, all four.
+
+mod backlog;
+mod handover;
+#[allow(dead_code)]
+#[path = "../meter.rs"]
+mod meter;
+mod state;
+#[allow(dead_code)]
+#[path = "../../integration-tests/support/mod.rs"]
+mod support;
+
+fn main() {
+    let parts: [(&str, fn()); 4] =
+        [("handover", handover::run), ("backlog", backlog::run), ("history", state::history), ("large", state::large)];
+    let asked: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    for (_, run) in parts.into_iter().filter(|(name, _)| asked.is_empty() || asked.iter().any(|one| one == name)) {
+        run();
+        println!();
+    }
+}

@@ -1,0 +1,103 @@
+//! Snapshots and restores: against the length of history, and with a gigabyte of state.
+
+use crate::meter::peak_mib;
+use crate::support::process::Running;
+use crate::support::scene::Scene;
+use rdkafka::Message;
+use rdkafka::producer::BaseRecord;
+use std::time::{Duration, Instant};
+
+const KEYS: usize = 100_000;
+const FIRST_SECOND: usize = 1_700_000_000;
+
+/// Every reading differs from the last, so each window holds one for each of its phases.
+fn scene(windows: &[usize]) -> Scene {
+    let means: Vec<_> = windows.iter().map(|seconds| format!("moving_avg(s.x, {seconds}s)")).collect();
+    let source =
+        "topic = \"in\"\nkey = ['id']\ntime = 't'\ngrace = '0s'\nidle_after = 'never'\nfields = { x = 'number' }";
+    let sink = format!("topic = \"out\"\nwhen = \"id == '0'\"\nfields = {{ y = '{}' }}", means.join(" + "));
+    Scene::new(&format!("name = 'state'\nphase = '1s'\n[sources.s]\n{source}\n[sinks.out]\n{sink}"), &[("in", 1)])
+}
+
+fn produce(scene: &Scene, phases: std::ops::Range<usize>) {
+    let (writer, topic) = (scene.kafka.writer(&[("linger.ms", "100")]), scene.topic("in"));
+    for (phase, id) in phases.flat_map(|phase| (0..KEYS).map(move |id| (phase, id))) {
+        let payload = format!(r#"{{"t":{},"id":{id},"x":{}}}"#, FIRST_SECOND + phase, (phase + id) % 97);
+        writer.send(BaseRecord::to(&topic).payload(payload.as_bytes()));
+    }
+    writer.flush();
+}
+
+fn has_run(instance: &Running, phases: usize) -> bool {
+    instance.metric("inphase_frontier_timestamp_seconds") >= (FIRST_SECOND + phases - 1) as f64
+}
+
+fn megabytes(scene: &Scene, topic: &str) -> usize {
+    let mut bytes = 0;
+    scene.kafka.each_committed(&scene.topic(topic), |message| bytes += message.payload_len());
+    bytes / 1_000_000
+}
+
+/// From the start of the process until all its tasks run.
+fn restore(scene: &Scene, tasks: usize) -> (Running, f64) {
+    let (began, instance) = (Instant::now(), scene.start("--instance-id a"));
+    instance.reaches("inphase_tasks", tasks as f64);
+    (instance, began.elapsed().as_secs_f64())
+}
+
+pub fn history() {
+    const TASKS: usize = 2;
+    println!(
+        "| records so far | restore after `kill -9`, seconds | state topic, MB | exchange topic, MB |\n| --- | --- | --- | --- |"
+    );
+    let (scene, mut sent) = (scene(&[10]), 0);
+    let mut instance = scene.start(&format!("--instance-id a --tasks {TASKS}"));
+    for phases in [30, 100, 200, 300] {
+        produce(&scene, std::mem::replace(&mut sent, phases)..phases);
+        while !has_run(&instance, phases) {
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        std::thread::sleep(Duration::from_secs(4));
+        let (state, exchange) = (megabytes(&scene, "state"), megabytes(&scene, "exchange-2"));
+        instance.kill();
+        let seconds;
+        (instance, seconds) = restore(&scene, TASKS);
+        println!("| {} M | {seconds:.1} | {state} | {exchange} |", phases * KEYS / 1_000_000);
+    }
+}
+
+pub fn large() {
+    const PHASES: usize = 330;
+    let scene = scene(&(100..110).collect::<Vec<_>>());
+    produce(&scene, 0..PHASES);
+    let instance = scene.start("--instance-id a");
+    let (mut last, mut longest_gap) = (None, Duration::ZERO);
+    while !has_run(&instance, PHASES) {
+        let commits = instance.metric("inphase_commit_duration_seconds_count");
+        let (known, since) = *last.get_or_insert((commits, Instant::now()));
+        longest_gap = longest_gap.max(since.elapsed());
+        last = last.filter(|_| known == commits);
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    let tell = |log: &str, phrase: &str| {
+        log.lines().filter(|line| line.contains(phrase)).for_each(|line| println!("  {line}"))
+    };
+    println!("Running: at most {longest_gap:.1?} between two commits, and {:.0} MiB", peak_mib(instance.id()).unwrap());
+    tell(&instance.kill(), "snapshot");
+
+    let (instance, seconds) = restore(&scene, 1);
+    println!("After kill -9: running in {seconds:.1} s, with {:.0} MiB", peak_mib(instance.id()).unwrap());
+    let began = Instant::now();
+    tell(&instance.stop().log, "task 0");
+    println!(
+        "A clean stop took {:.1?}, and left {} MB in the state topic",
+        began.elapsed(),
+        megabytes(&scene, "state")
+    );
+
+    let (instance, seconds) = restore(&scene, 1);
+    println!("After that: running in {seconds:.1} s, with {:.0} MiB", peak_mib(instance.id()).unwrap());
+    tell(&instance.kill(), "task 0");
+    scene.drain("--instance-id a");
+    assert_eq!(scene.output("out").len(), PHASES);
+}

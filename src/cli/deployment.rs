@@ -1,0 +1,104 @@
+//! The settings of a command that talks to a group, from its flags, the environment and the file.
+
+use super::common::{ExecutionArgs, Failure};
+use super::settings::Layers;
+use crate::clock;
+use crate::engine::Policy;
+use crate::expr::duration::{self, MILLISECOND};
+use crate::expr::time::{self, Start};
+use crate::kafka::{self, Settings};
+use crate::plan::stages::MOST_TASKS;
+use crate::topology::{Format, Topology, topic_name_fault};
+use clap::ValueEnum;
+use std::path::PathBuf;
+
+pub const CHECKPOINT_INTERVAL: i64 = 100 * MILLISECOND;
+const LEAST_JOURNAL_BYTES: usize = 16 << 20;
+
+/// All of `run`'s. The other commands read the same file, so they know them too.
+#[rustfmt::skip]
+const NAMES: [&str; 16] = [
+    "brokers", "group", "listen", "checkpoint_interval", "snapshot_after", "tasks", "start", "emit_from", "instance_id",
+    "skip_lost", "drop_state", "drain", "until", "replication_factor", "scheduler", "threads",
+];
+
+#[derive(clap::Args)]
+pub struct GroupArgs {
+    /// Bootstrap servers [default: localhost:9092]
+    #[arg(long, short, value_name = "HOST:PORT,...")]
+    brokers: Option<String>,
+    /// The consumer group, and the prefix of its internal topics [default: the topology's name]
+    #[arg(long)]
+    group: Option<String>,
+    /// A librdkafka property, for TLS, SASL or compression
+    #[arg(short = 'X', value_name = "NAME=VALUE")]
+    properties: Vec<String>,
+    /// These settings as TOML [default: inphase.toml, if present]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+pub fn raised(flag: bool) -> Option<String> {
+    flag.then(|| "true".into())
+}
+
+pub fn task_count(text: &str) -> Result<usize, String> {
+    let count = text.parse().ok().filter(|count| (1..=MOST_TASKS).contains(count));
+    count.ok_or(format!("`{text}` is not a whole number from 1 to {MOST_TASKS}"))
+}
+
+impl GroupArgs {
+    /// `flags` are the command's own.
+    pub fn layers(&self, flags: &[(&str, Option<String>)]) -> Result<Layers, Failure> {
+        let flags = [&[("brokers", self.brokers.clone()), ("group", self.group.clone())], flags].concat();
+        let mut layers = Layers::load(self.config.as_deref(), &NAMES, &flags)?;
+        for property in &self.properties {
+            // The text is not shown, since it may be a secret.
+            let (name, value) = property.split_once('=').ok_or(Failure::Usage("-X takes NAME=VALUE".into()))?;
+            layers.properties.insert(name.into(), value.into());
+        }
+        Ok(layers)
+    }
+}
+
+pub fn settings(layers: &Layers, topology: &Topology) -> Result<Settings, Failure> {
+    let name = |text: &str| topic_name_fault(text).map_or(Ok(text.to_string()), Err);
+    let until = layers.get("until", time::argument)?;
+    let policy = |text: &str| {
+        Policy::from_str(text, false).map_err(|_| format!("`{text}` is none of {:?}", Policy::ALL.map(Policy::name)))
+    };
+    let execution = ExecutionArgs { scheduler: layers.get("scheduler", policy)?, threads: layers.count("threads")? };
+    let settings = Settings {
+        brokers: layers.text("brokers").unwrap_or("localhost:9092".into()),
+        group: layers.get("group", name)?.unwrap_or(topology.name.clone()),
+        properties: layers.properties.clone(),
+        instance_id: layers.get("instance_id", name)?,
+        checkpoint_interval: layers.get("checkpoint_interval", duration::parse)?.unwrap_or(CHECKPOINT_INTERVAL),
+        least_journal_bytes: layers.count("snapshot_after")?.unwrap_or(LEAST_JOURNAL_BYTES),
+        start: layers.get("start", str::parse)?.unwrap_or(Start::Earliest),
+        emit_from: layers
+            .get("emit_from", |text| if text == "now" { Ok(clock::now()) } else { time::argument(text) })?,
+        tasks: layers.get("tasks", task_count)?,
+        drops_state: layers.flag("drop_state")?,
+        skips_lost: layers.flag("skip_lost")?,
+        drains: layers.flag("drain")? || until.is_some(),
+        until,
+        replication_factor: layers.count("replication_factor")?.map(|factor| factor.min(i16::MAX as usize) as i32),
+        has_admin_api: true,
+        execution: execution.execution()?,
+    };
+    let sources = topology.sources.iter().map(|source| (&source.name, &source.topic, source.format));
+    let mut ends = sources.chain(topology.sinks.iter().map(|sink| (&sink.name, &sink.topic, sink.format)));
+    let fault = (settings.properties.iter().find_map(|(name, value)| kafka::property_fault(name, value)))
+        .or_else(|| topic_name_fault(&settings.task_topic(MOST_TASKS)))
+        .or_else(|| {
+            ends.find_map(|(name, topic, format)| match format {
+                Format::Avro => {
+                    Some(format!("`{name}` has format = \"avro\", and this release reads and writes only JSON"))
+                }
+                Format::Json => (*topic == settings.state_topic() || kafka::is_exchange_topic(&settings.group, topic))
+                    .then(|| format!("`{name}` uses `{topic}`, a name that the group keeps for its state")),
+            })
+        });
+    fault.map_or(Ok(settings), |fault| Err(Failure::Usage(fault)))
+}

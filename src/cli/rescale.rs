@@ -1,0 +1,36 @@
+//! `inphase rescale`
+
+use super::common::{self, Outcome, Warnings, say};
+use super::deployment::{self, GroupArgs, raised};
+use super::service;
+use crate::kafka;
+use std::path::PathBuf;
+
+#[derive(clap::Args)]
+pub struct Args {
+    topology: PathBuf,
+    /// How many shares the keys are to be split into
+    #[arg(long, value_name = "N", value_parser = deployment::task_count)]
+    tasks: usize,
+    #[command(flatten)]
+    group: GroupArgs,
+    /// If the topology is also edited: accept that even if it drops state
+    #[arg(long)]
+    drop_state: bool,
+    /// For topics that are created [default: the broker's]
+    #[arg(long, value_name = "N")]
+    replication_factor: Option<String>,
+}
+
+pub fn run(args: &Args) -> Outcome {
+    let plan = common::load(&args.topology, Warnings::Hidden)?;
+    let flags = [("drop_state", raised(args.drop_state)), ("replication_factor", args.replication_factor.clone())];
+    let settings = deployment::settings(&args.group.layers(&flags)?, &plan.topology)?;
+    service::start_logging("info");
+    let (group, tasks) = (&settings.group, args.tasks);
+    match kafka::rescale(&settings, &plan, tasks, &service::watch_signals()?)? {
+        had if had == tasks => say(format_args!("the number of tasks of `{group}` is {tasks}, as it was")),
+        had => say(format_args!("the number of tasks of `{group}` is now {tasks}, where it was {had}")),
+    }
+    Ok(())
+}
