@@ -12,7 +12,7 @@ use crate::support::scene::Scene;
 use rdkafka::Message;
 use rdkafka::producer::BaseRecord;
 use serde_json::json;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 const TASKS: usize = 6;
 
@@ -48,10 +48,9 @@ struct Fleet<'a> {
 
 impl Fleet<'_> {
     fn launch(&self) -> Running {
-        self.scene.start(&format!(
-            "--tasks {TASKS} --threads 1 -X fetch.wait.max.ms=100 -X transaction.timeout.ms=8000 {}",
-            self.flags
-        ))
+        // Fewer requests than by default, since the brokers share the instances' machine.
+        let gentle = "--threads 1 --checkpoint-interval 300ms -X fetch.wait.max.ms=100";
+        self.scene.start(&format!("--tasks {TASKS} {gentle} -X transaction.timeout.ms=8000 {}", self.flags))
     }
 
     fn take_one(&mut self) -> Running {
@@ -157,15 +156,17 @@ fn endure(brokers: &mut [Broker], address: &str, flags: &str, seed: u64, faults:
     scene.writer.flush();
     let (load, random) = (Load::new(&scene), fastrand::Rng::with_seed(seed));
     let mut fleet = Fleet { scene: &scene, load: &load, brokers, flags: flags.into(), instances: Vec::new(), random };
+    let began = Instant::now();
     load.paced(|| {
         fleet.recover();
         for (number, &fault) in (1..).zip(faults) {
-            println!("fault {number}: {fault:?}");
+            println!("fault {number}, after {:.0?}: {fault:?}", began.elapsed());
             fleet.suffer(fault);
         }
         fleet.instances.drain(..).for_each(|instance| _ = instance.stop());
     });
-    load.conclude();
+    let phases = load.conclude();
+    println!("{phases} phases equal `replay`, after {:.0?}", began.elapsed());
 }
 
 #[test]

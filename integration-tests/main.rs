@@ -1,5 +1,7 @@
 //! Tests of the binary as users run it, most of them against a real Apache Kafka broker.
 
+// The tests of faults and the benchmarks use the rest of it.
+#[allow(dead_code)]
 mod support;
 
 mod dead_letters;

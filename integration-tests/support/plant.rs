@@ -83,8 +83,13 @@ pub struct Load<'a> {
 
 impl<'a> Load<'a> {
     pub fn new(scene: &'a Scene) -> Self {
-        let writer =
-            |partitioner| scene.kafka.writer(&[("partitioner", partitioner), ("sticky.partitioning.linger.ms", "0")]);
+        let writer = |partitioner| {
+            scene.kafka.writer(&[
+                ("partitioner", partitioner),
+                ("sticky.partitioning.linger.ms", "0"),
+                ("linger.ms", "100"),
+            ])
+        };
         Self {
             scene,
             writers: ["murmur2_random", "consistent_random", "random"].map(writer),
@@ -132,15 +137,16 @@ impl<'a> Load<'a> {
         eventually(|| has_progressed().then_some(()), || format!("progress:\n{}", logs(instances)));
     }
 
-    /// Drains the group, and checks all its output.
+    /// Drains the group, and checks all its output. Gives the number of phases.
     #[track_caller]
-    pub fn conclude(&self) {
+    pub fn conclude(&self) -> usize {
         self.scene.drain("");
         let counts = self.scene.assert_output_equals_replay(&KEY_NAMES);
         let (bank, phases) = (self.scene.output("bank"), self.sent.load(Ordering::Relaxed) / 3000);
         assert!(counts["alerts"] > phases && bank.len() >= phases, "{counts:?} in {phases} phases");
         // A phase that had only one side of a transfer would show here.
         assert!(bank.iter().all(|record| record["total"] == 0 && record["owed"] != 0));
+        phases
     }
 
     /// Sends some 4,000 records a second for as long as `story` takes.

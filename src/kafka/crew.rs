@@ -117,6 +117,7 @@ pub fn serve(instance: &Instance<'_>, duty: &Duty, group: &Group, committer: &Co
 
 impl Drop for Crew<'_, '_> {
     fn drop(&mut self) {
+        (self.instance.report)(Report::Activity(Activity::Connecting));
         while let Some(&task) = self.hands.keys().next() {
             self.dismiss(task);
         }

@@ -1,6 +1,6 @@
 //! Membership of the consumer group. It subscribes to a topic only to be given tasks, one for each partition.
 
-use super::client::{Closing, Logger, code_of, is_permanent};
+use super::client::{Closing, Logger, REQUEST_TIMEOUT, code_of, is_permanent};
 use super::cluster::TopicPartition;
 use super::settings::Settings;
 use anyhow::{Result, bail};
@@ -10,7 +10,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, ConsumerGroupMe
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{ClientContext, TopicPartitionList};
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// An unbroken time of owning one task. State from one must never be committed in another, since someone
 /// else may have moved it on in between.
@@ -131,5 +131,18 @@ impl Group {
         // In this order: after a loss the metadata is blank, and a broker accepts blank metadata unchecked.
         let metadata = self.consumer.group_metadata()?;
         (!self.consumer.assignment_lost() && self.holds(tenures)).then_some(metadata)
+    }
+}
+
+impl Drop for Group {
+    /// Merely closed, librdkafka does not leave for a member that has no partition or has an instance id, and the
+    /// others would wait for its session to time out.
+    fn drop(&mut self) {
+        self.consumer.unsubscribe();
+        // It is put off for as long as a rebalance goes on.
+        let deadline = Instant::now() + REQUEST_TIMEOUT;
+        while self.consumer.subscription().is_ok_and(|topics| topics.count() > 0) && Instant::now() < deadline {
+            _ = self.consumer.poll(Duration::from_millis(10));
+        }
     }
 }

@@ -193,9 +193,7 @@ fn serve_layout(
         };
         // Before any restore, which would otherwise wait for a transaction that this id left open.
         let committer = Committer::start(Transactor::new(instance, purpose, limits)?)?;
-        let end = crew::serve(instance, duty, group, &committer)?;
-        report(Report::Activity(Activity::Connecting));
-        match end {
+        match crew::serve(instance, duty, group, &committer)? {
             End::Finished => return Ok(true),
             End::Superseded => return Ok(false),
             End::TasksLost => confirm_state()?,

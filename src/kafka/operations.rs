@@ -11,8 +11,8 @@ fn refuse_if_running(instance: &Instance<'_>) -> Result<(), Halt> {
     match admission::member_count(instance)? {
         0 => Ok(()),
         members => Err(anyhow!(
-            "the group `{}` is running, with {members} member{}; stop every instance first. One that was killed, \
-             or has an --instance-id, counts until its session times out",
+            "the group `{}` is running, with {members} member{}; stop every instance first. One that was killed \
+             counts until its session times out",
             instance.settings.group,
             if members == 1 { "" } else { "s" }
         )
