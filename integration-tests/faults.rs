@@ -150,10 +150,11 @@ fn endure(brokers: &mut [Broker], address: &str, flags: &str, seed: u64, faults:
     let scene =
         Scene::on(address, &format!("{}{BALLAST}", plant::TOPOLOGY), &[&plant::TOPICS[..], &[("notes", 1)]].concat());
     let (notes, text) = (scene.topic("notes"), json!("x".repeat(10_000)).to_string());
+    let writer = scene.kafka.writer(&[("linger.ms", "100")]);
     for key in 0..5000 {
-        scene.writer.send(BaseRecord::to(&notes).key(key.to_string().as_bytes()).payload(text.as_bytes()).timestamp(1));
+        writer.send(BaseRecord::to(&notes).key(key.to_string().as_bytes()).payload(text.as_bytes()).timestamp(1));
     }
-    scene.writer.flush();
+    writer.flush();
     let (load, random) = (Load::new(&scene), fastrand::Rng::with_seed(seed));
     let mut fleet = Fleet { scene: &scene, load: &load, brokers, flags: flags.into(), instances: Vec::new(), random };
     let began = Instant::now();
