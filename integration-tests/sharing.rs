@@ -161,3 +161,18 @@ fn added_partitions_are_read_and_a_topic_made_again_is_named() {
     scene.drain("--skip-lost");
     assert_eq!(counts(&scene), [1, 2, 6, 10, 14, 18, 22, 26, 30, 34, 38, 42]);
 }
+
+#[test]
+fn a_clean_stop_leaves_the_group_even_for_a_standby_or_under_an_instance_id() {
+    for ids in [["", ""], ["--instance-id a", "--instance-id b"]] {
+        let scene = Scene::new(COUNTER, &[("in", 1)]);
+        let start = |id| scene.start(&format!("{id} -X session.timeout.ms=200000"));
+        let owner = start(ids[0]);
+        owner.reaches("inphase_tasks", 1.0);
+        let standby = start(ids[1]);
+        standby.says("standing by");
+        standby.stop();
+        owner.stop();
+        scene.operate("rescale", "--tasks 2").expect(0, &["is now 2"]);
+    }
+}

@@ -139,10 +139,14 @@ impl Drop for Group {
     /// others would wait for its session to time out.
     fn drop(&mut self) {
         self.consumer.unsubscribe();
-        // It is put off for as long as a rebalance goes on.
-        let deadline = Instant::now() + REQUEST_TIMEOUT;
-        while self.consumer.subscription().is_ok_and(|topics| topics.count() > 0) && Instant::now() < deadline {
+        // That is put off while a rebalance goes on, and the request is sent only after the tasks are given back.
+        let (deadline, mut calm_since) = (Instant::now() + REQUEST_TIMEOUT, Instant::now());
+        while calm_since.elapsed() < Duration::from_millis(100) && Instant::now() < deadline {
             _ = self.consumer.poll(Duration::from_millis(10));
+            let has_tasks = !self.consumer.context().holdings.lock().tenures.is_empty();
+            if has_tasks || self.consumer.subscription().is_ok_and(|topics| topics.count() > 0) {
+                calm_since = Instant::now();
+            }
         }
     }
 }

@@ -100,9 +100,6 @@ impl<'c> Readers<'c> {
                 losses.push(format!("offsets {position} to {} of partition {number} of `{topic}`", begin - 1));
                 task.skip_to(id, begin);
             }
-            if self.instance.drain_ends.is_some() && task.drain_end(id).is_none() {
-                task.end(id);
-            }
             self.ids.push(id);
             assignment.add_partition_offset(topic, *number, Offset::Offset(position.max(begin)))?;
         }

@@ -159,7 +159,10 @@ impl Settings {
         let mut fixed =
             vec![("group.id", self.group.as_str()), ("enable.auto.commit", "false"), ("auto.offset.reset", "latest")];
         fixed.extend(instance_id.map(|id| ("group.instance.id", id)));
-        self.client(if is_classic { &classic } else { &[] }, &fixed)
+        // If the subscription changes while an answer about the old one is on its way, librdkafka takes the new
+        // topic for missing until it next asks.
+        let refresh = [("topic.metadata.refresh.interval.ms", "2000")];
+        self.client(&[if is_classic { &classic[..] } else { &[] }, &refresh].concat(), &fixed)
     }
 
     pub(super) fn producer(&self, transactional_id: &str, most_batch_bytes: usize, timeout: Duration) -> ClientConfig {

@@ -140,7 +140,7 @@ impl Worker<'_> {
         while !interrupted.is_raised() && !self.task.is_drained() {
             let now = clock::now();
             let round = readers.read(&mut self.task, now)?;
-            if round == Round::Outgrown {
+            if round == Round::Outgrown || self.task.positions().count() > readers.ids.len() {
                 break;
             }
             for item in news.try_iter() {

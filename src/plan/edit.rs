@@ -1,6 +1,6 @@
 //! What becomes of a group's state when its topology is edited. State is kept wherever a fingerprint stays.
 
-use super::{Column, ColumnId, Fingerprint, Op, Plan};
+use super::{Column, ColumnId, Fingerprint, Intake, Op, Plan};
 use crate::expr::duration;
 use crate::expr::functions::Family;
 use crate::topology::Trigger;
@@ -15,6 +15,8 @@ pub struct Edit {
     removed: Vec<String>,
     /// Each piece of state that is lost, in words.
     pub dropped: Vec<String>,
+    /// The sinks whose condition rests on something that starts empty.
+    shaken_alerts: Vec<String>,
     /// The sinks that must look at every row again, by their new numbers.
     pub renewed_sinks: Vec<usize>,
 }
@@ -72,6 +74,7 @@ impl Edit {
         let staying: HashSet<_> = columns.chain(new.inlets.iter().map(|inlet| inlet.fingerprint)).collect();
         edit.drop_sources(old, &staying);
         edit.drop_functions(old, &staying);
+        edit.follow_sinks(old, new);
         // With a source, rows may go, and so change what an unchanged sink shows.
         let loses_source = old.inlets.iter().any(|inlet| !staying.contains(&inlet.fingerprint));
         let renewed =
@@ -112,15 +115,43 @@ impl Edit {
             }
             self.dropped.extend(lost.into_iter().map(|what| format!("{name}: {what}")));
         }
-        for (id, _) in sinks(old).filter(|(_, column)| !staying.contains(&column.fingerprint)) {
-            let sink = &topology.sinks[id];
-            if sink.trigger == Trigger::Alert {
-                self.dropped.push(format!("sink {}: which alerts are firing, so they are never resolved", sink.name));
-            } else if sink.tombstones {
-                self.dropped.push(format!("sink {}: which rows are owed a tombstone", sink.name));
+    }
+
+    fn follow_sinks(&mut self, old: &Plan, new: &Plan) {
+        let known: HashSet<_> = old.columns.iter().map(|column| column.fingerprint).collect();
+        for (id, column) in sinks(old) {
+            let (sink, heir) =
+                (&old.topology.sinks[id], sinks(new).find(|(_, heir)| heir.fingerprint == column.fingerprint));
+            match heir {
+                None if sink.trigger == Trigger::Alert => {
+                    self.dropped
+                        .push(format!("sink {}: which alerts are firing, so they are never resolved", sink.name));
+                }
+                Some((_, heir)) if sink.trigger == Trigger::Alert && starts_empty(new, heir.inputs[1], &known) => {
+                    self.shaken_alerts.push(sink.name.clone());
+                }
+                _ if sink.tombstones && heir.is_none_or(|(id, _)| !new.topology.sinks[id].tombstones) => {
+                    self.dropped.push(format!("sink {}: which rows are owed a tombstone", sink.name));
+                }
+                _ => {}
             }
         }
     }
+}
+
+/// Whether a column rests on a field or a function over time that is not among those `known`.
+fn starts_empty(plan: &Plan, column: ColumnId, known: &HashSet<Fingerprint>) -> bool {
+    let (mut stack, mut visited) = (vec![column], HashSet::new());
+    while let Some(id) = stack.pop() {
+        let column = &plan.columns[id];
+        if visited.insert(id) && !known.contains(&column.fingerprint) {
+            if matches!(column.op, Op::Timed { .. } | Op::Intake(Intake::Field { .. })) {
+                return true;
+            }
+            stack.extend(&column.inputs);
+        }
+    }
+    false
 }
 
 /// A line for each kind of fate.
@@ -136,6 +167,12 @@ impl fmt::Display for Edit {
             writeln!(f, "{fate}: {}", names.join(", "))?;
         }
         self.dropped.iter().try_for_each(|what| writeln!(f, "drops the state of {what}"))?;
+        for sink in &self.shaken_alerts {
+            writeln!(
+                f,
+                "alerts of sink {sink} may be resolved and fire again, since part of its condition starts empty"
+            )?;
+        }
         if self.dropped.is_empty() { writeln!(f, "no state is dropped") } else { Ok(()) }
     }
 }

@@ -108,9 +108,14 @@ impl Inputs {
         self.partitions.iter().map(|partition| (partition.topic.as_str(), partition.number, partition.position()))
     }
 
-    pub fn drain_end(&self, partition: &Partition, drain: &Drain) -> Option<i64> {
-        let id = self.topic_ids.get(&partition.topic).copied().unwrap_or_default();
-        drain.ends.get(&(partition.topic.clone(), id, partition.number)).copied()
+    pub fn topic_id(&self, topic: &str) -> TopicId {
+        self.topic_ids.get(topic).copied().unwrap_or_default()
+    }
+
+    /// A partition that is newer than the drain ends at once. A drain of files names no ends at all.
+    pub fn drain_end(&self, Partition { topic, number, .. }: &Partition, drain: &Drain) -> Option<i64> {
+        (!drain.ends.is_empty())
+            .then(|| drain.ends.get(&(topic.clone(), self.topic_id(topic), *number)).copied().unwrap_or(0))
     }
 
     /// The first phase that some partition has not closed, be it idle or ended.

@@ -253,8 +253,12 @@ impl Task {
 
     /// Closes the phases that can close, and runs what it can without waiting.
     pub fn advance(&mut self, now: i64) {
-        if let Some((exchange, drain)) = self.exchange.as_ref().zip(self.drain.as_mut()) {
-            exchange.widen(drain);
+        let added = self.exchange.as_ref().zip(self.drain.as_mut()).map(|(exchange, drain)| exchange.widen(drain));
+        // An instance that started later has seen more partitions. They hold time back until the driver reads them.
+        for (topic, id, number) in added.into_iter().flatten() {
+            if self.inputs.topic_id(&topic) == id && self.reads(&topic, number) {
+                self.partition(&topic, number, |_| 0);
+            }
         }
         let mut time = self.inputs.time(now, self.drain.as_deref());
         if let Some(exchange) = &mut self.exchange {

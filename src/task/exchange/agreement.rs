@@ -3,7 +3,7 @@
 use super::Exchange;
 use crate::expr::duration::SECOND;
 use crate::plan::stages::StageId;
-use crate::state::{Drain, InputTime, Standing};
+use crate::state::{Drain, InputTime, Standing, TopicId};
 use crate::task::stage::OPEN_RECORDS_BUDGET;
 use crate::topology::Phase;
 use std::sync::Arc;
@@ -23,14 +23,18 @@ impl Exchange {
     }
 
     /// Raises the drain's ends to the greatest that any task has named, so that all come to have the same.
-    pub fn widen(&self, drain: &mut Arc<Drain>) {
+    /// Gives the partitions that are new to it.
+    pub fn widen(&self, drain: &mut Arc<Drain>) -> Vec<(String, TopicId, i32)> {
+        let mut added = Vec::new();
         for other in self.standings().filter_map(|standing| standing.drain.as_ref()) {
             for (partition, end) in &other.ends {
                 if drain.ends.get(partition).is_none_or(|own| own < end) {
-                    Arc::make_mut(drain).ends.insert(partition.clone(), *end);
+                    let before = Arc::make_mut(drain).ends.insert(partition.clone(), *end);
+                    added.extend(before.is_none().then(|| partition.clone()));
                 }
             }
         }
+        added
     }
 
     /// Moves the promise on, given the task's own partitions: their `time`, and the first phase that any has open.

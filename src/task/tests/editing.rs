@@ -80,6 +80,10 @@ fn an_edit_names_all_that_it_drops() {
         Edit::between(&old, &renamed).to_string(),
         "kept: source s, z\nchanged: b, sink out\nnew, starting empty: d\nremoved: c\nno state is dropped\n"
     );
+    let longer = Plan::new(Topology::valid(&old.topology.text.replace("30s", "40s")));
+    assert!(Edit::between(&old, &longer).to_string().contains("alerts of sink out may be resolved and fire again"));
+    let owing = ["true", "false"].map(|flag| sink(&format!("fields = ['s.x']\ntombstones = {flag}")));
+    assert_eq!(Edit::between(&owing[0], &owing[1]).dropped, ["sink out: which rows are owed a tombstone"]);
     let text = old
         .topology
         .text

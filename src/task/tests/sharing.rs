@@ -76,6 +76,19 @@ fn a_drain_ends_at_the_greatest_ends_and_only_if_all_tasks_join_it() {
 }
 
 #[test]
+fn a_drain_takes_in_a_partition_that_only_a_later_instance_has_seen() {
+    let mut group = Group::new(&plan(COUNT), 2, vec![at(&[1]), at(&[2])]);
+    group.ask_for_drain(0);
+    group.partitions.push(at(&[3]));
+    group.ask_for_drain(1);
+    (0..2).for_each(|partition| group.read(partition, 9));
+    group.rounds(10);
+    assert!(!group.tasks.iter().any(Task::is_drained));
+    group.catch_up();
+    assert_eq!(group.brief(), ["01 out 1", "02 out 2", "03 out 3"]);
+}
+
+#[test]
 fn a_task_is_held_back_while_another_is_behind_or_away() {
     let dense: Vec<_> = (0..500_000).map(|n| json!({"t": n / 1000, "id": n % 10})).collect();
     let mut group = Group::new(&plan(COUNT), 2, vec![dense, at(&(0..500).collect::<Vec<_>>())]);
