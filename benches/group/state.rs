@@ -34,7 +34,7 @@ fn has_run(instance: &Running, phases: usize) -> bool {
 
 fn megabytes(scene: &Scene, topic: &str) -> usize {
     let mut bytes = 0;
-    scene.kafka.each_committed(&scene.topic(topic), |message| bytes += message.payload_len());
+    scene.kafka.each_committed(&scene.topic(topic), |message| bytes += message.payload().map_or(0, <[u8]>::len));
     bytes / 1_000_000
 }
 
