@@ -224,7 +224,28 @@ def check_routes() -> None:
     )
 
 
+def check_avro() -> None:
+    folder = DATA / "avro" / "data"
+    weather = """
+        name = "weather"
+        phase = "1h"
+        sources.s = { topic = "in", key = ["station"], time = "time", grace = "1000d", fields = { temp = "number" } }
+        sinks.out = { topic = "out", fields = ["s.temp"] }
+    """
+    readings = [json.loads(line) for line in (folder / "weather.json").read_text().splitlines()]
+    expected = sorted((reading["time"] // 1000, reading["station"], reading["temp"]) for reading in readings)
+    files = sorted(folder.glob("weather*.avro"))
+    for path in files:
+        got = [
+            (seconds(record["time"]), record["station"], record["temp"]) for record in replay(weather, [("in", path)])
+        ]
+        require(got == expected, f"{path.name} gives {got}")
+    require(len(files) == 5, "some of Apache Avro's weather files are missing")
+    print(f"Apache Avro's weather: {len(files)} container files give the readings of their JSON twin")
+
+
 if __name__ == "__main__":
     check_nab_and_oil()
     score_plant_rules()
     check_routes()
+    check_avro()

@@ -1,5 +1,5 @@
 //! Three instances and six tasks under load, through one fault after another. `INPHASE_TEST_FAULTS` sets how many
-//! there are on three brokers, where the first are one of each kind, and `INPHASE_TEST_FIRST_SEED` picks the rest.
+//! each test has, and `INPHASE_TEST_FIRST_SEED` picks those after one of each kind.
 
 #[allow(dead_code)]
 mod support;
@@ -9,12 +9,16 @@ use crate::support::eventually;
 use crate::support::plant::{self, Load};
 use crate::support::process::{Running, await_shares};
 use crate::support::scene::Scene;
+use parking_lot::Mutex;
 use rdkafka::Message;
 use rdkafka::producer::BaseRecord;
 use serde_json::json;
 use std::time::{Duration, Instant};
 
 const TASKS: usize = 6;
+const CLASSIC: &str = "-X session.timeout.ms=4000";
+/// The tests take turns, or each would starve the other's brokers.
+static MACHINE: Mutex<()> = Mutex::new(());
 
 /// Gives each task so much state that a snapshot takes several commits.
 const BALLAST: &str = r#"
@@ -50,7 +54,7 @@ impl Fleet<'_> {
     fn launch(&self) -> Running {
         // Fewer requests than by default, since the brokers share the instances' machine.
         let gentle = "--threads 1 --checkpoint-interval 300ms -X fetch.wait.max.ms=100";
-        self.scene.start(&format!("--tasks {TASKS} {gentle} -X transaction.timeout.ms=8000 {}", self.flags))
+        self.scene.start(&format!("--tasks {TASKS} {gentle} -X transaction.timeout.ms=5000 {}", self.flags))
     }
 
     fn take_one(&mut self) -> Running {
@@ -170,20 +174,51 @@ fn endure(brokers: &mut [Broker], address: &str, flags: &str, seed: u64, faults:
     println!("{phases} phases equal `replay`, after {:.0?}", began.elapsed());
 }
 
-#[test]
-fn every_kind_on_three_brokers() {
-    const KINDS: [Fault; 7] =
-        [Kill, Freeze, JoinAndLeave, KillInRestore, KillInSnapshot, LoseOneBroker, RestartAllBrokers];
-    let setting = |name, default| std::env::var(name).map_or(default, |number| number.parse().unwrap());
-    let (count, seed) = (setting("INPHASE_TEST_FAULTS", KINDS.len()), setting("INPHASE_TEST_FIRST_SEED", 0) as u64);
-    let mut random = fastrand::Rng::with_seed(seed);
-    let faults: Vec<_> = KINDS.into_iter().chain(std::iter::from_fn(|| random.choice(KINDS))).take(count).collect();
-    let mut brokers = Broker::start_three();
-    let address = brokers.iter().map(|broker| broker.address.as_str()).collect::<Vec<_>>().join(",");
-    endure(&mut brokers, &address, "-X session.timeout.ms=4000", seed, &faults);
+fn setting(name: &str, default: usize) -> usize {
+    std::env::var(name).map_or(default, |number| number.parse().unwrap())
+}
+
+/// One of each kind, and then any. Those that take long are rarer.
+fn faults(brokers: usize, count: usize, seed: u64) -> Vec<Fault> {
+    const WEIGHTS: [(Fault, usize); 7] = [
+        (Kill, 12),
+        (Freeze, 8),
+        (JoinAndLeave, 12),
+        (KillInRestore, 8),
+        (KillInSnapshot, 2),
+        (RestartAllBrokers, 1),
+        (LoseOneBroker, 2),
+    ];
+    let kinds = &WEIGHTS[..if brokers > 1 { 7 } else { 6 }];
+    let (weighted, mut random) = (
+        kinds.iter().flat_map(|&(kind, times)| [kind].repeat(times)).collect::<Vec<_>>(),
+        fastrand::Rng::with_seed(seed),
+    );
+    kinds
+        .iter()
+        .map(|(kind, _)| kind)
+        .chain(std::iter::from_fn(|| random.choice(&weighted)))
+        .copied()
+        .take(count)
+        .collect()
 }
 
 #[test]
-fn those_of_instances_under_the_consumer_protocol() {
-    endure(&mut [], &Broker::shared(), "-X group.protocol=consumer", 0, &[Kill, Freeze, JoinAndLeave]);
+fn on_three_brokers() {
+    let _turn = MACHINE.lock();
+    let (seed, mut brokers) = (setting("INPHASE_TEST_FIRST_SEED", 0) as u64, Broker::start_three());
+    let address = brokers.iter().map(|broker| broker.address.as_str()).collect::<Vec<_>>().join(",");
+    endure(&mut brokers, &address, CLASSIC, seed, &faults(3, setting("INPHASE_TEST_FAULTS", 7), seed));
+}
+
+#[test]
+fn on_one_broker_under_each_protocol() {
+    let _turn = MACHINE.lock();
+    let (first_seed, mut brokers) = (setting("INPHASE_TEST_FIRST_SEED", 0) as u64, [Broker::start()]);
+    let (address, count) = (brokers[0].address.clone(), setting("INPHASE_TEST_FAULTS", 6));
+    for (seed, flags, count) in
+        [(first_seed, "-X group.protocol=consumer", count.div_ceil(2)), (first_seed + 1, CLASSIC, count / 2)]
+    {
+        endure(&mut brokers, &address, flags, seed, &faults(1, count, seed));
+    }
 }

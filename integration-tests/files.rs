@@ -96,7 +96,7 @@ fn dead_letters_say_where_and_why() {
 
 #[test]
 fn what_cannot_work_says_why() {
-    let folder = with_topology("in.csv", "time,id,X\n0,a,1\n");
+    let folder = with_topology("in.csv", "time,id,y\n0,a,1\n");
     let phrases = ["the time, at `t`, is missing", "had the field `x`", "every record of in.csv was turned away"];
     folder.run("replay t.toml --input in=in.csv").expect(1, &phrases);
     folder.run("replay t.toml --input inn=in.csv").expect(2, &["no source reads a topic `inn`"]);
@@ -114,4 +114,85 @@ fn check_reports_on_every_file() {
         .run("check bad.toml absent.toml t.toml")
         .expect(2, &["bad.toml:10:12", "did you mean `x`?", "cannot read absent.toml"]);
     assert_eq!(finished.out, "t.toml: ok\n");
+}
+
+fn utf16(text: &str) -> Vec<u8> {
+    text.encode_utf16().flat_map(u16::to_le_bytes).collect()
+}
+
+#[test]
+fn untidy_files_give_what_the_clean_one_does() {
+    const CLEAN: &str = "t,id,x\n2024-03-25 08:00,süd,1234.5\n2024-04-03 13:00,süd,\n";
+    let expected = with_topology("in.csv", CLEAN).run("replay t.toml --input in=in.csv").out;
+    assert!(expected.ends_with("{\"sink\":\"out\",\"time\":\"2024-04-03T13:00:00Z\",\"id\":\"süd\",\"x\":null}\n"));
+    let pretty = "{\n \"t\": \"2024-03-25 08:00\", \"id\": \"süd\",\n \"x\": 1234.5\n}\n{\n \"t\": \"2024-04-03 13:00\", \"id\": \"süd\"\n}\n";
+    for (name, bytes) in [
+        (
+            "german.csv",
+            b"sep=;\r\nT;ID;X\r\n25.03.2024 08:00;s\xfcd;1.234,5\r\n;;\r\n03.04.2024 13:00;s\xfcd;#N/A\r\n".to_vec(),
+        ),
+        (
+            "titled.csv",
+            "Readings, by id\n\n t , id ,x\n3/25/2024 8:00 AM, süd ,\"1,234.5\"\n\n4/3/2024 1:00 PM,süd\n".into(),
+        ),
+        ("unicode.txt", utf16(&format!("\u{feff}{}", CLEAN.replace(',', "\t")))),
+        ("unmarked.csv", utf16(CLEAN)),
+        ("mac.csv", CLEAN.replace('\n', "\r").into()),
+        ("joined.csv", CLEAN.replace("5\n2024", "5\nt,id,x\n2024").into()),
+        ("pretty.json", utf16(&format!("\u{feff}{pretty}"))),
+    ] {
+        let folder =
+            with_topology(name, bytes).with("t.toml", utf16(&format!("\u{feff}{}", TOPOLOGY.replace('\n', "\r\n"))));
+        let finished = folder.run(&format!("replay t.toml --input in={name}"));
+        assert_eq!(finished.expect(0, &["read 2 records", "0 turned away"]).out, expected, "{name}");
+    }
+}
+
+#[test]
+fn a_cell_with_two_meanings_stops_it_and_names_the_setting() {
+    let replay = |text: &str, flags: &str| {
+        with_topology("in.csv", text).run(&format!("replay t.toml --input in=in.csv {flags}"))
+    };
+    replay("t;id;x\n0;a;1,234\n", "").expect(1, &["line 2", "column `x`", "could be 1234 or 1.234", "--decimal"]);
+    assert!(replay("t;id;x\n0;a;1,234\n", "--decimal comma").expect(0, &[]).out.contains("\"x\":1.234"));
+    replay("t,id,x\n03/04/2024,a,1\n", "").expect(1, &["line 2", "`03/04/2024`", "`time_format`"]);
+    replay("t,ID,Id,x\n0,a,b,1\n", "").expect(1, &["columns 2 and 3 could both be `id`"]);
+    replay("t,id,x\n0,a,1\n1,\"b,2\n2,c,3\n", "").expect(0, &["in.csv:3: a quote in the row is never closed"]);
+}
+
+#[test]
+fn limits_are_named_and_hold_under_a_memory_cap() {
+    let capped = |name: &str, start: &str, bytes: u64| {
+        let folder = with_topology(name, start);
+        let script =
+            format!("ulimit -d 600000; {{ cat {name}; head -c {bytes} /dev/zero | tr '\\0' x; }} | \"$0\" \"$@\"");
+        let mut command = std::process::Command::new("bash");
+        command.current_dir(folder.path()).args(["-c", &script, env!("CARGO_BIN_EXE_inphase")]);
+        process::finish(command.args(["replay", "t.toml", "--threads", "1", "--input", "in=-"]))
+    };
+    let good = "{\"t\": 0, \"id\": 1}\n";
+    capped("line", good, 1 << 30).expect(0, &["the line is over the limit of 16 MiB"]);
+    capped("element", "[\"", 1 << 30).expect(1, &["line 1 is over the limit of 16 MiB"]);
+    capped("row", "t,id,x\n0,a,1\n0,a,\"", 1 << 30).expect(1, &["line 3 is over the limit of 16 MiB"]);
+    capped("deep", &format!("{good}{{\"t\": 0, \"y\": {}", "[".repeat(100_000)), 0)
+        .expect(0, &["deeper than the limit of 200"]);
+    capped("key", &format!("{good}{}", json!({"t": 0, "id": "k".repeat(9000)})), 0)
+        .expect(0, &["over the limit of 8192 bytes"]);
+}
+
+#[test]
+fn it_ends_quietly_when_its_pipe_closes() {
+    let folder = with_topology(
+        "in.jsonl",
+        (0..100_000).map(|t| format!("{}\n", json!({"t": t, "id": 0, "x": t}))).collect::<String>(),
+    );
+    let mut command = std::process::Command::new("bash");
+    command.current_dir(folder.path()).args([
+        "-o",
+        "pipefail",
+        "-c",
+        "\"$0\" replay t.toml --input in=in.jsonl | head -1",
+    ]);
+    let finished = process::finish(command.arg(env!("CARGO_BIN_EXE_inphase"))).expect(0, &[]);
+    assert_eq!((finished.out.lines().count(), &*finished.log), (1, ""));
 }

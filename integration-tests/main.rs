@@ -4,6 +4,7 @@
 #[allow(dead_code)]
 mod support;
 
+mod avro;
 mod dead_letters;
 mod demo;
 mod docs;
@@ -18,4 +19,5 @@ mod sharing;
 mod starting;
 mod tools;
 mod topics;
+mod trying;
 mod upheavals;

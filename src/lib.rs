@@ -5,6 +5,8 @@ mod clock;
 mod codec;
 mod engine;
 mod expr;
+#[cfg(test)]
+mod fuzz;
 mod kafka;
 mod observe;
 mod phase;

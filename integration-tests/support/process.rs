@@ -171,10 +171,11 @@ pub fn await_shares(instances: &[Running], shares: &[usize]) {
         counts.sort_unstable();
         counts
     };
-    eventually(
-        || (sorted() == shares).then_some(()),
-        || format!("tasks {shares:?}, not {:?}:\n{}", sorted(), logs(instances)),
-    );
+    let are_shared = || {
+        std::thread::sleep(std::time::Duration::from_millis(100));
+        (sorted() == shares).then_some(())
+    };
+    eventually(are_shared, || format!("tasks {shares:?}, not {:?}:\n{}", sorted(), logs(instances)));
 }
 
 pub fn logs(instances: &[Running]) -> String {

@@ -18,7 +18,8 @@ pub fn run(args: &Args) -> Outcome {
     let (old, mut faults) =
         (args.against.as_ref().map(|path| common::load(path, Warnings::Hidden)).transpose()?, Vec::new());
     for path in &args.topologies {
-        match common::load(path, Warnings::Shown) {
+        let loaded = common::load(path, Warnings::Shown);
+        match loaded.and_then(|plan| super::schemas::files(&plan.topology, path).map(|_| plan)) {
             Ok(plan) => {
                 writeln!(std::io::stdout(), "{}: ok", path.display())?;
                 old.iter().try_for_each(|old| show(&Edit::between(old, &plan)))?;

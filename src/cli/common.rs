@@ -4,7 +4,7 @@ use crate::engine::{Execution, Policy};
 use crate::expr::time;
 use crate::plan::Plan;
 use crate::plan::stages::Staging;
-use crate::replay::{self, Feeds, Input, Origins};
+use crate::replay::{self, DecimalMark, Feeds, Input, Manner, Origins};
 use crate::task::{Commit, TaskOptions};
 use crate::topology::{MOST_BYTES, Topology};
 use clap::builder::PossibleValue;
@@ -71,7 +71,9 @@ pub fn read_text(path: &Path) -> Result<String, Failure> {
     if bytes.len() > MOST_BYTES {
         return Err(unreadable(&format_args!("it is over the limit of {} MiB", MOST_BYTES >> 20)));
     }
-    String::from_utf8(bytes).map_err(|error| {
+    let mut text = Vec::new();
+    replay::as_utf8(&bytes, &bytes[..]).read_to_end(&mut text).map_err(|error| unreadable(&error))?;
+    String::from_utf8(text).map_err(|error| {
         let line =
             1 + error.as_bytes()[..error.utf8_error().valid_up_to()].iter().filter(|&&byte| byte == b'\n').count();
         unreadable(&format_args!("line {line} is not UTF-8; save the file as UTF-8"))
@@ -131,16 +133,27 @@ impl ExecutionArgs {
 
 #[derive(clap::Args)]
 pub struct InputArgs {
-    /// A file that is one partition of a topic: JSON Lines, a JSON array, CSV, TSV or a `kcat -J` dump, plain or
-    /// gzipped. `-` is standard input
+    /// A file that is one partition of a topic: JSON Lines, a JSON array, CSV, TSV, an Avro container file or a
+    /// `kcat -J` dump, plain or gzipped. `-` is standard input
     #[arg(long = "input", short, value_name = "TOPIC=FILE", required = true, num_args = 1.., value_parser = input)]
     pub inputs: Vec<Input>,
     /// Order each file by event time first, in memory
     #[arg(long)]
     pub sort: bool,
+    /// The decimal mark in CSV, where a number such as 1,234 could be read in two ways [default: from the file]
+    #[arg(long, value_name = "point|comma", value_parser = decimal_mark)]
+    decimal: Option<DecimalMark>,
     /// Run through the last phase that starts before this time [default: through the newest record's phase]
     #[arg(long, value_name = "TIME", value_parser = time::argument, allow_hyphen_values = true)]
     pub until: Option<i64>,
+}
+
+fn decimal_mark(text: &str) -> Result<DecimalMark, &'static str> {
+    match text {
+        "point" | "." => Ok(DecimalMark::Point),
+        "comma" | "," => Ok(DecimalMark::Comma),
+        _ => Err("write `point` or `comma`"),
+    }
 }
 
 fn input(text: &str) -> Result<Input, String> {
@@ -169,7 +182,12 @@ impl InputArgs {
         options: TaskOptions,
         commit: impl FnMut(Commit, &Origins) -> anyhow::Result<()>,
     ) -> anyhow::Result<replay::Outcome> {
-        Feeds::open(&staging.plan, &self.inputs, self.sort)?.replay(staging, options, crate::clock::now(), commit)
+        Feeds::open(&staging.plan, &self.inputs, Manner { sorts: self.sort, decimal_mark: self.decimal })?.replay(
+            staging,
+            options,
+            crate::clock::now(),
+            commit,
+        )
     }
 
     /// For what reads its input more than once.

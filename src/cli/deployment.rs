@@ -1,25 +1,29 @@
 //! The settings of a command that talks to a group, from its flags, the environment and the file.
 
 use super::common::{ExecutionArgs, Failure};
+use super::schemas;
 use super::settings::Layers;
 use crate::clock;
 use crate::engine::Policy;
 use crate::expr::duration::{self, MILLISECOND};
 use crate::expr::time::{self, Start};
-use crate::kafka::{self, Settings};
+use crate::kafka::{self, Catalogue, Settings};
 use crate::plan::stages::MOST_TASKS;
-use crate::topology::{Format, Topology, topic_name_fault};
+use crate::topology::{Topology, topic_name_fault};
 use clap::ValueEnum;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 pub const CHECKPOINT_INTERVAL: i64 = 100 * MILLISECOND;
 const LEAST_JOURNAL_BYTES: usize = 16 << 20;
 
 /// All of `run`'s. The other commands read the same file, so they know them too.
 #[rustfmt::skip]
-const NAMES: [&str; 16] = [
+const NAMES: [&str; 24] = [
     "brokers", "group", "listen", "checkpoint_interval", "snapshot_after", "tasks", "start", "emit_from", "instance_id",
-    "skip_lost", "drop_state", "drain", "until", "replication_factor", "scheduler", "threads",
+    "skip_lost", "drop_state", "drain", "until", "replication_factor", "scheduler", "threads", "schema_registry",
+    "schema_registry_user", "schema_registry_password", "schema_registry_password_file", "schema_registry_token",
+    "schema_registry_token_file", "schema_registry_ca_file", "dry_run",
 ];
 
 #[derive(clap::Args)]
@@ -30,6 +34,9 @@ pub struct GroupArgs {
     /// The consumer group, and the prefix of its internal topics [default: the topology's name]
     #[arg(long)]
     group: Option<String>,
+    /// For Avro in Confluent's wire format
+    #[arg(long, value_name = "URL")]
+    schema_registry: Option<String>,
     /// A librdkafka property, for TLS, SASL or compression
     #[arg(short = 'X', value_name = "NAME=VALUE")]
     properties: Vec<String>,
@@ -50,7 +57,15 @@ pub fn task_count(text: &str) -> Result<usize, String> {
 impl GroupArgs {
     /// `flags` are the command's own.
     pub fn layers(&self, flags: &[(&str, Option<String>)]) -> Result<Layers, Failure> {
-        let flags = [&[("brokers", self.brokers.clone()), ("group", self.group.clone())], flags].concat();
+        let flags = [
+            &[
+                ("brokers", self.brokers.clone()),
+                ("group", self.group.clone()),
+                ("schema_registry", self.schema_registry.clone()),
+            ],
+            flags,
+        ]
+        .concat();
         let mut layers = Layers::load(self.config.as_deref(), &NAMES, &flags)?;
         for property in &self.properties {
             // The text is not shown, since it may be a secret.
@@ -61,7 +76,8 @@ impl GroupArgs {
     }
 }
 
-pub fn settings(layers: &Layers, topology: &Topology) -> Result<Settings, Failure> {
+/// All that needs no topology. `group` is the default.
+pub fn connection(layers: &Layers, group: &str) -> Result<Settings, Failure> {
     let name = |text: &str| topic_name_fault(text).map_or(Ok(text.to_string()), Err);
     let until = layers.get("until", time::argument)?;
     let policy = |text: &str| {
@@ -70,7 +86,7 @@ pub fn settings(layers: &Layers, topology: &Topology) -> Result<Settings, Failur
     let execution = ExecutionArgs { scheduler: layers.get("scheduler", policy)?, threads: layers.count("threads")? };
     let settings = Settings {
         brokers: layers.text("brokers").unwrap_or("localhost:9092".into()),
-        group: layers.get("group", name)?.unwrap_or(topology.name.clone()),
+        group: layers.get("group", name)?.unwrap_or(group.into()),
         properties: layers.properties.clone(),
         instance_id: layers.get("instance_id", name)?,
         checkpoint_interval: layers.get("checkpoint_interval", duration::parse)?.unwrap_or(CHECKPOINT_INTERVAL),
@@ -85,20 +101,23 @@ pub fn settings(layers: &Layers, topology: &Topology) -> Result<Settings, Failur
         until,
         replication_factor: layers.count("replication_factor")?.map(|factor| factor.min(i16::MAX as usize) as i32),
         has_admin_api: true,
+        schemas: Catalogue { registry: schemas::registry(layers)?.map(Arc::new), ..Catalogue::default() },
         execution: execution.execution()?,
     };
-    let sources = topology.sources.iter().map(|source| (&source.name, &source.topic, source.format));
-    let mut ends = sources.chain(topology.sinks.iter().map(|sink| (&sink.name, &sink.topic, sink.format)));
-    let fault = (settings.properties.iter().find_map(|(name, value)| kafka::property_fault(name, value)))
-        .or_else(|| topic_name_fault(&settings.task_topic(MOST_TASKS)))
-        .or_else(|| {
-            ends.find_map(|(name, topic, format)| match format {
-                Format::Avro => {
-                    Some(format!("`{name}` has format = \"avro\", and this release reads and writes only JSON"))
-                }
-                Format::Json => (*topic == settings.state_topic() || kafka::is_exchange_topic(&settings.group, topic))
-                    .then(|| format!("`{name}` uses `{topic}`, a name that the group keeps for its state")),
-            })
-        });
+    let fault = settings.properties.iter().find_map(|(name, value)| kafka::property_fault(name, value));
+    fault.map_or(Ok(settings), |fault| Err(Failure::Usage(fault)))
+}
+
+/// `path` is the topology's.
+pub fn settings(layers: &Layers, topology: &Topology, path: &Path) -> Result<Settings, Failure> {
+    let mut settings = connection(layers, &topology.name)?;
+    settings.schemas.files = schemas::files(topology, path)?;
+    let sources = topology.sources.iter().map(|source| (&source.name, &source.topic));
+    let mut ends = sources.chain(topology.sinks.iter().map(|sink| (&sink.name, &sink.topic)));
+    let is_internal = |topic: &str| topic == settings.state_topic() || kafka::is_exchange_topic(&settings.group, topic);
+    let fault = topic_name_fault(&settings.task_topic(MOST_TASKS)).or_else(|| {
+        let (name, topic) = ends.find(|(_, topic)| is_internal(topic))?;
+        Some(format!("`{name}` uses `{topic}`, a name that the group keeps for its state"))
+    });
     fault.map_or(Ok(settings), |fault| Err(Failure::Usage(fault)))
 }

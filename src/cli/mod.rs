@@ -7,11 +7,13 @@ mod demo;
 mod deployment;
 mod drawing;
 mod explain;
+mod init;
 mod replay;
 mod report;
 mod rescale;
 mod reset;
 mod run;
+mod schemas;
 mod service;
 mod settings;
 mod test;
@@ -34,6 +36,8 @@ enum Command {
     Demo(demo::Args),
     /// Run a topology on Kafka, as a consumer group, until SIGINT or SIGTERM
     Run(Box<run::Args>),
+    /// Write a starting topology, guessed from a topic or a file
+    Init(init::Args),
     /// Report every error and warning in topologies; needs no broker
     Check(check::Args),
     /// Run a topology over files, and print what its sinks write
@@ -56,6 +60,7 @@ pub fn main() -> ExitCode {
     let run = move || match command {
         Command::Demo(args) => demo::run(&args),
         Command::Run(args) => run::run(&args),
+        Command::Init(args) => init::run(&args),
         Command::Check(args) => check::run(&args),
         Command::Replay(args) => replay::run(&args),
         Command::Test(args) => test::run(&args),

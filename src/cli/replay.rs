@@ -138,7 +138,7 @@ pub fn warn(topology: &Topology, replay::Outcome { counts, origins, .. }: &repla
         let place = |partition, offset| origins[&(source.topic.clone(), partition)].place(partition, offset);
         for (kind, notice) in notices::notices(source, &SourceCounts::default(), counts, place) {
             let hint = if kind == LateCause::Disorder.name() {
-                ", or pass --sort if the file is not in order of time"
+                ".\nwarning: THE INPUT IS NOT IN ORDER OF TIME. If it is sorted some other way, pass --sort"
             } else {
                 ""
             };

@@ -25,7 +25,7 @@ pub struct Args {
 pub fn run(args: &Args) -> Outcome {
     let plan = common::load(&args.topology, Warnings::Hidden)?;
     let flags = [("drop_state", raised(args.drop_state)), ("replication_factor", args.replication_factor.clone())];
-    let settings = deployment::settings(&args.group.layers(&flags)?, &plan.topology)?;
+    let settings = deployment::settings(&args.group.layers(&flags)?, &plan.topology, &args.topology)?;
     service::start_logging("info");
     let (group, tasks) = (&settings.group, args.tasks);
     match kafka::rescale(&settings, &plan, tasks, &service::watch_signals()?)? {

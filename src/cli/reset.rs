@@ -19,7 +19,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Outcome {
     let plan = common::load(&args.topology, Warnings::Hidden)?;
-    let settings = deployment::settings(&args.group.layers(&[])?, &plan.topology)?;
+    let settings = deployment::settings(&args.group.layers(&[])?, &plan.topology, &args.topology)?;
     service::start_logging("info");
     let group = &settings.group;
     if kafka::reset(&settings, &plan, |topics| if args.yes { Ok(true) } else { ask(group, topics) })? {

@@ -7,6 +7,8 @@ use super::settings::Layers;
 use crate::kafka;
 use crate::observe::Observer;
 use crate::observe::notices::records;
+use crate::task::{Commit, Encoders};
+use std::io::{self, Write};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -45,6 +47,9 @@ pub struct Args {
     /// Accept an edited topology even if it drops state; `check --against` shows what
     #[arg(long)]
     drop_state: bool,
+    /// Print sink records as `replay` does, from --start on; join, create and commit nothing
+    #[arg(long)]
+    dry_run: bool,
     /// Read to the present end of every partition, close the last phases, commit and exit
     #[arg(long)]
     drain: bool,
@@ -61,13 +66,22 @@ pub struct Args {
 pub fn run(args: &Args) -> Outcome {
     let plan = common::load(&args.topology, Warnings::Shown)?;
     let layers = args.layers()?;
-    let settings = deployment::settings(&layers, &plan.topology)?;
+    let settings = deployment::settings(&layers, &plan.topology, &args.topology)?;
+    let is_dry = layers.flag("dry_run")?;
+    super::schemas::require_registry(&settings.schemas, &plan.topology, !is_dry)?;
     service::start_logging("info");
     let observer = Observer::new(&plan)?;
     let service = service::start(layers.text("listen").as_deref(), &observer)?;
     tracing::info!("metrics are at http://{}/metrics", service.address);
 
-    kafka::run(&settings, &plan, &service.stop, &|report| observer.report(report))?;
+    let (report, mut encoders) = (|report| observer.report(report), Encoders::new(&plan.topology));
+    let mut print = |commit: Commit| {
+        Ok(commit.written.iter().try_for_each(|batch| io::stdout().write_all(encoders.lines(batch)))?)
+    };
+    match is_dry {
+        true => kafka::dry_run(&settings, &plan, &service.stop, &report, &mut print)?,
+        false => kafka::run(&settings, &plan, &service.stop, &report)?,
+    }
     let read = records(observer.totals()[0]);
     tracing::info!("{}, having read {read}", if service.stop.is_raised() { "stopped" } else { "drained" });
     Ok(())
@@ -85,6 +99,7 @@ impl Args {
             ("instance_id", self.instance_id.clone()),
             ("skip_lost", raised(self.skip_lost)),
             ("drop_state", raised(self.drop_state)),
+            ("dry_run", raised(self.dry_run)),
             ("drain", raised(self.drain)),
             ("until", self.until.clone()),
             ("replication_factor", self.replication_factor.clone()),

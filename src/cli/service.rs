@@ -15,6 +15,9 @@ const DEFAULT_ADDRESS: &str = "127.0.0.1:9464";
 /// `level` holds unless `RUST_LOG` says otherwise.
 pub fn start_logging(level: &str) {
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(level));
+    // At lower levels these show the bytes of requests, credentials and all.
+    let quiet = ["ureq=info", "ureq_proto=info"].into_iter().filter_map(|directive| directive.parse().ok());
+    let filter = quiet.fold(filter, EnvFilter::add_directive);
     let logs =
         tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).log_internal_errors(false);
     logs.with_target(false).with_ansi(stderr_has_colour()).init();

@@ -69,6 +69,12 @@ impl Layers {
         self.settings.get(name).map(|(value, _)| value.clone())
     }
 
+    /// The setting, or else what is in the file that `NAME_file` names, without its last line break.
+    pub fn secret(&self, name: &str) -> Result<Option<String>, Failure> {
+        let from_file = self.text(&format!("{name}_file")).map(|path| read_secret(&path));
+        self.text(name).map(Ok).or(from_file).transpose()
+    }
+
     pub fn flag(&self, name: &str) -> Result<bool, Failure> {
         let parse = |text: &str| match text.to_lowercase().as_str() {
             "true" | "1" => Ok(true),
@@ -108,4 +114,8 @@ fn read(source: impl config::Source + Send + Sync + 'static, origin: &str) -> Re
     }
     values.sort();
     Ok(values)
+}
+
+pub fn read_secret(path: &str) -> Result<String, Failure> {
+    Ok(super::common::read_text(Path::new(path))?.trim_end_matches(['\r', '\n']).into())
 }

@@ -3,16 +3,20 @@
 //! The contract takes a record step by step, and stops at the first step that fails or filters it. Here every
 //! step is done for the whole batch, and each record's earliest failure is weighed afterwards.
 
-use super::json::{self, Scanner};
-use super::raw::{Raw, RawRecords};
+use super::avro::{Schemas, Side};
+use super::document::{Document, Wanted};
+use super::raw::{Encoding, Raw, RawRecords};
 use super::token::{Mismatch, Token};
 use crate::expr::duration::{self, MILLISECOND};
 use crate::expr::{Array, Cell, Program, Registers, Text, Truth, time};
 use crate::state::{Batch, key};
 use crate::topology::{FieldType, Path, Source, Term, TimeFormat};
+use std::sync::Arc;
 
 /// The time of a record whose time is unknown.
 pub const NO_TIME: i64 = i64::MIN;
+/// Of each of a key's values.
+const MOST_KEY_BYTES: usize = 8192;
 /// Leaves room for the arithmetic on phases. It is in 1678.
 const EARLIEST_TIME: i64 = -9_200_000_000_000_000_000;
 
@@ -48,22 +52,23 @@ pub struct Decoded {
     pub verdicts: Vec<Verdict>,
     /// By field: whether any record had it.
     pub had_field: Vec<bool>,
+    /// If so, none of it holds: a schema could not be had, for this reason.
+    pub blocked: Option<String>,
 }
 
 #[derive(Clone)]
 enum Place {
-    Member(usize),
-    KeyMember(usize),
-    Key,
-    Value,
+    /// A token of the payload, or of the key.
+    Payload(usize),
+    Key(usize),
     Header(String),
 }
 
 pub struct Decoder {
     id: usize,
     source: Source,
-    members: Vec<String>,
-    key_members: Vec<String>,
+    of_payload: Wanted,
+    of_key: Wanted,
     time: Option<Place>,
     key: Vec<Place>,
     /// With the first step that reads each.
@@ -77,8 +82,8 @@ struct Cursor<'d, 'a, R> {
     records: &'a R,
     index: usize,
     raw: Raw<'a>,
-    payload: Scanner<'d, 'a>,
-    key: Scanner<'d, 'a>,
+    payload: Document<'d, 'a>,
+    key: Document<'d, 'a>,
     other: Token<'a>,
 }
 
@@ -86,18 +91,16 @@ impl<'a, R: RawRecords> Cursor<'_, 'a, R> {
     #[inline]
     fn open(&mut self, index: usize) {
         (self.index, self.raw) = (index, self.records.get(index));
-        self.payload.scan(self.raw.payload);
-        self.key.scan(self.raw.key.filter(|key| !key.is_empty()));
+        self.payload.open(self.raw.payload, self.records, index);
+        self.key.open(self.raw.key, self.records, index);
     }
 
     #[inline(always)]
     fn find(&mut self, place: &Place) -> &Token<'a> {
         let text = |bytes| str::from_utf8(bytes).map_or(Token::Unreadable, |text| Token::Text(text.into()));
         self.other = match place {
-            Place::Member(index) => return &self.payload.tokens[*index],
-            Place::KeyMember(index) => return &self.key.tokens[*index],
-            Place::Key => self.raw.key.map_or(Token::Missing, text),
-            Place::Value => self.raw.payload.map_or(Token::Missing, json::bare),
+            Place::Payload(index) => return &self.payload.tokens[*index],
+            Place::Key(index) => return &self.key.tokens[*index],
             Place::Header(name) => self.records.header(self.index, name).map_or(Token::Missing, text),
         };
         &self.other
@@ -105,19 +108,28 @@ impl<'a, R: RawRecords> Cursor<'_, 'a, R> {
 }
 
 impl Decoder {
-    pub fn new(id: usize, source: &Source) -> Self {
+    pub fn new(id: usize, source: &Source, schemas: &Arc<dyn Schemas>) -> Self {
+        let paths = source.time.iter().chain(source.key.iter().map(|(_, path)| path));
+        let paths: Vec<&Path> = paths.chain(source.fields.iter().map(|field| &field.path)).collect();
         let (mut members, mut key_members) = (Vec::new(), Vec::new());
-        let index = |paths: &mut Vec<String>, path: &String| {
-            paths.iter().position(|known| known == path).unwrap_or_else(|| {
-                paths.push(path.clone());
-                paths.len() - 1
-            })
+        for path in &paths {
+            match path {
+                Path::Member(path) if !members.contains(path) => members.push(path.clone()),
+                Path::KeyMember(path) if !key_members.contains(path) => key_members.push(path.clone()),
+                _ => {}
+            }
+        }
+        let wanted = |side, members: &[String], whole: Path, file: &Option<String>| {
+            Wanted::new(side, source.format, members.to_vec(), paths.contains(&&whole), schemas, file.as_deref())
         };
+        let of_payload = wanted(Side::Payload, &members, Path::Value, &source.schema);
+        let of_key = wanted(Side::Key, &key_members, Path::Key, &source.key_schema);
+        let index = |members: &[String], path: &String| members.iter().take_while(|known| *known != path).count();
         let mut place = |path: &Path| match path {
-            Path::Member(path) => Place::Member(index(&mut members, path)),
-            Path::KeyMember(path) => Place::KeyMember(index(&mut key_members, path)),
-            Path::Key => Place::Key,
-            Path::Value => Place::Value,
+            Path::Member(path) => Place::Payload(index(&members, path)),
+            Path::KeyMember(path) => Place::Key(index(&key_members, path)),
+            Path::Value => Place::Payload(of_payload.whole()),
+            Path::Key => Place::Key(of_key.whole()),
             Path::Header(name) => Place::Header(name.clone()),
         };
         let [filter, delete_when] =
@@ -132,12 +144,13 @@ impl Decoder {
         let time = source.time.as_ref().map(&mut place);
         let key = source.key.iter().map(|(_, path)| place(path)).collect();
         let fields = source.fields.iter().enumerate().map(|(index, field)| (place(&field.path), step(index))).collect();
-        Self { id, source: source.clone(), members, key_members, time, key, fields, filter, delete_when }
+        Self { id, source: source.clone(), of_payload, of_key, time, key, fields, filter, delete_when }
     }
 
     fn cursor<'a, R: RawRecords>(&self, records: &'a R, expected: usize) -> Cursor<'_, 'a, R> {
         let raw = Raw { offset: 0, timestamp: None, key: None, payload: None };
-        let (payload, key) = (Scanner::new(&self.members, expected), Scanner::new(&self.key_members, expected));
+        let [payload, key] =
+            [&self.of_payload, &self.of_key].map(|wanted| Document::new(wanted, records.encoding(), expected));
         Cursor { records, index: 0, raw, payload, key, other: Token::Missing }
     }
 
@@ -145,8 +158,12 @@ impl Decoder {
     pub fn decode(&self, records: &impl RawRecords, partition: i32, now: i64) -> Decoded {
         let len = records.len();
         let batch = Batch::new(self.id, self.source.format_of_fields(), partition, len);
-        let mut decoded =
-            Decoded { batch, verdicts: Vec::with_capacity(len), had_field: vec![false; self.fields.len()] };
+        let mut decoded = Decoded {
+            batch,
+            verdicts: Vec::with_capacity(len),
+            had_field: vec![false; self.fields.len()],
+            blocked: None,
+        };
         let latest = i128::from(now) + i128::from(self.source.max_future);
         let mut failures = Vec::new();
         let mut cursor = self.cursor(records, len);
@@ -177,7 +194,7 @@ impl Decoder {
         if self.filter.is_some() || self.delete_when.is_some() || !failures.is_empty() {
             self.weigh(&mut decoded, failures);
         }
-        decoded
+        Decoded { blocked: cursor.payload.blocked.or(cursor.key.blocked), ..decoded }
     }
 
     #[inline]
@@ -196,7 +213,7 @@ impl Decoder {
                 batch.keys.push(key::SEPARATOR);
             }
             match cursor.find(place).text() {
-                Ok(Some(value)) => key::push_value(&mut batch.keys, value),
+                Ok(Some(value)) if value.len() <= MOST_KEY_BYTES => key::push_value(&mut batch.keys, &value),
                 _ => failure = failure.or(Some((Step::Key, Part::Key(index as u32)))),
             }
         }
@@ -217,7 +234,7 @@ impl Decoder {
                 .push(value.ok().filter(|value| !value.is_null()).unwrap_or_else(|| T::from_value(&field.default)));
             is_readable
         }
-        let (is_tabular, mut failure) = (cursor.records.is_tabular(), None::<(Step, Part)>);
+        let (is_tabular, mut failure) = (matches!(cursor.records.encoding(), Encoding::Table), None::<(Step, Part)>);
         for (index, ((place, step), field)) in self.fields.iter().zip(&self.source.fields).enumerate() {
             let (token, column) = (cursor.find(place), &mut decoded.batch.fields[index]);
             decoded.had_field[index] |= !matches!(token, Token::Missing | Token::Unreadable);
@@ -294,16 +311,19 @@ impl Decoder {
             }
         };
         let raw = cursor.raw;
-        match (cursor.find(place), place) {
-            (Token::Unreadable, Place::Member(_) | Place::Value) => records
+        match (&cursor.find(place).clone(), place) {
+            (Token::Unreadable, Place::Payload(_)) => records
                 .to_owned(index)
                 .flaw
-                .unwrap_or_else(|| format!("the payload {}", json::fault(raw.payload.unwrap_or_default()))),
-            (Token::Unreadable, Place::KeyMember(_) | Place::Key) => {
-                format!("the Kafka key {}", json::fault(raw.key.unwrap_or_default()))
+                .unwrap_or_else(|| format!("the payload {}", cursor.payload.fault(raw.payload.unwrap_or_default()))),
+            (Token::Unreadable, Place::Key(_)) => {
+                format!("the Kafka key {}", cursor.key.fault(raw.key.unwrap_or_default()))
             }
             (Token::Unreadable, _) => format!("the {what}, at `{path}`, is not UTF-8 text"),
             (token @ (Token::Missing | Token::Null), _) => format!("the {what}, at `{path}`, is {}", token.describe()),
+            (token, _) if matches!(verdict, Verdict::Malformed(Part::Key(_))) && token.text().is_ok() => {
+                format!("the {what}, at `{path}`, is over the limit of {MOST_KEY_BYTES} bytes")
+            }
             (token, _) => format!("the {what}, at `{path}`, is {}, which is not {wanted}", token.describe()),
         }
     }

@@ -6,49 +6,74 @@ use jiter::{Jiter, JiterError, Peek};
 use std::borrow::Cow;
 
 /// Reads documents one after another, for the same paths.
-pub struct Scanner<'p, 'a> {
-    /// Each path, with its place in `tokens`.
+pub struct Scanner<'p> {
+    /// Each path, with its token's place.
     paths: Vec<(usize, &'p str)>,
     layouts: Layouts,
-    pub tokens: Vec<Token<'a>>,
     /// For each token: how deep it lay, and where it began.
     places: Vec<(usize, usize)>,
 }
 
-impl<'p, 'a> Scanner<'p, 'a> {
+impl<'p> Scanner<'p> {
     /// `expected` is about how many documents will come.
     pub fn new(paths: &'p [String], expected: usize) -> Self {
         Self {
             paths: paths.iter().map(String::as_str).enumerate().collect(),
             layouts: Layouts::new(expected),
-            tokens: vec![Token::Missing; paths.len()],
             places: Vec::new(),
         }
     }
 
     /// An absent document has no members; a broken one has only unreadable ones.
     #[inline]
-    pub fn scan(&mut self, document: Option<&'a [u8]>) {
-        if self.tokens.is_empty() {
-            return;
-        }
+    pub fn scan<'a>(&mut self, document: Option<&'a [u8]>, tokens: &mut [Token<'a>]) {
         match document.map(simdutf8::basic::from_utf8) {
-            None => self.tokens.fill(Token::Missing),
-            Some(Ok(text)) if self.layouts.read(text, &mut self.tokens) => {}
-            Some(Ok(text)) if self.parse(text).is_ok() => self.layouts.learn(text, &self.tokens, &self.places),
-            Some(_) => self.tokens.fill(Token::Unreadable),
+            None => tokens.fill(Token::Missing),
+            Some(Ok(text)) if self.layouts.read(text, tokens) => {}
+            Some(Ok(text)) if let Some(payload) = self.connect_payload(text) => {
+                if self.parse(payload, tokens).is_err() {
+                    tokens.fill(Token::Unreadable);
+                }
+            }
+            Some(Ok(text)) if self.parse(text, tokens).is_ok() => self.layouts.learn(text, tokens, &self.places),
+            Some(_) => tokens.fill(Token::Unreadable),
         }
     }
 
-    fn parse(&mut self, text: &'a str) -> Result<(), JiterError> {
-        self.tokens.fill(Token::Missing);
+    /// What is inside Kafka Connect's envelope, unless the paths go through that themselves.
+    fn connect_payload<'a>(&self, text: &'a str) -> Option<&'a str> {
+        let names_envelope = |(_, path): &(usize, &str)| matches!(path.split('.').next(), Some("payload" | "schema"));
+        connect_payload(text).filter(|_| !self.paths.iter().any(names_envelope))
+    }
+
+    fn parse<'a>(&mut self, text: &'a str, tokens: &mut [Token<'a>]) -> Result<(), JiterError> {
+        tokens.fill(Token::Missing);
         self.places.clear();
-        self.places.resize(self.tokens.len(), (usize::MAX, usize::MAX));
-        let mut walk = Walk { text, jiter: parser(text), tokens: &mut self.tokens, places: &mut self.places };
+        self.places.resize(tokens.len(), (usize::MAX, usize::MAX));
+        let mut walk = Walk { text, jiter: parser(text), tokens, places: &mut self.places };
         let first = walk.jiter.peek()?;
         walk.container(first, &self.paths, 0)?;
         walk.jiter.finish()
     }
+}
+
+/// The payload of an object that has `schema` and `payload` and nothing else, where the first is an object or null.
+pub fn connect_payload(text: &str) -> Option<&str> {
+    let (mut jiter, mut payload, mut has_schema) = (parser(text), None, false);
+    let kind = |name: &str| ["schema", "payload"].iter().position(|known| *known == name);
+    let mut member = jiter.next_object().ok()?.map(kind);
+    while let Some(found) = member {
+        let (is_payload, peek) = (found? == 1, jiter.peek().ok()?);
+        let start = jiter.current_index();
+        jiter.known_skip(peek).ok()?;
+        if is_payload {
+            payload = Some(&text[start..jiter.current_index()]);
+        } else {
+            has_schema = matches!(peek, Peek::Object | Peek::Null);
+        }
+        member = jiter.next_key().ok()?.map(kind);
+    }
+    payload.filter(|_| has_schema && jiter.finish().is_ok())
 }
 
 fn parser(text: &str) -> Jiter<'_> {
@@ -131,13 +156,14 @@ fn whole(text: &str) -> Result<Token<'_>, JiterError> {
 /// A payload that is one value, JSON or not.
 pub fn bare(payload: &[u8]) -> Token<'_> {
     let Ok(text) = str::from_utf8(payload) else { return Token::Unreadable };
-    whole(text).unwrap_or(Token::Text(text.trim_end_matches(['\r', '\n']).into()))
+    whole(connect_payload(text).unwrap_or(text)).unwrap_or(Token::Text(text.trim_end_matches(['\r', '\n']).into()))
 }
 
 /// Why a document is not JSON.
 pub fn fault(document: &[u8]) -> String {
     match str::from_utf8(document).map(whole) {
         Err(error) => format!("is not UTF-8 text (at byte {})", error.valid_up_to()),
+        Ok(Err(error)) if error.to_string().contains("recursion") => "is nested deeper than the limit of 200".into(),
         Ok(Err(error)) => format!("is not JSON: {error}"),
         Ok(Ok(_)) => "is not JSON".into(),
     }
@@ -154,14 +180,14 @@ mod tests {
     #[test]
     fn finds_nested_indexed_and_dotted_members() {
         let paths = paths(&["a.b.1", "p.q", "a", "none", "s"]);
-        let mut scanner = Scanner::new(&paths, 1);
-        scanner.scan(Some(br#"{"p.q": 1.50, "a": {"b": [0, true]}, "p": {"q": 2}, "\u0073": "x\ny"}"#));
+        let (mut scanner, mut tokens) = (Scanner::new(&paths, 1), vec![Token::Missing; paths.len()]);
+        scanner.scan(Some(br#"{"p.q": 1.50, "a": {"b": [0, true]}, "p": {"q": 2}, "\u0073": "x\ny"}"#), &mut tokens);
         assert_eq!(
-            scanner.tokens,
+            tokens,
             [Token::Bool(true), Token::Number("1.50"), Token::Nested, Token::Missing, Token::Text("x\ny".into())]
         );
-        scanner.scan(Some(br#"{"s": 1} trailing"#));
-        assert_eq!(scanner.tokens[4], Token::Unreadable);
+        scanner.scan(Some(br#"{"s": 1} trailing"#), &mut tokens);
+        assert_eq!(tokens[4], Token::Unreadable);
     }
 
     #[test]
@@ -203,13 +229,13 @@ mod tests {
         let mut hits = 0;
         for batch in documents.chunks(100) {
             let (mut learning, mut plain) = (Scanner::new(&paths, batch.len()), Scanner::new(&paths, 1));
+            let [mut learned, mut parsed] = [(); 2].map(|()| vec![Token::Missing; paths.len()]);
             for document in batch {
-                hits += usize::from(
-                    str::from_utf8(document).is_ok_and(|text| learning.layouts.read(text, &mut learning.tokens)),
-                );
-                learning.scan(Some(document));
-                plain.scan(Some(document));
-                assert_eq!(learning.tokens, plain.tokens, "{}", String::from_utf8_lossy(document));
+                hits +=
+                    usize::from(str::from_utf8(document).is_ok_and(|text| learning.layouts.read(text, &mut learned)));
+                learning.scan(Some(document), &mut learned);
+                plain.scan(Some(document), &mut parsed);
+                assert_eq!(learned, parsed, "{}", String::from_utf8_lossy(document));
             }
         }
         assert!(hits > 10_000, "only {hits} documents took the fast path");

@@ -1,12 +1,15 @@
 //! Bytes to typed fields, and sink rows to bytes.
 
+pub mod avro;
 mod decode;
+mod document;
 mod encode;
 mod json;
 mod layout;
 mod raw;
+pub mod survey;
 mod token;
 
 pub use decode::{Decoded, Decoder, NO_TIME, Verdict};
 pub use encode::{SinkEncoder, push_json_text};
-pub use raw::{Header, OwnedRecord, OwnedRecords, Raw, RawRecords};
+pub use raw::{Encoding, Header, OwnedRecord, OwnedRecords, Raw, RawRecords};

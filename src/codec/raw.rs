@@ -1,6 +1,8 @@
 //! Records before decoding, wherever they come from.
 
+use super::avro::Schema;
 use serde::{Deserialize, Serialize};
+use std::sync::Arc;
 
 pub type Header = (String, Option<Vec<u8>>);
 
@@ -22,10 +24,21 @@ pub trait RawRecords: Send {
     fn header(&self, index: usize, name: &str) -> Option<&[u8]>;
     fn to_owned(&self, index: usize) -> OwnedRecord;
 
-    /// Whether they were rows of a table, where `NA` and its like mean null.
-    fn is_tabular(&self) -> bool {
-        false
+    fn encoding(&self) -> &Encoding {
+        &Encoding::Declared
     }
+}
+
+/// What the payloads are in. A file decides that itself, whatever the source's `format`.
+#[derive(Debug, Clone, Default)]
+pub enum Encoding {
+    #[default]
+    Declared,
+    Json,
+    /// JSON that was made from rows of a table, where `NA` and its like mean null.
+    Table,
+    /// Bare datums.
+    Avro(Arc<Schema>),
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,7 +55,7 @@ pub struct OwnedRecord {
 #[derive(Debug, Clone, Default)]
 pub struct OwnedRecords {
     pub records: Vec<OwnedRecord>,
-    pub is_tabular: bool,
+    pub encoding: Encoding,
 }
 
 impl RawRecords for OwnedRecords {
@@ -63,7 +76,7 @@ impl RawRecords for OwnedRecords {
         self.records[index].clone()
     }
 
-    fn is_tabular(&self) -> bool {
-        self.is_tabular
+    fn encoding(&self) -> &Encoding {
+        &self.encoding
     }
 }

@@ -14,6 +14,15 @@ pub enum Token<'a> {
     /// With its digits as written.
     Number(&'a str),
     Text(Cow<'a, str>),
+    /// These three are Avro's.
+    Long(i64),
+    Double(f64),
+    /// So many units since the epoch, each of so many nanoseconds, and perhaps on a clock that names no zone.
+    Time {
+        count: i64,
+        unit: i64,
+        is_local: bool,
+    },
     /// An object or an array.
     Nested,
     /// The payload, key or header that would hold it cannot be read.
@@ -26,21 +35,24 @@ pub struct Mismatch;
 
 impl Token<'_> {
     #[inline]
-    pub fn text(&self) -> Result<Option<&str>, Mismatch> {
-        match self {
-            Token::Missing | Token::Null => Ok(None),
-            Token::Bool(flag) => Ok(Some(if *flag { "true" } else { "false" })),
-            Token::Number(digits) => Ok(Some(digits)),
-            Token::Text(text) => Ok(Some(text)),
-            Token::Nested | Token::Unreadable => Err(Mismatch),
-        }
+    pub fn text(&self) -> Result<Option<Cow<'_, str>>, Mismatch> {
+        Ok(Some(match self {
+            Token::Text(text) => Cow::Borrowed(text),
+            Token::Number(digits) => Cow::Borrowed(digits),
+            Token::Missing | Token::Null => return Ok(None),
+            Token::Bool(flag) => Cow::Borrowed(if *flag { "true" } else { "false" }),
+            Token::Long(n) => n.to_string().into(),
+            Token::Double(x) => x.to_string().into(),
+            &Token::Time { count, unit, is_local } => time::show_count(count, unit, is_local).ok_or(Mismatch)?.into(),
+            Token::Nested | Token::Unreadable => return Err(Mismatch),
+        }))
     }
 
     /// Reads a type other than text, for which some texts stand for null.
     #[inline]
     fn parse<T: Cell>(&self, is_tabular: bool, parse: impl Fn(&str) -> Option<T>) -> Result<T, Mismatch> {
         let Some(text) = self.text()? else { return Ok(T::NULL) };
-        parse(text)
+        parse(&text)
             .or_else(|| parse(text.trim()))
             .or_else(|| means_null(text.trim(), is_tabular).then_some(T::NULL))
             .ok_or(Mismatch)
@@ -48,7 +60,11 @@ impl Token<'_> {
 
     #[inline]
     pub fn number(&self, is_tabular: bool) -> Result<f64, Mismatch> {
-        self.parse(is_tabular, |text| text.parse().ok().map(finite))
+        match *self {
+            Token::Double(x) => Ok(finite(x)),
+            Token::Long(count) | Token::Time { count, .. } => Ok(count as f64),
+            _ => self.parse(is_tabular, |text| text.parse().ok().map(finite)),
+        }
     }
 
     pub fn truth(&self, is_tabular: bool) -> Result<Truth, Mismatch> {
@@ -61,15 +77,28 @@ impl Token<'_> {
     /// A `time` field, in epoch seconds.
     pub fn seconds(&self, is_tabular: bool, zone: &TimeZone) -> Result<f64, Mismatch> {
         const SECOND: i128 = 1_000_000_000;
-        self.parse(is_tabular, |text| {
-            time::auto(text, None, zone).map(|nanos| (nanos / SECOND) as f64 + (nanos % SECOND) as f64 / SECOND as f64)
-        })
+        let seconds = |nanos: i128| (nanos / SECOND) as f64 + (nanos % SECOND) as f64 / SECOND as f64;
+        match *self {
+            Token::Time { count, unit, is_local } => {
+                time::from_count(count, unit, is_local.then_some(zone)).map(seconds).ok_or(Mismatch)
+            }
+            _ => self.parse(is_tabular, |text| time::auto(text, None, zone).map(seconds)),
+        }
     }
 
     /// An event time, in nanoseconds.
     #[inline]
     pub fn instant(&self, format: &TimeFormat, zone: &TimeZone) -> Option<i128> {
-        let text = self.text().ok()??.trim_ascii();
+        match (self, format) {
+            (&Token::Time { count, unit, is_local }, _) => {
+                return time::from_count(count, unit, is_local.then_some(zone));
+            }
+            (&Token::Long(whole), TimeFormat::Auto) => return Some(time::whole_epoch(whole, None)),
+            (&Token::Long(whole), &TimeFormat::Unit(power)) => return Some(time::whole_epoch(whole, Some(power))),
+            _ => {}
+        }
+        let text = self.text().ok()??;
+        let text = text.trim_ascii();
         match format {
             TimeFormat::Auto => time::auto(text, None, zone),
             TimeFormat::Unit(power) => time::auto(text, Some(*power), zone),
@@ -89,6 +118,8 @@ impl Token<'_> {
             Token::Bool(flag) => flag.to_string(),
             Token::Number(digits) => short(digits),
             Token::Text(text) => format!("{:?}", short(text)),
+            Token::Long(n) | Token::Time { count: n, .. } => n.to_string(),
+            Token::Double(x) => short(&x.to_string()),
             Token::Nested => "an object or an array".into(),
             Token::Unreadable => "unreadable".into(),
         }

@@ -70,11 +70,39 @@ fn unit_by_magnitude(whole_digits: i64) -> u32 {
     }
 }
 
+#[inline]
+pub fn whole_epoch(whole: i64, unit: Option<u32>) -> i128 {
+    let digits = whole.unsigned_abs().checked_ilog10().map_or(0, |log| log + 1);
+    i128::from(whole) * i128::from(10_i64.pow(unit.unwrap_or(unit_by_magnitude(digits.into()))))
+}
+
+fn on_utc_clock(count: i64, unit: i64) -> Option<Timestamp> {
+    Timestamp::from_nanosecond(i128::from(count) * i128::from(unit)).ok()
+}
+
+/// `count` units of `unit` nanoseconds since the epoch, or since the clocks of a zone showed that time.
+#[inline]
+pub fn from_count(count: i64, unit: i64, zone: Option<&TimeZone>) -> Option<i128> {
+    match zone {
+        None => Some(i128::from(count) * i128::from(unit)),
+        Some(zone) => Some(place(Offset::UTC.to_datetime(on_utc_clock(count, unit)?), None, zone)),
+    }
+}
+
+/// As RFC 3339, with no offset if it is local, and as a date alone if it counts days.
+pub fn show_count(count: i64, unit: i64, is_local: bool) -> Option<String> {
+    let time = on_utc_clock(count, unit)?;
+    Some(match Offset::UTC.to_datetime(time) {
+        local if unit > super::duration::SECOND => local.date().to_string(),
+        local if is_local => local.to_string(),
+        _ => time.to_string(),
+    })
+}
+
 /// Works on the digits, since the float nearest to 0.3 lies in the phase before the one that 0.3 names.
 fn epoch(text: &str, unit: Option<u32>) -> Option<i128> {
     if let Ok(whole) = text.parse::<i64>() {
-        let digits = whole.unsigned_abs().checked_ilog10().map_or(0, |log| log + 1);
-        return Some(i128::from(whole) * i128::from(10_i64.pow(unit.unwrap_or(unit_by_magnitude(digits.into())))));
+        return Some(whole_epoch(whole, unit));
     }
     let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
     let unsigned = mantissa.strip_prefix(['-', '+']).unwrap_or(mantissa);
@@ -200,6 +228,21 @@ mod tests {
         assert_eq!(read("2021-10-31 02:30"), read("2021-10-31T00:30:00Z"));
         assert_eq!(read("2021-03-28 02:30"), read("2021-03-28T01:30:00Z"));
         assert!(read("9999-12-31T23:59:59Z").unwrap() > i64::MAX.into());
+    }
+
+    #[test]
+    fn no_time_and_no_pattern_causes_a_panic() {
+        const TEXTS: [&str; 5] =
+            ["2021-10-31T02:30:00.5+02:00", "9999-12-31 23:59", "-1.5e11", "31/10/2021 02:30", "1h30m"];
+        let (oslo, mut read) = (zone("Europe/Oslo").unwrap(), 0);
+        crate::fuzz::run(|random| {
+            let [text, pattern] = [TEXTS[random.usize(..TEXTS.len())], "%d/%m/%Y %H:%M"]
+                .map(|text| String::from_utf8_lossy(&crate::fuzz::mutated(text.as_bytes(), random)).into_owned());
+            read += usize::from(auto(&text, random.choice([None, Some(0), Some(9)]).flatten(), &oslo).is_some());
+            _ = (check_pattern(&pattern), by_pattern(&text, &pattern, &oslo), crate::expr::duration::parse(&text));
+            _ = from_count(random.i64(..) >> random.u8(..64), 1000, Some(&oslo));
+        });
+        assert!(read > 100);
     }
 
     #[test]

@@ -67,19 +67,25 @@ impl Hand<'_> {
     }
 }
 
+/// The transaction that is being written.
+struct Flight {
+    shares: Vec<(Tenure, Arc<Share>)>,
+    began: Instant,
+}
+
 struct Crew<'scope, 'env> {
     instance: &'env Instance<'env>,
     duty: &'env Duty,
     group: &'env Group,
     committer: &'env Committer,
     scope: &'scope Scope<'scope, 'env>,
-    notes: (Sender<(Tenure, Note)>, Receiver<(Tenure, Note)>),
+    tell: Sender<(Tenure, Note)>,
+    notes: Receiver<(Tenure, Note)>,
     cuts: Sender<(TopicPartition, i64)>,
     hands: BTreeMap<usize, Hand<'scope>>,
     /// Raised by a stop, or when a task has seen the whole group's drain complete.
     finish: Flag,
-    /// The transaction that is being written, and since when.
-    flight: Option<(Vec<(Tenure, Arc<Share>)>, Instant)>,
+    flight: Option<Flight>,
     not_before: Instant,
     trouble: String,
     activity: Option<Activity>,
@@ -87,7 +93,7 @@ struct Crew<'scope, 'env> {
 
 /// Runs for as long as the instance has any task.
 pub fn serve(instance: &Instance<'_>, duty: &Duty, group: &Group, committer: &Committer) -> Result<End, Halt> {
-    let (cuts, to_cut) = crossbeam_channel::unbounded();
+    let ((cuts, to_cut), (tell, notes)) = (crossbeam_channel::unbounded(), crossbeam_channel::unbounded());
     std::thread::scope(|scope| {
         if let Some(admin) = &instance.admin {
             scope.spawn(move || janitor::sweep(admin, &instance.logger, &to_cut));
@@ -98,7 +104,8 @@ pub fn serve(instance: &Instance<'_>, duty: &Duty, group: &Group, committer: &Co
             group,
             committer,
             scope,
-            notes: crossbeam_channel::unbounded(),
+            tell,
+            notes,
             cuts,
             hands: BTreeMap::new(),
             finish: Flag::default().or(instance.stop),
@@ -134,7 +141,7 @@ impl<'scope> Crew<'scope, '_> {
         self.begin_transaction();
 
         let mut either = Select::new();
-        either.recv(&self.notes.1);
+        either.recv(&self.notes);
         either.recv(&self.committer.outcomes);
         _ = either.ready_timeout(POLL_EVERY);
         let ended: Vec<_> =
@@ -187,7 +194,7 @@ impl<'scope> Crew<'scope, '_> {
         let link = Link {
             task,
             tenure,
-            notes: self.notes.0.clone(),
+            notes: self.tell.clone(),
             committed,
             abandon: abandon.clone(),
             finish: self.finish.clone(),
@@ -219,7 +226,7 @@ impl<'scope> Crew<'scope, '_> {
     }
 
     fn take_notes(&mut self) {
-        for (tenure, note) in self.notes.1.try_iter() {
+        for (tenure, note) in self.notes.try_iter() {
             let Some(hand) = self.hands.values_mut().find(|hand| hand.tenure == tenure) else { continue };
             match note {
                 Note::Commit(share) => {
@@ -242,12 +249,12 @@ impl<'scope> Crew<'scope, '_> {
         let (tenures, shares): (Vec<_>, Vec<_>) = waiting.unzip();
         if let Some(proof) = (!shares.is_empty()).then(|| self.group.proof_of(&tenures)).flatten() {
             self.committer.begin(shares.clone(), proof);
-            self.flight = Some((tenures.into_iter().zip(shares).collect(), Instant::now()));
+            self.flight = Some(Flight { shares: tenures.into_iter().zip(shares).collect(), began: Instant::now() });
         }
     }
 
     fn committed(&mut self, offsets: &StateOffsets) {
-        let Some((shares, began)) = self.flight.take() else { return };
+        let Some(Flight { shares, began }) = self.flight.take() else { return };
         let settings = self.instance.settings;
         (self.instance.report)(Report::committed(shares.iter().map(|(_, share)| &share.commit), began.elapsed()));
         self.trouble.clear();
@@ -266,7 +273,10 @@ impl<'scope> Crew<'scope, '_> {
 
     fn longest_wait(&self) -> Duration {
         let waits = self.hands.values().filter_map(|hand| Some(hand.waiting.as_ref()?.1));
-        waits.chain(self.flight.as_ref().map(|(_, began)| *began)).min().map_or(Duration::ZERO, |since| since.elapsed())
+        waits
+            .chain(self.flight.as_ref().map(|flight| flight.began))
+            .min()
+            .map_or(Duration::ZERO, |since| since.elapsed())
     }
 
     fn watch_the_clock(&mut self) -> Option<End> {

@@ -88,7 +88,7 @@ fn while_locked<T: Send>(
 
 fn prepare(instance: &Instance<'_>, old: Option<&Old>, tasks: usize, stop: &Flag) -> Result<Option<NewLayout>, Halt> {
     let Instance { settings, plan, cluster, .. } = instance;
-    let (options, topic) = (TaskOptions { until: None, ..instance.task_options() }, settings.state_topic());
+    let (options, topic) = (TaskOptions { until: None, ..instance.task_options(stop) }, settings.state_topic());
     let Some((mut settled, written)) = settle(instance, old, &options, stop)? else { return Ok(None) };
     settled.edit(plan);
 

@@ -7,12 +7,15 @@ mod committer;
 mod crew;
 mod dead_letter;
 mod describe;
+mod dry_run;
 mod group;
 mod janitor;
 mod migration;
 mod operations;
 mod queue;
 mod readers;
+mod registry;
+mod sample;
 mod settings;
 mod sources;
 mod stored;
@@ -21,7 +24,10 @@ mod transaction;
 mod worker;
 
 pub use client::{Flag, Refusal};
+pub use dry_run::dry_run;
 pub use operations::{rescale, reset};
+pub use registry::{Catalogue, Registry};
+pub use sample::sample;
 pub use settings::{Settings, dead_letter_topic, exchange_topic, is_exchange_topic, property_fault, state_topic};
 
 use crate::plan::Plan;
@@ -99,12 +105,26 @@ impl<'a> Instance<'a> {
         })
     }
 
+    /// Waits for the topics, and settles where a drain ends.
+    fn find_sources(&mut self) -> Result<(), Halt> {
+        let partitions = self.cluster.wait_for_topics(&self.plan.topology.source_topics(), self.stop)?;
+        if self.settings.drains {
+            let ends = retry(self.stop, "find where the sources end", || self.cluster.edges(&partitions, Offset::End))?;
+            let ids = BTreeMap::from_iter(retry(self.stop, "learn the source topics' ids", || sources::ids(self))?);
+            let name =
+                |(topic, number): (String, i32)| (topic.clone(), ids.get(&topic).copied().unwrap_or_default(), number);
+            self.drain_ends = Some(partitions.into_iter().map(name).zip(ends).collect());
+        }
+        Ok(())
+    }
+
     fn pause(&self) -> Result<(), Halt> {
         std::thread::sleep(POLL_EVERY);
         if self.stop.is_raised() { Err(Halt::Stopped) } else { Ok(()) }
     }
 
-    fn task_options(&self) -> TaskOptions {
+    /// `stop` ends a wait for a schema.
+    fn task_options(&self, stop: &Flag) -> TaskOptions {
         let (settings, length) = (self.settings, self.plan.topology.phase);
         let policy = CheckpointPolicy {
             least_journal_bytes: settings.least_journal_bytes,
@@ -117,6 +137,7 @@ impl<'a> Instance<'a> {
             until: settings.until.map(|time| length.first_from(time)),
             checkpoints: Some(policy),
             echoes_phases: false,
+            schemas: settings.schemas.until(stop),
         }
     }
 
@@ -134,17 +155,8 @@ pub fn run(settings: &Settings, plan: &Arc<Plan>, stop: &Flag, report: &(dyn Fn(
 }
 
 fn serve(mut instance: Instance<'_>) -> Result<(), Halt> {
-    let Instance { settings, plan, stop, .. } = instance;
-    let partitions = instance.cluster.wait_for_topics(&plan.topology.source_topics(), stop)?;
-    if settings.drains {
-        let ends = retry(stop, "find where the sources end", || instance.cluster.edges(&partitions, Offset::End))?;
-        let ids: BTreeMap<_, _> =
-            retry(stop, "learn the source topics' ids", || sources::ids(&instance))?.into_iter().collect();
-        let named =
-            partitions.into_iter().map(|(topic, number)| (ids.get(&topic).copied().unwrap_or_default(), topic, number));
-        instance.drain_ends = Some(named.map(|(id, topic, number)| (topic, id, number)).zip(ends).collect());
-    }
-    let instance = &instance;
+    instance.find_sources()?;
+    let (instance, Instance { settings, plan, .. }) = (&instance, &instance);
     let state_id = instance.admin.as_ref().map(|admin| admin.prepare_state(instance)).transpose()?;
     let name = settings.instance_id.clone().unwrap_or_else(|| format!("{:016x}", fastrand::u64(..)));
     loop {

@@ -4,10 +4,12 @@
 use super::client::{Flag, Halt, Logger, REQUEST_TIMEOUT, is_permanent, retry};
 use super::cluster::TopicPartition;
 use super::queue::{Queue, Signal};
-use super::{Instance, sources, stored};
+use super::sources::{self, News};
+use super::{Instance, stored};
 use crate::codec::RawRecords;
 use crate::task::{PartitionId, Task};
 use anyhow::{Context, anyhow};
+use crossbeam_channel::Receiver;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::{Offset, TopicPartitionList};
@@ -31,7 +33,8 @@ pub const PROPERTIES: [(&str, &str); 4] = [
 pub enum Round {
     Empty,
     Fruitful,
-    /// A partition no longer has the offset that was asked for. New readers will find out why.
+    /// The partitions are no longer as they were, or one lacks the offset that was asked for. New readers will
+    /// find out why.
     Outgrown,
 }
 
@@ -43,6 +46,7 @@ pub struct Readers<'c> {
     pub ids: Vec<PartitionId>,
     queues: Vec<Queue<'c>>,
     next: usize,
+    stop: &'c Flag,
     exchange: Option<(&'c TopicPartition, Queue<'c>)>,
 }
 
@@ -54,7 +58,7 @@ impl<'c> Readers<'c> {
         partitions: &'c [TopicPartition],
         exchange: Option<&'c TopicPartition>,
         task: &mut Task,
-        stop: &Flag,
+        stop: &'c Flag,
     ) -> Result<Self, Halt> {
         let split = |(topic, number): &TopicPartition| {
             Queue::split(consumer, topic, *number).context("a partition has no queue")
@@ -66,6 +70,7 @@ impl<'c> Readers<'c> {
             ids: Vec::new(),
             queues: partitions.iter().map(split).collect::<Result<_, _>>()?,
             next: 0,
+            stop,
             exchange: exchange.map(|partition| split(partition).map(|queue| (partition, queue))).transpose()?,
         };
         let mut assignment = readers.find_positions(task, stop)?;
@@ -128,10 +133,18 @@ impl<'c> Readers<'c> {
     }
 
     /// One round over the exchange and the partitions that the task wants.
-    pub fn read(&mut self, task: &mut Task, now: i64) -> Result<Round, Halt> {
+    pub fn read(&mut self, task: &mut Task, news: &Receiver<News>, now: i64) -> Result<Round, Halt> {
         // The consumer's own queue gets no records, but its events would pile up.
         _ = self.consumer.poll(Duration::ZERO);
-        Ok(self.read_exchange(task)?.max(self.read_sources(task, now)?))
+        let round = self.read_exchange(task)?.max(self.read_sources(task, now)?);
+        for item in news.try_iter() {
+            let News::Ends(ends, asked_at) = item else {
+                tracing::info!("a source topic or its partitions have changed");
+                return Ok(Round::Outgrown);
+            };
+            self.ids.iter().zip(ends).for_each(|(&id, end)| task.heard_of_end(id, end, asked_at));
+        }
+        Ok(if task.positions().count() > self.ids.len() { Round::Outgrown } else { round })
     }
 
     fn read_exchange(&mut self, task: &mut Task) -> Result<Round, Halt> {
@@ -183,7 +196,11 @@ impl<'c> Readers<'c> {
                 break;
             }
         }
-        task.ingest(&mut batches, now);
+        match task.ingest(&mut batches, now) {
+            // What was fetched is dropped, so these readers are done.
+            Err(_) if self.stop.is_raised() => return Ok(Round::Outgrown),
+            ingested => ingested.map_err(|why| anyhow!(why))?,
+        }
 
         let mut round = if records > 0 || !signals.is_empty() { Round::Fruitful } else { Round::Empty };
         for (index, signal) in signals {

@@ -29,6 +29,7 @@ pub struct Settings {
     /// False for the demo's broker, which cannot create, describe or trim topics.
     pub has_admin_api: bool,
     pub execution: Execution,
+    pub schemas: super::Catalogue,
 }
 
 /// Properties that `-X` cannot set, and why.

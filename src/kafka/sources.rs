@@ -71,8 +71,20 @@ impl Sources {
         Ok(ids(instance)? != self.ids)
     }
 
+    /// Gives `read` news for as long as it runs. A drain needs none.
+    pub fn watch_while<T>(&self, instance: &Instance<'_>, read: impl FnOnce(&Receiver<News>) -> T) -> T {
+        let ((tell, news), (watching, done)) = (crossbeam_channel::bounded(16), crossbeam_channel::bounded(0));
+        std::thread::scope(|scope| {
+            let _watching = watching;
+            if !instance.settings.drains {
+                scope.spawn(|| self.watch(instance, &tell, &done));
+            }
+            read(&news)
+        })
+    }
+
     /// Runs until the sender of `done` is dropped. Only a broker's answer can make a partition idle.
-    pub fn watch(&self, instance: &Instance<'_>, news: &Sender<News>, done: &Receiver<()>) {
+    fn watch(&self, instance: &Instance<'_>, news: &Sender<News>, done: &Receiver<()>) {
         let shortest_wait = instance.plan.topology.sources.iter().filter_map(|source| source.idle_after).min();
         let pause = shortest_wait.map_or(i64::MAX, |wait| wait / 4).clamp(25 * MILLISECOND, 200 * MILLISECOND);
         let mut looked_at = Instant::now();

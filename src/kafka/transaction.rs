@@ -111,6 +111,9 @@ impl Transactor {
         Purpose { transactional_id: id, timeout, plan, exchange_topic }: Purpose<'_>,
         limits: SizeLimits,
     ) -> Result<Self, Halt> {
+        let encoders = Encoders::for_kafka(&plan.topology, |sink, side, schema| {
+            settings.schemas.prefix(sink, side, schema, stop)
+        })?;
         let smallest =
             limits.values().map(|limit| limit.saturating_sub(RECORD_OVERHEAD).max(1)).fold(BATCH_BYTES, usize::min);
         let config = settings.producer(&id, smallest, timeout);
@@ -134,7 +137,7 @@ impl Transactor {
         Ok(Self {
             producer,
             plan: Arc::clone(plan),
-            encoders: Encoders::new(&plan.topology),
+            encoders,
             dead_letter_topic: settings.dead_letter_topic(),
             exchange_topic,
             limits,

@@ -66,11 +66,11 @@ fn restore(instance: &Instance<'_>, duty: &Duty, link: &Link, stop: &Flag) -> Re
     let (Found::State(state), state_end) = store.state(link.task, Some(duty.layout))? else { return Ok(None) };
     let mut gauge = Gauge::new(link.task);
     let on_entry = |done: usize, all: usize| gauge.show("replaying its journal", done as u64, all as u64);
-    let (mut task, restored) = Task::restore(&duty.staging, link.task, instance.task_options(), *state, on_entry)
+    let (mut task, restored) = Task::restore(&duty.staging, link.task, instance.task_options(stop), *state, on_entry)
         .map_err(stored::corrupt(&settings.state_topic(), link.task))?;
     store.warn_of_moved_offsets(&task)?;
 
-    if link.task == 0 && settings.emit_from.is_some() && task.emit_from() != instance.task_options().emit_from {
+    if link.task == 0 && settings.emit_from.is_some() && task.emit_from() != instance.task_options(stop).emit_from {
         tracing::info!("--emit-from is kept from the group's first start, so this one has no effect");
     }
     let Restored { snapshot_bytes, journal_entries, journal_bytes } = restored;
@@ -117,14 +117,7 @@ impl Worker<'_> {
         let mut readers =
             Readers::start(instance, &consumer, &sources.partitions, exchange.as_ref(), &mut self.task, interrupted)?;
 
-        let ((tell, news), (watching, done)) = (crossbeam_channel::bounded(16), crossbeam_channel::bounded(0));
-        std::thread::scope(|scope| {
-            let _watching = watching;
-            if !instance.settings.drains {
-                scope.spawn(|| sources.watch(instance, &tell, &done));
-            }
-            self.read(&mut readers, &sources, &news, interrupted)
-        })
+        sources.watch_while(instance, |news| self.read(&mut readers, &sources, news, interrupted))
     }
 
     fn read(
@@ -139,16 +132,9 @@ impl Worker<'_> {
         self.task.advance(clock::now());
         while !interrupted.is_raised() && !self.task.is_drained() {
             let now = clock::now();
-            let round = readers.read(&mut self.task, now)?;
-            if round == Round::Outgrown || self.task.positions().count() > readers.ids.len() {
+            let round = readers.read(&mut self.task, news, now)?;
+            if round == Round::Outgrown {
                 break;
-            }
-            for item in news.try_iter() {
-                let News::Ends(ends, asked_at) = item else {
-                    tracing::info!("a source topic or its partitions have changed");
-                    return Ok(());
-                };
-                readers.ids.iter().zip(ends).for_each(|(&id, end)| self.task.heard_of_end(id, end, asked_at));
             }
             self.task.advance(now);
             self.warn_of_old_data(now);

@@ -179,6 +179,7 @@ impl Plan {
         let sink = &self.topology.sinks[sink];
         let inputs: Vec<_> = column.inputs.iter().map(|&id| self.columns[id].fingerprint).collect();
         let names: Vec<_> = sink.fields.iter().map(|(name, _)| name).collect();
-        Fingerprint::of((column.fingerprint, inputs, names, sink.trigger == Trigger::When, sink.tombstones))
+        let encoding = [sink.format as u8, sink.key_format as u8, sink.framing as u8];
+        Fingerprint::of((column.fingerprint, inputs, names, sink.trigger == Trigger::When, sink.tombstones, encoding))
     }
 }

@@ -2,7 +2,7 @@
 //! side. So a dump is first sorted by partition into a temporary file, and memory stays small.
 
 use super::{Part, RecordStream};
-use crate::codec::{Header, OwnedRecord};
+use crate::codec::{Encoding, Header, OwnedRecord};
 use anyhow::{Context, Result, bail};
 use jiter::{Jiter, JiterError, Peek};
 use std::collections::{BTreeMap, BTreeSet};
@@ -133,7 +133,7 @@ pub fn split(lines: RecordStream, topic: &str) -> Result<Vec<Part>> {
         Part {
             partition: Some(partition),
             records: Box::new(spooled.chain(rest.into_iter().map(Ok))),
-            is_tabular: false,
+            encoding: Encoding::Json,
         }
     };
     Ok(wanted.map(part).collect())

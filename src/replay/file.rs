@@ -1,13 +1,50 @@
 //! Opens a file, and tells its format from its first bytes and its name.
 
-use super::{Part, dump, json, table};
+use super::table::{self, Column, DecimalMark, Kind};
+use super::{Part, container, dump, json};
+use crate::codec::Encoding;
+use crate::topology::{FieldType, Path as Member, TimeFormat, Topology};
 use anyhow::{Result, bail};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
+use indicatif::ProgressBar;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::path::Path;
 
 pub type Stream = Box<dyn BufRead>;
+
+/// How to read one topic's files.
+pub struct Reading {
+    /// Those of a table that its sources read.
+    pub columns: Vec<Column>,
+    pub decimal_mark: Option<DecimalMark>,
+    /// Counts the bytes that are read.
+    pub progress: ProgressBar,
+}
+
+pub fn columns(topology: &Topology, topic: &str) -> Vec<Column> {
+    let mut columns: Vec<Column> = Vec::new();
+    for source in topology.sources.iter().filter(|source| source.topic == topic) {
+        let is_pattern = matches!(source.time_format, TimeFormat::Pattern(_));
+        let time = source.time.iter().map(|path| (path, if is_pattern { Kind::Other } else { Kind::Time }));
+        let fields = source.fields.iter().map(|field| match field.ty {
+            FieldType::Number => (&field.path, Kind::Number),
+            FieldType::Time => (&field.path, Kind::Time),
+            FieldType::Bool | FieldType::Text => (&field.path, Kind::Other),
+        });
+        for (path, kind) in time.chain(source.key.iter().map(|(_, path)| (path, Kind::Other))).chain(fields) {
+            let Member::Member(name) = path else { continue };
+            match columns.iter_mut().find(|known| known.name == *name) {
+                // One that is read in two ways is left as it is written.
+                Some(known) if known.kind != kind => known.kind = Kind::Other,
+                Some(_) => {}
+                None => columns.push(Column { name: name.clone(), kind }),
+            }
+        }
+    }
+    columns
+}
 
 /// Reads ahead without using anything up.
 fn peek(
@@ -19,40 +56,60 @@ fn peek(
     Ok((start.clone(), Box::new(Cursor::new(start).chain(stream))))
 }
 
-fn first_bytes(stream: Stream) -> io::Result<(Vec<u8>, Stream)> {
-    peek(stream, |stream, start| stream.take(4).read_to_end(start).map(drop))
+fn first_bytes(stream: impl Read + 'static) -> io::Result<(Vec<u8>, Stream)> {
+    peek(Box::new(BufReader::with_capacity(1 << 16, stream)), |stream, start| {
+        stream.take(4).read_to_end(start).map(drop)
+    })
 }
 
-pub fn open(path: &Path, topic: &str) -> Result<Vec<Part>> {
+/// UTF-16 becomes UTF-8, and a byte order mark goes. All else stays as it is.
+pub fn as_utf8<R: Read>(start: &[u8], bytes: R) -> impl Read + use<R> {
+    let unmarked = match start {
+        [1..=255, 0, 1..=255, 0, ..] => Some(encoding_rs::UTF_16LE),
+        [0, 1..=255, 0, 1..=255, ..] => Some(encoding_rs::UTF_16BE),
+        _ => None,
+    };
+    DecodeReaderBytesBuilder::new()
+        .encoding(unmarked)
+        .bom_override(true)
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(bytes)
+}
+
+pub fn open(path: &Path, topic: &str, reading: &Reading) -> Result<Vec<Part>> {
     let raw: Box<dyn Read> = if path.as_os_str() == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-    let (mut magic, mut stream) = first_bytes(Box::new(BufReader::with_capacity(1 << 16, raw)))?;
+    let (mut magic, mut stream) = first_bytes(reading.progress.wrap_read(raw))?;
     if magic.starts_with(&[0x1f, 0x8b]) {
-        (magic, stream) = first_bytes(Box::new(BufReader::with_capacity(1 << 16, MultiGzDecoder::new(stream))))?;
+        (magic, stream) = first_bytes(MultiGzDecoder::new(stream))?;
     }
-    match magic[..] {
-        [0xef, 0xbb, 0xbf, ..] => stream.read_exact(&mut [0; 3])?,
-        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => bail!("it is UTF-16; save it as UTF-8"),
-        [b'O', b'b', b'j', 1] => bail!("it is an Avro container file, which this release does not read"),
-        _ => {}
+    match &magic[..] {
+        b"Obj\x01" => return Ok(vec![container::open(stream)?]),
+        b"PK\x03\x04" | b"\xd0\xcf\x11\xe0" => bail!("it is a workbook or a zip archive; save it as CSV"),
+        b"PAR1" => bail!("it is Parquet, which is not read; export it as CSV, JSON Lines or Avro"),
+        b"\xff\xfe\0\0" | b"\0\0\xfe\xff" => bail!("it is UTF-32; save it as UTF-8"),
+        _ => stream = Box::new(BufReader::with_capacity(1 << 16, as_utf8(&magic, stream))),
     }
+
     // An array may be all on one line, so that line is not read whole.
     let (start, stream) = peek(stream, |stream, start| {
-        while start.trim_ascii().is_empty() && stream.take(1).read_to_end(start)? > 0 {}
+        let mut stream = stream.take(super::MOST_RECORD_BYTES as u64);
+        while start.last().is_none_or(u8::is_ascii_whitespace) && (&mut stream).take(1).read_to_end(start)? > 0 {}
         if start.ends_with(b"[") { Ok(()) } else { stream.read_until(b'\n', start).map(drop) }
     })?;
     let first_line = start.trim_ascii();
-
     let name = path.to_string_lossy().to_lowercase();
     let extension = name.trim_end_matches(".gz").rsplit_once('.').map(|(_, extension)| extension);
-    let part = |records, is_tabular| Ok(vec![Part { partition: None, records, is_tabular }]);
-    match (extension, first_line.first()) {
-        (Some("csv"), _) => part(table::rows(stream, b',')?, true),
-        (Some("tsv"), _) => part(table::rows(stream, b'\t')?, true),
+    let part = |records, encoding| Ok(vec![Part { partition: None, records, encoding }]);
+    match (extension, first_line) {
+        (Some("csv" | "tsv"), _) => part(table::rows(stream, reading)?, Encoding::Table),
         _ if dump::is_envelope(first_line) => dump::split(json::lines(stream), topic),
-        (Some("jsonl" | "ndjson"), _) | (_, Some(b'{')) => part(json::lines(stream), false),
-        (_, Some(b'[')) => part(json::elements(stream), false),
-        _ if first_line.contains(&b'\t') => part(table::rows(stream, b'\t')?, true),
-        _ if first_line.contains(&b',') => part(table::rows(stream, b',')?, true),
-        _ => part(json::lines(stream), false),
+        (_, b"{") => part(json::values(stream), Encoding::Json),
+        (Some("jsonl" | "ndjson"), _) | (_, [b'{', ..]) => part(json::lines(stream), Encoding::Json),
+        (_, [b'[', ..]) => part(json::elements(stream), Encoding::Json),
+        _ if first_line.iter().any(|byte| b",\t;|".contains(byte)) => {
+            part(table::rows(stream, reading)?, Encoding::Table)
+        }
+        _ => part(json::lines(stream), Encoding::Json),
     }
 }

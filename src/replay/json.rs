@@ -1,9 +1,9 @@
 //! Cuts JSON Lines, or a JSON array, into records. Whether each is valid is for the decoder to say.
 
-use super::RecordStream;
 use super::file::Stream;
+use super::{MOST_RECORD_BYTES, RecordStream};
 use crate::codec::OwnedRecord;
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use std::io::{BufRead, Bytes, Read};
 
 fn record(line: i64, mut payload: Vec<u8>) -> OwnedRecord {
@@ -11,16 +11,42 @@ fn record(line: i64, mut payload: Vec<u8>) -> OwnedRecord {
     OwnedRecord { offset: line, payload: Some(payload), ..OwnedRecord::default() }
 }
 
-pub fn lines(stream: Stream) -> RecordStream {
-    let lines = (1..)
-        .zip(stream.split(b'\n'))
-        .filter(|(_, line)| !line.as_ref().is_ok_and(|line| line.trim_ascii().is_empty()));
-    Box::new(lines.map(|(number, line)| Ok(record(number, line?))))
+pub fn lines(mut stream: Stream) -> RecordStream {
+    let mut number = 0;
+    let mut next = move || -> Result<Option<OwnedRecord>> {
+        let mut line = Vec::new();
+        while line.trim_ascii().is_empty() && line.len() <= MOST_RECORD_BYTES {
+            line.clear();
+            number += 1;
+            if (&mut stream).take(MOST_RECORD_BYTES as u64 + 1).read_until(b'\n', &mut line)? == 0 {
+                return Ok(None);
+            }
+        }
+        if line.len() <= MOST_RECORD_BYTES {
+            return Ok(Some(record(number, line)));
+        }
+        if !line.ends_with(b"\n") {
+            stream.skip_until(b'\n')?;
+        }
+        // Its start, made unreadable whatever it holds.
+        let (start, flaw) = (
+            [&line[..200], b"\xff"].concat(),
+            format!("the line is over the limit of {} MiB", MOST_RECORD_BYTES >> 20),
+        );
+        Ok(Some(OwnedRecord { flaw: Some(flaw), ..record(number, start) }))
+    };
+    Box::new(std::iter::from_fn(move || next().transpose()))
+}
+
+/// Objects that span lines, one after another, as `jq` prints them.
+pub fn values(stream: Stream) -> RecordStream {
+    let mut values = Elements { bytes: stream.bytes(), line: 1, last_offset: 0, depth: 1, is_array: false };
+    Box::new(std::iter::from_fn(move || values.next().transpose()))
 }
 
 /// Each element's offset is its line, or one more than that of the one before where they share a line.
 pub fn elements(stream: Stream) -> RecordStream {
-    let mut array = Elements { bytes: stream.bytes(), line: 1, last_offset: 0, depth: 0 };
+    let mut array = Elements { bytes: stream.bytes(), line: 1, last_offset: 0, depth: 0, is_array: true };
     Box::new(std::iter::from_fn(move || array.next().transpose()))
 }
 
@@ -30,6 +56,7 @@ struct Elements {
     last_offset: i64,
     /// 1 is inside the array.
     depth: usize,
+    is_array: bool,
 }
 
 impl Elements {
@@ -50,7 +77,7 @@ impl Elements {
                     continue;
                 }
                 _ if self.depth == 0 => bail!("line {} goes on after the end of the JSON array", self.line),
-                b',' | b']' if is_outermost => {
+                b',' | b']' if is_outermost && self.is_array => {
                     self.depth -= usize::from(byte == b']');
                     if element.is_empty() { continue } else { break }
                 }
@@ -61,9 +88,17 @@ impl Elements {
             }
             first_line = if element.is_empty() { self.line } else { first_line };
             element.push(byte);
+            ensure!(
+                element.len() <= MOST_RECORD_BYTES,
+                "the value at line {first_line} is over the limit of {} MiB",
+                MOST_RECORD_BYTES >> 20
+            );
+            if !self.is_array && self.depth == 1 && !is_outermost {
+                break;
+            }
         }
         if element.is_empty() {
-            return if self.depth == 0 {
+            return if self.depth == 0 || !self.is_array {
                 Ok(None)
             } else {
                 bail!("the JSON array is never closed: the file is cut short")

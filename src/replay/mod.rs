@@ -1,21 +1,31 @@
 //! Drives a task from files.
 
+mod container;
 mod dump;
 mod file;
 mod group;
 mod json;
 mod table;
 
-use crate::codec::{Decoder, NO_TIME, OwnedRecord, OwnedRecords};
+use crate::codec::avro::{NoSchemas, Schemas};
+use crate::codec::{Decoder, Encoding, NO_TIME, OwnedRecord, OwnedRecords};
 use crate::plan::Plan;
 use crate::plan::stages::Staging;
 use crate::task::{Commit, Counts, PartitionId, TaskOptions};
 use anyhow::{Context, Result};
+use file::Reading;
 use group::Group;
+use indicatif::{ProgressBar, ProgressStyle};
 use std::collections::{BTreeMap, VecDeque};
-use std::path::PathBuf;
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use file::as_utf8;
+pub use table::{DecimalMark, is_date};
+
+/// Sixteen times what Kafka takes by default.
+const MOST_RECORD_BYTES: usize = 16 << 20;
 const BATCH_RECORDS: usize = 1024;
 const BATCH_BYTES: usize = 1 << 20;
 
@@ -28,17 +38,46 @@ pub struct Input {
     pub path: PathBuf,
 }
 
+/// How files are read.
+#[derive(Clone, Copy)]
+pub struct Manner {
+    pub sorts: bool,
+    pub decimal_mark: Option<DecimalMark>,
+}
+
+/// The first records of a file, with what they are in.
+pub fn sample(path: &Path, topic: &str) -> Result<OwnedRecords> {
+    let reading = Reading { columns: Vec::new(), decimal_mark: None, progress: ProgressBar::hidden() };
+    let mut all = OwnedRecords::default();
+    for mut part in file::open(path, topic, &reading)? {
+        let batch = part.next_batch()?;
+        all = OwnedRecords { records: [all.records, batch.records].concat(), ..batch };
+    }
+    Ok(all)
+}
+
+/// On a terminal, and unless the output goes there too. It clears itself when the last file is closed.
+fn progress_bar(inputs: &[Input]) -> ProgressBar {
+    let len = |input: &Input| Some(input.path.metadata().ok().filter(|file| file.is_file())?.len());
+    let (template, len) = match inputs.iter().map(len).sum::<Option<u64>>() {
+        _ if std::io::stdout().is_terminal() => return ProgressBar::hidden(),
+        Some(len) => ("{wide_bar} {bytes} of {total_bytes}, {eta} left", len),
+        None => ("{spinner} {bytes} read", 0),
+    };
+    ProgressBar::new(len).with_style(ProgressStyle::with_template(template).expect("a constant"))
+}
+
 /// One partition's records from one file.
 pub struct Part {
     /// `None` where the file does not say, and so is numbered by its place among its topic's files.
     partition: Option<i32>,
     records: RecordStream,
-    is_tabular: bool,
+    encoding: Encoding,
 }
 
 impl Part {
     pub fn of(partition: i32, records: Vec<OwnedRecord>) -> Self {
-        Self { partition: Some(partition), records: Box::new(records.into_iter().map(Ok)), is_tabular: false }
+        Self { partition: Some(partition), records: Box::new(records.into_iter().map(Ok)), encoding: Encoding::Json }
     }
 
     fn next_batch(&mut self) -> Result<OwnedRecords> {
@@ -48,7 +87,7 @@ impl Part {
             bytes += record.payload.as_ref().map_or(0, Vec::len);
             records.push(record);
         }
-        Ok(OwnedRecords { records, is_tabular: self.is_tabular })
+        Ok(OwnedRecords { records, encoding: self.encoding.clone() })
     }
 
     /// A record without a time stays behind the one that it followed.
@@ -116,16 +155,19 @@ impl Outcome {
 }
 
 impl Feeds {
-    pub fn open(plan: &Plan, inputs: &[Input], sorts: bool) -> Result<Self> {
-        let mut feeds = Self::default();
+    pub fn open(plan: &Plan, inputs: &[Input], Manner { sorts, decimal_mark }: Manner) -> Result<Self> {
+        let (mut feeds, progress) = (Self::default(), progress_bar(inputs));
         for (index, Input { topic, path }) in inputs.iter().enumerate() {
             let file = if path.as_os_str() == "-" { "standard input".into() } else { path.display().to_string() };
             let place = inputs[..index].iter().filter(|earlier| earlier.topic == *topic).count() as i32;
-            for mut part in file::open(path, topic).with_context(|| format!("cannot read {file}"))? {
+            let reading =
+                Reading { columns: file::columns(&plan.topology, topic), decimal_mark, progress: progress.clone() };
+            for mut part in file::open(path, topic, &reading).with_context(|| format!("cannot read {file}"))? {
                 if let Some((id, source)) =
                     plan.topology.sources.iter().enumerate().find(|(_, s)| sorts && s.topic == *topic)
                 {
-                    part.sort(&Decoder::new(id, source)).with_context(|| format!("cannot read {file}"))?;
+                    part.sort(&Decoder::new(id, source, &(Arc::new(NoSchemas) as Arc<dyn Schemas>)))
+                        .with_context(|| format!("cannot read {file}"))?;
                 }
                 let origin = Origin { file: file.clone(), has_offsets: part.partition.is_some() };
                 part.partition.get_or_insert(place);
@@ -171,7 +213,7 @@ impl Feeds {
                     }
                     ended.extend(parts.is_empty().then_some(*id));
                 }
-                task.ingest(&mut batches, now);
+                task.ingest(&mut batches, now).map_err(anyhow::Error::msg)?;
                 ended.into_iter().for_each(|id| task.end(id));
                 group.step(number, now, batches.is_empty(), |ready| commit(ready, &self.origins))?;
             }

@@ -1,7 +1,7 @@
 //! Takes decoded records in offset order: moves watermarks, decides lateness, and files each under its phase.
 
 use super::{LateCause, PartitionId, Reason, Task};
-use crate::codec::{Decoded, NO_TIME, OwnedRecord, RawRecords, Verdict};
+use crate::codec::{Decoded, Encoding, NO_TIME, OwnedRecord, RawRecords, Verdict};
 use crate::expr::time;
 use crate::state::{FiledBatch, Parcel};
 use crate::topology::{LatePolicy, Phase};
@@ -63,7 +63,7 @@ impl Task {
         id: PartitionId,
         reader: usize,
         records: &impl RawRecords,
-        Decoded { mut batch, verdicts, had_field }: Decoded,
+        Decoded { mut batch, verdicts, had_field, .. }: Decoded,
         rejected: &mut BTreeMap<usize, Vec<Rejection>>,
         now: i64,
     ) -> FiledBatch {
@@ -76,7 +76,11 @@ impl Task {
         counts.had_field.iter_mut().zip(had_field).for_each(|(ever, had)| *ever |= had);
 
         // Files' offsets may start again, where several make up one partition.
-        let taken_to = if self.options.checkpoints.is_some() { reader.next_offset } else { i64::MIN };
+        let taken_to = if self.options.checkpoints.is_some() || matches!(records.encoding(), Encoding::Declared) {
+            reader.next_offset
+        } else {
+            i64::MIN
+        };
         let (first, newest_before) =
             (batch.offsets.iter().take_while(|&&offset| offset < taken_to).count(), lane.newest());
         counts.records += (batch.len() - first) as u64;

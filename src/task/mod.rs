@@ -31,6 +31,7 @@ pub use output::Encoders;
 pub use report::{Activity, Report};
 pub use restore::Restored;
 
+use crate::codec::avro::{NoSchemas, Schemas};
 use crate::codec::{Decoded, Decoder, RawRecords};
 use crate::engine::Execution;
 use crate::plan::Plan;
@@ -59,11 +60,19 @@ pub struct TaskOptions {
     pub checkpoints: Option<CheckpointPolicy>,
     /// Whether commits also hold the records of the phases that ran.
     pub echoes_phases: bool,
+    pub schemas: Arc<dyn Schemas>,
 }
 
 impl TaskOptions {
     pub fn without_checkpoints(execution: Execution, until: Option<Phase>) -> Self {
-        Self { execution, emit_from: Phase::MIN, until, checkpoints: None, echoes_phases: false }
+        Self {
+            execution,
+            emit_from: Phase::MIN,
+            until,
+            checkpoints: None,
+            echoes_phases: false,
+            schemas: Arc::new(NoSchemas),
+        }
     }
 }
 
@@ -106,7 +115,11 @@ impl Task {
             staging: staging.clone(),
             number,
             layout: Layout { epoch, tasks: staging.tasks, topology: plan.fingerprint() },
-            decoders: sources.iter().enumerate().map(|(id, source)| Decoder::new(id, source)).collect(),
+            decoders: sources
+                .iter()
+                .enumerate()
+                .map(|(id, source)| Decoder::new(id, source, &options.schemas))
+                .collect(),
             inputs: Inputs::new(plan.clone()),
             drain: None,
             has_input_ended: false,
@@ -206,8 +219,9 @@ impl Task {
         partitions.iter().position(holds).filter(|_| is_awaited).map(Laggard::Partition)
     }
 
-    /// Decodes the batches, on several threads if that pays, and files them in the order given.
-    pub fn ingest<R: RawRecords>(&mut self, batches: &mut [(PartitionId, R)], now: i64) {
+    /// Decodes the batches, on several threads if that pays, and files them in the order given. If a schema cannot be
+    /// had, it says why, and files none.
+    pub fn ingest<R: RawRecords>(&mut self, batches: &mut [(PartitionId, R)], now: i64) -> Result<(), String> {
         let (partitions, decoders, execution) = (&self.inputs.partitions, &self.decoders, &self.options.execution);
         let decode = |(id, records): &mut (PartitionId, R)| -> Vec<Decoded> {
             let partition = &partitions[*id];
@@ -224,9 +238,13 @@ impl Task {
             }
             _ => batches.iter_mut().map(decode).collect(),
         };
+        if let Some(why) = decoded.iter().flatten().find_map(|decoded| decoded.blocked.clone()) {
+            return Err(why);
+        }
         for ((partition, records), decoded) in batches.iter().zip(decoded) {
             self.file(*partition, records, decoded, now);
         }
+        Ok(())
     }
 
     /// The next offset to read in the task's partition of the exchange topic, if it has one.

@@ -7,7 +7,7 @@ use crate::topology::Phase;
 use std::sync::Arc;
 
 /// What a restore was made from.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub struct Restored {
     /// `None` if the journal alone sufficed, because it reaches back to the first start.
     pub snapshot_bytes: Option<usize>,

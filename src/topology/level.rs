@@ -25,7 +25,7 @@ impl Level {
         self.0 & other.0 == other.0
     }
 
-    pub fn keys(self) -> impl Iterator<Item = KeyId> {
+    pub fn keys(self) -> impl Iterator<Item = KeyId> + Clone {
         (0..=Self::SENDER).filter(move |key| self.0 >> key & 1 == 1)
     }
 

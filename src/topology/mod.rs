@@ -20,7 +20,7 @@ pub use document::topic_name_fault;
 pub use level::{KeyId, Level};
 pub use node::{Model, Node, Tolerance};
 pub use reads::{Read, reads};
-pub use sink::{Sink, Trigger};
+pub use sink::{Framing, Sink, Trigger};
 pub use source::{Field, FieldType, Format, LatePolicy, Path, Source, TimeFormat};
 pub use term::{Grouping, Side, Term, TermKind};
 

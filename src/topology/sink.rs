@@ -13,6 +13,8 @@ pub struct Sink {
     pub name: String,
     pub topic: String,
     pub format: Format,
+    pub key_format: Format,
+    pub framing: Framing,
     pub level: Level,
     pub trigger: Trigger,
     /// Present unless the trigger is `Change`.
@@ -36,11 +38,21 @@ pub enum Trigger {
     When,
 }
 
+/// How an Avro record says which schema it has.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Framing {
+    Registry,
+    SingleObject,
+    Bare,
+}
+
 pub(super) struct DeclaredSink {
     pub name: String,
     span: Span,
     topic: String,
     format: Format,
+    key_format: Format,
+    framing: Framing,
     trigger: Trigger,
     condition: Option<Expr>,
     fields: Vec<Member>,
@@ -60,7 +72,7 @@ impl DeclaredSink {
 }
 
 pub(super) fn declare(document: &mut Document<'_>, item: Item<'_>) -> DeclaredSink {
-    const SETTINGS: [&str; 6] = ["topic", "format", "fields", "alert", "when", "tombstones"];
+    const SETTINGS: [&str; 8] = ["topic", "format", "key_format", "framing", "fields", "alert", "when", "tombstones"];
     let table = document.table(item, &format!("sink `{}`", item.name), &SETTINGS);
     let get = |name| table.as_ref()?.get(name);
     let topic = table.as_ref().and_then(|table| document.required(table, "topic", "topic = \"alerts\""));
@@ -75,11 +87,21 @@ pub(super) fn declare(document: &mut Document<'_>, item: Item<'_>) -> DeclaredSi
         (_, Some(_), _) => Trigger::When,
         _ => Trigger::Change,
     };
+    const FRAMINGS: [(&str, Framing); 3] =
+        [("registry", Framing::Registry), ("single-object", Framing::SingleObject), ("bare", Framing::Bare)];
+    let [format, key_format] = ["format", "key_format"]
+        .map(|name| get(name).and_then(|item| document.choice(item, &FORMATS)).unwrap_or(Format::Json));
+    if let Some(item) = get("framing").or(get("key_format")).filter(|_| format != Format::Avro) {
+        let fault = Fault::new(item.name_span(), format!("`{}` is for Avro", item.name));
+        document.faults.push(fault.help("add `format = \"avro\"`"));
+    }
     DeclaredSink {
         name: item.name.into(),
         span: item.name_span(),
         topic: topic.and_then(|item| document.topic_name(item)).unwrap_or_default(),
-        format: get("format").and_then(|item| document.choice(item, &FORMATS)).unwrap_or(Format::Json),
+        format,
+        key_format,
+        framing: get("framing").and_then(|item| document.choice(item, &FRAMINGS)).unwrap_or(Framing::Registry),
         trigger,
         condition: get("alert").or(get("when")).and_then(|item| document.expression(item)),
         fields: get("fields").and_then(|item| members(document, item)).unwrap_or_default(),
@@ -125,6 +147,15 @@ pub(super) fn check(sink: &DeclaredSink, checker: &mut Checker<'_>) -> Sink {
     let members =
         sink.fields.iter().map(|m| (m.name.as_str(), &m.span, "name it with `fields = { other_name = \"…\" }`"));
     let mut seen = HashSet::new();
+    let is_unfit = |name: &str| {
+        let is_word = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        sink.format == Format::Avro && !(is_word && name.starts_with(|c: char| !c.is_ascii_digit()))
+    };
+    let own = (sink.name.as_str(), &sink.span, "rename the sink");
+    for (name, span, help) in keys.clone().chain(members.clone()).chain([own]).filter(|(name, ..)| is_unfit(name)) {
+        let message = format!("`{name}` cannot be a name in Avro, which takes only ASCII letters, digits and `_`");
+        checker.faults.push(Fault::new(span.clone(), message).help(help));
+    }
     for (name, span, help) in keys.chain(members) {
         let is_reserved = matches!(name, "time" | "sink")
             || name.starts_with('$')
@@ -139,6 +170,8 @@ pub(super) fn check(sink: &DeclaredSink, checker: &mut Checker<'_>) -> Sink {
         name: sink.name.clone(),
         topic: sink.topic.clone(),
         format: sink.format,
+        key_format: sink.key_format,
+        framing: sink.framing,
         level,
         trigger: sink.trigger,
         condition,

@@ -14,6 +14,9 @@ pub struct Source {
     pub name: String,
     pub topic: String,
     pub format: Format,
+    /// Files of Avro schemas, from the topology's folder, for records that name none.
+    pub schema: Option<String>,
+    pub key_schema: Option<String>,
     pub level: Level,
     /// In the order of the level's names.
     pub key: Vec<(String, Path)>,
@@ -131,9 +134,11 @@ pub(super) struct DeclaredSource {
     pub delete_when: Option<Expr>,
 }
 
-const SETTINGS: [&str; 16] = [
+const SETTINGS: [&str; 18] = [
     "topic",
     "format",
+    "schema",
+    "key_schema",
     "key",
     "time",
     "time_format",
@@ -155,6 +160,8 @@ pub(super) fn declare(document: &mut Document<'_>, item: Item<'_>) -> DeclaredSo
         name: document.identifier(item),
         topic: String::new(),
         format: Format::Json,
+        schema: None,
+        key_schema: None,
         level: Level::GLOBAL,
         key: vec![("key".into(), Path::Key)],
         time: None,
@@ -187,6 +194,12 @@ fn apply(document: &mut Document<'_>, item: Item<'_>, declared: &mut DeclaredSou
     match item.name {
         "topic" => source.topic = document.topic_name(item)?,
         "format" => source.format = document.choice(item, &FORMATS)?,
+        "schema" | "key_schema" if source.format != Format::Avro => {
+            let fault = Fault::new(item.name_span(), format!("`{}` is for Avro", item.name));
+            return document.fail(fault.help("add `format = \"avro\"`"));
+        }
+        "schema" => source.schema = Some(document.text(item)?.into()),
+        "key_schema" => source.key_schema = Some(document.text(item)?.into()),
         "key" => source.key = key(document, item)?,
         "time" => source.time = Some(path(document, item)?),
         "time_format" => source.time_format = document.parsed(item, TIME_FORMATS, time_format)?,

@@ -98,3 +98,26 @@ fn no_damage_to_a_topology_causes_a_panic() {
     }
     assert!(valid > 100);
 }
+
+#[test]
+fn no_topology_and_no_expression_causes_a_panic() {
+    let mut valid = 0;
+    crate::fuzz::run(|random| {
+        let text = crate::engine::tests::random::case(random.u64(..) | 1).topology;
+        let quoted: Vec<_> = text.match_indices(['"', '\'']).map(|(at, _)| at).collect();
+        // Mostly one expression, path or setting, so that the TOML around it stays whole.
+        let (start, end) = random
+            .choice(quoted.windows(2))
+            .filter(|_| random.u8(..8) > 0)
+            .map_or((0, text.len()), |pair| (pair[0] + 1, pair[1]));
+        let changed = crate::fuzz::mutated(&text.as_bytes()[start..end], random);
+        let text = format!("{}{}{}", &text[..start], String::from_utf8_lossy(&changed), &text[end..]);
+        let (topology, diagnostics) = Topology::load(&text);
+        diagnostics.render("fuzzed.toml", &text, false);
+        if let Some(topology) = topology {
+            crate::plan::stages::Staging::new(&crate::plan::Plan::new(topology), 2);
+            valid += 1;
+        }
+    });
+    assert!(valid > 10);
+}

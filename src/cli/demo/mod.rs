@@ -171,6 +171,7 @@ fn settings(brokers: String) -> Result<Settings> {
         until: None,
         replication_factor: None,
         has_admin_api: false,
+        schemas: kafka::Catalogue::default(),
         execution: Execution::new(Policy::default(), 1)?,
     })
 }

@@ -2,8 +2,9 @@
 
 mod stages;
 
-use super::common::{self, Outcome, Warnings, table};
+use super::common::{self, Failure, Outcome, Warnings, table};
 use super::drawing::{Drawing, Figure, Kind};
+use crate::codec::avro::AvroEncoder;
 use crate::expr::duration;
 use crate::kafka::{dead_letter_topic, exchange_topic, state_topic};
 use crate::plan::stages::Staging;
@@ -28,11 +29,19 @@ pub struct Args {
     /// Also show the stages and hops of a group with this many tasks
     #[arg(long, value_name = "N", default_value = "1", value_parser = super::deployment::task_count)]
     tasks: usize,
+    /// Print only the Avro schema of this sink's records
+    #[arg(long, value_name = "SINK", conflicts_with_all = ["format", "tasks"])]
+    schema: Option<String>,
 }
 
 pub fn run(args: &Args) -> Outcome {
     let plan = common::load(&args.topology, Warnings::Hidden)?;
     let topology = &plan.topology;
+    if let Some(name) = &args.schema {
+        let sink = topology.sinks.iter().find(|sink| sink.name == *name);
+        let sink = sink.ok_or_else(|| Failure::Usage(format!("there is no sink `{name}`")))?;
+        return Ok(writeln!(std::io::stdout(), "{}", AvroEncoder::new(topology, sink).schema)?);
+    }
     let text = match args.format {
         Format::Text => format!(
             "{}, in phases of {}\n\nLevels\n{}\nVertices\n{}\nKafka\n{}{}",

@@ -52,6 +52,8 @@ fn probe(index: usize, kind: TermKind, ty: Type, level: Level) -> Sink {
         name,
         topic: String::new(),
         format: Format::Json,
+        key_format: Format::Json,
+        framing: crate::topology::Framing::Bare,
         level,
         trigger: Trigger::Change,
         condition: None,

@@ -111,7 +111,7 @@ impl Instance {
             // It timed out, which is the end of a producer.
             self.restart(world);
         } else if !flight.has_sent_offsets {
-            if flight.generation != world.generation && world.flaw != Some(Flaw::NoFence) {
+            if flight.generation != world.generation && world.flaw != Some(Flaw::Unfenced) {
                 world.kafka.decide(flight.id, false);
                 self.flight = None;
                 return Ok(());
@@ -206,7 +206,7 @@ fn run(task: &mut Task, waiting: &mut Option<Rc<Commit>>, world: &mut World) -> 
         let id = task.partition("in", partition as i32, |_| 0);
         if task.wants(id) {
             let from = task.position(id);
-            task.ingest(&mut [(id, records(&world.partitions[partition], from, most))], NOW);
+            task.ingest(&mut [(id, records(&world.partitions[partition], from, most))], NOW)?;
         }
     }
     let most = world.random.usize(..8);

@@ -25,7 +25,7 @@ const MEMBERS: usize = 3;
 /// A rule that is broken on purpose, to show that the simulation would notice.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Flaw {
-    NoFence,
+    Unfenced,
     NoWaitForOffsets,
     NoWaitForStableEnd,
 }
@@ -275,7 +275,7 @@ fn the_output_is_that_of_one_task_through_any_fault() {
 
 #[test]
 fn it_notices_a_missing_fence_and_each_missing_barrier() {
-    for flaw in [Flaw::NoFence, Flaw::NoWaitForOffsets, Flaw::NoWaitForStableEnd] {
+    for flaw in [Flaw::Unfenced, Flaw::NoWaitForOffsets, Flaw::NoWaitForStableEnd] {
         let (seed, why) = (0..200)
             .find_map(|seed| Some((seed, simulate(seed, Some(flaw)).err()?)))
             .unwrap_or_else(|| panic!("{flaw:?} went unnoticed"));

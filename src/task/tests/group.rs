@@ -80,7 +80,7 @@ impl Group {
         let (task, id) = self.reader(partition);
         if task.wants(id) {
             let from = task.position(id);
-            task.ingest(&mut [(id, records(&all, from, most))], now);
+            task.ingest(&mut [(id, records(&all, from, most))], now).unwrap();
         }
         self.partitions[partition] = all;
     }

@@ -44,7 +44,7 @@ pub fn records(partition: &[Value], from: i64, count: usize) -> OwnedRecords {
         ..OwnedRecord::default()
     };
     let records = (from..).zip(partition.iter().skip(from as usize).take(count)).map(record).collect();
-    OwnedRecords { records, is_tabular: false }
+    OwnedRecords { records, encoding: crate::codec::Encoding::Json }
 }
 
 pub fn run(plan: &Arc<Plan>, partitions: &[Vec<Value>]) -> Vec<SinkBatch> {
@@ -88,7 +88,7 @@ impl<'a> Driver<'a> {
 
     fn ingest(&mut self, partition: usize, count: usize) {
         let from = self.task.position(partition);
-        self.task.ingest(&mut [(partition, records(&self.partitions[partition], from, count))], self.now);
+        self.task.ingest(&mut [(partition, records(&self.partitions[partition], from, count))], self.now).unwrap();
         if from as usize + count > self.partitions[partition].len() {
             self.task.end(partition);
         }

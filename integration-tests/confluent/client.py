@@ -1,0 +1,89 @@
+"""Writes and reads records with Confluent's own serializers, and container files with fastavro."""
+
+import json
+import sys
+import uuid
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import fastavro
+from confluent_kafka import Consumer, KafkaError, Producer, TopicPartition
+from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegistryClient, header_schema_id_serializer
+from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
+from confluent_kafka.schema_registry.json_schema import JSONSerializer
+from confluent_kafka.serialization import MessageField, SerializationContext
+
+
+def record(name, /, **fields):
+    return {"type": "record", "name": name, "fields": [{"name": name, "type": ty} for name, ty in fields.items()]}
+
+
+def at(second):
+    return datetime.fromtimestamp(second, UTC)
+
+
+KEY = record("Key", id="long")
+SITE = record("places.Site", name="string")
+FIRST = record("Reading", t={"type": "long", "logicalType": "timestamp-millis"}, x="int", site=SITE)
+# Other types, another order, more fields, and a reference.
+SECOND = record(
+    "Reading",
+    tags={"type": "map", "values": {"type": "array", "items": "string"}},
+    site="places.Site",
+    x=["null", {"type": "bytes", "logicalType": "decimal", "precision": 9, "scale": 2}],
+    batch={"type": "string", "logicalType": "uuid"},
+    t={"type": "long", "logicalType": "timestamp-micros"},
+)
+
+
+def produce(brokers, url, topic):
+    registry, producer = SchemaRegistryClient({"url": url}), Producer({"bootstrap.servers": brokers})
+    registry.register_schema("sites/all", Schema(json.dumps(SITE)))
+    second = Schema(json.dumps(SECOND), "AVRO", [SchemaReference("places.Site", "sites/all", 1)])
+    later = {"tags": {"a": ["b"]}, "site": {"name": "süd"}, "batch": uuid.UUID(int=1)}
+    in_header = {"schema.id.serializer": header_schema_id_serializer}
+    for schema, conf, value in [
+        (json.dumps(FIRST), {}, {"t": at(1), "x": 7, "site": {"name": "north"}}),
+        (second, {}, {**later, "t": at(2), "x": Decimal("-1.25")}),
+        (second, in_header, {**later, "t": at(3), "x": None}),
+    ]:
+        headers, conf = [], {**conf, "subject.name.strategy.type": "TOPIC"}
+        key = AvroSerializer(registry, json.dumps(KEY), conf=conf)(
+            {"id": 17}, SerializationContext(topic, MessageField.KEY, headers)
+        )
+        payload = AvroSerializer(registry, schema, conf=conf)(
+            value, SerializationContext(topic, MessageField.VALUE, headers)
+        )
+        producer.produce(topic, payload, key, headers=headers)
+    assert producer.flush(60) == 0
+
+
+def produce_json(brokers, url, topic):
+    registry, producer = SchemaRegistryClient({"url": url}), Producer({"bootstrap.servers": brokers})
+    context, conf = SerializationContext(topic, MessageField.VALUE), {"subject.name.strategy.type": "TOPIC"}
+    schema = json.dumps({"title": "Reading", "type": "object"})
+    producer.produce(topic, JSONSerializer(schema, registry, conf=conf)({"t": 1, "x": 1}, context))
+    producer.produce(topic, AvroSerializer(registry, json.dumps(KEY), conf=conf)({"id": 1}, context))
+    assert producer.flush(60) == 0
+
+
+def consume(brokers, url, topic):
+    read = AvroDeserializer(SchemaRegistryClient({"url": url}), conf={"subject.name.strategy.type": "TOPIC"})
+    consumer = Consumer({"bootstrap.servers": brokers, "group.id": "reader", "enable.partition.eof": True})
+    consumer.assign([TopicPartition(topic, 0, 0)])
+    while (message := consumer.poll(60)).error() is None:
+        key = read(message.key(), SerializationContext(topic, MessageField.KEY))
+        value = read(message.value(), SerializationContext(topic, MessageField.VALUE))
+        print(json.dumps([key, value], default=str))
+    assert message.error().code() == KafkaError._PARTITION_EOF
+
+
+def containers(*codecs):
+    for codec in codecs:
+        with open(f"{codec}.avro", "wb") as file:
+            readings = ({"t": at(n), "x": n, "site": {"name": "north"}} for n in range(3000))
+            fastavro.writer(file, FIRST, readings, codec, sync_interval=1000)
+
+
+commands = {command.__name__: command for command in (produce, produce_json, consume, containers)}
+commands[sys.argv[1]](*sys.argv[2:])

@@ -1,0 +1,17 @@
+//! Avro: writer schemas, plans that read a few paths of a datum and skip the rest, the framings that say which
+//! schema a datum has, and sinks' records.
+
+mod datum;
+mod framing;
+mod plan;
+mod scanner;
+mod schema;
+#[cfg(test)]
+mod tests;
+mod write;
+
+pub use datum::Datum;
+pub use framing::{Lookup, NoSchemas, SchemaId, Schemas, Side, confluent_prefix};
+pub use scanner::{Plans, Scanner, Trouble};
+pub use schema::Schema;
+pub use write::AvroEncoder;

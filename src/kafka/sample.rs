@@ -1,0 +1,58 @@
+//! The last records of a topic, to guess a topology from.
+
+use super::Settings;
+use super::client::{Closing, Logger, code_of, is_permanent};
+use super::cluster::Cluster;
+use crate::codec::OwnedRecord;
+use anyhow::{Context, Result, ensure};
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaError;
+use rdkafka::message::Headers;
+use rdkafka::{Message, Offset, TopicPartitionList};
+use std::time::{Duration, Instant};
+
+const RECORDS: usize = 1000;
+const PATIENCE: Duration = Duration::from_secs(15);
+
+pub fn sample(settings: &Settings, topic: &str) -> Result<Vec<OwnedRecord>> {
+    let logger = Logger::default();
+    let cluster = Cluster::new(settings, &logger)?;
+    ensure!(cluster.reach()?.iter().any(|name| name == topic), "there is no topic `{topic}` that this user may read");
+    let count = cluster.partition_count(topic)?.context("the topic is gone")?;
+    let partitions: Vec<_> = (0..count as i32).map(|number| (topic.to_string(), number)).collect();
+    let edges =
+        cluster.edges(&partitions, Offset::Beginning)?.into_iter().zip(cluster.edges(&partitions, Offset::End)?);
+    let mut assignment = TopicPartitionList::new();
+    for (number, (begin, end)) in (0..).zip(edges) {
+        assignment.add_partition_offset(
+            topic,
+            number,
+            Offset::Offset(begin.max(end - RECORDS.div_ceil(count) as i64)),
+        )?;
+    }
+    let consumer: Closing<BaseConsumer<_>> = Closing::new(settings.reader(&[]).create_with_context(logger)?);
+    consumer.assign(&assignment)?;
+
+    let (began, mut records, mut ended) = (Instant::now(), Vec::new(), std::collections::HashSet::new());
+    while ended.len() < count && records.len() < 2 * RECORDS && began.elapsed() < PATIENCE {
+        match consumer.poll(Duration::from_millis(100)) {
+            Some(Ok(message)) => {
+                let headers = message.headers().into_iter().flat_map(Headers::iter);
+                records.push(OwnedRecord {
+                    offset: message.offset(),
+                    timestamp: message.timestamp().to_millis(),
+                    key: message.key().map(Into::into),
+                    payload: message.payload().map(Into::into),
+                    headers: headers.map(|header| (header.key.into(), header.value.map(Into::into))).collect(),
+                    flaw: None,
+                });
+            }
+            Some(Err(KafkaError::PartitionEOF(number))) => _ = ended.insert(number),
+            Some(Err(error)) if code_of(&error).is_some_and(is_permanent) => {
+                return Err(error).with_context(|| format!("cannot read `{topic}`"));
+            }
+            Some(Err(_)) | None => {}
+        }
+    }
+    Ok(records)
+}
