@@ -1,9 +1,9 @@
 //! The committed output equals `replay` of the same records, whatever happens to the instances.
 
-use crate::support::PATIENCE;
 use crate::support::plant::{KEY_NAMES, Load, TOPICS, TOPOLOGY};
 use crate::support::process::Running;
 use crate::support::scene::Scene;
+use crate::support::{PATIENCE, eventually};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::producer::{BaseRecord, Producer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
@@ -35,10 +35,9 @@ fn five_kills_and_a_takeover() {
         // Frozen first, so that the input that follows is surely unread. It stops at any point all the same.
         instance.signal("STOP");
         load.send(3000);
-        load.flush();
-        instance.signal("KILL");
-        logs += &instance.finish().log;
-        assert!(TOPICS.iter().map(|(name, _)| scene.kafka.lag(&scene.group, &scene.topic(name))).sum::<i64>() >= 3000);
+        let lag = || TOPICS.iter().map(|(name, _)| scene.kafka.lag(&scene.group, &scene.topic(name))).sum::<i64>();
+        eventually(|| (lag() >= 3000).then_some(()), || "unread input".into());
+        logs += &instance.kill();
     };
     load.paced(|| {
         // The first two take no snapshot, and the others many.

@@ -179,7 +179,7 @@ fn serve(mut instance: Instance<'_>) -> Result<(), Halt> {
     }
 }
 
-/// False if the group has gone on to another layout.
+/// False if the instance must start again with a new membership, and perhaps in another layout.
 fn serve_layout(
     instance: &Instance<'_>,
     duty: &Duty,
@@ -190,8 +190,9 @@ fn serve_layout(
     let Instance { settings, plan, report, .. } = instance;
     let confirm_state =
         || instance.admin.iter().zip(state_id).try_for_each(|(admin, id)| admin.confirm_state(instance, id));
+    let mut has_had_tasks = false;
     loop {
-        if !wait_for_tasks(instance, duty, group)? {
+        if !wait_for_tasks(instance, duty, group, std::mem::replace(&mut has_had_tasks, true))? {
             return confirm_state().map(|()| false);
         }
         report(Report::Activity(Activity::Restoring));
@@ -222,8 +223,9 @@ fn serve_layout(
     }
 }
 
-/// False if the group has gone on to another layout, whose tasks this member would never be given.
-fn wait_for_tasks(instance: &Instance<'_>, duty: &Duty, group: &Group) -> Result<bool, Halt> {
+/// False if this member would never be given any: the group has gone on to another layout, or it has lost its
+/// tasks and heard nothing since. Under the consumer protocol, one that is fenced as its broker comes back can stay so.
+fn wait_for_tasks(instance: &Instance<'_>, duty: &Duty, group: &Group, has_had_tasks: bool) -> Result<bool, Halt> {
     const LOOK_EVERY: Duration = Duration::from_secs(5);
     // A member that joins is first told that it has nothing, while the others give up its share.
     let grace = Duration::from_secs(if duty.layout.tasks > 1 { 6 } else { 0 });
@@ -248,7 +250,8 @@ fn wait_for_tasks(instance: &Instance<'_>, duty: &Duty, group: &Group) -> Result
             }
         }
         if looked_at.elapsed() >= LOOK_EVERY {
-            if instance.cluster.partition_count(&duty.task_topic).is_ok_and(|count| count.is_none()) {
+            let is_forgotten = has_had_tasks && unsettled_at.elapsed() >= LOOK_EVERY;
+            if instance.cluster.partition_count(&duty.task_topic).is_ok_and(|count| count.is_none() || is_forgotten) {
                 return Ok(false);
             }
             looked_at = Instant::now();
