@@ -94,7 +94,8 @@ pub fn admit(instance: &Instance<'_>) -> Result<(Layout, Option<Group>), Halt> {
     loop {
         let stored = store.layout()?;
         if let Some(layout) = stored.filter(|layout| layout.topology == wanted) {
-            return Ok((layout, membership.filter(|_| settings.instance_id.is_none())));
+            // A member that swaps its subscription for another in the middle of a rebalance may never join again.
+            return Ok((layout, membership.filter(|_| settings.instance_id.is_none() && layout.tasks == 1)));
         }
         drop(membership.take());
         if stored != old.as_ref().map(|old| old.layout) {

@@ -223,8 +223,8 @@ fn serve_layout(
     }
 }
 
-/// False if this member would never be given any: the group has gone on to another layout, or it has lost its
-/// tasks and heard nothing since. Under the consumer protocol, one that is fenced as its broker comes back can stay so.
+/// False if this member would never be given any: the group has gone on to another layout, or has long told it
+/// nothing. Under the consumer protocol, one that is fenced as its broker comes back can stay so.
 fn wait_for_tasks(instance: &Instance<'_>, duty: &Duty, group: &Group, has_had_tasks: bool) -> Result<bool, Halt> {
     const LOOK_EVERY: Duration = Duration::from_secs(5);
     // A member that joins is first told that it has nothing, while the others give up its share.
@@ -250,7 +250,8 @@ fn wait_for_tasks(instance: &Instance<'_>, duty: &Duty, group: &Group, has_had_t
             }
         }
         if looked_at.elapsed() >= LOOK_EVERY {
-            let is_forgotten = has_had_tasks && unsettled_at.elapsed() >= LOOK_EVERY;
+            // A first join may have to wait until a dead member's session has timed out.
+            let is_forgotten = unsettled_at.elapsed() >= if has_had_tasks { LOOK_EVERY } else { 12 * LOOK_EVERY };
             if instance.cluster.partition_count(&duty.task_topic).is_ok_and(|count| count.is_none() || is_forgotten) {
                 return Ok(false);
             }

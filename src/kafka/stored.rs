@@ -144,10 +144,13 @@ impl<'a> Store<'a> {
             if log.layout().is_some_and(|layout| Some(layout) != wanted) {
                 return Ok(Found::Superseded);
             }
-            return match log.finish().map_err(corrupt(&self.topic, task))? {
-                Some(stored) => Ok(Found::State(Box::new(stored))),
-                None if begin == 0 && wanted.is_none() => Ok(Found::Nothing),
-                None => Err(unusable(
+            return match log.finish() {
+                Ok(Some(stored)) => Ok(Found::State(Box::new(stored))),
+                Ok(None) if begin == 0 && wanted.is_none() => Ok(Found::Nothing),
+                // An owner has trimmed for a snapshot whose transaction this partition did not yet show as ended.
+                _ if self.await_stable_end(&self.topic, task)? > end => continue,
+                Err(what) => Err(corrupt(&self.topic, task)(what)),
+                Ok(None) => Err(unusable(
                     &self.topic,
                     task,
                     "its records have all been deleted. To start afresh, use `inphase reset`",

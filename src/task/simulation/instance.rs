@@ -84,7 +84,10 @@ impl Instance {
             }
             Work::FindEnd => Work::AwaitStable(kafka.end(state)),
             Work::AwaitStable(end) if kafka.last_stable(state) >= end || flaw == Some(Flaw::NoWaitForStableEnd) => {
-                Work::Run(Box::new(restore(number, world)?))
+                match restore(number, world) {
+                    Err(_) if kafka.last_stable(state) < kafka.end(state) => Work::FindEnd,
+                    restored => Work::Run(Box::new(restored?)),
+                }
             }
             Work::Run(mut task) if task.is_drained() => {
                 task.mark(Cut::Snapshot, NOW);

@@ -274,6 +274,11 @@ fn the_output_is_that_of_one_task_through_any_fault() {
 }
 
 #[test]
+fn a_restore_tries_again_if_state_was_trimmed_for_a_snapshot_that_it_cannot_yet_see() {
+    assert_eq!(simulate(8642, None), Ok(()));
+}
+
+#[test]
 fn it_notices_a_missing_fence_and_each_missing_barrier() {
     for flaw in [Flaw::Unfenced, Flaw::NoWaitForOffsets, Flaw::NoWaitForStableEnd] {
         let (seed, why) = (0..200)
