@@ -1,13 +1,12 @@
 //! Avro against Confluent's own serializers, and a stand-in for their registry.
 
-use crate::support::process::{self, Folder, Running};
+use crate::support::process::{self, Folder, Running, python};
 use crate::support::scene::Scene;
 use crate::support::{eventually, free_ports};
 use rdkafka::Message;
 use rdkafka::message::Headers;
 use rdkafka::producer::BaseRecord;
 use serde_json::{Value, json};
-use std::path::Path;
 use std::process::Command;
 
 const READINGS: &str = r#"
@@ -29,13 +28,6 @@ format = "avro"
 key_format = "avro"
 fields = { x = "s.x", site = "s.site", high = "s.x > 0" }
 "#;
-
-fn python(folder: &Path, script: &str, arguments: &[&str]) -> Command {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let mut command = Command::new(root.join("scripts/python"));
-    command.current_dir(folder).arg(root.join("integration-tests/confluent").join(script)).args(arguments);
-    command
-}
 
 /// Gives its address too.
 fn registry(scene: &Scene, arguments: &[&str]) -> (Running, String) {

@@ -43,6 +43,8 @@ fn every_format_gives_the_same_from_a_file_and_from_standard_input() {
     let records: Vec<&str> = LINES.lines().filter(|line| !line.is_empty()).collect();
     for (name, bytes) in [
         ("in.jsonl", LINES.into()),
+        ("cr.jsonl", records.join("\r").into()),
+        ("array.jsonl", format!("[\n  {}\n]", records.join(",")).into()),
         ("in.jsonl.gz", gzipped(LINES)),
         ("in.json", format!("\u{feff} [\n{}\n]\n", records.join(",")).into()),
         ("in.csv", csv.into()),

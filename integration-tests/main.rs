@@ -10,10 +10,11 @@ mod demo;
 mod docs;
 mod editing;
 mod exactly_once;
-
 mod files;
 mod idleness;
+mod limits;
 mod operations;
+mod security;
 mod settings;
 mod sharing;
 mod starting;

@@ -7,6 +7,7 @@ mod engine;
 mod expr;
 #[cfg(test)]
 mod fuzz;
+mod http;
 mod kafka;
 mod observe;
 mod phase;

@@ -42,6 +42,22 @@ impl Broker {
         broker
     }
 
+    /// With more listeners, each a name, a security protocol and a port, and with these settings.
+    pub fn start_with(listeners: &[(&str, &str, u16)], settings: &[String]) -> Broker {
+        let ports = free_ports();
+        let all = [&[("PLAINTEXT", "PLAINTEXT", ports[0]), ("CONTROLLER", "PLAINTEXT", ports[1])], listeners].concat();
+        let (addresses, protocols): (Vec<_>, Vec<_>) = (all.iter())
+            .map(|(name, protocol, port)| (format!("{name}://127.0.0.1:{port}"), format!("{name}:{protocol}")))
+            .unzip();
+        let own = [
+            format!("listeners={}", addresses.join(",")),
+            format!("listener.security.protocol.map={}", protocols.join(",")),
+        ];
+        let mut broker = Self::prepare(ports, &[], &own.iter().chain(settings).map(String::as_str).collect::<Vec<_>>());
+        broker.revive();
+        broker
+    }
+
     /// Three nodes, each of which has every partition.
     pub fn start_three() -> Vec<Broker> {
         let ports = [(); 3].map(|()| free_ports::<2>());

@@ -3,6 +3,7 @@ pub mod kafka;
 pub mod plant;
 pub mod process;
 pub mod scene;
+pub mod server;
 
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU16, Ordering};

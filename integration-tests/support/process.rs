@@ -12,6 +12,14 @@ pub fn inphase(folder: &Path) -> Command {
     command
 }
 
+/// A script of `integration-tests/confluent/`.
+pub fn python(folder: &Path, script: &str, arguments: &[&str]) -> Command {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let mut command = Command::new(root.join("scripts/python"));
+    command.current_dir(folder).arg(root.join("integration-tests/confluent").join(script)).args(arguments);
+    command
+}
+
 /// A temporary folder to run commands in.
 pub struct Folder(tempfile::TempDir);
 

@@ -118,6 +118,9 @@ pub struct ExecutionArgs {
     /// Threads for decoding and the graph [default: one for each core]
     #[arg(long, value_name = "N")]
     pub threads: Option<usize>,
+    /// Stop when a task has more live keys than this at one level [default: 20000000]
+    #[arg(long, value_name = "N")]
+    pub max_keys: Option<usize>,
 }
 
 impl ExecutionArgs {
@@ -127,7 +130,8 @@ impl ExecutionArgs {
         if !(1..=MOST_THREADS).contains(&threads) {
             return Err(Failure::Usage(format!("`threads` must be from 1 to {MOST_THREADS}, not {threads}")));
         }
-        Ok(Execution::new(self.scheduler.unwrap_or_default(), threads)?)
+        let execution = Execution::new(self.scheduler.unwrap_or_default(), threads)?;
+        Ok(Execution { most_keys: self.max_keys.unwrap_or(execution.most_keys), ..execution })
     }
 }
 

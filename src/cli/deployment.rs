@@ -19,11 +19,11 @@ const LEAST_JOURNAL_BYTES: usize = 16 << 20;
 
 /// All of `run`'s. The other commands read the same file, so they know them too.
 #[rustfmt::skip]
-const NAMES: [&str; 24] = [
+const NAMES: &[&str] = &[
     "brokers", "group", "listen", "checkpoint_interval", "snapshot_after", "tasks", "start", "emit_from", "instance_id",
     "skip_lost", "drop_state", "drain", "until", "replication_factor", "scheduler", "threads", "schema_registry",
     "schema_registry_user", "schema_registry_password", "schema_registry_password_file", "schema_registry_token",
-    "schema_registry_token_file", "schema_registry_ca_file", "dry_run",
+    "schema_registry_token_file", "schema_registry_ca_file", "dry_run", "max_keys",
 ];
 
 #[derive(clap::Args)]
@@ -66,7 +66,7 @@ impl GroupArgs {
             flags,
         ]
         .concat();
-        let mut layers = Layers::load(self.config.as_deref(), &NAMES, &flags)?;
+        let mut layers = Layers::load(self.config.as_deref(), NAMES, &flags)?;
         for property in &self.properties {
             // The text is not shown, since it may be a secret.
             let (name, value) = property.split_once('=').ok_or(Failure::Usage("-X takes NAME=VALUE".into()))?;
@@ -83,11 +83,17 @@ pub fn connection(layers: &Layers, group: &str) -> Result<Settings, Failure> {
     let policy = |text: &str| {
         Policy::from_str(text, false).map_err(|_| format!("`{text}` is none of {:?}", Policy::ALL.map(Policy::name)))
     };
-    let execution = ExecutionArgs { scheduler: layers.get("scheduler", policy)?, threads: layers.count("threads")? };
+    let execution = ExecutionArgs {
+        scheduler: layers.get("scheduler", policy)?,
+        threads: layers.count("threads")?,
+        max_keys: layers.count("max_keys")?,
+    };
+    let mut properties = layers.properties_with_secrets()?;
     let settings = Settings {
         brokers: layers.text("brokers").unwrap_or("localhost:9092".into()),
         group: layers.get("group", name)?.unwrap_or(group.into()),
-        properties: layers.properties.clone(),
+        tokens: kafka::Tokens::take_from(&mut properties).map_err(Failure::Usage)?,
+        properties,
         instance_id: layers.get("instance_id", name)?,
         checkpoint_interval: layers.get("checkpoint_interval", duration::parse)?.unwrap_or(CHECKPOINT_INTERVAL),
         least_journal_bytes: layers.count("snapshot_after")?.unwrap_or(LEAST_JOURNAL_BYTES),

@@ -105,6 +105,7 @@ impl Args {
             ("replication_factor", self.replication_factor.clone()),
             ("scheduler", self.execution.scheduler.map(|policy| policy.name().into())),
             ("threads", self.execution.threads.map(|threads| threads.to_string())),
+            ("max_keys", self.execution.max_keys.map(|keys| keys.to_string())),
         ])
     }
 }

@@ -29,7 +29,14 @@ impl Layers {
 
         if let Some(path) = file.or(Some(Path::new(DEFAULT_FILE)).filter(|path| path.exists())) {
             let origin = path.display().to_string();
-            for (name, value) in read(File::from_str(&super::common::read_text(path)?, FileFormat::Toml), &origin)? {
+            let text = super::common::read_text(path)?;
+            // The parser's own message would quote the line, which may hold a secret.
+            if let Err(error) = text.parse::<toml::Table>() {
+                let line =
+                    1 + text.bytes().take(error.span().unwrap_or_default().start).filter(|&byte| byte == b'\n').count();
+                return Err(Failure::Usage(format!("{origin}, line {line}: {}", error.message())));
+            }
+            for (name, value) in read(File::from_str(&text, FileFormat::Toml), &origin)? {
                 if let Some(property) = name.strip_prefix(PROPERTIES).and_then(|rest| rest.strip_prefix('.')) {
                     layers.properties.insert(property.into(), value);
                 } else if names().any(|known| known == name) {
@@ -73,6 +80,25 @@ impl Layers {
     pub fn secret(&self, name: &str) -> Result<Option<String>, Failure> {
         let from_file = self.text(&format!("{name}_file")).map(|path| read_secret(&path));
         self.text(name).map(Ok).or(from_file).transpose()
+    }
+
+    /// The properties, with each secret that was given as `NAME.file` read from there.
+    pub fn properties_with_secrets(&self) -> Result<BTreeMap<String, String>, Failure> {
+        const SECRETS: [&str; 5] = [
+            "sasl.username",
+            "sasl.password",
+            "sasl.oauthbearer.client.secret",
+            "ssl.key.password",
+            "ssl.keystore.password",
+        ];
+        let mut properties = self.properties.clone();
+        let files = SECRETS.map(|name| (format!("{name}.file"), name));
+        for (file, name) in files.into_iter().chain([("https.ca.location".into(), "https.ca.pem")]) {
+            if let Some(path) = properties.remove(&file).filter(|_| !properties.contains_key(name)) {
+                properties.insert(name.into(), read_secret(&path)?);
+            }
+        }
+        Ok(properties)
     }
 
     pub fn flag(&self, name: &str) -> Result<bool, Failure> {

@@ -15,6 +15,8 @@ use std::sync::Arc;
 
 /// The time of a record whose time is unknown.
 pub const NO_TIME: i64 = i64::MIN;
+/// Of a payload, unpacked. Sixteen times what Kafka takes by default.
+pub const MOST_RECORD_BYTES: usize = 16 << 20;
 /// Of each of a key's values.
 const MOST_KEY_BYTES: usize = 8192;
 /// Leaves room for the arithmetic on phases. It is in 1678.
@@ -33,6 +35,7 @@ pub enum Verdict {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Part {
+    Size,
     Time,
     Key(u32),
     Field(u32),
@@ -91,8 +94,13 @@ impl<'a, R: RawRecords> Cursor<'_, 'a, R> {
     #[inline]
     fn open(&mut self, index: usize) {
         (self.index, self.raw) = (index, self.records.get(index));
-        self.payload.open(self.raw.payload, self.records, index);
+        self.payload.open(self.raw.payload.filter(|_| !self.is_too_large()), self.records, index);
         self.key.open(self.raw.key, self.records, index);
+    }
+
+    #[inline]
+    fn is_too_large(&self) -> bool {
+        self.raw.payload.is_some_and(|bytes| bytes.len() > MOST_RECORD_BYTES)
     }
 
     #[inline(always)]
@@ -171,6 +179,7 @@ impl Decoder {
             cursor.open(index);
             let is_tombstone = cursor.raw.payload.is_none();
             let (time, mut verdict) = match self.event_time(&mut cursor) {
+                _ if cursor.is_too_large() => (NO_TIME, Verdict::Malformed(Part::Size)),
                 _ if is_tombstone && self.time.is_some() => (NO_TIME, Verdict::Taken),
                 Some(time) if time > latest => (NO_TIME, Verdict::Future),
                 Some(time) if (EARLIEST_TIME.into()..=i64::MAX.into()).contains(&time) => (time as i64, Verdict::Taken),
@@ -297,6 +306,9 @@ impl Decoder {
                         .into(),
                 };
                 ("time".into(), path, place, wanted)
+            }
+            (Verdict::Malformed(Part::Size), _) => {
+                return format!("the payload is over the limit of {} MiB", MOST_RECORD_BYTES >> 20);
             }
             (Verdict::Malformed(Part::Time), None) => {
                 return "the record has no Kafka timestamp, and the source names no `time` to use instead".into();

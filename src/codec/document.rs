@@ -144,7 +144,9 @@ fn binary_guess(bytes: &[u8]) -> Option<&'static str> {
             "looks like Protobuf from a schema registry, which is not read"
         }
         (Some(_), _) => "looks like Avro from a schema registry; set `format = \"avro\"`, and pass --schema-registry",
-        (_, [0xc3, 0x01, ..]) => "looks like an Avro single object; set `format = \"avro\"` and `schema`",
+        _ if bytes.starts_with(&avro::SINGLE_OBJECT) => {
+            "looks like an Avro single object; set `format = \"avro\"` and `schema`"
+        }
         (_, [b'O', b'b', b'j', 1, ..]) => "looks like a whole Avro container file, which only `replay` reads",
         _ if is_protobuf(bytes) => "looks like Protobuf, which is not read",
         _ => "is not text. If it is bare Avro, set `format = \"avro\"` and `schema`",

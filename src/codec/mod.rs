@@ -10,6 +10,6 @@ mod raw;
 pub mod survey;
 mod token;
 
-pub use decode::{Decoded, Decoder, NO_TIME, Verdict};
+pub use decode::{Decoded, Decoder, MOST_RECORD_BYTES, NO_TIME, Verdict};
 pub use encode::{SinkEncoder, push_json_text};
 pub use raw::{Encoding, Header, OwnedRecord, OwnedRecords, Raw, RawRecords};

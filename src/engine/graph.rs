@@ -9,7 +9,7 @@ use super::scheduler::{Moment, Policy, Scheduler, Ticket};
 use super::vertex::{Circuit, Vertex};
 use crate::plan::{ColumnId, Plan, VertexId};
 use crate::state::{Corrupt, Parcel, Section, Sections};
-use crate::topology::Phase;
+use crate::topology::{Level, Phase};
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
@@ -47,6 +47,7 @@ pub struct Graph {
     pub events: VecDeque<Event>,
     /// By column.
     pub tallies: Vec<Tally>,
+    pub rows: Vec<(Level, usize)>,
 }
 
 pub struct Job {
@@ -124,6 +125,7 @@ impl Graph {
             exported: BTreeMap::new(),
             events: VecDeque::new(),
             tallies: vec![Tally::default(); plan.columns.len()],
+            rows: Vec::new(),
         }
     }
 
@@ -231,6 +233,10 @@ impl Graph {
         }
         if let Some(saved) = marker.and_then(|marker| self.saving.get_mut(&marker)) {
             saved.extend(sections);
+        }
+        if let Vertex::Intake(intake) = &vertex {
+            self.rows.clear();
+            self.rows.extend(intake.rows());
         }
         receivers.sort_unstable();
         receivers.dedup();

@@ -27,7 +27,7 @@ pub use scheduler::{MOST_IN_FLIGHT, Policy, SchedulerCounts};
 
 use crate::plan::Plan;
 use crate::state::{Corrupt, Parcel, Sections};
-use crate::topology::Phase;
+use crate::topology::{Level, Phase};
 use graph::{Graph, Job};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use rayon::ThreadPool;
@@ -44,6 +44,8 @@ pub struct Execution {
     /// Without a pool: start every job that may start before ending any, as a core for each would. That shows how
     /// far a policy lets phases overlap, the same in every run.
     pub runs_in_waves: bool,
+    /// With more rows than this at one level, a task takes no more records.
+    pub most_keys: usize,
 }
 
 impl Execution {
@@ -51,7 +53,7 @@ impl Execution {
         let builder =
             rayon::ThreadPoolBuilder::new().num_threads(threads).thread_name(|index| format!("worker-{index}"));
         let pool = (threads > 1).then(|| builder.build().map(Arc::new)).transpose()?;
-        Ok(Self { policy, pool, least_shared_rows: 2048, runs_in_waves: false })
+        Ok(Self { policy, pool, least_shared_rows: 2048, runs_in_waves: false, most_keys: 20_000_000 })
     }
 }
 
@@ -143,6 +145,11 @@ impl Engine {
     pub fn counts(&self) -> (Vec<Tally>, SchedulerCounts) {
         let graph = &self.0.state.lock().graph;
         (graph.tallies.clone(), graph.scheduler.counts)
+    }
+
+    /// How many rows each level had when the intake last ran.
+    pub fn rows(&self) -> Vec<(Level, usize)> {
+        self.0.state.lock().graph.rows.clone()
     }
 
     pub fn reset_counts(&mut self) {

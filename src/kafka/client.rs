@@ -1,12 +1,12 @@
-//! What every client shares: logging, retrying until told to stop, and closing without hanging.
+//! What every client shares: logging, and retrying until told to stop.
 
 use parking_lot::Mutex;
 use rdkafka::ClientContext;
 use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::ConsumerContext;
+use rdkafka::consumer::{BaseConsumer, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use std::cell::Cell;
 use std::fmt::Display;
-use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -105,6 +105,18 @@ pub fn code_of(error: &KafkaError) -> Option<Code> {
     }
 }
 
+/// The error in words, with the right that is missing if it is about one.
+pub fn explained(error: &KafkaError) -> String {
+    let right = match code_of(error) {
+        Some(Code::TopicAuthorizationFailed) => "an ACL on the topic",
+        Some(Code::GroupAuthorizationFailed) => "an ACL on the group",
+        Some(Code::TransactionalIdAuthorizationFailed) => "the Write ACL on the transactional id",
+        Some(Code::ClusterAuthorizationFailed) => "an ACL on the cluster",
+        _ => return error.to_string(),
+    };
+    format!("this user lacks {right} (docs/security.md lists them): {error}")
+}
+
 /// Calls `attempt` until it succeeds, warning now and then of `what` is being waited for.
 pub fn retry<T>(stop: &Flag, what: impl Display, mut attempt: impl FnMut() -> KafkaResult<T>) -> Result<T, Halt> {
     let (mut warnings, began) = (Throttle::default(), Instant::now());
@@ -112,7 +124,7 @@ pub fn retry<T>(stop: &Flag, what: impl Display, mut attempt: impl FnMut() -> Ka
         match attempt() {
             Ok(value) => return Ok(value),
             Err(error) if code_of(&error).is_some_and(is_permanent) => {
-                return Err(anyhow::anyhow!("cannot {what}: {error}").into());
+                return Err(anyhow::anyhow!("cannot {what}: {}", explained(&error)).into());
             }
             Err(error) if began.elapsed() >= Duration::from_secs(2) && warnings.is_open() => {
                 tracing::warn!("cannot {what}, and will keep trying: {error}");
@@ -139,49 +151,52 @@ impl Logger {
         if self.0.lock().warnings.is_open() { tracing::warn!("{message}") } else { tracing::debug!("{message}") }
     }
 
-    /// A broker's refusal to let this instance in, which no request reports as its own error.
+    /// A broker's refusal to let this instance in, since the last call. No request reports that as its own error.
     pub fn refusal(&self) -> Option<String> {
-        self.0.lock().refusal.clone()
+        self.0.lock().refusal.take()
+    }
+}
+
+thread_local! {
+    static HAS_LOGGED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Serves one event that is not a line of the log. With `-X debug`, those come faster than anything polls.
+pub fn poll_past_logs<C: ConsumerContext>(consumer: &BaseConsumer<C>) -> Option<KafkaError> {
+    loop {
+        HAS_LOGGED.set(false);
+        let error = consumer.poll(Duration::ZERO).and_then(Result::err);
+        if error.is_some() || !HAS_LOGGED.get() {
+            return error;
+        }
+    }
+}
+
+/// A connection that merely broke during its handshake has the same codes.
+fn is_refusal(code: Code, reason: &str) -> bool {
+    match code {
+        Code::Authentication => !reason.contains("transport failure") && !reason.contains("Timed out"),
+        _ => reason.contains("SSL") && reason.contains("certificate"),
     }
 }
 
 impl ClientContext for Logger {
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        HAS_LOGGED.set(true);
         tracing::debug!(target: "librdkafka", "{facility}: {message}");
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
         match code_of(&error) {
-            Some(Code::Authentication) => self.0.lock().refusal = Some(reason.into()),
-            Some(Code::PartitionEOF | Code::AutoOffsetReset) => {}
+            Some(code) if is_refusal(code, reason) => {
+                self.0.lock().refusal = Some(reason.into());
+                self.warn(format_args!("Kafka: {reason}"));
+            }
+            // Whatever needs the group fails by itself, and a dry run does not need it.
+            Some(Code::PartitionEOF | Code::AutoOffsetReset | Code::GroupAuthorizationFailed) => {}
             _ => self.warn(format_args!("Kafka: {reason}")),
         }
     }
 }
 
 impl ConsumerContext for Logger {}
-
-/// A client whose closing is waited for only so long: with a stalled broker it has no deadline of its own.
-pub struct Closing<T: Send + 'static>(Option<T>);
-
-impl<T: Send + 'static> Closing<T> {
-    pub fn new(client: T) -> Self {
-        Self(Some(client))
-    }
-}
-
-impl<T: Send + 'static> Deref for Closing<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        self.0.as_ref().expect("present until dropped")
-    }
-}
-
-impl<T: Send + 'static> Drop for Closing<T> {
-    fn drop(&mut self) {
-        let (client, (closed, wait)) = (self.0.take(), crossbeam_channel::bounded::<()>(0));
-        std::thread::spawn(move || drop((client, closed)));
-        _ = wait.recv_timeout(REQUEST_TIMEOUT);
-    }
-}

@@ -1,6 +1,7 @@
 //! Questions to the cluster: which topics exist, and where partitions begin and end.
 
-use super::client::{Closing, Flag, Halt, Logger, REQUEST_TIMEOUT, Throttle, is_permanent};
+use super::client::{Flag, Halt, Logger, REQUEST_TIMEOUT, Throttle, explained, is_permanent, poll_past_logs};
+use super::connection::Connection;
 use super::describe;
 use super::settings::Settings;
 use crate::expr::duration::MILLISECOND;
@@ -14,21 +15,23 @@ use std::time::Duration;
 pub type TopicPartition = (String, i32);
 
 pub struct Cluster {
-    probe: Closing<BaseConsumer<Logger>>,
+    probe: Connection<BaseConsumer<Logger>>,
     brokers: String,
 }
 
 impl Cluster {
-    pub fn new(settings: &Settings, logger: &Logger) -> anyhow::Result<Self> {
-        let probe =
-            settings.probe().create_with_context(logger.clone()).context("the Kafka properties cannot be used")?;
-        Ok(Self { probe: Closing::new(probe), brokers: settings.brokers.clone() })
+    pub fn new(settings: &Settings, logger: &Logger, stop: &Flag) -> anyhow::Result<Self> {
+        if let Some(Err(Halt::Failed(error))) = settings.tokens.as_ref().map(|tokens| tokens.start(stop)) {
+            return Err(error);
+        }
+        let probe = Connection::open(settings, &settings.probe(), logger.clone())?;
+        Ok(Self { probe, brokers: settings.brokers.clone() })
     }
 
     /// Errors reach the logger only when the client is polled.
     fn serve_events(&self) {
         for _ in 0..32 {
-            _ = self.probe.poll(Duration::ZERO);
+            poll_past_logs(&self.probe);
         }
     }
 
@@ -61,7 +64,7 @@ impl Cluster {
     pub fn reach(&self) -> anyhow::Result<Vec<String>> {
         let topics = self.topics().or_else(|_| self.topics());
         self.serve_events();
-        match self.probe.context().refusal() {
+        match self.probe.context().refusal().filter(|_| topics.is_err()) {
             Some(refusal) => Err(anyhow!("Kafka at {} refused this instance: {refusal}", self.brokers)),
             None => topics.with_context(|| format!("cannot reach Kafka at {} (see --brokers)", self.brokers)),
         }
@@ -73,7 +76,7 @@ impl Cluster {
         while !stop.is_raised() {
             let counts: Result<Vec<_>, _> =
                 topics.iter().map(|topic| self.partition_count(topic).map_err(|error| (topic, error))).collect();
-            if let Some(refusal) = self.probe.context().refusal() {
+            if let Some(refusal) = self.probe.context().refusal().filter(|_| counts.is_err()) {
                 return Err(anyhow!("Kafka at {} refused this instance: {refusal}", self.brokers).into());
             }
             match counts {
@@ -89,7 +92,7 @@ impl Cluster {
                     }
                 }
                 Err((topic, error)) if error.rdkafka_error_code().is_some_and(is_permanent) => {
-                    return Err(anyhow!("cannot read the topic `{topic}`: {error}").into());
+                    return Err(anyhow!("cannot read the topic `{topic}`: {}", explained(&error)).into());
                 }
                 Err((_, error)) if unreachable.is_open() => {
                     tracing::warn!(

@@ -96,7 +96,7 @@ pub fn serve(instance: &Instance<'_>, duty: &Duty, group: &Group, committer: &Co
     let ((cuts, to_cut), (tell, notes)) = (crossbeam_channel::unbounded(), crossbeam_channel::unbounded());
     std::thread::scope(|scope| {
         if let Some(admin) = &instance.admin {
-            scope.spawn(move || janitor::sweep(admin, &instance.logger, &to_cut));
+            scope.spawn(move || janitor::sweep(instance, admin, duty.state_id, &to_cut));
         }
         let mut crew = Crew {
             instance,

@@ -1,6 +1,7 @@
 //! A trial on real topics: one task that stores nothing, and only reads.
 
-use super::client::{Closing, Flag, Halt, retry};
+use super::client::{Flag, Halt, retry};
+use super::connection::Connection;
 use super::readers::{self, Readers, Round};
 use super::sources::{News, Sources};
 use super::{Instance, POLL_EVERY, Settings};
@@ -51,7 +52,8 @@ fn trial(mut instance: Instance<'_>, output: Output<'_>) -> Result<(), Halt> {
     while !stop.is_raised() && !task.is_drained() {
         let sources = Sources::find(instance, &mut task, stop)?;
         let config = settings.reader(&readers::PROPERTIES);
-        let consumer: Closing<BaseConsumer<_>> = Closing::new(config.create_with_context(instance.logger.clone())?);
+        let consumer: Connection<BaseConsumer<_>> =
+            Connection::open(instance.settings, &config, instance.logger.clone())?;
         let mut readers = Readers::start(instance, &consumer, &sources.partitions, None, &mut task, stop)?;
         sources.watch_while(instance, |news| read(instance, &mut task, &mut readers, news, output))?;
     }

@@ -1,7 +1,8 @@
 //! Membership of the consumer group. It subscribes to a topic only to be given tasks, one for each partition.
 
-use super::client::{Closing, Logger, REQUEST_TIMEOUT, code_of, is_permanent};
+use super::client::{Logger, REQUEST_TIMEOUT, code_of, explained, is_permanent, poll_past_logs};
 use super::cluster::TopicPartition;
+use super::connection::Connection;
 use super::settings::Settings;
 use anyhow::{Result, bail};
 use parking_lot::Mutex;
@@ -69,15 +70,15 @@ impl ConsumerContext for Context {
 
 /// Dropping it leaves the group.
 pub struct Group {
-    consumer: Closing<BaseConsumer<Context>>,
+    consumer: Connection<BaseConsumer<Context>>,
     name: String,
 }
 
 impl Group {
     pub fn new(settings: &Settings, logger: &Logger, instance_id: Option<&str>) -> Result<Self> {
         let context = Context { logger: logger.clone(), holdings: Mutex::default() };
-        let consumer: BaseConsumer<_> = settings.member(instance_id).create_with_context(context)?;
-        Ok(Self { consumer: Closing::new(consumer), name: settings.group.clone() })
+        let consumer = Connection::open(settings, &settings.member(instance_id), context)?;
+        Ok(Self { consumer, name: settings.group.clone() })
     }
 
     /// The first call joins the group.
@@ -93,11 +94,11 @@ impl Group {
     pub fn poll(&self) -> Result<()> {
         // Each poll serves one event, and does not tell whether there was one.
         for _ in 0..4 {
-            if let Some(Err(error)) = self.consumer.poll(Duration::ZERO)
+            if let Some(error) = poll_past_logs(&self.consumer)
                 && code_of(&error).is_some_and(is_permanent)
                 && self.consumer.client().fatal_error().is_none()
             {
-                bail!("cannot be a member of the group `{}`: {error}", self.name);
+                bail!("cannot be a member of the group `{}`: {}", self.name, explained(&error));
             }
         }
         match self.consumer.client().fatal_error() {

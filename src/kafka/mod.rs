@@ -4,6 +4,7 @@ mod admission;
 mod client;
 mod cluster;
 mod committer;
+mod connection;
 mod crew;
 mod dead_letter;
 mod describe;
@@ -11,6 +12,7 @@ mod dry_run;
 mod group;
 mod janitor;
 mod migration;
+mod oauth;
 mod operations;
 mod queue;
 mod readers;
@@ -25,6 +27,7 @@ mod worker;
 
 pub use client::{Flag, Refusal};
 pub use dry_run::dry_run;
+pub use oauth::Tokens;
 pub use operations::{rescale, reset};
 pub use registry::{Catalogue, Registry};
 pub use sample::sample;
@@ -74,6 +77,8 @@ struct Duty {
     layout: Layout,
     staging: Arc<Staging>,
     task_topic: String,
+    /// `None` on the demo's broker.
+    state_id: Option<TopicId>,
 }
 
 impl Duty {
@@ -90,7 +95,7 @@ impl<'a> Instance<'a> {
         report: &'a (dyn Fn(Report) + Sync),
     ) -> Result<Self> {
         let logger = Logger::default();
-        let cluster = Cluster::new(settings, &logger)?;
+        let cluster = Cluster::new(settings, &logger, stop)?;
         let admin = settings.has_admin_api.then(|| Admin::new(settings, &logger)).transpose()?;
         Ok(Self {
             settings,
@@ -168,28 +173,26 @@ fn serve(mut instance: Instance<'_>) -> Result<(), Halt> {
             );
         }
         instance.admin.iter().try_for_each(|admin| admin.prepare_tasks(instance, layout.tasks))?;
-        let duty =
-            Duty { layout, staging: Staging::new(plan, layout.tasks), task_topic: settings.task_topic(layout.tasks) };
+        let duty = Duty {
+            layout,
+            staging: Staging::new(plan, layout.tasks),
+            task_topic: settings.task_topic(layout.tasks),
+            state_id,
+        };
         let group =
             membership.map_or_else(|| Group::new(settings, &instance.logger, settings.instance_id.as_deref()), Ok)?;
         group.subscribe(&[&duty.task_topic])?;
-        if serve_layout(instance, &duty, &group, state_id, &name)? {
+        if serve_layout(instance, &duty, &group, &name)? {
             return Ok(());
         }
     }
 }
 
 /// False if the instance must start again with a new membership, and perhaps in another layout.
-fn serve_layout(
-    instance: &Instance<'_>,
-    duty: &Duty,
-    group: &Group,
-    state_id: Option<TopicId>,
-    name: &str,
-) -> Result<bool, Halt> {
+fn serve_layout(instance: &Instance<'_>, duty: &Duty, group: &Group, name: &str) -> Result<bool, Halt> {
     let Instance { settings, plan, report, .. } = instance;
     let confirm_state =
-        || instance.admin.iter().zip(state_id).try_for_each(|(admin, id)| admin.confirm_state(instance, id));
+        || instance.admin.iter().zip(duty.state_id).try_for_each(|(admin, id)| admin.confirm_state(instance, id));
     let mut has_had_tasks = false;
     loop {
         if !wait_for_tasks(instance, duty, group, std::mem::replace(&mut has_had_tasks, true))? {

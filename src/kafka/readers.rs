@@ -1,7 +1,7 @@
 //! Reads the source partitions and the exchange into a task. A partition that the task does not want is simply not
 //! read: its queue fills, and librdkafka stops fetching it. Pausing would throw the queue away.
 
-use super::client::{Flag, Halt, Logger, REQUEST_TIMEOUT, is_permanent, retry};
+use super::client::{Flag, Halt, Logger, REQUEST_TIMEOUT, explained, is_permanent, poll_past_logs, retry};
 use super::cluster::TopicPartition;
 use super::queue::{Queue, Signal};
 use super::sources::{self, News};
@@ -11,7 +11,7 @@ use crate::task::{PartitionId, Task};
 use anyhow::{Context, anyhow};
 use crossbeam_channel::Receiver;
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{Offset, TopicPartitionList};
 use std::time::{Duration, Instant};
 
@@ -135,7 +135,7 @@ impl<'c> Readers<'c> {
     /// One round over the exchange and the partitions that the task wants.
     pub fn read(&mut self, task: &mut Task, news: &Receiver<News>, now: i64) -> Result<Round, Halt> {
         // The consumer's own queue gets no records, but its events would pile up.
-        _ = self.consumer.poll(Duration::ZERO);
+        poll_past_logs(self.consumer);
         let round = self.read_exchange(task)?.max(self.read_sources(task, now)?);
         for item in news.try_iter() {
             let News::Ends(ends, asked_at) = item else {
@@ -218,7 +218,13 @@ impl<'c> Readers<'c> {
             return Ok(Round::Outgrown);
         }
         if is_permanent(code) {
-            return Err(anyhow!("cannot read partition {number} of `{topic}`: {code}").into());
+            let why = match code {
+                RDKafkaErrorCode::BadCompression => {
+                    "a batch is damaged, or unpacks to over the limit of -X receive.message.max.bytes (100 MB)".into()
+                }
+                _ => explained(&KafkaError::MessageConsumption(code)),
+            };
+            return Err(anyhow!("cannot read partition {number} of `{topic}`: {why}").into());
         }
         self.instance.logger.warn(format_args!("reading partition {number} of `{topic}`: {code}"));
         Ok(Round::Empty)

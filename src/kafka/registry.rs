@@ -1,7 +1,8 @@
 //! A schema registry with Confluent's REST API, and the schemas that a topology names by file.
 
 use super::client::{Flag, Halt, Throttle};
-use crate::codec::avro::{Lookup, Schema, SchemaId, Schemas, Side};
+use crate::codec::avro::{Lookup, SINGLE_OBJECT, Schema, SchemaId, Schemas, Side};
+use crate::http::{self, escaped};
 use crate::topology::{Framing, Sink};
 use anyhow::{Context, anyhow};
 use parking_lot::Mutex;
@@ -9,7 +10,6 @@ use serde_json::{Value, json};
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use ureq::tls::{PemItem, RootCerts, TlsConfig, TlsProvider};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// An id that is unknown may be registered later, as when a registry is restored from a backup.
@@ -21,54 +21,27 @@ const SCHEMA_NOT_FOUND: u64 = 40403;
 pub struct Registry {
     /// Without any credentials, so that it can be shown.
     url: String,
-    authorization: Option<String>,
-    agent: ureq::Agent,
+    client: http::Client,
     known: Mutex<HashMap<SchemaId, (Lookup, Instant)>>,
 }
 
-/// For a part of a URL's path.
-fn escaped(text: &str) -> String {
-    percent_encoding::utf8_percent_encode(text, percent_encoding::NON_ALPHANUMERIC).to_string()
-}
-
-/// The registry's words, kept short and on one line.
 fn complaint(status: u16, answer: &Value) -> String {
-    let message: String = answer["message"].as_str().unwrap_or_default().chars().take(500).collect();
-    format!("HTTP {status} {}", message.replace(char::is_control, " ")).trim_end().into()
+    http::complaint(status, answer["message"].as_str().unwrap_or_default())
 }
 
 impl Registry {
     /// `authorization` is that header's value, and `authorities` are certificates in PEM to trust instead of the system's.
     pub fn new(url: String, authorization: Option<String>, authorities: Option<&str>) -> Result<Self, String> {
-        let mut roots = RootCerts::PlatformVerifier;
-        if let Some(pem) = authorities {
-            let items = ureq::tls::parse_pem(pem.as_bytes()).flatten();
-            let certificates: Vec<_> =
-                items.filter_map(|item| if let PemItem::Certificate(one) = item { Some(one) } else { None }).collect();
-            if certificates.is_empty() {
-                return Err("the schema registry's CA file holds no certificate in PEM".into());
-            }
-            roots = RootCerts::new_with_certs(&certificates);
-        }
-        let tls = TlsConfig::builder().provider(TlsProvider::NativeTls).root_certs(roots).build();
-        let config =
-            ureq::Agent::config_builder().tls_config(tls).timeout_global(Some(TIMEOUT)).http_status_as_error(false);
-        Ok(Self { url, authorization, agent: config.build().into(), known: Mutex::default() })
+        let client = http::Client::new(TIMEOUT, authorization, authorities)
+            .map_err(|why| format!("the schema registry's CA file {why}"))?;
+        Ok(Self { url, client, known: Mutex::default() })
     }
 
     fn call(&self, path: &str, body: Option<&Value>) -> Result<(u16, Value), ureq::Error> {
-        let request = ureq::http::Request::builder().method(if body.is_some() { "POST" } else { "GET" });
-        let request =
-            request.uri(format!("{}{path}", self.url)).header("Content-Type", "application/vnd.schemaregistry.v1+json");
-        let request = self.authorization.iter().fold(request, |request, value| request.header("Authorization", value));
-        let mut response = match body {
-            Some(body) => self.agent.run(request.body(body.to_string())?)?,
-            None => self.agent.run(request.body(())?)?,
-        };
-        Ok((
-            response.status().as_u16(),
-            serde_json::from_slice(&response.body_mut().read_to_vec()?).unwrap_or_default(),
-        ))
+        let body = body.map(Value::to_string);
+        let body = body.as_ref().map(|text| ("application/vnd.schemaregistry.v1+json", text.as_bytes()));
+        let (status, answer) = self.client.call(&format!("{}{path}", self.url), body)?;
+        Ok((status, serde_json::from_slice(&answer).unwrap_or_default()))
     }
 
     /// Waits for as long as the registry is down.
@@ -82,9 +55,9 @@ impl Registry {
                     )
                     .into());
                 }
-                Ok((status @ (408 | 429 | 500..), answer)) => complaint(status, &answer),
+                Ok((status, answer)) if http::is_passing(status) => complaint(status, &answer),
                 Ok(answer) => return Ok(answer),
-                Err(error) if error.to_string().contains("certificate") => {
+                Err(error) if http::is_distrust(&error) => {
                     return Err(anyhow!(
                         "the schema registry at {url} is not trusted (see `schema_registry_ca_file`): {error}"
                     )
@@ -206,7 +179,7 @@ impl Catalogue {
             Framing::Bare => Vec::new(),
             Framing::SingleObject => {
                 let print = Schema::parse_with_fingerprint(schema).ok().and_then(|schema| schema.fingerprint);
-                [&[0xc3, 0x01], &print.with_context(|| format!("sink `{}` has no valid Avro schema", sink.name))?[..]]
+                [&SINGLE_OBJECT, &print.with_context(|| format!("sink `{}` has no valid Avro schema", sink.name))?[..]]
                     .concat()
             }
             Framing::Registry => {

@@ -1,8 +1,9 @@
 //! The last records of a topic, to guess a topology from.
 
 use super::Settings;
-use super::client::{Closing, Logger, code_of, is_permanent};
+use super::client::{Flag, Logger, code_of, is_permanent};
 use super::cluster::Cluster;
+use super::connection::Connection;
 use crate::codec::OwnedRecord;
 use anyhow::{Context, Result, ensure};
 use rdkafka::consumer::{BaseConsumer, Consumer};
@@ -16,7 +17,7 @@ const PATIENCE: Duration = Duration::from_secs(15);
 
 pub fn sample(settings: &Settings, topic: &str) -> Result<Vec<OwnedRecord>> {
     let logger = Logger::default();
-    let cluster = Cluster::new(settings, &logger)?;
+    let cluster = Cluster::new(settings, &logger, &Flag::default())?;
     ensure!(cluster.reach()?.iter().any(|name| name == topic), "there is no topic `{topic}` that this user may read");
     let count = cluster.partition_count(topic)?.context("the topic is gone")?;
     let partitions: Vec<_> = (0..count as i32).map(|number| (topic.to_string(), number)).collect();
@@ -30,7 +31,7 @@ pub fn sample(settings: &Settings, topic: &str) -> Result<Vec<OwnedRecord>> {
             Offset::Offset(begin.max(end - RECORDS.div_ceil(count) as i64)),
         )?;
     }
-    let consumer: Closing<BaseConsumer<_>> = Closing::new(settings.reader(&[]).create_with_context(logger)?);
+    let consumer: Connection<BaseConsumer<_>> = Connection::open(settings, &settings.reader(&[]), logger)?;
     consumer.assign(&assignment)?;
 
     let (began, mut records, mut ended) = (Instant::now(), Vec::new(), std::collections::HashSet::new());

@@ -11,6 +11,7 @@ pub struct Settings {
     pub brokers: String,
     pub group: String,
     pub properties: BTreeMap<String, String>,
+    pub tokens: Option<std::sync::Arc<super::Tokens>>,
     /// Stable across restarts, if the user gave one.
     pub instance_id: Option<String>,
     /// Nanoseconds, like the times below.

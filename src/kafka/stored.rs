@@ -5,7 +5,8 @@
 //! its output again.
 
 use super::Instance;
-use super::client::{Closing, Flag, Halt, Logger, REQUEST_TIMEOUT, code_of, is_permanent, retry};
+use super::client::{Flag, Halt, Logger, REQUEST_TIMEOUT, code_of, explained, is_permanent, retry};
+use super::connection::Connection;
 use crate::plan::Plan;
 use crate::state::{Corrupt, Layout, LogReader, StateRecord, StoredState};
 use crate::task::Task;
@@ -66,13 +67,13 @@ pub struct Store<'a> {
     instance: &'a Instance<'a>,
     stop: &'a Flag,
     topic: String,
-    consumer: Closing<BaseConsumer<Logger>>,
+    consumer: Connection<BaseConsumer<Logger>>,
 }
 
 impl<'a> Store<'a> {
     pub fn open(instance: &'a Instance<'a>, stop: &'a Flag) -> Result<Self, Halt> {
         let config = instance.settings.reader(&[("max.partition.fetch.bytes", "8388608")]);
-        let consumer = Closing::new(config.create_with_context(instance.logger.clone())?);
+        let consumer = Connection::open(instance.settings, &config, instance.logger.clone())?;
         Ok(Self { instance, stop, topic: instance.settings.state_topic(), consumer })
     }
 
@@ -105,7 +106,7 @@ impl<'a> Store<'a> {
                 Some(Err(KafkaError::PartitionEOF(_))) => break true,
                 Some(Err(KafkaError::MessageConsumption(RDKafkaErrorCode::AutoOffsetReset))) => break false,
                 Some(Err(error)) if code_of(&error).is_some_and(is_permanent) => {
-                    return Err(anyhow!("cannot read `{topic}`: {error}").into());
+                    return Err(anyhow!("cannot read `{topic}`: {}", explained(&error)).into());
                 }
                 Some(Err(_)) | None => {}
             }

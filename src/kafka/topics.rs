@@ -1,8 +1,9 @@
 //! Creates the topics that inphase writes, checks the internal ones' settings, and trims and deletes them.
 
 use super::Instance;
-use super::client::{Closing, Halt, Logger, REQUEST_TIMEOUT, retry};
+use super::client::{Halt, Logger, REQUEST_TIMEOUT, code_of, explained, retry};
 use super::cluster::TopicPartition;
+use super::connection::Connection;
 use super::settings::{Settings, is_exchange_topic};
 use crate::state::TopicId;
 use crate::topology::Sink;
@@ -25,7 +26,7 @@ const BROKER_DEFAULT: i32 = -1;
 pub type SizeLimits = HashMap<String, usize>;
 
 pub struct Admin {
-    client: Closing<AdminClient<Logger>>,
+    client: Connection<AdminClient<Logger>>,
     runtime: tokio::runtime::Runtime,
     state_topic: String,
 }
@@ -37,7 +38,7 @@ fn options() -> AdminOptions {
 impl Admin {
     pub fn new(settings: &Settings, logger: &Logger) -> Result<Self> {
         Ok(Self {
-            client: Closing::new(settings.admin().create_with_context(logger.clone())?),
+            client: Connection::open(settings, &settings.admin(), logger.clone())?,
             runtime: tokio::runtime::Builder::new_current_thread().build()?,
             state_topic: settings.state_topic(),
         })
@@ -74,7 +75,20 @@ impl Admin {
         let partitions =
             self.create(instance, topic, tasks as i32, &[&STATE_SETTINGS[..], &[STATE_SEGMENT]].concat())?;
         let what = format_args!("read the settings of `{topic}` (that needs the DescribeConfigs ACL)");
-        let described = retry(instance.stop, what, || self.describe(topic))?;
+        let mut blanks = 0;
+        let described = retry(instance.stop, what, || match self.describe(topic) {
+            // A broker that has not yet heard of the topic answers as one does that forbids it, but not for long.
+            Err(KafkaError::AdminOp(RDKafkaErrorCode::UnknownTopicOrPartition)) => {
+                blanks += 1;
+                let is_forbidden = blanks >= 100 && instance.cluster.partition_count(topic)?.is_some();
+                Err(KafkaError::AdminOp(if is_forbidden {
+                    RDKafkaErrorCode::TopicAuthorizationFailed
+                } else {
+                    RDKafkaErrorCode::UnknownTopicOrPartition
+                }))
+            }
+            other => other,
+        })?;
         for (name, wanted) in STATE_SETTINGS {
             if let Some(found) =
                 described.get(name).and_then(|entry| entry.value.as_deref()).filter(|found| *found != wanted)
@@ -85,7 +99,18 @@ impl Admin {
                 .into());
             }
         }
+        self.confirm_trimming(topic)?;
         Ok(partitions)
+    }
+
+    /// By deleting nothing. Without the right to, the topic would grow until the brokers' disks were full.
+    fn confirm_trimming(&self, topic: &str) -> Result<(), Halt> {
+        match self.delete_before([((topic.into(), 0), 0)]) {
+            Err(error) if code_of(&error) == Some(RDKafkaErrorCode::TopicAuthorizationFailed) => {
+                Err(anyhow!("cannot trim `{topic}` (that needs the Delete ACL): {}", explained(&error)).into())
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Going on with a new state topic would write all output again.

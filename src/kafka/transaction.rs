@@ -1,6 +1,7 @@
 //! Writes the commits of some tasks as one Kafka transaction.
 
-use super::client::{Closing, Halt, Logger, REQUEST_TIMEOUT, code_of, is_permanent, retry};
+use super::client::{Halt, Logger, REQUEST_TIMEOUT, code_of, explained, is_permanent, retry};
+use super::connection::Connection;
 use super::topics::SizeLimits;
 use super::{Instance, dead_letter};
 use crate::engine::SinkBatch;
@@ -92,7 +93,7 @@ pub enum Outcome {
 }
 
 pub struct Transactor {
-    producer: Closing<BaseProducer<Context>>,
+    producer: Connection<BaseProducer<Context>>,
     plan: Arc<Plan>,
     encoders: Encoders,
     dead_letter_topic: String,
@@ -129,7 +130,7 @@ impl Transactor {
         );
         let context =
             Context { logger: logger.clone(), state_topic: settings.state_topic(), deliveries: Mutex::default() };
-        let producer: Closing<BaseProducer<_>> = Closing::new(config.create_with_context(context)?);
+        let producer: Connection<BaseProducer<_>> = Connection::open(settings, &config, context)?;
         retry(stop, format_args!("begin transactions as `{id}`"), || {
             producer.poll(Duration::ZERO);
             producer.init_transactions(REQUEST_TIMEOUT)
@@ -169,12 +170,12 @@ impl Transactor {
                 .is_ok();
         match failure {
             Some((topic, cause)) if code_of(&cause).is_some_and(is_permanent) => {
-                Err(anyhow!("cannot write to the topic `{topic}`: {cause}"))
+                Err(anyhow!("cannot write to the topic `{topic}`: {}", explained(&cause)))
             }
             _ if code_of(&error)
                 .is_some_and(|code| is_permanent(code) && code != RDKafkaErrorCode::FencedInstanceId) =>
             {
-                Err(anyhow!("cannot commit: {error}"))
+                Err(anyhow!("cannot commit: {}", explained(&error)))
             }
             _ if is_aborted => Ok(Outcome::Aborted(error)),
             _ => Ok(Outcome::Unknown(error)),

@@ -1,7 +1,8 @@
 //! The thread that owns a task for one tenure: it restores, reads, runs the graph, and hands over commits.
 //! It works on while the last commit is being written.
 
-use super::client::{Closing, Flag, Halt};
+use super::client::{Flag, Halt};
+use super::connection::Connection;
 use super::group::Tenure;
 use super::readers::{self, Readers, Round};
 use super::sources::{News, Sources};
@@ -111,7 +112,8 @@ impl Worker<'_> {
         let instance = self.instance;
         let sources = Sources::find(instance, &mut self.task, interrupted)?;
         let config = instance.settings.reader(&readers::PROPERTIES);
-        let consumer: Closing<BaseConsumer<_>> = Closing::new(config.create_with_context(instance.logger.clone())?);
+        let consumer: Connection<BaseConsumer<_>> =
+            Connection::open(instance.settings, &config, instance.logger.clone())?;
         let exchange =
             instance.settings.exchange_topic(self.duty.layout.tasks).map(|topic| (topic, self.link.task as i32));
         let mut readers =

@@ -98,6 +98,9 @@ pub fn open(path: &Path, topic: &str, reading: &Reading) -> Result<Vec<Part>> {
         if start.ends_with(b"[") { Ok(()) } else { stream.read_until(b'\n', start).map(drop) }
     })?;
     let first_line = start.trim_ascii();
+    let ahead = (start.len() + if first_line == b"[" { 64 } else { 0 }) as u64;
+    let (more, stream) = peek(stream, |stream, more| stream.take(ahead).read_to_end(more).map(drop))?;
+    let opens_objects = more[start.len()..].trim_ascii_start().starts_with(b"{");
     let name = path.to_string_lossy().to_lowercase();
     let extension = name.trim_end_matches(".gz").rsplit_once('.').map(|(_, extension)| extension);
     let part = |records, encoding| Ok(vec![Part { partition: None, records, encoding }]);
@@ -105,6 +108,9 @@ pub fn open(path: &Path, topic: &str, reading: &Reading) -> Result<Vec<Part>> {
         (Some("csv" | "tsv"), _) => part(table::rows(stream, reading)?, Encoding::Table),
         _ if dump::is_envelope(first_line) => dump::split(json::lines(stream), topic),
         (_, b"{") => part(json::values(stream), Encoding::Json),
+        // Lines that end in CR alone all came as the first. Text in JSON cannot hold a bare one.
+        (_, [b'{', ..]) if first_line.contains(&b'\r') => part(json::values(stream), Encoding::Json),
+        (_, [b'[', ..]) if opens_objects => part(json::elements(stream), Encoding::Json),
         (Some("jsonl" | "ndjson"), _) | (_, [b'{', ..]) => part(json::lines(stream), Encoding::Json),
         (_, [b'[', ..]) => part(json::elements(stream), Encoding::Json),
         _ if first_line.iter().any(|byte| b",\t;|".contains(byte)) => {

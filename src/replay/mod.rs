@@ -8,7 +8,7 @@ mod json;
 mod table;
 
 use crate::codec::avro::{NoSchemas, Schemas};
-use crate::codec::{Decoder, Encoding, NO_TIME, OwnedRecord, OwnedRecords};
+use crate::codec::{Decoder, Encoding, MOST_RECORD_BYTES, NO_TIME, OwnedRecord, OwnedRecords};
 use crate::plan::Plan;
 use crate::plan::stages::Staging;
 use crate::task::{Commit, Counts, PartitionId, TaskOptions};
@@ -24,8 +24,6 @@ use std::sync::Arc;
 pub use file::as_utf8;
 pub use table::{DecimalMark, is_date};
 
-/// Sixteen times what Kafka takes by default.
-const MOST_RECORD_BYTES: usize = 16 << 20;
 const BATCH_RECORDS: usize = 1024;
 const BATCH_BYTES: usize = 1 << 20;
 

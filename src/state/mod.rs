@@ -13,7 +13,7 @@ pub mod short;
 mod snapshot;
 
 pub use batch::{Batch, FiledBatch, Parcel, share_out};
-pub use bytes::Corrupt;
+pub use bytes::{Corrupt, put_signed};
 pub use journal::{Entry, EntryWriter};
 pub use log::{LogReader, StoredState};
 pub use progress::{

@@ -65,9 +65,15 @@ impl StateRecord {
         out.extend(MAGIC.iter().chain(&VERSION.to_be_bytes()).chain(&[0; 4]));
         bytes::put(&mut out, header);
         out.extend_from_slice(body);
-        let checksum = crc32fast::hash(&out[HEADER_LEN..]);
-        out[6..HEADER_LEN].copy_from_slice(&checksum.to_be_bytes());
-        Self(out)
+        Self::resealed(out)
+    }
+
+    /// With the checksum of what it now holds.
+    pub fn resealed(mut bytes: Vec<u8>) -> Self {
+        if let Some((header, rest)) = bytes.split_at_mut_checked(HEADER_LEN) {
+            header[6..].copy_from_slice(&crc32fast::hash(rest).to_be_bytes());
+        }
+        Self(bytes)
     }
 
     /// `header` is told each part's index, and whether it is the last.

@@ -220,8 +220,9 @@ impl Task {
     }
 
     /// Decodes the batches, on several threads if that pays, and files them in the order given. If a schema cannot be
-    /// had, it says why, and files none.
+    /// had, or there are too many keys, it says why, and files none.
     pub fn ingest<R: RawRecords>(&mut self, batches: &mut [(PartitionId, R)], now: i64) -> Result<(), String> {
+        self.check_keys()?;
         let (partitions, decoders, execution) = (&self.inputs.partitions, &self.decoders, &self.options.execution);
         let decode = |(id, records): &mut (PartitionId, R)| -> Vec<Decoded> {
             let partition = &partitions[*id];
@@ -245,6 +246,18 @@ impl Task {
             self.file(*partition, records, decoded, now);
         }
         Ok(())
+    }
+
+    /// Turning new keys away instead would make the output depend on the number of tasks.
+    fn check_keys(&self) -> Result<(), String> {
+        let (most, mut levels) =
+            (self.options.execution.most_keys, self.stages.iter().flat_map(|stage| stage.engine.rows()));
+        let Some((level, rows)) = levels.find(|&(_, rows)| rows > most) else { return Ok(()) };
+        Err(format!(
+            "the level {} has {rows} live keys, which is over the limit of {most} (--max-keys). Nothing is lost: raise \
+             that, or give its sources a `forget_after`",
+            self.plan.topology.show_level(level.named())
+        ))
     }
 
     /// The next offset to read in the task's partition of the exchange topic, if it has one.

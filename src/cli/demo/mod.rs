@@ -159,6 +159,7 @@ fn settings(brokers: String) -> Result<Settings> {
         group: "demo".into(),
         // The embedded broker takes three seconds to assign under the classic protocol.
         properties: [("group.protocol".into(), "consumer".into())].into(),
+        tokens: None,
         instance_id: None,
         checkpoint_interval: deployment::CHECKPOINT_INTERVAL,
         least_journal_bytes: 256 << 10,

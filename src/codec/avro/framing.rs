@@ -5,6 +5,9 @@ use super::datum::hex;
 use std::fmt;
 use std::sync::Arc;
 
+/// What single-object encoding begins with.
+pub const SINGLE_OBJECT: [u8; 2] = [0xc3, 0x01];
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum SchemaId {
     Number(u32),

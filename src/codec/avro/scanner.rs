@@ -1,14 +1,12 @@
 //! Finds each record's schema, and the plan for it.
 
-use super::framing::{Lookup, SchemaId, Schemas, confluent_prefix};
+use super::framing::{Lookup, SINGLE_OBJECT, SchemaId, Schemas, confluent_prefix};
 use super::plan::ReadPlan;
 use super::schema::Schema;
 use crate::codec::token::Token;
 use parking_lot::RwLock;
 use std::collections::HashMap;
 use std::sync::Arc;
-
-const SINGLE_OBJECT: [u8; 2] = [0xc3, 0x01];
 
 /// Why a record was not read as Avro.
 #[derive(Debug, Clone, PartialEq)]

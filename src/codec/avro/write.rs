@@ -1,21 +1,12 @@
 //! A sink's rows as Avro, and the schemas that they have.
 
 use crate::expr::{Type, Value};
-use crate::state::key;
+use crate::state::{key, put_signed};
 use crate::topology::{Sink, Topology, Trigger};
 use serde_json::json;
 
-fn push_long(out: &mut Vec<u8>, n: i64) {
-    let mut zigzag = ((n << 1) ^ (n >> 63)) as u64;
-    while zigzag >= 0x80 {
-        out.push(zigzag as u8 | 0x80);
-        zigzag >>= 7;
-    }
-    out.push(zigzag as u8);
-}
-
 fn push_text(out: &mut Vec<u8>, text: &str) {
-    push_long(out, text.len() as i64);
+    put_signed(out, text.len() as i64);
     out.extend_from_slice(text.as_bytes());
 }
 
@@ -51,11 +42,11 @@ impl AvroEncoder {
     }
 
     pub fn push_record(&self, out: &mut Vec<u8>, millis: i64, key: &str, status: Option<&str>, fields: &[Value]) {
-        push_long(out, millis);
+        put_signed(out, millis);
         self.push_key(out, key);
         status.into_iter().for_each(|status| push_text(out, status));
         for value in fields {
-            push_long(out, i64::from(*value != Value::Null));
+            put_signed(out, i64::from(*value != Value::Null));
             match value {
                 Value::Null => {}
                 Value::Number(x) => out.extend(x.to_le_bytes()),

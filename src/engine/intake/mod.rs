@@ -101,6 +101,10 @@ impl Intake {
         self.sources.iter().filter_map(SourceState::next_wake).min()
     }
 
+    pub fn rows(&self) -> impl Iterator<Item = (Level, usize)> {
+        self.tables.all.iter().map(|table| (table.level, table.live))
+    }
+
     pub fn slot(&self, level: Level, key: &str) -> Option<Slot> {
         let table = self.tables.id(level);
         self.tables.find(table, key).filter(|&slot| self.tables.row(table, slot).exists)
@@ -141,6 +145,7 @@ impl Intake {
                 let row = &mut table.rows[slot as usize];
                 if row.exists != (row.remembered > 0 || row.grouped > 0 || (is_apart && row.pins > 0)) {
                     row.exists = !row.exists;
+                    table.live = if row.exists { table.live + 1 } else { table.live - 1 };
                     turned.push((id, slot));
                 }
             }

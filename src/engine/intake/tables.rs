@@ -35,6 +35,8 @@ pub struct Table {
     /// The key is in the entry, so that a short one is found with a single cache miss.
     index: HashTable<(SmolStr, Slot)>,
     pub rows: Vec<Row>,
+    /// How many of them exist.
+    pub live: usize,
     parents: Vec<Parent>,
     free: Vec<Slot>,
     /// The rows whose counts moved in this phase.
@@ -70,6 +72,7 @@ impl Tables {
                 level,
                 index: HashTable::new(),
                 rows: Vec::new(),
+                live: 0,
                 parents,
                 free: Vec::new(),
                 touched: SlotSet::default(),

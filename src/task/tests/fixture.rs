@@ -27,10 +27,19 @@ fn halfway(plan: &Arc<Plan>, tasks: usize, partitions: &[Vec<Value>]) -> (Topics
     ([&group.states, &group.exchange].map(|topic| topic.iter().map(bytes).collect()), group.output())
 }
 
+const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/format-1");
+
+pub fn plan() -> Arc<Plan> {
+    Plan::new(Topology::valid(&std::fs::read_to_string(format!("{FOLDER}/topology.toml")).unwrap()))
+}
+
+pub fn topics(tasks: usize) -> Topics {
+    postcard::take_from_bytes(&std::fs::read(format!("{FOLDER}/tasks-{tasks}.bin")).unwrap()).unwrap().0
+}
+
 #[test]
 fn format_1_restores() {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/format-1");
-    let plan = Plan::new(Topology::valid(&std::fs::read_to_string(folder.join("topology.toml")).unwrap()));
+    let (folder, plan) = (Path::new(FOLDER), plan());
     let partitions: Vec<Vec<Value>> =
         serde_json::from_slice(&std::fs::read(folder.join("input.json")).unwrap()).unwrap();
     let mut undisturbed = Group::new(&plan, 1, partitions.clone());

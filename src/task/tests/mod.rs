@@ -1,5 +1,6 @@
 //! A task driven by hand, with a list for its state partition. The engine's tests use this too.
 
+mod damage;
 mod editing;
 mod fixture;
 mod group;

@@ -1,0 +1,248 @@
+//! TLS, SASL and ACLs, on a broker that has a listener for each and forbids what is not allowed.
+
+use crate::support::broker::Broker;
+use crate::support::process::{self, Finished, Folder, Running};
+use crate::support::scene::Scene;
+use crate::support::server::Server;
+use crate::support::{eventually, free_ports};
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
+use serde_json::json;
+use std::process::Command;
+use std::sync::LazyLock;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+const TOPOLOGY: &str = r#"
+name = "secured"
+phase = "1s"
+[sources.s]
+topic = "in"
+key = []
+time = "t"
+grace = "0s"
+idle_after = "never"
+[sinks.out]
+topic = "out"
+fields = { records = "count(s, 1d)" }
+"#;
+
+/// In every password, key phrase and token.
+const SECRET: &str = "hunter2";
+/// Users of PLAIN, who have only the rights that a test gives them.
+const LIMITED_USERS: usize = 16;
+
+struct Secured {
+    broker: Broker,
+    keys: Folder,
+    tls: u16,
+    mutual: u16,
+    sasl: u16,
+}
+
+static SECURED: LazyLock<Secured> = LazyLock::new(|| {
+    let ([tls, mutual, sasl], keys) = (free_ports(), Folder::new());
+    for (name, phrase) in [("broker", "-nodes".into()), ("client", format!("-passout pass:{SECRET}"))] {
+        let make = format!(
+            "req -x509 -newkey rsa:2048 -days 2 -subj /CN={name} -addext subjectAltName=IP:127.0.0.1 {phrase} \
+             -keyout {name}.key -out {name}.crt"
+        );
+        process::finish(Command::new("openssl").current_dir(keys.path()).args(make.split(' '))).expect(0, &[]);
+    }
+    let both = keys.read("broker.key") + &keys.read("broker.crt");
+    let (keys, modules) = (keys.with("broker.pem", both), "org.apache.kafka.common.security");
+    let (folder, login) =
+        (keys.path().display(), |name| format!("listener.name.sasl.{name}.sasl.jaas.config={modules}"));
+    let users: String = (0..LIMITED_USERS).map(|number| format!(" user_u{number}=\"{SECRET}\"")).collect();
+    let settings = [
+        "ssl.keystore.type=PEM".into(),
+        format!("ssl.keystore.location={folder}/broker.pem"),
+        "ssl.truststore.type=PEM".into(),
+        format!("ssl.truststore.location={folder}/client.crt"),
+        "listener.name.mutual.ssl.client.auth=required".into(),
+        "sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER".into(),
+        format!("{}.plain.PlainLoginModule required user_root=\"{SECRET}\"{users};", login("plain")),
+        format!("{}.scram.ScramLoginModule required;", login("scram-sha-256")),
+        format!("{}.scram.ScramLoginModule required;", login("scram-sha-512")),
+        format!(
+            "{}.oauthbearer.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub=\"broker\";",
+            login("oauthbearer")
+        ),
+        // So a connection ends with its token.
+        "connections.max.reauth.ms=3600000".into(),
+        "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer".into(),
+        "super.users=User:ANONYMOUS;User:root;User:CN=client".into(),
+    ];
+    let listeners = [("TLS", "SSL", tls), ("MUTUAL", "SSL", mutual), ("SASL", "SASL_SSL", sasl)];
+    Secured { broker: Broker::start_with(&listeners, &settings), keys, tls, mutual, sasl }
+});
+
+fn scene() -> Scene {
+    let scene = Scene::on(&SECURED.broker.address, TOPOLOGY, &[("in", 1)]);
+    for name in ["broker.crt", "client.crt", "client.key"] {
+        std::fs::copy(SECURED.keys.path().join(name), scene.folder.path().join(name)).unwrap();
+    }
+    std::fs::write(scene.folder.path().join("secret"), format!("{SECRET}\r\n")).unwrap();
+    scene
+}
+
+fn administer(arguments: &[&str]) {
+    let arguments = [&[SECURED.broker.address.as_str()], arguments].concat();
+    process::finish(&mut process::python(SECURED.keys.path(), "admin.py", &arguments)).expect(0, &[]);
+}
+
+/// `properties` and `flags` are separated by spaces.
+fn command(scene: &Scene, port: u16, properties: &str, flags: &str) -> Command {
+    let mut command = process::inphase(scene.folder.path());
+    command.args(["run", "topology.toml", "--listen", "127.0.0.1:0", "--group", &scene.group]);
+    command.args(["-b", &format!("127.0.0.1:{port}")]).args(flags.split_whitespace());
+    let protocol = if port == SECURED.sasl { "SASL_SSL" } else { "SSL" };
+    let all = format!("security.protocol={protocol} ssl.ca.location=broker.crt {properties}");
+    command.args(all.split_whitespace().flat_map(|property| ["-X", property]));
+    command
+}
+
+/// With all logging on, none of which may show a secret.
+#[track_caller]
+fn drain(scene: &Scene, port: u16, properties: &str) -> Finished {
+    let mut command = command(scene, port, &format!("{properties} debug=security,conf,broker"), "--drain");
+    let finished = process::finish(command.env("RUST_LOG", "trace"));
+    assert!(!finished.log.contains(SECRET), "{:?}", finished.log.lines().find(|line| line.contains(SECRET)));
+    finished
+}
+
+fn password(mechanism: &str, user: &str) -> String {
+    format!("sasl.mechanism={mechanism} sasl.username={user} sasl.password.file=secret")
+}
+
+/// Unsigned, which the broker's default validator takes.
+fn token(seconds: i64) -> String {
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs() as i64;
+    let parts = [json!({"alg": "none"}), json!({"sub": "root", "iat": now - 100, "exp": now + seconds})];
+    parts.map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string()) + ".").concat()
+}
+
+#[test]
+fn tls_mutual_tls_plain_and_scram_each_carry_a_run() {
+    let (scene, Secured { tls, mutual, sasl, .. }) = (scene(), &*SECURED);
+    administer(&["scram", "root", SECRET]);
+    let identity = "ssl.certificate.location=client.crt ssl.key.location=client.key ssl.key.password.file=secret";
+    let mechanisms = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"].map(|mechanism| (*sasl, password(mechanism, "root")));
+    for (t, (port, properties)) in
+        [(*tls, String::new()), (*mutual, identity.into())].into_iter().chain(mechanisms).enumerate()
+    {
+        scene.send("in", 0, &json!({"t": t}));
+        drain(&scene, port, &properties).expect(0, &["drained"]);
+        assert_eq!(scene.output("out").len(), t + 1, "{properties}");
+    }
+}
+
+#[test]
+fn wrong_credentials_are_named_and_never_shown() {
+    let (scene, Secured { tls, mutual, sasl, .. }) = (scene(), &*SECURED);
+    let wrong = |mechanism| format!("sasl.mechanism={mechanism} sasl.username=root sasl.password=not-{SECRET}");
+    for (port, properties, cause) in [
+        (*sasl, wrong("PLAIN"), "Invalid username or password"),
+        (*sasl, wrong("SCRAM-SHA-512"), "invalid credentials"),
+        (*tls, "ssl.ca.location=client.crt".into(), "certificate verify failed"),
+        (*mutual, String::new(), "certificate"),
+    ] {
+        let log = drain(&scene, port, &properties).expect(1, &[]).log;
+        assert!(log.lines().any(|line| line.starts_with("error: ") && line.contains(cause)), "{properties}: {log}");
+    }
+    std::fs::write(scene.folder.path().join("inphase.toml"), format!("[kafka]\nsasl.password = {SECRET}")).unwrap();
+    drain(&scene, *sasl, "").expect(2, &["inphase.toml, line 2"]);
+}
+
+#[test]
+fn tokens_from_an_endpoint_are_renewed_as_they_expire() {
+    let scene = scene();
+    let mut is_down = true;
+    let endpoint = Server::start(move |request| match &request.headers["authorization"] {
+        _ if std::mem::take(&mut is_down) => (503, String::new()),
+        given if *given == format!("Basic {}", BASE64_STANDARD.encode(format!("me:{SECRET}"))) => {
+            (200, json!({"access_token": token(8)}).to_string())
+        }
+        _ => (401, json!({"error": "invalid_client"}).to_string()),
+    });
+    let properties = |id: &str| {
+        let own = ["method=oidc", "scope=a+b", "client.secret.file=secret", &format!("client.id={id}")];
+        let own = own.map(|property| format!("sasl.oauthbearer.{property}")).join(" ");
+        format!(
+            "sasl.mechanism=OAUTHBEARER {own} sasl.oauthbearer.token.endpoint.url=http://{}/token",
+            endpoint.address
+        )
+    };
+    let instance = Running::start(&mut command(&scene, SECURED.sasl, &properties("me"), ""));
+    (0..2).for_each(|t| scene.send("in", 0, &json!({"t": t})));
+    scene.await_output("out", 1, &instance);
+    let issued = endpoint.requests().len();
+    eventually(|| (endpoint.requests().len() >= issued + 3).then_some(()), || instance.log());
+    scene.send("in", 0, &json!({"t": 2}));
+    scene.await_output("out", 2, &instance);
+    assert!(!instance.get("/metrics").1.contains(SECRET));
+    instance.stop().expect(0, &["HTTP 503"]);
+    assert_eq!(endpoint.requests()[1].body, "grant_type=client_credentials&scope=a%2Bb");
+    drain(&scene, SECURED.sasl, &properties("you")).expect(1, &["HTTP 401 invalid_client"]);
+}
+
+#[test]
+fn a_token_may_come_from_a_file() {
+    let scene = scene();
+    scene.send("in", 0, &json!({"t": 0}));
+    let path = scene.folder.path().join("token");
+    let properties =
+        format!("sasl.mechanism=OAUTHBEARER sasl.oauthbearer.token.endpoint.url=file://{}", path.display());
+    for (text, code, phrase) in
+        [(token(-5), 1, "has expired"), (SECRET.into(), 1, "refused this"), (token(600), 0, "drained")]
+    {
+        std::fs::write(&path, format!("{text}\n")).unwrap();
+        assert!(!drain(&scene, SECURED.sasl, &properties).expect(code, &[phrase]).log.contains(&text));
+    }
+    assert_eq!(scene.output("out").len(), 1);
+}
+
+/// Those of docs/security.md for topics that are made in advance, each with what is said without it. `%` is the group.
+const RIGHTS: [(&str, &str); 9] = [
+    ("READ:TOPIC:LITERAL:%-in", "-in`: this user lacks an ACL on the topic"),
+    ("READ:GROUP:LITERAL:%", "lacks an ACL on the group"),
+    ("WRITE:TRANSACTIONAL_ID:PREFIXED:%", "lacks the Write ACL on the transactional id"),
+    ("WRITE:TOPIC:LITERAL:%-out", "-out`: this user lacks an ACL on the topic"),
+    ("WRITE:TOPIC:LITERAL:%-dead-letters", "-dead-letters`: this user lacks an ACL on the topic"),
+    ("READ:TOPIC:LITERAL:%-state", "lacks an ACL on the topic"),
+    ("WRITE:TOPIC:LITERAL:%-state", "lacks an ACL on the topic"),
+    ("DELETE:TOPIC:LITERAL:%-state", "needs the Delete ACL"),
+    ("DESCRIBE_CONFIGS:TOPIC:LITERAL:%-state", "needs the DescribeConfigs ACL"),
+];
+
+#[test]
+fn the_documented_acls_suffice_and_each_that_is_missing_is_named() {
+    // The last user has them all.
+    let (scenes, mut grants): (Vec<_>, _) = ((0..=RIGHTS.len()).map(|_| scene()).collect(), vec!["allow".to_string()]);
+    for (user, scene) in scenes.iter().enumerate() {
+        scene.kafka.create(&scene.topic("state"), 1, &[("retention.ms", "-1")]);
+        ["out", "dead-letters"].iter().for_each(|name| scene.kafka.create(&scene.topic(name), 1, &[]));
+        scene.send("in", 0, &json!({"t": 0}));
+        let own = RIGHTS.iter().enumerate().filter(|(right, _)| *right != user);
+        grants.extend(own.map(|(_, (right, _))| format!("u{user}:{}", right.replace('%', &scene.group))));
+    }
+    administer(&grants.iter().map(String::as_str).collect::<Vec<_>>());
+    for (user, scene) in scenes.iter().enumerate() {
+        let finished =
+            process::finish(&mut command(scene, SECURED.sasl, &password("PLAIN", &format!("u{user}")), "--drain"));
+        match RIGHTS.get(user) {
+            Some((_, phrase)) => _ = finished.expect(1, &[phrase]),
+            None => {
+                assert_eq!((finished.expect(0, &[]).log.contains("WARN Kafka"), scene.output("out").len()), (false, 1))
+            }
+        }
+    }
+}
+
+#[test]
+fn a_dry_run_needs_only_to_read_the_sources() {
+    let (scene, user) = (scene(), format!("u{}", LIMITED_USERS - 1));
+    scene.send("in", 0, &json!({"t": 0}));
+    administer(&["allow", &format!("{user}:READ:TOPIC:LITERAL:{}", scene.topic("in"))]);
+    let finished = process::finish(&mut command(&scene, SECURED.sasl, &password("PLAIN", &user), "--drain --dry-run"));
+    let finished = finished.expect(0, &[]);
+    assert!(finished.out.contains(r#""records":1"#) && !finished.log.contains("WARN"), "{}", finished.log);
+}

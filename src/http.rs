@@ -1,0 +1,100 @@
+//! What our HTTP clients share: URLs that may hold credentials, TLS, and answers that are fit for a log.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use std::time::Duration;
+use ureq::tls::{PemItem, RootCerts, TlsConfig, TlsProvider};
+
+/// A URL that can be shown, and the `user:password` that it had.
+pub fn split_url(url: &str) -> Result<(String, Option<String>), &'static str> {
+    let (scheme, rest) = url
+        .split_once("://")
+        .filter(|(scheme, _)| matches!(*scheme, "http" | "https"))
+        .ok_or("it must begin with http:// or https://")?;
+    let (credentials, rest) =
+        rest.rsplit_once('@').map_or((None, rest), |(credentials, rest)| (Some(credentials), rest));
+    let url = format!("{scheme}://{rest}");
+    url.parse::<ureq::http::Uri>().map_err(|_| "it is not one URL")?;
+    Ok((url, credentials.map(|text| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into())))
+}
+
+/// Likewise, for a URL to which paths are added.
+pub fn split_base_url(url: &str) -> Result<(String, Option<String>), &'static str> {
+    let (url, credentials) = split_url(url)?;
+    if url.contains('?') { Err("it must have no query") } else { Ok((url.trim_end_matches('/').into(), credentials)) }
+}
+
+/// For a part of a URL.
+pub fn escaped(text: &str) -> String {
+    percent_encoding::utf8_percent_encode(text, percent_encoding::NON_ALPHANUMERIC).to_string()
+}
+
+/// The value of an `Authorization` header.
+pub fn basic(credentials: &str) -> String {
+    format!("Basic {}", BASE64_STANDARD.encode(credentials))
+}
+
+pub fn bearer(token: &str) -> Result<String, &'static str> {
+    let is_fit = !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
+    is_fit.then(|| format!("Bearer {token}")).ok_or("is empty, or has a space or a character that is not ASCII")
+}
+
+/// A server's words, kept short and on one line.
+pub fn complaint(status: u16, words: &str) -> String {
+    let words: String = words.chars().take(500).collect();
+    format!("HTTP {status} {}", words.replace(char::is_control, " ")).trim_end().into()
+}
+
+/// Whether a request with this answer may succeed later.
+pub fn is_passing(status: u16) -> bool {
+    matches!(status, 408 | 429 | 500..)
+}
+
+pub fn is_distrust(error: &ureq::Error) -> bool {
+    error.to_string().contains("certificate")
+}
+
+#[derive(Clone)]
+pub struct Client {
+    agent: ureq::Agent,
+    authorization: Option<String>,
+}
+
+impl Client {
+    /// `authorities` are certificates in PEM to trust instead of the system's.
+    pub fn new(
+        timeout: Duration,
+        authorization: Option<String>,
+        authorities: Option<&str>,
+    ) -> Result<Self, &'static str> {
+        let mut roots = RootCerts::PlatformVerifier;
+        if let Some(pem) = authorities {
+            let items = ureq::tls::parse_pem(pem.as_bytes()).flatten();
+            let certificates: Vec<_> =
+                items.filter_map(|item| if let PemItem::Certificate(one) = item { Some(one) } else { None }).collect();
+            if certificates.is_empty() {
+                return Err("holds no certificate in PEM");
+            }
+            roots = RootCerts::new_with_certs(&certificates);
+        }
+        let tls = TlsConfig::builder().provider(TlsProvider::NativeTls).root_certs(roots).build();
+        let config =
+            ureq::Agent::config_builder().tls_config(tls).timeout_global(Some(timeout)).http_status_as_error(false);
+        Ok(Self { agent: config.build().into(), authorization })
+    }
+
+    /// A POST if there is a body, which comes after its content type. Gives the status and the answer.
+    pub fn call(&self, url: &str, body: Option<(&str, &[u8])>) -> Result<(u16, Vec<u8>), ureq::Error> {
+        const MOST_BYTES: u64 = 64 << 20;
+        let request = ureq::http::Request::builder().uri(url);
+        let request = self.authorization.iter().fold(request, |request, value| request.header("Authorization", value));
+        let mut response = match body {
+            Some((kind, bytes)) => {
+                // A redirect would turn it into a GET, whose success would say nothing.
+                let request = request.method("POST").header("Content-Type", kind).body(bytes)?;
+                self.agent.run(self.agent.configure_request(request).max_redirects(0).build())?
+            }
+            None => self.agent.run(request.body(())?)?,
+        };
+        Ok((response.status().as_u16(), response.body_mut().with_config().limit(MOST_BYTES).read_to_vec()?))
+    }
+}

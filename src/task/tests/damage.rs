@@ -1,0 +1,42 @@
+//! Stored bytes that are wrong behind a right checksum. A restore may refuse them or take them, and must not panic.
+
+use super::{NOW, fixture, options, serial};
+use crate::fuzz;
+use crate::plan::stages::Staging;
+use crate::state::{Corrupt, LogReader, StateRecord};
+use crate::task::Task;
+use std::sync::Arc;
+
+fn restore(staging: &Arc<Staging>, number: usize, [state, messages]: &[Vec<Vec<u8>>; 2]) -> Result<(), Corrupt> {
+    let mut reader = LogReader::default();
+    state.iter().try_for_each(|record| reader.push(record))?;
+    let stored = reader.finish()?.ok_or(Corrupt::new("nothing"))?;
+    stored.topology()?;
+    let (mut task, _) = Task::restore(staging, number, options(serial()), stored, |_, _| {})?;
+    let unread = (0..).zip(messages).skip(task.exchange_position().unwrap_or(0) as usize);
+    unread.into_iter().try_for_each(|(offset, record)| task.receive(offset, record))?;
+    task.advance(NOW);
+    Ok(())
+}
+
+#[test]
+fn no_checkpoint_causes_a_panic() {
+    let plan = fixture::plan();
+    let groups = [1, 3].map(|tasks| (Staging::new(&plan, tasks), fixture::topics(tasks)));
+    let (mut taken, mut refused) = (0, 0);
+    fuzz::run(|random| {
+        let (staging, topics) = &groups[random.usize(..2)];
+        let number = random.usize(..staging.tasks);
+        let mut logs = topics.each_ref().map(|topic| topic[number].clone());
+        let Some(record) = random.choice(logs.iter_mut().flatten().collect::<Vec<_>>()) else { return };
+        let mut bytes = record.clone();
+        // A change of length mostly ends a restore at once, so half the cases keep it.
+        match random.bool() {
+            true => bytes[random.usize(..record.len())] = random.u8(..),
+            false => bytes = fuzz::mutated(record, random),
+        }
+        *record = StateRecord::resealed(bytes).0;
+        *if restore(staging, number, &logs).is_ok() { &mut taken } else { &mut refused } += 1;
+    });
+    assert!(taken > 100 && refused > 100, "{taken} taken, {refused} refused");
+}
