@@ -10,6 +10,9 @@ fn it_prints_alerts_its_broker_and_what_suppression_saved() {
         || demo.out().contains("firing    failing  north/m7").then_some(()),
         || format!("an alert:\n{}", demo.log()),
     );
+    assert!(
+        demo.says("Page:").ends_with(&format!("http://{}/", demo.address())) && demo.get("/").1.contains("shaking")
+    );
     let broker = demo.says("Broker:").split_whitespace().nth(1).unwrap().to_string();
     assert!(!Kafka::new(&broker).committed("machine-alerts").is_empty());
     assert!(demo.metric("inphase_messages_suppressed_total") > 1000.0);

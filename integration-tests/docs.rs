@@ -60,23 +60,3 @@ fn topologies_check_tests_pass_and_commands_print_what_is_shown() {
     }
     assert!(examples >= 15, "only {examples} examples were found");
 }
-
-#[test]
-fn the_catalogue_lists_exactly_the_metrics_that_are_served() {
-    let nowhere = format!("127.0.0.1:{}", crate::support::free_ports::<1>()[0]);
-    let instance = Running::start(process::inphase(Path::new(ROOT)).args([
-        "run",
-        "topologies/deadlock.toml",
-        "--listen",
-        "127.0.0.1:0",
-        "-b",
-        &nowhere,
-    ]));
-    let (served, page) = (instance.get("/metrics").1, include_str!("../docs/metrics.md"));
-    let served: Vec<_> =
-        served.lines().filter_map(|line| line.strip_prefix("# TYPE inphase_")?.split(' ').next()).collect();
-    let mut listed: Vec<_> =
-        page.lines().filter_map(|line| line.strip_prefix("| `inphase_")?.split('`').next()).collect();
-    listed.sort_unstable();
-    assert_eq!(served, listed);
-}

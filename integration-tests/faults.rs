@@ -174,8 +174,8 @@ fn endure(brokers: &mut [Broker], address: &str, flags: &str, seed: u64, faults:
     println!("{phases} phases equal `replay`, after {:.0?}", began.elapsed());
 }
 
-fn setting(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |number| number.parse().unwrap())
+fn setting(name: &str) -> Option<usize> {
+    std::env::var(name).ok().map(|number| number.parse().unwrap())
 }
 
 /// One of each kind, and then any. Those that take long are rarer.
@@ -204,22 +204,25 @@ fn faults(brokers: usize, count: usize, seed: u64) -> Vec<Fault> {
 }
 
 #[test]
-#[ignore = "three brokers and three instances need more than two cores to keep within their timeouts"]
 fn on_three_brokers() {
     let _turn = MACHINE.lock();
-    let (seed, mut brokers) = (setting("INPHASE_TEST_FIRST_SEED", 0) as u64, Broker::start_three());
+    let (seed, mut brokers) = (setting("INPHASE_TEST_FIRST_SEED").unwrap_or(0) as u64, Broker::start_three());
     let address = brokers.iter().map(|broker| broker.address.as_str()).collect::<Vec<_>>().join(",");
-    endure(&mut brokers, &address, CLASSIC, seed, &faults(3, setting("INPHASE_TEST_FAULTS", 7), seed));
+    // By default only the fault that one broker cannot have.
+    let faults = setting("INPHASE_TEST_FAULTS").map_or(vec![LoseOneBroker], |count| faults(3, count, seed));
+    endure(&mut brokers, &address, CLASSIC, seed, &faults);
 }
 
 #[test]
 fn on_one_broker_under_each_protocol() {
     let _turn = MACHINE.lock();
-    let (first_seed, mut brokers) = (setting("INPHASE_TEST_FIRST_SEED", 0) as u64, [Broker::start()]);
-    let (address, count) = (brokers[0].address.clone(), setting("INPHASE_TEST_FAULTS", 6));
-    for (seed, flags, count) in
-        [(first_seed, "-X group.protocol=consumer", count.div_ceil(2)), (first_seed + 1, CLASSIC, count / 2)]
-    {
-        endure(&mut brokers, &address, flags, seed, &faults(1, count, seed));
-    }
+    let (first_seed, mut brokers) =
+        (setting("INPHASE_TEST_FIRST_SEED").unwrap_or(0) as u64, [Broker::start_restartable()]);
+    let address = brokers[0].address.clone();
+    let [first, second] = match setting("INPHASE_TEST_FAULTS") {
+        Some(count) => [faults(1, count.div_ceil(2), first_seed), faults(1, count / 2, first_seed + 1)],
+        None => [vec![Kill, JoinAndLeave, RestartAllBrokers], vec![Freeze, KillInRestore, KillInSnapshot]],
+    };
+    endure(&mut brokers, &address, "-X group.protocol=consumer", first_seed, &first);
+    endure(&mut brokers, &address, CLASSIC, first_seed + 1, &second);
 }

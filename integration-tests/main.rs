@@ -4,16 +4,21 @@
 #[allow(dead_code)]
 mod support;
 
+mod asking;
 mod avro;
 mod dead_letters;
 mod demo;
+mod deployment;
 mod docs;
 mod editing;
 mod exactly_once;
 mod files;
+mod forwarding;
 mod idleness;
 mod limits;
+mod monitoring;
 mod operations;
+mod page;
 mod security;
 mod settings;
 mod sharing;

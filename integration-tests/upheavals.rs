@@ -29,7 +29,7 @@ fn counts(scene: &Scene) -> Vec<i64> {
 
 #[test]
 fn it_goes_on_after_the_broker_is_killed_and_comes_back() {
-    let mut broker = Broker::start();
+    let mut broker = Broker::start_restartable();
     let scene = Scene::on(&broker.address, TOPOLOGY, &[("in", 1)]);
     let instance = scene.start("-X session.timeout.ms=3000");
     send(&scene, 0, 0..3);

@@ -82,6 +82,12 @@ impl Client {
         Ok(Self { agent: config.build().into(), authorization })
     }
 
+    /// For a group's own instances, to which no proxy leads.
+    pub fn direct(timeout: Duration, authorization: Option<String>) -> Self {
+        let config = ureq::Agent::config_builder().proxy(None).max_redirects(0).timeout_global(Some(timeout));
+        Self { agent: config.http_status_as_error(false).build().into(), authorization }
+    }
+
     /// A POST if there is a body, which comes after its content type. Gives the status and the answer.
     pub fn call(&self, url: &str, body: Option<(&str, &[u8])>) -> Result<(u16, Vec<u8>), ureq::Error> {
         const MOST_BYTES: u64 = 64 << 20;

@@ -5,9 +5,11 @@ mod clock;
 mod codec;
 mod engine;
 mod expr;
+mod forward;
 #[cfg(test)]
 mod fuzz;
 mod http;
+mod inspect;
 mod kafka;
 mod observe;
 mod phase;

@@ -23,7 +23,7 @@ pub fn run() {
     println!(
         "| backlog | tasks | peak MiB | late | CPU ns per record | records a second |\n| --- | --- | --- | --- | --- | --- |"
     );
-    for dense in [1, 10].map(|times| times * setting("RECORDS", 3_000_000)) {
+    for dense in [1, 10, 30].map(|times| times * setting("RECORDS", 3_000_000)) {
         let mut scene = Scene::new(TOPOLOGY, &[("in", 4)]);
         let (writer, topic) = (scene.kafka.writer(&[("linger.ms", "100")]), scene.topic("in"));
         for n in 0..dense {

@@ -8,6 +8,10 @@ use std::process::{Child, Command, Stdio};
 use std::sync::OnceLock;
 use std::time::Duration;
 
+/// For brokers that are killed. Later releases can lose a transaction's markers while a partition has no leader
+/// (KAFKA-20734), and no client can then be exactly once.
+const RESTARTABLE: &str = "KAFKA_VERSION=4.2.2";
+
 /// Kills a process, or deletes a folder, when its input closes: so however this process ends.
 struct Watchdog(Child);
 
@@ -44,7 +48,7 @@ impl Broker {
 
     /// With more listeners, each a name, a security protocol and a port, and with these settings.
     pub fn start_with(listeners: &[(&str, &str, u16)], settings: &[String]) -> Broker {
-        let ports = free_ports();
+        let ports = free_ports::<2>();
         let all = [&[("PLAINTEXT", "PLAINTEXT", ports[0]), ("CONTROLLER", "PLAINTEXT", ports[1])], listeners].concat();
         let (addresses, protocols): (Vec<_>, Vec<_>) = (all.iter())
             .map(|(name, protocol, port)| (format!("{name}://127.0.0.1:{port}"), format!("{name}:{protocol}")))
@@ -53,7 +57,16 @@ impl Broker {
             format!("listeners={}", addresses.join(",")),
             format!("listener.security.protocol.map={}", protocols.join(",")),
         ];
-        let mut broker = Self::prepare(ports, &[], &own.iter().chain(settings).map(String::as_str).collect::<Vec<_>>());
+        Self::start_as(
+            &format!("127.0.0.1:{}", ports[0]),
+            &[&own, settings, &[format!("controller.quorum.voters=1@127.0.0.1:{}", ports[1])]].concat(),
+        )
+    }
+
+    /// The settings name its listeners, of which one must be plain and at this address.
+    pub fn start_as(address: &str, settings: &[String]) -> Broker {
+        let mut broker = Self::prepare([0, 0], &[], &settings.iter().map(String::as_str).collect::<Vec<_>>());
+        broker.address = address.into();
         broker.revive();
         broker
     }
@@ -72,7 +85,7 @@ impl Broker {
             // The optimising compiler of three new JVMs would leave little of a small machine.
             Self::prepare(
                 ports,
-                &["JDK_JAVA_OPTIONS=-XX:TieredStopAtLevel=1"],
+                &[RESTARTABLE, "JDK_JAVA_OPTIONS=-XX:TieredStopAtLevel=1"],
                 &settings.split(' ').collect::<Vec<_>>(),
             )
         };
@@ -141,6 +154,10 @@ impl Broker {
 
     pub fn start() -> Broker {
         Self::start_on(free_ports::<1>()[0], &[])
+    }
+
+    pub fn start_restartable() -> Broker {
+        Self::start_on(free_ports::<1>()[0], &[RESTARTABLE])
     }
 
     /// The address of the broker that most tests share, which `INPHASE_TEST_BROKER` may name.

@@ -1,5 +1,6 @@
 pub mod broker;
 pub mod kafka;
+pub mod monitors;
 pub mod plant;
 pub mod process;
 pub mod scene;
@@ -23,6 +24,19 @@ pub fn eventually<T>(mut check: impl FnMut() -> Option<T>, context: impl FnOnce(
         std::thread::sleep(Duration::from_millis(25));
     }
     panic!("gave up waiting for {}", context());
+}
+
+/// The status and the body, if anything answers. It is a POST if there is JSON to send.
+pub fn call(url: &str, json: Option<&serde_json::Value>) -> Option<(u16, String)> {
+    let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false).timeout_global(Some(PATIENCE));
+    let agent: ureq::Agent = config.build().into();
+    let response = match json {
+        Some(json) => agent.post(url).content_type("application/json").send(json.to_string()),
+        None => agent.get(url).call(),
+    };
+    response
+        .ok()
+        .and_then(|mut response| Some((response.status().as_u16(), response.body_mut().read_to_string().ok()?)))
 }
 
 pub fn signal(pid: u32, name: &str) {

@@ -1,7 +1,6 @@
 //! The binary under test.
 
-use super::{eventually, signal};
-use std::io::{Read, Write};
+use super::{call, eventually, signal};
 use std::path::Path;
 use std::process::{Child, Command};
 use tempfile::NamedTempFile;
@@ -120,12 +119,7 @@ impl Running {
 
     /// The status and the body.
     pub fn get(&self, path: &str) -> (u16, String) {
-        let mut stream =
-            std::net::TcpStream::connect(self.address()).unwrap_or_else(|error| panic!("{error}:\n{}", self.log()));
-        write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
-        let mut response = String::new();
-        stream.read_to_string(&mut response).unwrap();
-        (response[9..12].parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.into())
+        call(&format!("http://{}{path}", self.address()), None).unwrap_or_else(|| panic!("no answer:\n{}", self.log()))
     }
 
     /// The sum of the series whose name and labels start so.

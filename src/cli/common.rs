@@ -34,11 +34,19 @@ impl Failure {
         let (code, message) = match self {
             // Whoever reads the output has had enough of it.
             Failure::Running(error) if error.downcast_ref().is_some_and(is_closed_pipe) => return ExitCode::SUCCESS,
-            Failure::Running(error) if error.is::<crate::kafka::Refusal>() => (2, error.to_string()),
+            Failure::Running(error)
+                if error.is::<crate::kafka::Refusal>() || error.is::<crate::inspect::BadQuestion>() =>
+            {
+                (2, error.to_string())
+            }
             Failure::Running(error) => (1, format!("{error:#}")),
             Failure::Usage(message) => (2, message),
         };
-        say(format_args!("error: {message}"));
+        if super::logging::is_json() {
+            tracing::error!("{message}")
+        } else {
+            say(format_args!("error: {message}"))
+        }
         ExitCode::from(code)
     }
 }
@@ -91,8 +99,11 @@ pub fn load(path: &Path, warnings: Warnings) -> Result<Arc<Plan>, Failure> {
     let text = read_text(path)?;
     let (topology, diagnostics) = Topology::load(&text);
     if topology.is_none() || warnings == Warnings::Shown {
-        _ = io::stderr()
-            .write_all(diagnostics.render(&path.display().to_string(), &text, stderr_has_colour()).as_bytes());
+        let is_logged = super::logging::is_json();
+        match diagnostics.render(&path.display().to_string(), &text, stderr_has_colour() && !is_logged) {
+            rendered if is_logged && !rendered.is_empty() => tracing::warn!("{rendered}"),
+            rendered => _ = io::stderr().write_all(rendered.as_bytes()),
+        }
     }
     let errors = diagnostics.errors.len();
     topology.map(Plan::new).ok_or_else(|| {
@@ -146,13 +157,13 @@ pub struct InputArgs {
     pub sort: bool,
     /// The decimal mark in CSV, where a number such as 1,234 could be read in two ways [default: from the file]
     #[arg(long, value_name = "point|comma", value_parser = decimal_mark)]
-    decimal: Option<DecimalMark>,
+    pub decimal: Option<DecimalMark>,
     /// Run through the last phase that starts before this time [default: through the newest record's phase]
     #[arg(long, value_name = "TIME", value_parser = time::argument, allow_hyphen_values = true)]
     pub until: Option<i64>,
 }
 
-fn decimal_mark(text: &str) -> Result<DecimalMark, &'static str> {
+pub fn decimal_mark(text: &str) -> Result<DecimalMark, &'static str> {
     match text {
         "point" | "." => Ok(DecimalMark::Point),
         "comma" | "," => Ok(DecimalMark::Comma),
@@ -160,7 +171,7 @@ fn decimal_mark(text: &str) -> Result<DecimalMark, &'static str> {
     }
 }
 
-fn input(text: &str) -> Result<Input, String> {
+pub fn input(text: &str) -> Result<Input, String> {
     let (topic, path) =
         text.split_once('=').ok_or("name the topic that the file stands for, as in `readings=data.csv`")?;
     Ok(Input { topic: topic.into(), path: path.into() })

@@ -17,13 +17,14 @@ use std::sync::Arc;
 pub const CHECKPOINT_INTERVAL: i64 = 100 * MILLISECOND;
 const LEAST_JOURNAL_BYTES: usize = 16 << 20;
 
-/// All of `run`'s. The other commands read the same file, so they know them too.
+/// Those of all commands, which may share one file.
 #[rustfmt::skip]
 const NAMES: &[&str] = &[
     "brokers", "group", "listen", "checkpoint_interval", "snapshot_after", "tasks", "start", "emit_from", "instance_id",
     "skip_lost", "drop_state", "drain", "until", "replication_factor", "scheduler", "threads", "schema_registry",
     "schema_registry_user", "schema_registry_password", "schema_registry_password_file", "schema_registry_token",
-    "schema_registry_token_file", "schema_registry_ca_file", "dry_run", "max_keys",
+    "schema_registry_token_file", "schema_registry_ca_file", "dry_run", "max_keys", "advertise", "api_token",
+    "api_token_file", "log_format", "alertmanager", "webhook", "forward_token", "forward_token_file", "forward_ca_file",
 ];
 
 #[derive(clap::Args)]
@@ -52,6 +53,19 @@ pub fn raised(flag: bool) -> Option<String> {
 pub fn task_count(text: &str) -> Result<usize, String> {
     let count = text.parse().ok().filter(|count| (1..=MOST_TASKS).contains(count));
     count.ok_or(format!("`{text}` is not a whole number from 1 to {MOST_TASKS}"))
+}
+
+pub fn address(text: &str) -> Result<String, String> {
+    let is_fit =
+        text.parse::<ureq::http::uri::Authority>().is_ok_and(|parsed| parsed.port().is_some() && !text.contains('@'));
+    is_fit.then(|| text.into()).ok_or(format!("`{text}` is not HOST:PORT"))
+}
+
+/// The token of the API, and the header that gives it.
+pub fn api_token(layers: &Layers) -> Result<(Option<String>, Option<String>), Failure> {
+    let token = layers.secret("api_token")?;
+    let header = token.as_deref().map(crate::http::bearer).transpose();
+    Ok((token, header.map_err(|why| Failure::Usage(format!("`api_token` {why}")))?))
 }
 
 impl GroupArgs {
@@ -95,6 +109,7 @@ pub fn connection(layers: &Layers, group: &str) -> Result<Settings, Failure> {
         tokens: kafka::Tokens::take_from(&mut properties).map_err(Failure::Usage)?,
         properties,
         instance_id: layers.get("instance_id", name)?,
+        advertised: layers.get("advertise", address)?,
         checkpoint_interval: layers.get("checkpoint_interval", duration::parse)?.unwrap_or(CHECKPOINT_INTERVAL),
         least_journal_bytes: layers.count("snapshot_after")?.unwrap_or(LEAST_JOURNAL_BYTES),
         start: layers.get("start", str::parse)?.unwrap_or(Start::Earliest),

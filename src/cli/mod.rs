@@ -1,13 +1,16 @@
 //! A file for each command: flags in, report out.
 
+mod ask;
 mod check;
 mod common;
 mod compare;
 mod demo;
 mod deployment;
-mod drawing;
+mod examples;
 mod explain;
+mod forward;
 mod init;
+mod logging;
 mod replay;
 mod report;
 mod rescale;
@@ -18,8 +21,9 @@ mod service;
 mod settings;
 mod test;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use common::Failure;
+use std::io::Write;
 use std::process::ExitCode;
 
 /// Correlates Kafka streams in snapshots of event time, exactly once.
@@ -48,15 +52,31 @@ enum Command {
     Explain(explain::Args),
     /// Set schedulers and phase lengths side by side on your data
     Compare(compare::Args),
+    /// Show every value of a row, and the alerts that are firing
+    State(ask::Args),
+    /// Explain why an alert is firing, or is not, down to the records behind it
+    Why(ask::WhyArgs),
+    /// Deliver a sink's records to Alertmanager or to a webhook
+    Forward(forward::Args),
     /// Change a stopped group's number of tasks, keeping all its state
     Rescale(rescale::Args),
     /// Delete a stopped group's state and offsets
     Reset(reset::Args),
+    /// Print a shell's script for completing commands and flags
+    Completions { shell: clap_complete::Shell },
+}
+
+fn completions(shell: clap_complete::Shell) -> common::Outcome {
+    // In memory first, since the generator panics on a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "inphase", &mut script);
+    Ok(std::io::stdout().write_all(&script)?)
 }
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    let matches = examples::add(Cli::command()).get_matches();
+    let command = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command;
     let run = move || match command {
         Command::Demo(args) => demo::run(&args),
         Command::Run(args) => run::run(&args),
@@ -68,6 +88,10 @@ pub fn main() -> ExitCode {
         Command::Compare(args) => compare::run(&args),
         Command::Rescale(args) => rescale::run(&args),
         Command::Reset(args) => reset::run(&args),
+        Command::State(args) => ask::state(&args),
+        Command::Why(args) => ask::why(&args),
+        Command::Forward(args) => forward::run(&args),
+        Command::Completions { shell } => completions(shell),
     };
     let result = match std::thread::Builder::new().name("inphase".into()).stack_size(crate::STACK_BYTES).spawn(run) {
         Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),

@@ -2,7 +2,7 @@
 
 use super::common::{self, Outcome, Warnings, say};
 use super::deployment::{self, GroupArgs, raised};
-use super::service;
+use super::{logging, service};
 use crate::kafka;
 use std::path::PathBuf;
 
@@ -26,7 +26,7 @@ pub fn run(args: &Args) -> Outcome {
     let plan = common::load(&args.topology, Warnings::Hidden)?;
     let flags = [("drop_state", raised(args.drop_state)), ("replication_factor", args.replication_factor.clone())];
     let settings = deployment::settings(&args.group.layers(&flags)?, &plan.topology, &args.topology)?;
-    service::start_logging("info");
+    logging::start("info", logging::Format::Text);
     let (group, tasks) = (&settings.group, args.tasks);
     match kafka::rescale(&settings, &plan, tasks, &service::watch_signals()?)? {
         had if had == tasks => say(format_args!("the number of tasks of `{group}` is {tasks}, as it was")),

@@ -2,27 +2,30 @@
 
 use super::common::{self, ExecutionArgs, Failure, Outcome, Warnings};
 use super::deployment::{self, GroupArgs, raised};
-use super::service;
 use super::settings::Layers;
-use crate::kafka;
-use crate::observe::Observer;
+use super::{logging, service};
+use crate::kafka::{self, Directory, Settings};
 use crate::observe::notices::records;
+use crate::observe::{Observer, Panel};
 use crate::task::{Commit, Encoders};
 use std::io::{self, Write};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "Each setting can also come from the --config file (`checkpoint_interval = \"1s\"`; Kafka properties \
-                        under `[kafka]`) or a variable (INPHASE_CHECKPOINT_INTERVAL, INPHASE_KAFKA_SASL_PASSWORD)."
-)]
 pub struct Args {
     topology: PathBuf,
     #[command(flatten)]
     group: GroupArgs,
-    /// Where /metrics, /healthz and /readyz answer [default: 127.0.0.1:9464]
+    /// Where metrics, health checks, the API and the page answer [default: 127.0.0.1:9464]
     #[arg(long, value_name = "ADDRESS")]
     listen: Option<String>,
+    /// Where other instances, `state` and `why` reach that [default: the same, or this host's name]
+    #[arg(long, value_name = "HOST:PORT")]
+    advertise: Option<String>,
+    /// [default: text]
+    #[arg(long, value_name = "text|json")]
+    log_format: Option<String>,
     /// How often output becomes visible [default: 100ms]
     #[arg(long, value_name = "DURATION")]
     checkpoint_interval: Option<String>,
@@ -64,15 +67,24 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Outcome {
-    let plan = common::load(&args.topology, Warnings::Shown)?;
     let layers = args.layers()?;
-    let settings = deployment::settings(&layers, &plan.topology, &args.topology)?;
+    logging::start("info", layers.get("log_format", logging::Format::parse)?.unwrap_or_default());
+    let plan = common::load(&args.topology, Warnings::Shown)?;
+    let mut settings = deployment::settings(&layers, &plan.topology, &args.topology)?;
     let is_dry = layers.flag("dry_run")?;
     super::schemas::require_registry(&settings.schemas, &plan.topology, !is_dry)?;
-    service::start_logging("info");
-    let observer = Observer::new(&plan)?;
-    let service = service::start(layers.text("listen").as_deref(), &observer)?;
-    tracing::info!("metrics are at http://{}/metrics", service.address);
+    let (token, authorization) = deployment::api_token(&layers)?;
+    let observer =
+        Observer::new(&plan, &settings.group, Panel::new(Box::new(directory(settings.clone())), authorization))?;
+    let service = service::start(layers.text("listen").as_deref(), token.clone(), &observer)?;
+    let page = if token.is_some() || service.address.ip().is_loopback() {
+        "the page is at /"
+    } else {
+        "the page and the API need an `api_token`"
+    };
+    tracing::info!("metrics are at http://{}/metrics, and {page}", service.address);
+    settings.advertised.get_or_insert_with(|| own_address(service.address));
+    settings.execution.stopwatch = Some(crate::clock::stopwatch);
 
     let (report, mut encoders) = (|report| observer.report(report), Encoders::new(&plan.topology));
     let mut print = |commit: Commit| {
@@ -87,10 +99,31 @@ pub fn run(args: &Args) -> Outcome {
     Ok(())
 }
 
+/// It connects when it is first asked, since most instances never are.
+fn directory(settings: Settings) -> impl Fn() -> anyhow::Result<Vec<Option<String>>> + Send + Sync {
+    let opened = parking_lot::Mutex::new(None);
+    move || match &mut *opened.lock() {
+        Some(directory) => Directory::addresses(directory),
+        none => none.insert(Directory::open(&settings)?).addresses(),
+    }
+}
+
+/// One that listens on every address goes by its host's name, which in a container is what others call it.
+fn own_address(listening: SocketAddr) -> String {
+    let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or("localhost".into());
+    if listening.ip().is_unspecified() {
+        format!("{}:{}", host.trim(), listening.port())
+    } else {
+        listening.to_string()
+    }
+}
+
 impl Args {
     fn layers(&self) -> Result<Layers, Failure> {
         self.group.layers(&[
             ("listen", self.listen.clone()),
+            ("advertise", self.advertise.clone()),
+            ("log_format", self.log_format.clone()),
             ("checkpoint_interval", self.checkpoint_interval.clone()),
             ("snapshot_after", self.snapshot_after.clone()),
             ("tasks", self.tasks.clone()),

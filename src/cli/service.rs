@@ -1,27 +1,15 @@
-//! What a long-running command needs around it: logs, signals, and the HTTP server.
+//! What a long-running command needs around it: signals, and the HTTP server.
 
-use super::common::{Failure, stderr_has_colour};
+use super::common::Failure;
 use crate::kafka::Flag;
-use crate::observe::{Observer, http};
+use crate::observe::{Access, Observer, http};
 use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::EnvFilter;
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:9464";
-
-/// `level` holds unless `RUST_LOG` says otherwise.
-pub fn start_logging(level: &str) {
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(level));
-    // At lower levels these show the bytes of requests, credentials and all.
-    let quiet = ["ureq=info", "ureq_proto=info"].into_iter().filter_map(|directive| directive.parse().ok());
-    let filter = quiet.fold(filter, EnvFilter::add_directive);
-    let logs =
-        tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).log_internal_errors(false);
-    logs.with_target(false).with_ansi(stderr_has_colour()).init();
-}
 
 pub struct Service {
     pub address: SocketAddr,
@@ -29,7 +17,8 @@ pub struct Service {
     pub stop: Flag,
 }
 
-pub fn start(address: Option<&str>, observer: &Arc<Observer>) -> Result<Service, Failure> {
+/// `token` opens the API on any address.
+pub fn start(address: Option<&str>, token: Option<String>, observer: &Arc<Observer>) -> Result<Service, Failure> {
     let listener = match address {
         Some(address) => TcpListener::bind(address)
             .map_err(|error| Failure::Usage(format!("cannot listen on `{address}`: {error}")))?,
@@ -43,8 +32,13 @@ pub fn start(address: Option<&str>, observer: &Arc<Observer>) -> Result<Service,
     let address = listener.local_addr()?;
     let runtime = runtime()?;
     let entered = runtime.enter();
-    runtime
-        .spawn(axum::serve(tokio::net::TcpListener::from_std(listener)?, http::routes(observer.clone())).into_future());
+    runtime.spawn(
+        axum::serve(
+            tokio::net::TcpListener::from_std(listener)?,
+            http::routes(observer.clone(), Access::new(address.ip(), token)),
+        )
+        .into_future(),
+    );
     drop(entered);
     Ok(Service { address, stop: run_until_signals(runtime, "stopping after a last checkpoint")? })
 }
@@ -55,7 +49,7 @@ pub fn watch_signals() -> io::Result<Flag> {
 }
 
 fn runtime() -> io::Result<Runtime> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()
+    tokio::runtime::Builder::new_current_thread().thread_stack_size(crate::STACK_BYTES).enable_all().build()
 }
 
 fn run_until_signals(runtime: Runtime, stopping: &'static str) -> io::Result<Flag> {

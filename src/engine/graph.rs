@@ -7,6 +7,7 @@ use super::intake::Intake;
 use super::operators::{Adoption, Exported, Saved, SinkBatch};
 use super::scheduler::{Moment, Policy, Scheduler, Ticket};
 use super::vertex::{Circuit, Vertex};
+use super::view::{Changes, View};
 use crate::plan::{ColumnId, Plan, VertexId};
 use crate::state::{Corrupt, Parcel, Section, Sections};
 use crate::topology::{Level, Phase};
@@ -23,6 +24,18 @@ pub enum Event {
     Exported(Vec<Exported>),
     /// A marker has passed every vertex. It has their state if it asked for it.
     Marker(Vec<Section>),
+    View(Box<View>),
+}
+
+/// What the graph holds, and where its time has gone.
+#[derive(Clone, Default)]
+pub struct Census {
+    pub rows: Vec<(Level, usize)>,
+    /// By sink.
+    pub firing: Vec<usize>,
+    /// By vertex, in nanoseconds.
+    pub busy: Vec<u64>,
+    pub in_flight: usize,
 }
 
 pub struct Graph {
@@ -42,12 +55,17 @@ pub struct Graph {
     markers_sent: u64,
     /// The state collected so far by each marker that asked for it.
     saving: BTreeMap<u64, Vec<Section>>,
+    /// Likewise, views.
+    viewing: BTreeMap<u64, View>,
+    /// By vertex, for each of its columns. Empty while a job has them.
+    changes: Vec<Vec<Changes>>,
+    restored_at: Phase,
     written: BTreeMap<Phase, Vec<SinkBatch>>,
     exported: BTreeMap<Phase, Vec<Exported>>,
     pub events: VecDeque<Event>,
     /// By column.
     pub tallies: Vec<Tally>,
-    pub rows: Vec<(Level, usize)>,
+    pub census: Census,
 }
 
 pub struct Job {
@@ -61,7 +79,7 @@ pub struct Job {
 
 enum Duty {
     Pass,
-    Run { parcels: Vec<Parcel>, drafts: Vec<Draft> },
+    Run { parcels: Vec<Parcel>, drafts: Vec<Draft>, changes: Vec<Changes> },
     Save { own: Vec<Version> },
 }
 
@@ -69,20 +87,38 @@ pub struct Done {
     ticket: Ticket,
     vertex: Vertex,
     columns: Vec<Column>,
+    changes: Vec<Changes>,
     sections: Vec<Section>,
+    nanos: u64,
+}
+
+fn note_changes(changes: &mut Changes, column: &Column, phase: Phase) {
+    if !column.changed.is_empty() {
+        let changes = Arc::make_mut(changes);
+        changes.resize(changes.len().max(column.cells.len()), Phase::MIN);
+        column.changed.iter().for_each(|slot| changes[slot as usize] = phase);
+    }
 }
 
 impl Job {
-    pub fn run(self) -> Done {
+    pub fn run(self, stopwatch: Option<fn() -> u64>) -> Done {
         let Job { ticket, vertex, inputs, duty, .. } = self;
         let phase = ticket.moment.phase;
         let inputs: Vec<_> = inputs.iter().map(|version| version.as_of(phase)).collect();
-        let mut done = Done { ticket, vertex, columns: Vec::new(), sections: Vec::new() };
+        let mut done =
+            Done { ticket, vertex, columns: Vec::new(), changes: Vec::new(), sections: Vec::new(), nanos: 0 };
         match duty {
             Duty::Pass => {}
-            Duty::Run { parcels, drafts } => {
+            Duty::Run { parcels, drafts, mut changes } => {
+                let began = stopwatch.map(|read| read());
                 done.columns = drafts.into_iter().map(Draft::into_column).collect();
                 done.vertex.run(phase, parcels, &inputs, &mut done.columns);
+                changes
+                    .iter_mut()
+                    .zip(&done.columns)
+                    .for_each(|(changes, column)| note_changes(changes, column, phase));
+                done.changes = changes;
+                done.nanos = stopwatch.zip(began).map_or(0, |(read, began)| read() - began);
             }
             Duty::Save { own } => {
                 done.sections =
@@ -121,11 +157,18 @@ impl Graph {
             waiting_records: 0,
             markers_sent: 0,
             saving: BTreeMap::new(),
+            viewing: BTreeMap::new(),
+            changes: plan.vertices.iter().map(|own| own.iter().map(|_| Changes::default()).collect()).collect(),
+            restored_at: Phase::MIN,
             written: BTreeMap::new(),
             exported: BTreeMap::new(),
             events: VecDeque::new(),
             tallies: vec![Tally::default(); plan.columns.len()],
-            rows: Vec::new(),
+            census: Census {
+                firing: vec![0; plan.topology.sinks.len()],
+                busy: vec![0; plan.vertices.len()],
+                ..Census::default()
+            },
         }
     }
 
@@ -161,7 +204,9 @@ impl Graph {
         self.scheduler.close(phase, &[]);
         for (id, vertex) in self.vertices.iter().flatten().enumerate() {
             self.scheduler.set_wake(id, vertex.next_wake());
+            vertex.count(&mut self.census);
         }
+        self.restored_at = phase;
         Ok(exported)
     }
 
@@ -182,10 +227,21 @@ impl Graph {
         }
     }
 
+    pub fn look(&mut self) {
+        self.mark(false);
+        self.viewing.insert(self.markers_sent, View::new(&self.plan, self.scheduler.closed_through, self.restored_at));
+    }
+
     pub fn next(&mut self) -> Option<Job> {
         let ticket = self.scheduler.next()?;
         let Ticket { vertex: id, moment: Moment { phase, marker }, .. } = ticket;
         let vertex = self.vertices[id].take().expect("a vertex runs one job at a time");
+        if let Some(view) = marker.and_then(|marker| self.viewing.get_mut(&marker)) {
+            let own = self.plan.vertices[id].iter().zip(&self.changes[id]);
+            view.columns
+                .extend(own.map(|(&column, changes)| (column, (self.histories[column].as_of(phase), changes.clone()))));
+            vertex.show(view);
+        }
         if ticket.is_null || marker.is_some_and(|marker| !self.saving.contains_key(&marker)) {
             return Some(Job { ticket, effort: 0, vertex, inputs: Vec::new(), duty: Duty::Pass });
         }
@@ -207,16 +263,20 @@ impl Graph {
             let has_earlier_reader = self.readers[column].last().is_some_and(|&last| last >= ticket.done_before);
             self.histories[column].draft(oldest.filter(|_| has_earlier_reader))
         };
-        let duty = Duty::Run { parcels, drafts: own.iter().map(draft).collect() };
+        let drafts = own.iter().map(draft).collect();
+        let duty = Duty::Run { parcels, drafts, changes: std::mem::take(&mut self.changes[id]) };
         Some(Job { ticket, effort: self.last_effort[id].max((records + news) as u64), vertex, inputs, duty })
     }
 
     pub fn complete(&mut self, done: Done) {
-        let Done { ticket, vertex, columns, sections } = done;
+        let Done { ticket, vertex, columns, changes, sections, nanos } = done;
         let Moment { phase, marker } = ticket.moment;
         let mut receivers = Vec::new();
         if !columns.is_empty() {
             self.last_effort[ticket.vertex] = columns.iter().map(|column| column.tally.computed).sum();
+            self.changes[ticket.vertex] = changes;
+            self.census.busy[ticket.vertex] += nanos;
+            vertex.count(&mut self.census);
         }
         for (&id, mut column) in self.plan.vertices[ticket.vertex].iter().zip(columns) {
             if column.fresh().has_news() {
@@ -234,10 +294,6 @@ impl Graph {
         if let Some(saved) = marker.and_then(|marker| self.saving.get_mut(&marker)) {
             saved.extend(sections);
         }
-        if let Vertex::Intake(intake) = &vertex {
-            self.rows.clear();
-            self.rows.extend(intake.rows());
-        }
         receivers.sort_unstable();
         receivers.dedup();
         self.scheduler.complete(ticket, &receivers, vertex.next_wake());
@@ -245,7 +301,10 @@ impl Graph {
 
         while let Some(Moment { phase, marker }) = self.scheduler.retire() {
             if let Some(marker) = marker {
-                self.events.push_back(Event::Marker(self.saving.remove(&marker).unwrap_or_default()));
+                self.events.push_back(match self.viewing.remove(&marker) {
+                    Some(view) => Event::View(Box::new(view)),
+                    None => Event::Marker(self.saving.remove(&marker).unwrap_or_default()),
+                });
                 continue;
             }
             self.events.extend(self.exported.remove(&phase).map(Event::Exported));

@@ -18,12 +18,15 @@ mod slots;
 pub mod tests;
 mod timers;
 mod vertex;
+mod view;
 
 pub use column::Tally;
-pub use graph::Event;
+pub use graph::{Census, Event};
 pub use on_arrival::{Explosion, OnArrival};
 pub use operators::{Adoption, Exported, SinkBatch, SinkRow, Status};
 pub use scheduler::{MOST_IN_FLIGHT, Policy, SchedulerCounts};
+pub use slots::Slot;
+pub use view::{Rows, View};
 
 use crate::plan::Plan;
 use crate::state::{Corrupt, Parcel, Sections};
@@ -46,6 +49,8 @@ pub struct Execution {
     pub runs_in_waves: bool,
     /// With more rows than this at one level, a task takes no more records.
     pub most_keys: usize,
+    /// Gives nanoseconds, if the time of each job is wanted.
+    pub stopwatch: Option<fn() -> u64>,
 }
 
 impl Execution {
@@ -53,7 +58,7 @@ impl Execution {
         let builder =
             rayon::ThreadPoolBuilder::new().num_threads(threads).thread_name(|index| format!("worker-{index}"));
         let pool = (threads > 1).then(|| builder.build().map(Arc::new)).transpose()?;
-        Ok(Self { policy, pool, least_shared_rows: 2048, runs_in_waves: false, most_keys: 20_000_000 })
+        Ok(Self { policy, pool, least_shared_rows: 2048, runs_in_waves: false, most_keys: 20_000_000, stopwatch: None })
     }
 }
 
@@ -114,6 +119,11 @@ impl Engine {
         self.0.state.lock().graph.mark(saves_state);
     }
 
+    /// Sends a marker after the closed phases, which gathers a view.
+    pub fn look(&mut self) {
+        self.0.state.lock().graph.look();
+    }
+
     pub fn load(&self) -> Load {
         let graph = &self.0.state.lock().graph;
         let oldest = graph.scheduler.oldest().map(|moment| moment.phase);
@@ -149,12 +159,18 @@ impl Engine {
 
     /// How many rows each level had when the intake last ran.
     pub fn rows(&self) -> Vec<(Level, usize)> {
-        self.0.state.lock().graph.rows.clone()
+        self.0.state.lock().graph.census.rows.clone()
+    }
+
+    pub fn census(&self) -> Census {
+        let graph = &self.0.state.lock().graph;
+        Census { in_flight: graph.scheduler.in_flight, ..graph.census.clone() }
     }
 
     pub fn reset_counts(&mut self) {
         let graph = &mut self.0.state.lock().graph;
         graph.tallies.fill(Tally::default());
+        graph.census.busy.fill(0);
         graph.scheduler.counts = SchedulerCounts::default();
     }
 }
@@ -179,7 +195,7 @@ impl Shared {
     }
 
     fn run(&self, job: Job, state: &mut MutexGuard<'_, State>) {
-        let done = MutexGuard::unlocked(state, || job.run());
+        let done = MutexGuard::unlocked(state, || job.run(self.execution.stopwatch));
         state.graph.complete(done);
     }
 
@@ -187,7 +203,7 @@ impl Shared {
         state.free_helpers -= 1;
         let shared = self.clone();
         self.execution.pool.as_ref().expect("helpers come from a pool").spawn(move || {
-            let done = first.run();
+            let done = first.run(shared.execution.stopwatch);
             let mut state = shared.state.lock();
             state.graph.complete(done);
             while let Some(job) = state.graph.next() {

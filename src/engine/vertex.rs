@@ -1,8 +1,10 @@
 //! A vertex: the intake, or a circuit of operators. Most circuits have one; a cycle through `prev` has several.
 
 use super::column::{Column, Input};
+use super::graph::Census;
 use super::intake::Intake;
 use super::operators::{self, Operator, Saved};
+use super::view::View;
 use crate::plan::{ColumnId, Fingerprint, Plan};
 use crate::state::{Corrupt, Parcel, Section, SectionWriter};
 use crate::topology::Phase;
@@ -101,6 +103,29 @@ impl Vertex {
         match self {
             Vertex::Intake(intake) => intake.next_wake(),
             Vertex::Circuit(circuit) => circuit.0.iter().filter_map(|step| step.operator.next_wake()).min(),
+        }
+    }
+
+    pub fn count(&self, census: &mut Census) {
+        match self {
+            Vertex::Intake(intake) => {
+                census.rows.clear();
+                census.rows.extend(intake.rows());
+            }
+            Vertex::Circuit(circuit) => {
+                let sinks = circuit.0.iter().filter_map(|step| step.operator.alerts());
+                sinks.for_each(|(sink, firing)| census.firing[sink] = firing.len());
+            }
+        }
+    }
+
+    /// Adds what its columns do not show.
+    pub fn show(&self, view: &mut View) {
+        match self {
+            Vertex::Intake(intake) => view.last_records.extend(intake.last_records()),
+            Vertex::Circuit(circuit) => view.firing.extend(circuit.0.iter().filter_map(|step| {
+                Some((step.column, step.operator.alerts()?.1.iter().map(|(&slot, &phase)| (slot, phase)).collect()))
+            })),
         }
     }
 

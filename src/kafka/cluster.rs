@@ -88,7 +88,7 @@ impl Cluster {
                 }
                 Ok(counts) if absent.is_open() => {
                     for (topic, _) in topics.iter().zip(counts).filter(|(_, count)| count.is_none()) {
-                        tracing::warn!("the source topic `{topic}` does not exist; waiting for it to be created");
+                        tracing::warn!("the topic `{topic}` does not exist; waiting for it to be created");
                     }
                 }
                 Err((topic, error)) if error.rdkafka_error_code().is_some_and(is_permanent) => {

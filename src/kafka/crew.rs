@@ -174,7 +174,11 @@ impl<'scope> Crew<'scope, '_> {
         let tenures = self.duty.tenures(self.group);
         let lost =
             self.hands.iter().filter(|(task, hand)| tenures.get(task) != Some(&hand.tenure)).map(|(&task, _)| task);
-        for task in lost.collect::<Vec<_>>() {
+        let lost: Vec<_> = lost.collect();
+        if !lost.is_empty() || (tenures.len() > self.hands.len() && !self.finish.is_raised()) {
+            (self.instance.report)(Report::Rebalanced);
+        }
+        for task in lost {
             tracing::info!(
                 "gave up task {task}, in a rebalance or by being out of touch with Kafka; its next owner goes on from the last commit"
             );
@@ -262,6 +266,9 @@ impl<'scope> Crew<'scope, '_> {
             let Share { task, commit, .. } = &*share;
             let Some(hand) = self.hands.get_mut(task).filter(|hand| hand.tenure == tenure) else { continue };
             hand.committed(share.as_ref(), offsets.get(task).cloned().unwrap_or_default());
+            if !commit.views.is_empty() {
+                (self.instance.report)(Report::Views(*task, commit.views.clone()));
+            }
             let state = commit.ends_snapshot.then(|| (settings.state_topic(), hand.snapshot_start));
             let exchange = settings.exchange_topic(self.duty.layout.tasks).zip(commit.exchange_offset);
             state

@@ -53,7 +53,7 @@ pub fn record<'a>(
 /// Stands in for a sink's record that its topic would refuse, and would go on refusing after every restart.
 pub fn too_large<'a>(topic: &'a str, sink: &str, record: Option<&'a [u8]>, cause: &str) -> BaseRecord<'a, [u8], [u8]> {
     const KEPT_BYTES: usize = 1024;
-    let headers = [("inphase.sink", sink), ("inphase.reason", "too-large"), ("inphase.cause", cause)];
+    let headers = [(super::SINK_HEADER, sink), ("inphase.reason", "too-large"), ("inphase.cause", cause)];
     let headers = headers
         .into_iter()
         .fold(OwnedHeaders::new(), |all, (key, value)| all.insert(Header { key, value: Some(value) }));

@@ -8,7 +8,7 @@ use super::{Instance, POLL_EVERY, Settings};
 use crate::clock;
 use crate::plan::Plan;
 use crate::plan::stages::Staging;
-use crate::task::{Activity, Commit, Cut, Report, Restored, Task, TaskOptions};
+use crate::task::{Activity, Commit, Cut, Enquiry, Report, Restored, Task, TaskOptions};
 use anyhow::Result;
 use crossbeam_channel::Receiver;
 use rdkafka::consumer::BaseConsumer;
@@ -35,8 +35,8 @@ pub fn dry_run(
 fn trial(mut instance: Instance<'_>, output: Output<'_>) -> Result<(), Halt> {
     instance.find_sources()?;
     let (instance, Instance { settings, plan, stop, cluster, .. }) = (&instance, &instance);
-    let mut task =
-        Task::new(&Staging::new(plan, 1), 0, 0, TaskOptions { checkpoints: None, ..instance.task_options(stop) });
+    let staging = Staging::new(plan, 1);
+    let mut task = Task::new(&staging, 0, 0, TaskOptions { checkpoints: None, ..instance.task_options(stop) });
     let partitions = Sources::find(instance, &mut task, stop)?.partitions;
     let mut firsts = Vec::new();
     for start in plan.topology.sources.iter().map(|source| source.start.unwrap_or(settings.start)) {
@@ -46,7 +46,9 @@ fn trial(mut instance: Instance<'_>, output: Output<'_>) -> Result<(), Halt> {
         task.partition(topic, *number, |source| firsts[source][index]);
     }
     instance.drain_ends.iter().for_each(|ends| task.drain_to(ends.clone()));
-    (instance.report)(Report::Started(0, Restored::default()));
+    let (desk, enquiries) = crossbeam_channel::bounded(64);
+    (instance.report)(Report::Staging(staging));
+    (instance.report)(Report::Started(0, Restored::default(), desk));
     (instance.report)(Report::Activity(Activity::Running));
 
     while !stop.is_raised() && !task.is_drained() {
@@ -55,7 +57,7 @@ fn trial(mut instance: Instance<'_>, output: Output<'_>) -> Result<(), Halt> {
         let consumer: Connection<BaseConsumer<_>> =
             Connection::open(instance.settings, &config, instance.logger.clone())?;
         let mut readers = Readers::start(instance, &consumer, &sources.partitions, None, &mut task, stop)?;
-        sources.watch_while(instance, |news| read(instance, &mut task, &mut readers, news, output))?;
+        sources.watch_while(instance, |news| read(instance, &mut task, &mut readers, news, &enquiries, output))?;
     }
     task.mark(Cut::Routine, clock::now());
     while task.finish_oldest() {}
@@ -67,6 +69,7 @@ fn read(
     task: &mut Task,
     readers: &mut Readers<'_>,
     news: &Receiver<News>,
+    enquiries: &Receiver<Enquiry>,
     output: Output<'_>,
 ) -> Result<(), Halt> {
     while !instance.stop.is_raised() && !task.is_drained() {
@@ -75,6 +78,7 @@ fn read(
         if round == Round::Outgrown {
             break;
         }
+        enquiries.try_iter().for_each(|enquiry| enquiry(task));
         task.advance(now);
         if task.is_marker_due(now, instance.settings.checkpoint_interval) {
             task.mark(Cut::Routine, now);
@@ -89,7 +93,8 @@ fn read(
 
 fn show(instance: &Instance<'_>, task: &mut Task, output: Output<'_>) -> Result<()> {
     while let Some(commit) = task.take_commit() {
-        (instance.report)(Report::Counts(0, task.counts()));
+        (instance.report)(Report::Counts(0, task.counts().into()));
+        (instance.report)(Report::Views(0, commit.views.clone()));
         output(commit)?;
     }
     Ok(())

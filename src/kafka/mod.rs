@@ -8,7 +8,9 @@ mod connection;
 mod crew;
 mod dead_letter;
 mod describe;
+mod directory;
 mod dry_run;
+mod follower;
 mod group;
 mod janitor;
 mod migration;
@@ -25,10 +27,12 @@ mod topics;
 mod transaction;
 mod worker;
 
-pub use client::{Flag, Refusal};
+pub use client::{Flag, Halt, Refusal, Throttle};
+pub use directory::Directory;
 pub use dry_run::dry_run;
+pub use follower::{Followed, Follower, SINK_HEADER};
 pub use oauth::Tokens;
-pub use operations::{rescale, reset};
+pub use operations::{create_topics, rescale, reset};
 pub use registry::{Catalogue, Registry};
 pub use sample::sample;
 pub use settings::{Settings, dead_letter_topic, exchange_topic, is_exchange_topic, property_fault, state_topic};
@@ -39,7 +43,7 @@ use crate::state::{Layout, TopicId};
 use crate::task::{Activity, CheckpointPolicy, Report, TaskOptions};
 use crate::topology::Phase;
 use anyhow::{Result, anyhow};
-use client::{Halt, Logger, retry};
+use client::{Logger, retry};
 use cluster::Cluster;
 use committer::Committer;
 use crew::End;
@@ -179,6 +183,7 @@ fn serve(mut instance: Instance<'_>) -> Result<(), Halt> {
             task_topic: settings.task_topic(layout.tasks),
             state_id,
         };
+        (instance.report)(Report::Staging(duty.staging.clone()));
         let group =
             membership.map_or_else(|| Group::new(settings, &instance.logger, settings.instance_id.as_deref()), Ok)?;
         group.subscribe(&[&duty.task_topic])?;
@@ -220,6 +225,7 @@ fn serve_layout(instance: &Instance<'_>, duty: &Duty, group: &Group, name: &str)
                 .into());
             }
             End::CommitFailed(why) => {
+                report(Report::CommitFailed);
                 tracing::warn!("a commit failed, so this instance goes back to the last one that Kafka has: {why}")
             }
         }

@@ -1,7 +1,9 @@
 //! What is done to a group while it is stopped.
 
-use super::client::{Flag, Halt, Refusal, retry};
+use super::client::{Flag, Halt, Logger, Refusal, retry};
+use super::cluster::Cluster;
 use super::stored::Store;
+use super::topics::Admin;
 use super::{Instance, Settings, admission};
 use crate::plan::Plan;
 use anyhow::{Result, anyhow};
@@ -75,4 +77,21 @@ pub fn reset(settings: &Settings, plan: &Arc<Plan>, confirm: impl FnOnce(&[Strin
         })?;
         Ok(true)
     })())
+}
+
+/// Those that are missing. Gives whether all were empty, unless it was stopped first.
+pub fn create_topics(settings: &Settings, topics: &[&str], partitions: i32, stop: &Flag) -> Result<Option<bool>> {
+    let logger = Logger::default();
+    let (cluster, admin) = (Cluster::new(settings, &logger, stop)?, Admin::new(settings, &logger)?);
+    let create = || {
+        topics
+            .iter()
+            .try_for_each(|topic| admin.create((settings, &cluster, stop), topic, partitions, &[]).map(drop))?;
+        let all = cluster.wait_for_topics(topics, stop)?;
+        retry(stop, "find where the topics end", || cluster.edges(&all, rdkafka::Offset::End))
+    };
+    match create() {
+        Err(Halt::Stopped) => Ok(None),
+        ends => Ok(Some(conclude(ends)?.iter().all(|&end| end == 0))),
+    }
 }

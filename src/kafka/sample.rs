@@ -15,6 +15,18 @@ use std::time::{Duration, Instant};
 const RECORDS: usize = 1000;
 const PATIENCE: Duration = Duration::from_secs(15);
 
+pub fn owned(message: &impl Message) -> OwnedRecord {
+    let headers = message.headers().into_iter().flat_map(Headers::iter);
+    OwnedRecord {
+        offset: message.offset(),
+        timestamp: message.timestamp().to_millis(),
+        key: message.key().map(Into::into),
+        payload: message.payload().map(Into::into),
+        headers: headers.map(|header| (header.key.into(), header.value.map(Into::into))).collect(),
+        flaw: None,
+    }
+}
+
 pub fn sample(settings: &Settings, topic: &str) -> Result<Vec<OwnedRecord>> {
     let logger = Logger::default();
     let cluster = Cluster::new(settings, &logger, &Flag::default())?;
@@ -37,17 +49,7 @@ pub fn sample(settings: &Settings, topic: &str) -> Result<Vec<OwnedRecord>> {
     let (began, mut records, mut ended) = (Instant::now(), Vec::new(), std::collections::HashSet::new());
     while ended.len() < count && records.len() < 2 * RECORDS && began.elapsed() < PATIENCE {
         match consumer.poll(Duration::from_millis(100)) {
-            Some(Ok(message)) => {
-                let headers = message.headers().into_iter().flat_map(Headers::iter);
-                records.push(OwnedRecord {
-                    offset: message.offset(),
-                    timestamp: message.timestamp().to_millis(),
-                    key: message.key().map(Into::into),
-                    payload: message.payload().map(Into::into),
-                    headers: headers.map(|header| (header.key.into(), header.value.map(Into::into))).collect(),
-                    flaw: None,
-                });
-            }
+            Some(Ok(message)) => records.push(owned(&message)),
             Some(Err(KafkaError::PartitionEOF(number))) => _ = ended.insert(number),
             Some(Err(error)) if code_of(&error).is_some_and(is_permanent) => {
                 return Err(error).with_context(|| format!("cannot read `{topic}`"));

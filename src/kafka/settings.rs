@@ -14,6 +14,8 @@ pub struct Settings {
     pub tokens: Option<std::sync::Arc<super::Tokens>>,
     /// Stable across restarts, if the user gave one.
     pub instance_id: Option<String>,
+    /// Where other instances and `inphase state` reach this one.
+    pub advertised: Option<String>,
     /// Nanoseconds, like the times below.
     pub checkpoint_interval: i64,
     pub least_journal_bytes: usize,
@@ -149,6 +151,13 @@ impl Settings {
             ("auto.offset.reset", "error"),
         ];
         self.client(&defaults, &fixed)
+    }
+
+    /// Sees a group's offsets without waiting for its open transactions.
+    pub(super) fn onlooker(&self) -> ClientConfig {
+        let mut config = self.reader(&[]);
+        config.set("isolation.level", "read_uncommitted");
+        config
     }
 
     pub(super) fn member(&self, instance_id: Option<&str>) -> ClientConfig {

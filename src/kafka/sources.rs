@@ -4,7 +4,7 @@ use super::Instance;
 use super::client::{Flag, Halt, retry};
 use super::cluster::TopicPartition;
 use crate::clock;
-use crate::expr::duration::MILLISECOND;
+use crate::expr::duration::{MILLISECOND, SECOND};
 use crate::state::TopicId;
 use crate::task::Task;
 use anyhow::anyhow;
@@ -83,14 +83,14 @@ impl Sources {
         })
     }
 
-    /// Runs until the sender of `done` is dropped. Only a broker's answer can make a partition idle.
+    /// Runs until the sender of `done` is dropped. Only a broker's answer can make a partition idle, or show its lag.
     fn watch(&self, instance: &Instance<'_>, news: &Sender<News>, done: &Receiver<()>) {
         let shortest_wait = instance.plan.topology.sources.iter().filter_map(|source| source.idle_after).min();
-        let pause = shortest_wait.map_or(i64::MAX, |wait| wait / 4).clamp(25 * MILLISECOND, 200 * MILLISECOND);
+        let pause = shortest_wait.map_or(SECOND, |wait| (wait / 4).clamp(25 * MILLISECOND, 200 * MILLISECOND));
         let mut looked_at = Instant::now();
         while done.recv_timeout(Duration::from_nanos(pause as u64)) == Err(RecvTimeoutError::Timeout) {
             let asked_at = clock::now();
-            if let Some(Ok(ends)) = shortest_wait.map(|_| instance.cluster.edges(&self.partitions, Offset::End)) {
+            if let Ok(ends) = instance.cluster.edges(&self.partitions, Offset::End) {
                 _ = news.try_send(News::Ends(ends, asked_at));
             }
             if looked_at.elapsed() >= LOOK_FOR_CHANGES_EVERY {

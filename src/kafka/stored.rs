@@ -5,7 +5,7 @@
 //! its output again.
 
 use super::Instance;
-use super::client::{Flag, Halt, Logger, REQUEST_TIMEOUT, code_of, explained, is_permanent, retry};
+use super::client::{Flag, Halt, Logger, REQUEST_TIMEOUT, Throttle, code_of, explained, is_permanent, retry};
 use super::connection::Connection;
 use crate::plan::Plan;
 use crate::state::{Corrupt, Layout, LogReader, StateRecord, StoredState};
@@ -20,6 +20,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 const SETTLING: &str = "restore before the last owner's transaction has ended";
+/// The longest timeout that inphase gives a transaction by default.
+const HANGING_AFTER: Duration = Duration::from_secs(60);
 
 pub fn unusable(topic: &str, task: usize, why: impl Display) -> Halt {
     Halt::Failed(anyhow!("the state in partition {task} of `{topic}` cannot be used, and was left as it is: {why}"))
@@ -172,9 +174,16 @@ impl<'a> Store<'a> {
     fn await_stable_end(&self, topic: &str, task: usize) -> Result<i64, Halt> {
         let true_end = || self.instance.cluster.edges(&[(topic.into(), task as i32)], Offset::End);
         let end = retry(self.stop, format_args!("find the end of `{topic}`"), true_end)?[0];
-        retry(self.stop, SETTLING, || match self.consumer.fetch_watermarks(topic, task as i32, REQUEST_TIMEOUT)? {
-            (_, stable) if stable >= end => Ok(end),
-            _ => Err(KafkaError::OffsetFetch(RDKafkaErrorCode::UnstableOffsetCommit)),
+        let (began, mut warnings) = (Instant::now(), Throttle::default());
+        retry(self.stop, SETTLING, || {
+            let (_, stable) = self.consumer.fetch_watermarks(topic, task as i32, REQUEST_TIMEOUT)?;
+            if stable < end && began.elapsed() >= HANGING_AFTER && warnings.is_open() {
+                tracing::warn!(
+                    "it seems that a transaction is hanging at offset {stable} of partition {task} of `{topic}`, which \
+                     only Kafka can end: see `kafka-transactions.sh find-hanging`"
+                );
+            }
+            if stable >= end { Ok(end) } else { Err(KafkaError::OffsetFetch(RDKafkaErrorCode::UnstableOffsetCommit)) }
         })
     }
 

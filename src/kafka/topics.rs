@@ -1,8 +1,8 @@
 //! Creates the topics that inphase writes, checks the internal ones' settings, and trims and deletes them.
 
 use super::Instance;
-use super::client::{Halt, Logger, REQUEST_TIMEOUT, code_of, explained, retry};
-use super::cluster::TopicPartition;
+use super::client::{Flag, Halt, Logger, REQUEST_TIMEOUT, code_of, explained, retry};
+use super::cluster::{Cluster, TopicPartition};
 use super::connection::Connection;
 use super::settings::{Settings, is_exchange_topic};
 use crate::state::TopicId;
@@ -72,8 +72,12 @@ impl Admin {
 
     /// Gives its number of partitions.
     fn prepare_internal(&self, instance: &Instance<'_>, topic: &str, tasks: usize) -> Result<usize, Halt> {
-        let partitions =
-            self.create(instance, topic, tasks as i32, &[&STATE_SETTINGS[..], &[STATE_SEGMENT]].concat())?;
+        let partitions = self.create(
+            (instance.settings, &instance.cluster, instance.stop),
+            topic,
+            tasks as i32,
+            &[&STATE_SETTINGS[..], &[STATE_SEGMENT]].concat(),
+        )?;
         let what = format_args!("read the settings of `{topic}` (that needs the DescribeConfigs ACL)");
         let mut blanks = 0;
         let described = retry(instance.stop, what, || match self.describe(topic) {
@@ -134,7 +138,7 @@ impl Admin {
             let mut sharing = sinks.iter().filter(|sink| sink.topic == *topic);
             let is_compacted = *topic != dead_letters && sharing.all(|sink| sink.tombstones && sink.level.len() > 0);
             self.create(
-                instance,
+                (instance.settings, &instance.cluster, instance.stop),
                 topic,
                 BROKER_DEFAULT,
                 is_compacted.then_some(("cleanup.policy", "compact")).as_slice(),
@@ -149,9 +153,9 @@ impl Admin {
     }
 
     /// Unless it exists. Gives its number of partitions, once the brokers show it.
-    fn create(
+    pub fn create(
         &self,
-        Instance { settings, cluster, stop, .. }: &Instance<'_>,
+        (settings, cluster, stop): (&Settings, &Cluster, &Flag),
         name: &str,
         partitions: i32,
         config: &[(&str, &str)],

@@ -3,7 +3,7 @@
 use super::client::{Halt, Logger, REQUEST_TIMEOUT, code_of, explained, is_permanent, retry};
 use super::connection::Connection;
 use super::topics::SizeLimits;
-use super::{Instance, dead_letter};
+use super::{Instance, SINK_HEADER, dead_letter};
 use crate::engine::SinkBatch;
 use crate::plan::Plan;
 use crate::task::{Commit, Encoders};
@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::ConsumerGroupMetadata;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
 use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
 use std::collections::HashMap;
@@ -98,6 +99,7 @@ pub struct Transactor {
     encoders: Encoders,
     dead_letter_topic: String,
     exchange_topic: Option<String>,
+    advertised: Option<String>,
     limits: SizeLimits,
     /// The producer's own limit on a record.
     most_bytes: usize,
@@ -141,6 +143,7 @@ impl Transactor {
             encoders,
             dead_letter_topic: settings.dead_letter_topic(),
             exchange_topic,
+            advertised: settings.advertised.clone(),
             limits,
             most_bytes,
             patience,
@@ -196,11 +199,13 @@ impl Transactor {
     fn offsets(&self, shares: &[Arc<Share>]) -> KafkaResult<TopicPartitionList> {
         let mut offsets = TopicPartitionList::new();
         for Share { task, commit, state_end } in shares.iter().map(Arc::as_ref) {
-            let state = (&self.producer.context().state_topic, *task as i32, *state_end);
+            let mut state = offsets.add_partition(&self.producer.context().state_topic, *task as i32);
+            state.set_offset(Offset::Offset(*state_end))?;
+            self.advertised.iter().for_each(|address| state.set_metadata(address));
             let exchange = self.exchange_topic.as_ref().zip(commit.exchange_offset);
             let exchange = exchange.map(|(topic, offset)| (topic, *task as i32, offset));
             let sources = commit.offsets.iter().map(|(topic, partition, offset)| (topic, *partition, *offset));
-            for (topic, partition, offset) in sources.chain([state]).chain(exchange) {
+            for (topic, partition, offset) in sources.chain(exchange) {
                 offsets.add_partition_offset(topic, partition, Offset::Offset(offset))?;
             }
         }
@@ -237,12 +242,16 @@ impl Transactor {
     fn send_rows(&mut self, batch: &SinkBatch) -> KafkaResult<()> {
         let Sink { name, topic, .. } = &self.plan.topology.sinks[batch.sink];
         let (producer, room) = (&*self.producer, self.room_in(topic));
+        let is_shared = self.plan.topology.sinks.iter().filter(|sink| sink.topic == *topic).count() > 1;
+        let header = is_shared.then_some(Header { key: SINK_HEADER, value: Some(name) });
+        let header_bytes = header.as_ref().map_or(0, |header| header.key.len() + name.len());
         self.encoders.records(batch, |key, payload| {
-            let bytes = key.map_or(0, <[u8]>::len) + payload.map_or(0, <[u8]>::len);
+            let bytes = key.map_or(0, <[u8]>::len) + payload.map_or(0, <[u8]>::len) + header_bytes;
             if bytes <= room {
                 // Without a key, any partition would do for Java, but a row's records must stay in order.
                 let partition = key.is_none().then_some(0);
-                return send(producer, BaseRecord { key, payload, partition, ..BaseRecord::to(topic) });
+                let headers = header.clone().map(|header| OwnedHeaders::new().insert(header));
+                return send(producer, BaseRecord { key, payload, partition, headers, ..BaseRecord::to(topic) });
             }
             let cause = format!("a record of {bytes} bytes does not fit in `{topic}` (see `max.message.bytes`)");
             producer.context().logger.warn(format_args!("sink `{name}`: {cause}; its start goes to the dead letters"));
@@ -253,19 +262,31 @@ impl Transactor {
     /// The crate's own flush sleeps in steps of 100 ms, which would be most of a commit's time.
     fn flush(&self, deadline: Instant) -> KafkaResult<()> {
         loop {
-            match self.producer.flush(Duration::ZERO) {
-                Err(_) if Instant::now() < deadline => serve_deliveries(&self.producer),
-                result => return result,
+            let flushed = self.producer.flush(Duration::ZERO);
+            // With `-X debug` a flush logs a line, and then counts that as unfinished.
+            if flushed.is_ok() || serve_deliveries(&self.producer) == 0 {
+                return Ok(());
+            }
+            if Instant::now() >= deadline {
+                return flushed;
             }
         }
     }
 }
 
-fn serve_deliveries(producer: &BaseProducer<Context>) {
-    let before = producer.in_flight_count();
-    producer.poll(Duration::ZERO);
-    if producer.in_flight_count() == before {
-        std::thread::sleep(Duration::from_micros(500));
+/// Gives how many records and events are left.
+fn serve_deliveries(producer: &BaseProducer<Context>) -> i32 {
+    loop {
+        let before = producer.in_flight_count();
+        producer.poll(Duration::ZERO);
+        match producer.in_flight_count() {
+            0 => return 0,
+            left if left < before => {}
+            left => {
+                std::thread::sleep(Duration::from_micros(500));
+                return left;
+            }
+        }
     }
 }
 

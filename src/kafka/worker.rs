@@ -12,7 +12,7 @@ use super::{Duty, Instance};
 use crate::clock;
 use crate::expr::duration::{MILLISECOND, SECOND};
 use crate::expr::time;
-use crate::task::{Cut, Laggard, Report, Restored, Task};
+use crate::task::{Cut, Enquiry, Laggard, Report, Restored, Task};
 use crate::topology::Phase;
 use crossbeam_channel::{Receiver, Sender};
 use rdkafka::consumer::BaseConsumer;
@@ -49,9 +49,14 @@ pub enum Ending {
 
 pub fn work(instance: &Instance<'_>, duty: &Duty, link: &Link) -> Result<Ending, Halt> {
     let interrupted = link.abandon.or(&link.finish);
-    let Some((task, state_end)) = restore(instance, duty, link, &interrupted)? else { return Ok(Ending::Superseded) };
+    let Some((task, restored, state_end)) = restore(instance, duty, link, &interrupted)? else {
+        return Ok(Ending::Superseded);
+    };
+    let (desk, enquiries) = crossbeam_channel::bounded(64);
+    _ = link.notes.send((link.tenure, Note::Report(Report::Started(link.task, restored, desk))));
     let is_fresh = task.frontier() == Phase::MIN && task.emit_from() == Phase::MIN;
-    let mut worker = Worker { instance, duty, link, task, state_end, is_committing: false, is_fresh, laggard: None };
+    let mut worker =
+        Worker { instance, duty, link, task, enquiries, state_end, is_committing: false, is_fresh, laggard: None };
     let mut result = Ok(());
     while result.is_ok() && !interrupted.is_raised() && !worker.task.is_drained() {
         result = worker.read_sources(&interrupted);
@@ -62,7 +67,12 @@ pub fn work(instance: &Instance<'_>, duty: &Duty, link: &Link) -> Result<Ending,
 }
 
 /// Also gives the offset at which its state partition ends.
-fn restore(instance: &Instance<'_>, duty: &Duty, link: &Link, stop: &Flag) -> Result<Option<(Task, i64)>, Halt> {
+fn restore(
+    instance: &Instance<'_>,
+    duty: &Duty,
+    link: &Link,
+    stop: &Flag,
+) -> Result<Option<(Task, Restored, i64)>, Halt> {
     let (began, store, settings) = (Instant::now(), Store::open(instance, stop)?, instance.settings);
     let (Found::State(state), state_end) = store.state(link.task, Some(duty.layout))? else { return Ok(None) };
     let mut gauge = Gauge::new(link.task);
@@ -84,8 +94,7 @@ fn restore(instance: &Instance<'_>, duty: &Duty, link: &Link, stop: &Flag) -> Re
         ),
     }
     instance.drain_ends.iter().for_each(|ends| task.drain_to(ends.clone()));
-    _ = link.notes.send((link.tenure, Note::Report(Report::Started(link.task, restored))));
-    Ok(Some((task, state_end)))
+    Ok(Some((task, restored, state_end)))
 }
 
 struct Worker<'a> {
@@ -93,6 +102,7 @@ struct Worker<'a> {
     duty: &'a Duty,
     link: &'a Link,
     task: Task,
+    enquiries: Receiver<Enquiry>,
     state_end: i64,
     is_committing: bool,
     /// It has run no phase yet, and will write from its first on.
@@ -138,6 +148,7 @@ impl Worker<'_> {
             if round == Round::Outgrown {
                 break;
             }
+            self.enquiries.try_iter().for_each(|enquiry| enquiry(&mut self.task));
             self.task.advance(now);
             self.warn_of_old_data(now);
             self.checkpoint(now, self.instance.settings.checkpoint_interval);
@@ -234,6 +245,6 @@ impl Worker<'_> {
     }
 
     fn report(&self) {
-        self.tell(Note::Report(Report::Counts(self.link.task, self.task.counts())));
+        self.tell(Note::Report(Report::Counts(self.link.task, self.task.counts().into())));
     }
 }

@@ -1,16 +1,13 @@
-//! The Prometheus metrics. Labels come from the topology, never from data. docs/metrics.md lists them.
+//! The Prometheus metrics that count. Labels come from the topology, never from data. docs/metrics.md lists them.
 
-use crate::task::{Activity, Counts, LateCause, NodeCounts, Reason, Restored, SourceCounts};
+use crate::plan::Author;
+use crate::task::{Committed, Counts, LateCause, NodeCounts, Reason, Restored, SourceCounts};
 use crate::topology::Topology;
 use prometheus::core::Collector;
-use prometheus::{
-    Gauge, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder,
-};
-use std::time::Duration;
+use prometheus::{CounterVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, Opts, Registry};
 
 pub struct Metrics {
-    registry: Registry,
-    activity: IntGaugeVec,
+    pub registry: Registry,
     records: IntCounterVec,
     filtered: IntCounterVec,
     late: IntCounterVec,
@@ -21,15 +18,15 @@ pub struct Metrics {
     suppressed: IntCounterVec,
     unsettled: IntCounterVec,
     phases: IntCounter,
-    frontier: Gauge,
-    open_phases: IntGauge,
-    open_records: IntGauge,
     sink_records: IntCounterVec,
     commit_seconds: Histogram,
-    aborts: IntCounter,
+    latency_seconds: Histogram,
+    busy_seconds: CounterVec,
+    pub aborts: IntCounter,
+    pub failures: IntCounter,
+    pub rebalances: IntCounter,
     state_bytes: IntCounter,
     exchange_bytes: IntCounter,
-    tasks: IntGauge,
     snapshots: IntCounter,
     restores: IntCounterVec,
 }
@@ -42,21 +39,28 @@ fn register<M: Collector + Clone + 'static>(
     registry.register(Box::new(metric.clone())).map(|()| metric)
 }
 
+/// Every series says which group it is of.
+pub fn registry_of(group: &str) -> prometheus::Result<Registry> {
+    Registry::new_custom(None, Some([("group".into(), group.into())].into()))
+}
+
 impl Metrics {
-    pub fn new(topology: &Topology) -> prometheus::Result<Self> {
-        let registry = Registry::new();
+    pub fn new(topology: &Topology, group: &str) -> prometheus::Result<Self> {
+        let registry = registry_of(group)?;
         #[cfg(target_os = "linux")]
         registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
         let opts = |name: &str, help: &str| Opts::new(name, help).namespace("inphase");
         let counters = |name, labels: &[&str], help| register(&registry, IntCounterVec::new(opts(name, help), labels));
         let counter = |name, help| register(&registry, IntCounter::with_opts(opts(name, help)));
-        let gauge = |name, help| register(&registry, IntGauge::with_opts(opts(name, help)));
         let commits = HistogramOpts::from(opts("commit_duration_seconds", "Time to write and commit a transaction."));
+        let latency =
+            HistogramOpts::from(opts("record_to_commit_seconds", "From reading a commit's first record to its end."));
+        let busy = opts("node_busy_seconds_total", "Time spent computing.");
         let metrics = Self {
-            activity: register(
-                &registry,
-                IntGaugeVec::new(opts("activity", "1 for what this instance is doing."), &["activity"]),
-            )?,
+            latency_seconds: register(&registry, Histogram::with_opts(latency))?,
+            busy_seconds: register(&registry, CounterVec::new(busy, &["node"]))?,
+            failures: counter("failed_commits_total", "Commits that had no answer, and so led to a restore.")?,
+            rebalances: counter("rebalances_total", "Times that this instance was given tasks, or lost some.")?,
             records: counters("records_total", &["source"], "Records read.")?,
             filtered: counters("filtered_records_total", &["source"], "Records for which `where` was not true.")?,
             late: counters("late_records_total", &["source", "cause"], "Records whose phase was closed.")?,
@@ -79,18 +83,11 @@ impl Metrics {
                 "Rows still changing when `max_rounds` stopped a loop.",
             )?,
             phases: counter("phases_total", "Phases that had work.")?,
-            frontier: register(
-                &registry,
-                Gauge::with_opts(opts("frontier_timestamp_seconds", "Start of the first phase not yet run.")),
-            )?,
-            open_phases: gauge("open_phases", "Phases that have records and have not run.")?,
-            open_records: gauge("open_records", "Records that wait in those phases.")?,
             sink_records: counters("sink_records_total", &["sink"], "Records committed.")?,
             commit_seconds: register(&registry, Histogram::with_opts(commits))?,
             aborts: counter("aborted_commits_total", "Transactions that were aborted and sent again.")?,
             state_bytes: counter("state_written_bytes_total", "Bytes of journal and snapshots committed.")?,
             exchange_bytes: counter("exchange_written_bytes_total", "Bytes of messages between tasks committed.")?,
-            tasks: gauge("tasks", "Tasks that run on this instance.")?,
             snapshots: counter("snapshots_total", "Snapshots completed.")?,
             restores: counters("restores_total", &["from"], "Restores, from the journal alone or from a snapshot.")?,
             registry,
@@ -105,14 +102,9 @@ impl Metrics {
             ..Counts::default()
         };
         metrics.counts(topology, &zeros, &zeros);
-        metrics.gauges(topology, &[]);
         topology.sinks.iter().for_each(|sink| _ = metrics.sink_records.with_label_values(&[&sink.name]));
         ["journal", "snapshot"].iter().for_each(|from| _ = metrics.restores.with_label_values(&[from]));
         Ok(metrics)
-    }
-
-    pub fn text(&self) -> prometheus::Result<String> {
-        TextEncoder::new().encode_to_string(&self.registry.gather())
     }
 
     pub fn totals(&self) -> [u64; 3] {
@@ -127,12 +119,6 @@ impl Metrics {
         [&self.records, &self.sent, &self.suppressed].map(total)
     }
 
-    pub fn activity(&self, now: Activity) {
-        Activity::ALL
-            .iter()
-            .for_each(|&activity| self.activity.with_label_values(&[activity.name()]).set((activity == now).into()));
-    }
-
     pub fn started(&self, restored: Restored) {
         if !restored.is_first_start() {
             self.restores
@@ -141,17 +127,9 @@ impl Metrics {
         }
     }
 
-    pub fn aborted(&self) {
-        self.aborts.inc();
-    }
-
-    pub fn committed(
-        &self,
-        topology: &Topology,
-        written: &[(usize, usize)],
-        [state_bytes, exchange_bytes, snapshots]: [usize; 3],
-        took: Duration,
-    ) {
+    pub fn committed(&self, topology: &Topology, committed: &Committed, now: i64) {
+        let &Committed { ref written, state_bytes, exchange_bytes, snapshots, first_read_at, took } = committed;
+        first_read_at.iter().for_each(|at| self.latency_seconds.observe((now - at).max(0) as f64 / 1e9));
         for &(sink, records) in written {
             self.sink_records.with_label_values(&[&topology.sinks[sink].name]).inc_by(records as u64);
         }
@@ -197,15 +175,16 @@ impl Metrics {
                 add(&self.unsettled, &[&node.name], before.unsettled_rows, now.unsettled_rows);
             }
         }
+        for (author, nanos) in &now.busy {
+            let name = match *author {
+                Author::Intake => "$intake".into(),
+                Author::Node(id) => topology.nodes[id].name.clone(),
+                Author::Sink(id) => format!("$sink.{}", topology.sinks[id].name),
+            };
+            self.busy_seconds
+                .with_label_values(&[name])
+                .inc_by((nanos - before.busy.get(author).unwrap_or(&0)) as f64 / 1e9);
+        }
         self.phases.inc_by(now.scheduler.phases - before.scheduler.phases);
-    }
-
-    /// From the latest counts of each task on this instance.
-    pub fn gauges(&self, topology: &Topology, tasks: &[&Counts]) {
-        let frontier = tasks.iter().map(|counts| counts.frontier).min().flatten();
-        self.frontier.set(frontier.map_or(f64::NAN, |phase| topology.phase.start_millis(phase) as f64 / 1000.0));
-        self.open_phases.set(tasks.iter().map(|counts| counts.open_phases).max().unwrap_or(0) as i64);
-        self.open_records.set(tasks.iter().map(|counts| counts.open_records).sum::<usize>() as i64);
-        self.tasks.set(tasks.len() as i64);
     }
 }

@@ -1,14 +1,30 @@
-//! What an operator sees: metrics, health, and warnings.
+//! What an operator sees: metrics, health, warnings, and answers to questions.
 
+mod access;
+mod desk;
+pub mod figure;
+mod gauges;
 pub mod http;
 mod metrics;
 pub mod notices;
+mod page;
+mod panel;
+mod status;
+mod traffic;
 
-use crate::plan::Plan;
+pub use access::Access;
+pub use panel::Panel;
+
+use crate::inspect::Inquiry;
+use crate::plan::stages::Staging;
+use crate::plan::{Fingerprint, Plan};
 use crate::task::{Activity, Counts, Report, SourceCounts};
+use anyhow::{Context, Result};
+use desk::Desk;
 use metrics::Metrics;
 use parking_lot::Mutex;
-use std::collections::HashMap;
+use status::Status;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -20,14 +36,20 @@ const RECORDS_BEFORE_ABSENCE: u64 = 1000;
 /// Turns a driver's reports into metrics and warnings.
 pub struct Observer {
     plan: Arc<Plan>,
+    fingerprint: Fingerprint,
+    group: String,
     metrics: Metrics,
+    desk: Desk,
+    panel: Panel,
     seen: Mutex<Seen>,
 }
 
 struct Seen {
     activity: Activity,
+    staging: Option<Arc<Staging>>,
+    meter: traffic::Meter,
     /// The latest of each task that runs here.
-    tasks: HashMap<usize, Counts>,
+    tasks: BTreeMap<usize, Counts>,
     /// The records of those that no longer do.
     earlier: Counts,
     /// By source and kind of trouble: when it was last told of, and the counts then.
@@ -36,18 +58,56 @@ struct Seen {
 }
 
 impl Observer {
-    pub fn new(plan: &Arc<Plan>) -> anyhow::Result<Arc<Self>> {
+    pub fn new(plan: &Arc<Plan>, group: &str, panel: Panel) -> Result<Arc<Self>> {
         let sources = &plan.topology.sources;
         let seen = Seen {
             activity: Activity::Connecting,
-            tasks: HashMap::new(),
+            staging: None,
+            meter: traffic::Meter::new(&plan.topology),
+            tasks: BTreeMap::new(),
             earlier: Counts { sources: sources.iter().map(SourceCounts::new).collect(), ..Counts::default() },
             warned: HashMap::new(),
             checked_fields: vec![false; sources.len()],
         };
-        let observer = Self { plan: plan.clone(), metrics: Metrics::new(&plan.topology)?, seen: Mutex::new(seen) };
-        observer.metrics.activity(Activity::Connecting);
-        Ok(Arc::new(observer))
+        Ok(Arc::new(Self {
+            plan: plan.clone(),
+            fingerprint: plan.fingerprint(),
+            group: group.into(),
+            metrics: Metrics::new(&plan.topology, group)?,
+            desk: Desk::default(),
+            panel,
+            seen: Mutex::new(seen),
+        }))
+    }
+
+    fn metrics_text(&self) -> prometheus::Result<String> {
+        let (standing, seen) = (metrics::registry_of(&self.group)?, self.seen.lock());
+        gauges::register(&standing, &self.plan.topology, seen.staging.as_deref(), seen.activity, &seen.tasks)?;
+        drop(seen);
+        prometheus::TextEncoder::new().encode_to_string(&[standing.gather(), self.metrics.registry.gather()].concat())
+    }
+
+    fn status(&self) -> Status {
+        let seen = self.seen.lock();
+        Status::new(&self.plan.topology, &self.group, seen.activity, &seen.tasks)
+    }
+
+    fn traffic(&self) -> Vec<figure::Traffic> {
+        self.seen.lock().meter.traffic()
+    }
+
+    fn staging(&self) -> Result<Arc<Staging>> {
+        let staging = self.seen.lock().staging.clone();
+        staging.with_context(|| format!("this instance has not joined the group. {}", self.status().summary))
+    }
+
+    fn consult<T>(&self, ask: impl Fn(&Inquiry<'_>) -> Result<T>) -> Result<T> {
+        let staging = self.staging()?;
+        self.panel.consult(&self.desk, &staging, self.identity(&staging), ask)
+    }
+
+    fn identity(&self, staging: &Staging) -> Fingerprint {
+        Fingerprint::of((&self.group, self.fingerprint, staging.tasks))
     }
 
     pub fn activity(&self) -> Activity {
@@ -63,28 +123,35 @@ impl Observer {
         let (seen, topology) = (&mut *self.seen.lock(), &self.plan.topology);
         match report {
             Report::Activity(activity) => seen.activity = activity,
-            Report::Started(task, restored) => {
+            Report::Staging(staging) => seen.staging = Some(staging),
+            Report::Views(task, views) => self.desk.shelve(task, views),
+            Report::Started(task, restored, enquiries) => {
+                self.desk.open(task, enquiries);
                 seen.tasks.insert(task, Counts::default());
                 self.metrics.started(restored);
             }
             Report::Counts(task, counts) => {
                 if let Some(known) = seen.tasks.get_mut(&task) {
                     self.metrics.counts(topology, known, &counts);
-                    *known = counts;
+                    seen.meter.count(known, &counts);
+                    self.desk.shelve(task, Vec::new());
+                    *known = *counts;
                     self.warn(seen);
                 }
             }
             Report::Ended(task) => {
+                self.desk.close(task);
                 seen.tasks.remove(&task).iter().for_each(|counts| seen.earlier.add_records_of(counts));
                 self.warn(seen);
             }
-            Report::Committed { written, state_bytes, exchange_bytes, snapshots, took } => {
-                self.metrics.committed(topology, &written, [state_bytes, exchange_bytes, snapshots], took);
+            Report::Committed(committed) => {
+                self.metrics.committed(topology, &committed, crate::clock::now());
+                seen.meter.committed(&committed);
             }
-            Report::Aborted => self.metrics.aborted(),
+            Report::Aborted => self.metrics.aborts.inc(),
+            Report::CommitFailed => self.metrics.failures.inc(),
+            Report::Rebalanced => self.metrics.rebalances.inc(),
         }
-        self.metrics.activity(seen.activity);
-        self.metrics.gauges(topology, &seen.tasks.values().collect::<Vec<_>>());
     }
 
     /// Of all tasks together. Once none runs, nothing is held back.

@@ -21,6 +21,11 @@ impl Fingerprint {
         Fingerprint(xxh3_128(&postcard::to_stdvec(&parts).expect("plain data")).to_le_bytes())
     }
 
+    /// That of the column which sums up one task's members for this one.
+    pub fn of_partial(self) -> Fingerprint {
+        Fingerprint::of(("partial", self))
+    }
+
     pub fn of_set(members: impl Iterator<Item = Fingerprint>) -> Fingerprint {
         let mut members: Vec<_> = members.collect();
         members.sort_unstable();

@@ -2,7 +2,7 @@
 //! level, and terms with one fingerprint share one column.
 
 use super::fingerprint::{Fingerprints, model_parts};
-use super::{Column, ColumnId, Fingerprint, Intake, Loop, ModelView, NodeColumns, Op, Portion};
+use super::{Author, Column, ColumnId, Fingerprint, Intake, Loop, ModelView, NodeColumns, Op, Portion};
 use crate::expr::functions::{Family, Function, Literals};
 use crate::expr::{Array, Program};
 use crate::topology::{Grouping, Level, Model, Node, Side, Term, TermKind, Tolerance, Topology, Trigger};
@@ -13,6 +13,7 @@ pub struct Lowered {
     pub node_columns: Vec<NodeColumns>,
     pub field_columns: Vec<Vec<ColumnId>>,
     pub source_fingerprints: Vec<Fingerprint>,
+    pub authors: Vec<Author>,
 }
 
 struct Lowering<'a> {
@@ -46,18 +47,28 @@ pub fn lower(topology: &Topology) -> Lowered {
     for grouping in &topology.groupings {
         lowering.link(grouping);
     }
+    let mut authors = vec![Author::Intake; lowering.columns.len()];
     for &id in &topology.node_order {
         lowering.node(id);
+        authors.resize(lowering.columns.len(), Author::Node(id));
     }
     for id in 0..topology.sinks.len() {
         lowering.sink(id);
+        authors.resize(lowering.columns.len(), Author::Sink(id));
     }
     while let Some((delay, argument)) = lowering.delays.pop() {
         let input = lowering.column(&argument, argument.level);
         lowering.columns[delay].inputs.push(input);
+        authors.resize(lowering.columns.len(), authors[delay]);
     }
     let node_columns = lowering.nodes.into_iter().flatten().collect();
-    Lowered { columns: lowering.columns, node_columns, field_columns, source_fingerprints: lowering.prints.sources }
+    Lowered {
+        columns: lowering.columns,
+        node_columns,
+        field_columns,
+        source_fingerprints: lowering.prints.sources,
+        authors,
+    }
 }
 
 /// Whether it is the same for every row, and so can be computed at any level.

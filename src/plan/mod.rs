@@ -3,6 +3,7 @@
 mod edges;
 mod edit;
 mod fingerprint;
+mod lookup;
 mod lower;
 pub mod stages;
 mod vertices;
@@ -10,6 +11,7 @@ mod vertices;
 pub use edges::Edges;
 pub use edit::Edit;
 pub use fingerprint::Fingerprint;
+pub use lookup::Lookup;
 pub use vertices::{Shape, VertexId};
 
 use crate::expr::functions::{Function, Literals};
@@ -34,6 +36,16 @@ pub struct Plan {
     pub inlets: Vec<Inlet>,
     /// Those that keep rows in existence.
     pub groupings: Vec<Grouping>,
+    /// By column.
+    pub authors: Vec<Author>,
+}
+
+/// Whose expression first needed a column. Its time is counted there.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Author {
+    Intake,
+    Node(usize),
+    Sink(usize),
 }
 
 /// Keyed records that the intake takes: a source's, or in a stage also the rows of an earlier one.
@@ -140,7 +152,8 @@ pub struct Loop {
 
 impl Plan {
     pub fn new(topology: Topology) -> Arc<Plan> {
-        let lower::Lowered { columns, node_columns, field_columns, source_fingerprints } = lower::lower(&topology);
+        let lower::Lowered { columns, node_columns, field_columns, source_fingerprints, authors } =
+            lower::lower(&topology);
         let (vertices, shape) = vertices::number(&columns);
         let inlet = |(number, fingerprint): (usize, Fingerprint)| Inlet {
             number,
@@ -158,6 +171,7 @@ impl Plan {
             vertices,
             node_columns,
             field_columns,
+            authors,
         })
     }
 

@@ -9,6 +9,7 @@ mod table;
 
 use crate::codec::avro::{NoSchemas, Schemas};
 use crate::codec::{Decoder, Encoding, MOST_RECORD_BYTES, NO_TIME, OwnedRecord, OwnedRecords};
+use crate::engine::View;
 use crate::plan::Plan;
 use crate::plan::stages::Staging;
 use crate::task::{Commit, Counts, PartitionId, TaskOptions};
@@ -139,6 +140,8 @@ pub struct Outcome {
     /// The files that had records, of which no source took any.
     refused_files: Vec<String>,
     pub origins: Origins,
+    /// By stage: the first task after its last phase, if any ran.
+    pub views: Vec<Arc<View>>,
 }
 
 impl Outcome {
@@ -226,6 +229,8 @@ impl Feeds {
         }
         let refused = by_file.into_iter().filter(|&(_, (records, turned_away))| records > 0 && records == turned_away);
         let refused_files = refused.map(|(file, _)| file.clone()).collect();
-        Ok(Outcome { counts: group.counts(), refused_files, origins: self.origins })
+        let (counts, first) = (group.counts(), &mut group.tasks[0]);
+        let views = if counts.frontier.is_some() { first.last_views() } else { Vec::new() };
+        Ok(Outcome { counts, refused_files, origins: self.origins, views })
     }
 }

@@ -6,12 +6,13 @@
 
 use super::exchange::Outgoing;
 use super::{DeadLetter, Task};
-use crate::engine::SinkBatch;
+use crate::engine::{SinkBatch, View};
 use crate::expr::duration::SECOND;
 use crate::plan::stages::StageId;
 use crate::state::{EntryWriter, FiledBatch, Manifest, Parcel, Progress, Section, StateRecord, Upload};
 use crate::topology::Phase;
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 /// Sink records or dead letters that call for a marker at once, and stop more from being made meanwhile.
 pub const MUCH_OUTPUT: usize = 50_000;
@@ -46,6 +47,10 @@ pub struct Commit {
     pub dead_letters: Vec<DeadLetter>,
     /// Only if the task echoes them.
     pub phases: Vec<(Phase, Vec<Parcel>)>,
+    /// Those that were asked for. They show only what is committed once this is.
+    pub views: Vec<(StageId, Arc<View>)>,
+    /// The clock when its first source record was read.
+    pub first_read_at: Option<i64>,
     pub state: Vec<StateRecord>,
     /// For the exchange topic, each with the task that it is for.
     pub messages: Vec<(usize, StateRecord)>,
@@ -86,6 +91,7 @@ pub struct Checkpoints {
     pub last_marker: u64,
     pub since_snapshot: SinceSnapshot,
     pub has_news: bool,
+    pub first_read_at: Option<i64>,
     marked_at: Option<i64>,
     journal: EntryWriter,
     dead_letters: Vec<DeadLetter>,
@@ -168,6 +174,7 @@ impl Task {
         let is_urgent = self.has_much_output()
             || self.is_full()
             || checkpoints.upload.is_some()
+            || self.stages.iter().any(|stage| stage.has_unmarked_view())
             || telling.as_ref().is_some_and(|(exchange, _)| exchange.is_waiting_for_room());
         is_urgent || waited >= if has_news || telling.is_some() { interval } else { HEARTBEAT.max(interval) }
     }
@@ -198,6 +205,7 @@ impl Task {
         let commit = Commit {
             dead_letters: std::mem::take(&mut self.checkpoints.dead_letters),
             phases: self.stages[0].echo.as_mut().map(std::mem::take).unwrap_or_default(),
+            first_read_at: self.checkpoints.first_read_at.take(),
             ..self.commit_of_offsets()
         };
         let checkpoints = &mut self.checkpoints;
@@ -216,7 +224,8 @@ impl Task {
                 self.checkpoints.in_graph.pop_front()
         {
             let (mut exported, mut state) = (Vec::new(), Vec::new());
-            for marked in self.stages.iter_mut().filter_map(|stage| stage.marked.pop_front()) {
+            for (id, marked) in self.stages.iter_mut().filter_map(|stage| stage.marked.pop_front()).enumerate() {
+                commit.views.extend(marked.views.into_iter().map(|view| (id, view)));
                 commit.written.extend(marked.written);
                 exported.extend(marked.exported);
                 state.push(marked.state);

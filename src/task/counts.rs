@@ -1,10 +1,11 @@
 //! Plain counters of what a task has done since it started.
 
 use super::filing::Rejection;
-use super::{DeadLetter, Task};
+use super::{DeadLetter, Gauges, Task};
 use crate::engine::{SchedulerCounts, Tally};
-use crate::plan::Plan;
+use crate::plan::{Author, Plan};
 use crate::topology::{Node, Phase, Source, TermKind};
+use std::collections::BTreeMap;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Reason {
@@ -91,6 +92,8 @@ impl SourceCounts {
 pub struct NodeCounts {
     /// Rows computed.
     pub activations: u64,
+    /// Those among them whose value was new.
+    pub changes: u64,
     /// Values sent along edges into named nodes.
     pub sent: u64,
     /// Values not sent along such edges, because the receiver's model already had them.
@@ -109,11 +112,15 @@ pub struct Counts {
     pub frontier: Option<Phase>,
     pub open_phases: usize,
     pub open_records: usize,
+    /// Nanoseconds, if the execution has a stopwatch.
+    pub busy: BTreeMap<Author, u64>,
+    pub gauges: Gauges,
 }
 
 impl NodeCounts {
     fn add(mut self, tally: Tally, edges: usize) -> Self {
         self.activations += tally.computed;
+        self.changes += tally.changed;
         self.sent += tally.changed * edges as u64;
         self.suppressed += tally.suppressed * edges as u64;
         self
@@ -167,6 +174,7 @@ impl Counts {
         let all = || self.fields.iter().chain(&self.nodes);
         NodeCounts {
             activations: self.nodes.iter().map(|node| node.activations).sum(),
+            changes: all().map(|node| node.changes).sum(),
             sent: all().map(|node| node.sent).sum(),
             suppressed: all().map(|node| node.suppressed).sum(),
             unsettled_rows: all().map(|node| node.unsettled_rows).sum(),
@@ -185,7 +193,10 @@ impl Task {
             scheduler.null_messages += own.null_messages;
             scheduler.most_in_flight = scheduler.most_in_flight.max(own.most_in_flight);
         }
+        let (gauges, busy) = self.gauges();
         Counts {
+            gauges,
+            busy,
             sources: self.sources.clone(),
             scheduler,
             frontier: Some(self.frontier()).filter(|&frontier| frontier > Phase::MIN),

@@ -29,6 +29,7 @@ impl Task {
     /// `decoded` has a batch for each of the partition's readers.
     pub(super) fn file(&mut self, id: PartitionId, records: &impl RawRecords, decoded: Vec<Decoded>, now: i64) {
         let Some(last) = records.len().checked_sub(1) else { return };
+        self.checkpoints.first_read_at.get_or_insert(now);
         let mut rejected: BTreeMap<usize, Vec<Rejection>> = BTreeMap::new();
         for (reader, decoded) in decoded.into_iter().enumerate() {
             let filed = self.file_for_source(id, reader, records, decoded, &mut rejected, now);

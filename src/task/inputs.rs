@@ -28,6 +28,8 @@ pub struct Partition {
     pub has_ended: bool,
     /// For some source, likewise.
     pub is_idle: bool,
+    /// Where it ended when a broker last said.
+    pub end: Option<i64>,
     pub records: u64,
     pub turned_away: u64,
 }
@@ -81,6 +83,7 @@ impl Inputs {
                 is_exhausted: false,
                 has_ended: false,
                 is_idle: false,
+                end: None,
                 records: 0,
                 turned_away: 0,
             });

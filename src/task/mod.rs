@@ -10,6 +10,7 @@ mod checkpoint;
 mod counts;
 mod exchange;
 mod filing;
+mod gauges;
 mod inputs;
 mod migration;
 mod output;
@@ -25,15 +26,16 @@ mod time;
 pub use checkpoint::{CheckpointPolicy, Commit, Cut};
 pub use counts::{Counts, LateCause, NodeCounts, Reason, SourceCounts};
 pub use filing::DeadLetter;
+pub use gauges::{Gauges, PartitionGauges};
 pub use inputs::PartitionId;
 pub use migration::{Settled, deliver};
 pub use output::Encoders;
-pub use report::{Activity, Report};
+pub use report::{Activity, Committed, Enquiry, Report};
 pub use restore::Restored;
 
 use crate::codec::avro::{NoSchemas, Schemas};
 use crate::codec::{Decoded, Decoder, RawRecords};
-use crate::engine::Execution;
+use crate::engine::{Execution, View};
 use crate::plan::Plan;
 use crate::plan::stages::Staging;
 use crate::state::{Corrupt, Drain, Layout, Standing, TopicId};
@@ -183,6 +185,7 @@ impl Task {
     /// The broker, asked at `asked_at`, said that the partition ends at `end_offset`.
     pub fn heard_of_end(&mut self, partition: PartitionId, end_offset: i64, asked_at: i64) {
         let partition = &mut self.inputs.partitions[partition];
+        partition.end = Some(end_offset);
         partition.quiet.answered(asked_at, partition.position() >= end_offset);
     }
 
@@ -211,12 +214,38 @@ impl Task {
             Some((task, true)) if task != self.number => return Some(Laggard::Task(task)),
             own => own.is_some(),
         };
-        let closed_to = group.map_or(self.stages[0].closed_to, |exchange| exchange.promised);
-        let is_awaited = is_awaited || partitions.iter().any(|partition| partition.first_open() > closed_to);
-        let holds = |partition: &inputs::Partition| {
-            !partition.has_ended && !partition.is_idle && partition.first_open() <= closed_to
-        };
-        partitions.iter().position(holds).filter(|_| is_awaited).map(Laggard::Partition)
+        let is_awaited = is_awaited || partitions.iter().any(|partition| partition.first_open() > self.closed_to());
+        partitions
+            .iter()
+            .position(|partition| self.is_held_by(partition))
+            .filter(|_| is_awaited)
+            .map(Laggard::Partition)
+    }
+
+    /// The first phase that this task's partitions have not all closed.
+    fn closed_to(&self) -> Phase {
+        self.exchange.as_ref().map_or(self.stages[0].closed_to, |exchange| exchange.promised)
+    }
+
+    fn is_held_by(&self, partition: &inputs::Partition) -> bool {
+        !partition.has_ended && !partition.is_idle && partition.first_open() <= self.closed_to()
+    }
+
+    /// The greatest of the stages' frontiers.
+    pub fn farthest(&self) -> Phase {
+        self.stages.iter().map(|stage| stage.frontier).max().unwrap_or(Phase::MIN)
+    }
+
+    /// Has each stage put a view in a commit, once it has run just the phases before `frontier`. False if one is past that.
+    pub fn look_at(&mut self, frontier: Phase) -> bool {
+        let is_in_time = frontier >= self.farthest() && frontier > Phase::MIN;
+        self.stages.iter_mut().filter(|_| is_in_time).for_each(|stage| stage.look_at(frontier));
+        is_in_time
+    }
+
+    /// By stage, for a task that has drained.
+    pub fn last_views(&mut self) -> Vec<Arc<View>> {
+        self.stages.iter_mut().map(StageRun::view_now).collect()
     }
 
     /// Decodes the batches, on several threads if that pays, and files them in the order given. If a schema cannot be

@@ -1,6 +1,10 @@
 //! What a driver tells whoever watches it.
 
-use super::{Commit, Counts, Restored};
+use super::{Commit, Counts, Restored, Task};
+use crate::engine::View;
+use crate::plan::stages::{StageId, Staging};
+use crossbeam_channel::Sender;
+use std::sync::Arc;
 use std::time::Duration;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -29,37 +33,49 @@ impl Activity {
     }
 }
 
+/// Is given a running task, on that task's thread, and must not wait.
+pub type Enquiry = Box<dyn FnOnce(&mut Task) + Send>;
+
 pub enum Report {
     Activity(Activity),
-    /// The task of this number is running here. Its counts start from zero.
-    Started(usize, Restored),
-    Counts(usize, Counts),
+    /// The instance works in this layout from now on.
+    Staging(Arc<Staging>),
+    /// The task of this number is running here, and takes enquiries. Its counts start from zero.
+    Started(usize, Restored, Sender<Enquiry>),
+    Counts(usize, Box<Counts>),
     /// It no longer is.
     Ended(usize),
-    Committed {
-        /// Sinks and their numbers of records. A sink may come several times.
-        written: Vec<(usize, usize)>,
-        state_bytes: usize,
-        exchange_bytes: usize,
-        snapshots: usize,
-        took: Duration,
-    },
+    Committed(Committed),
+    /// A task's, which are now committed.
+    Views(usize, Vec<(StageId, Arc<View>)>),
     Aborted,
+    /// A commit may or may not be in, so the tasks are restored.
+    CommitFailed,
+    /// Tasks have come or gone.
+    Rebalanced,
+}
+
+/// One transaction.
+pub struct Committed {
+    /// Sinks and their numbers of records. A sink may come several times.
+    pub written: Vec<(usize, usize)>,
+    pub state_bytes: usize,
+    pub exchange_bytes: usize,
+    pub snapshots: usize,
+    pub first_read_at: Option<i64>,
+    pub took: Duration,
 }
 
 impl Report {
-    /// Of one transaction.
     pub fn committed<'a>(commits: impl Iterator<Item = &'a Commit> + Clone, took: Duration) -> Self {
-        Report::Committed {
-            written: commits
-                .clone()
-                .flat_map(|commit| &commit.written)
-                .map(|batch| (batch.sink, batch.rows.len()))
-                .collect(),
+        let batches = commits.clone().flat_map(|commit| &commit.written);
+        Report::Committed(Committed {
+            written: batches.map(|batch| (batch.sink, batch.rows.len())).collect(),
             state_bytes: commits.clone().flat_map(|commit| &commit.state).map(|record| record.0.len()).sum(),
             exchange_bytes: commits.clone().flat_map(|commit| &commit.messages).map(|(_, record)| record.0.len()).sum(),
-            snapshots: commits.filter(|commit| commit.ends_snapshot).count(),
+            snapshots: commits.clone().filter(|commit| commit.ends_snapshot).count(),
+            first_read_at: commits.filter_map(|commit| commit.first_read_at).min(),
             took,
-        }
+        })
     }
 }

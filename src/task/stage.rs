@@ -1,12 +1,12 @@
 //! One stage on one task: the records that wait for their phases, and the graph that runs them.
 
 use super::checkpoint::MUCH_OUTPUT;
-use crate::engine::{Engine, Event, Execution, Exported, MOST_IN_FLIGHT, SinkBatch};
+use crate::engine::{Engine, Event, Execution, Exported, MOST_IN_FLIGHT, SinkBatch, View};
 use crate::phase::OpenPhases;
 use crate::plan::Plan;
 use crate::state::{Parcel, Section};
 use crate::topology::Phase;
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 /// With this many records waiting in open phases, only the partitions that hold time back are read.
@@ -19,6 +19,7 @@ const MOST_AHEAD: i64 = 2 * MOST_IN_FLIGHT as i64;
 pub struct Yield {
     pub written: Vec<SinkBatch>,
     pub exported: Vec<Exported>,
+    pub views: Vec<Arc<View>>,
     rows: usize,
     /// If the second marker asked for it.
     pub state: Vec<Section>,
@@ -35,6 +36,8 @@ pub struct StageRun {
     pub first_phase: Option<Phase>,
     /// The records of the phases given to the engine, if anyone wants them.
     pub echo: Option<Vec<(Phase, Vec<Parcel>)>>,
+    /// The frontiers at which to take a view.
+    wanted_views: BTreeSet<Phase>,
     ahead: i64,
     unmarked: Yield,
     /// For each marker that has left this graph, and not yet all others.
@@ -50,6 +53,7 @@ impl StageRun {
             closed_to: Phase::MIN,
             first_phase: None,
             echo: None,
+            wanted_views: BTreeSet::new(),
             ahead: 1,
             unmarked: Yield::default(),
             marked: VecDeque::new(),
@@ -61,9 +65,36 @@ impl StageRun {
         self.unmarked.rows
     }
 
+    pub fn has_unmarked_view(&self) -> bool {
+        !self.unmarked.views.is_empty()
+    }
+
+    /// Takes a view when the frontier is there, which it must not have passed.
+    pub fn look_at(&mut self, frontier: Phase) {
+        const MOST_WANTED: usize = 16;
+        if frontier == self.frontier {
+            self.engine.look();
+        } else if self.wanted_views.insert(frontier) && self.wanted_views.len() > MOST_WANTED {
+            self.wanted_views.pop_last();
+        }
+    }
+
+    /// For a stage whose commits are all taken.
+    pub fn view_now(&mut self) -> Arc<View> {
+        self.engine.look();
+        loop {
+            self.engine.finish_oldest();
+            self.collect();
+            if let Some(view) = self.unmarked.views.pop() {
+                return view;
+            }
+        }
+    }
+
     /// Gives the engine some of the phases before `target`. False if it has no room, or there are none.
     pub fn feed(&mut self, target: Phase) -> bool {
-        let load = self.engine.load();
+        let (load, target) =
+            (self.engine.load(), self.wanted_views.first().map_or(target, |&wanted| wanted.min(target)));
         let next_work = load.oldest.or([self.open.first(), load.next_timer].into_iter().flatten().min());
         let mut limit = next_work.map_or(target, |phase| target.min(phase.saturating_add(self.ahead)));
         // A marker sent before any phase has closed lies at the very start of time, which is no place to go on from.
@@ -82,6 +113,9 @@ impl StageRun {
         }
         self.engine.close(limit - 1, Vec::new());
         self.frontier = limit;
+        if self.wanted_views.remove(&limit) {
+            self.engine.look();
+        }
         self.ahead = MOST_AHEAD.min(self.ahead + 1);
         true
     }
@@ -98,6 +132,10 @@ impl StageRun {
                     let rows = feeds.iter().map(|feed| feed.keys.len()).sum();
                     self.unmarked.exported.extend(feeds);
                     rows
+                }
+                Event::View(view) => {
+                    self.unmarked.views.push(view.into());
+                    0
                 }
                 Event::Marker(state) => {
                     self.marked.push_back(Yield { state, ..std::mem::take(&mut self.unmarked) });

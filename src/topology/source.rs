@@ -156,29 +156,7 @@ const SETTINGS: [&str; 18] = [
 ];
 
 pub(super) fn declare(document: &mut Document<'_>, item: Item<'_>) -> DeclaredSource {
-    let source = Source {
-        name: document.identifier(item),
-        topic: String::new(),
-        format: Format::Json,
-        schema: None,
-        key_schema: None,
-        level: Level::GLOBAL,
-        key: vec![("key".into(), Path::Key)],
-        time: None,
-        time_format: TimeFormat::Auto,
-        timezone: TimeZone::UTC,
-        fields: Vec::new(),
-        filter: None,
-        delete_when: None,
-        late: LatePolicy::Apply,
-        start: None,
-        grace: SECOND,
-        stale_after: None,
-        forget_after: None,
-        idle_after: Some(10 * SECOND),
-        max_future: 60 * SECOND,
-        span: item.name_span(),
-    };
+    let source = Source::named(document.identifier(item), item.name_span());
     let mut declared = DeclaredSource { source, filter: None, delete_when: None };
     if let Some(table) = document.table(item, &format!("source `{}`", item.name), &SETTINGS) {
         document.required(&table, "topic", "topic = \"readings\"");
@@ -301,6 +279,33 @@ fn field(document: &mut Document<'_>, item: Item<'_>) -> Field {
 }
 
 impl Source {
+    /// With the default of every setting.
+    pub fn named(name: String, span: Span) -> Self {
+        Source {
+            name,
+            topic: String::new(),
+            format: Format::Json,
+            schema: None,
+            key_schema: None,
+            level: Level::GLOBAL,
+            key: vec![("key".into(), Path::Key)],
+            time: None,
+            time_format: TimeFormat::Auto,
+            timezone: TimeZone::UTC,
+            fields: Vec::new(),
+            filter: None,
+            delete_when: None,
+            late: LatePolicy::Apply,
+            start: None,
+            grace: SECOND,
+            stale_after: None,
+            forget_after: None,
+            idle_after: Some(10 * SECOND),
+            max_future: 60 * SECOND,
+            span,
+        }
+    }
+
     /// An empty array for each field.
     pub fn format_of_fields(&self) -> impl Iterator<Item = Array> {
         self.fields.iter().map(|field| Array::new(field.ty.value_type()))

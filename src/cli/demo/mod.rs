@@ -4,22 +4,24 @@
 //! frequent enough for the state to stay within it, and if a run fails all the same (say, after the machine
 //! has slept) the demo starts over on a new broker.
 
+mod generator;
 mod plant;
 
 use super::common::{Outcome, say};
-use super::{deployment, service};
+use super::{deployment, logging, service};
 use crate::clock;
 use crate::engine::{Execution, Policy};
-use crate::expr::duration::{self, MILLISECOND};
+use crate::expr::duration;
 use crate::expr::time::Start;
 use crate::kafka::{self, Flag, Settings};
-use crate::observe::Observer;
+use crate::observe::{Observer, Panel};
 use crate::plan::Plan;
 use crate::topology::Topology;
 use anyhow::{Context, Result};
+use generator::Generator;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::mocking::MockCluster;
-use rdkafka::producer::{BaseProducer, BaseRecord};
+use rdkafka::producer::{BaseProducer, Producer};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use serde_json::{Map, Value};
 use std::io::Write;
@@ -27,8 +29,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 const TOPOLOGY: &str = include_str!("demo.toml");
-/// A little over the topology's longest window, so that it can alert at once.
-const HISTORY_TICKS: i64 = 65_000 / plant::TICK_MILLIS;
 const SUMMARY_EVERY: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
@@ -36,7 +36,10 @@ pub struct Args {
     /// Stop after this long, as in `10s` [default: at Ctrl-C]
     #[arg(long, value_parser = duration::parse)]
     duration: Option<i64>,
-    /// Where /metrics answers [default: 127.0.0.1:9464]
+    /// Only send the plant's readings, to topics that it creates on these brokers
+    #[arg(long, value_name = "HOST:PORT,...", conflicts_with = "listen")]
+    feed: Option<String>,
+    /// Where the page and the metrics answer [default: 127.0.0.1:9464]
     #[arg(long, value_name = "ADDRESS")]
     listen: Option<String>,
 }
@@ -49,19 +52,36 @@ struct Demo {
 }
 
 pub fn run(args: &Args) -> Outcome {
-    service::start_logging("warn");
-    let plan = Plan::new(Topology::load(TOPOLOGY).0.context("the bundled topology is not valid")?);
-    let observer = Observer::new(&plan)?;
-    let service = service::start(args.listen.as_deref(), &observer)?;
-    say("Watching 24 simulated machines. One is failing when two of shaking, hot and warming hold for a second.");
-    say(format_args!("Metrics: http://{}/metrics", service.address));
+    logging::start("warn", logging::Format::Text);
     let ends_at = args.duration.map(|nanos| Instant::now() + Duration::from_nanos(nanos as u64));
+    if let Some(brokers) = &args.feed {
+        return Ok(feed(brokers, ends_at, &service::watch_signals()?)?);
+    }
+    let plan = Plan::new(Topology::load(TOPOLOGY).0.context("the bundled topology is not valid")?);
+    let observer = Observer::new(&plan, "demo", Panel::new(Box::new(|| Ok(Vec::new())), None))?;
+    let service = service::start(args.listen.as_deref(), None, &observer)?;
+    say("Watching 24 simulated machines. One is failing when two of shaking, hot and warming hold for a second.");
+    say(format_args!("Page:    http://{0}/\nMetrics: http://{0}/metrics", service.address));
     let demo = Demo { plan, observer, stop: service.stop, ends_at };
     while !demo.is_over() {
         demo.round()?;
     }
     demo.summarise();
     Ok(())
+}
+
+fn feed(brokers: &str, ends_at: Option<Instant>, stop: &Flag) -> Result<()> {
+    let settings = Settings { properties: Default::default(), has_admin_api: true, ..settings(brokers.into())? };
+    // A history that is sent again would come late.
+    let Some(is_new) = kafka::create_topics(&settings, &plant::TOPICS, 2, stop)? else { return Ok(()) };
+    let producer: BaseProducer = ClientConfig::new().set("bootstrap.servers", brokers).create()?;
+    let mut generator = Generator::new(is_new);
+    say(format_args!("Sending the readings of 24 simulated machines to {brokers}."));
+    while !stop.is_raised() && ends_at.is_none_or(|end| Instant::now() < end) {
+        generator.send_due(&producer)?;
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    Ok(producer.flush(Duration::from_secs(5))?)
 }
 
 impl Demo {
@@ -107,21 +127,9 @@ impl Demo {
         sinks.iter().try_for_each(|topic| assignment.add_partition_offset(topic, 0, Offset::Beginning))?;
         consumer.assign(&assignment)?;
 
-        let now = || clock::now() / MILLISECOND / plant::TICK_MILLIS;
-        let (start, mut tick, mut random, mut summarised) =
-            (now(), -HISTORY_TICKS, fastrand::Rng::new(), Instant::now());
+        let (mut generator, mut summarised) = (Generator::new(true), Instant::now());
         while !self.is_over() && !has_failed() {
-            // After a sleep of the machine, the plant does not make up for the lost time.
-            tick = tick.max(now() - start - 2 * HISTORY_TICKS);
-            while tick <= now() - start {
-                for reading in plant::readings(start * plant::TICK_MILLIS, tick, &mut random) {
-                    producer
-                        .send(BaseRecord::to(reading.topic).key(&reading.key).payload(&reading.payload))
-                        .map_err(|(error, _)| error)?;
-                }
-                tick += 1;
-            }
-            (0..16).for_each(|_| producer.poll(Duration::ZERO));
+            generator.send_due(&producer)?;
             if let Some(Ok(message)) = consumer.poll(Duration::from_millis(50)) {
                 let sink = self
                     .plan
@@ -161,6 +169,7 @@ fn settings(brokers: String) -> Result<Settings> {
         properties: [("group.protocol".into(), "consumer".into())].into(),
         tokens: None,
         instance_id: None,
+        advertised: None,
         checkpoint_interval: deployment::CHECKPOINT_INTERVAL,
         least_journal_bytes: 256 << 10,
         start: Start::Earliest,
@@ -173,7 +182,7 @@ fn settings(brokers: String) -> Result<Settings> {
         replication_factor: None,
         has_admin_api: false,
         schemas: kafka::Catalogue::default(),
-        execution: Execution::new(Policy::default(), 1)?,
+        execution: Execution { stopwatch: Some(clock::stopwatch), ..Execution::new(Policy::default(), 1)? },
     })
 }
 

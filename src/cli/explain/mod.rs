@@ -3,10 +3,10 @@
 mod stages;
 
 use super::common::{self, Failure, Outcome, Warnings, table};
-use super::drawing::{Drawing, Figure, Kind};
 use crate::codec::avro::AvroEncoder;
 use crate::expr::duration;
 use crate::kafka::{dead_letter_topic, exchange_topic, state_topic};
+use crate::observe::figure::{Drawing, Figure, Kind};
 use crate::plan::stages::Staging;
 use crate::plan::{ColumnId, Intake, ModelView, Op, Plan};
 use crate::topology::{Level, Topology, Trigger};

@@ -4,7 +4,6 @@ mod guess;
 
 use super::common::{Failure, Outcome, say};
 use super::deployment::{self, GroupArgs};
-use super::service;
 use crate::codec::avro::{NoSchemas, Schemas, Side};
 use crate::codec::survey::survey;
 use crate::codec::{Encoding, OwnedRecords};
@@ -41,7 +40,7 @@ pub fn run(args: &Args) -> Outcome {
         }
         None => {
             let settings = deployment::connection(&args.group.layers(&[])?, "inphase-init")?;
-            service::start_logging("warn");
+            super::logging::start("warn", super::logging::Format::Text);
             let records = OwnedRecords { records: kafka::sample(&settings, &topic)?, encoding: Encoding::Declared };
             (records, settings.schemas.until(&Flag::default()), format!("the topic `{topic}`"))
         }

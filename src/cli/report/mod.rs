@@ -2,19 +2,17 @@
 //! script and loads nothing.
 
 mod gather;
-mod graph;
 mod series;
 mod svg;
 
 pub use gather::Gatherer;
 
-use super::drawing::Drawing;
 use crate::engine::Status;
 use crate::expr::duration;
+use crate::observe::figure::{self, BASE_CSS, Drawing, escaped};
 use crate::state::key;
 use crate::topology::{Phase, Topology};
 use gather::{Gathered, MOST_ALERTS, Row};
-use svg::escaped;
 
 const MOST_LISTED: usize = 100;
 
@@ -52,7 +50,7 @@ pub fn page(topology: &Topology, gathered: &Gathered) -> String {
         r#"<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>{name}: replay</title><style>{}</style></head>
+<title>{name}: replay</title><style>{BASE_CSS}{}</style></head>
 <body><h1>{name}</h1><p>Replayed in phases of {}{span}.</p>
 <h2>Graph</h2><div class="graph">{}</div>
 <h2>Timelines</h2><p>{which} Red marks the time that an alert was firing, a blue bar is true, and a gap is null.</p>
@@ -60,7 +58,7 @@ pub fn page(topology: &Topology, gathered: &Gathered) -> String {
 "#,
         include_str!("page.css"),
         duration::show(topology.phase.0),
-        graph::draw(&Drawing::new(topology)),
+        figure::draw(&Drawing::new(topology), &[]),
         rows.iter().enumerate().map(choice).collect::<String>(),
     )
 }

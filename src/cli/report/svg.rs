@@ -3,21 +3,13 @@
 use super::series::{Axis, Point, Series};
 
 use crate::expr::Value;
+use crate::observe::figure::shortened;
 use crate::topology::Phase;
 
 /// Left of the timelines, for their scales.
 const GUTTER: usize = 70;
 /// With more points than this, each is too narrow to hover over.
 const MOST_HOVERED: usize = 300;
-
-/// Users' text stays text, in an element or in a quoted attribute.
-pub fn escaped(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
-}
-
-pub fn shortened(text: &str, most: usize) -> String {
-    escaped(&text.char_indices().nth(most).map_or(text.into(), |(end, _)| format!("{}…", &text[..end])))
-}
 
 fn frame(height: usize, content: &str) -> String {
     format!(r#"<svg viewBox="-{GUTTER} 0 {} {height}">{content}</svg>"#, GUTTER + Axis::WIDTH + 2)

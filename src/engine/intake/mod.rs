@@ -13,6 +13,7 @@ use crate::plan::{self, Op, Plan};
 use crate::state::{Corrupt, Parcel, Section, Sections, key};
 use crate::topology::{Grouping, Level, Phase, Side};
 use link::{Link, Part};
+pub use source::LastRecords;
 use source::{FieldOutput, SourceSetup, SourceState};
 use std::collections::HashMap;
 use tables::{TableId, Tables};
@@ -103,6 +104,10 @@ impl Intake {
 
     pub fn rows(&self) -> impl Iterator<Item = (Level, usize)> {
         self.tables.all.iter().map(|table| (table.level, table.live))
+    }
+
+    pub fn last_records(&self) -> impl Iterator<Item = (usize, LastRecords)> {
+        self.sources.iter().map(|source| (source.setup.number, source.last_records()))
     }
 
     pub fn slot(&self, level: Level, key: &str) -> Option<Slot> {

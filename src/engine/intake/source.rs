@@ -8,6 +8,7 @@ use crate::expr::{Array, Cell, Value, each_type};
 use crate::plan::Fingerprint;
 use crate::state::{Corrupt, Parcel, Section, SectionWriter, Sections};
 use crate::topology::Phase;
+use std::sync::Arc;
 
 /// Event time, partition and offset. The greatest is a key's last record.
 type Rank = (i64, i32, i64);
@@ -35,6 +36,15 @@ impl Last {
     }
 }
 
+/// By slot, shared with a view.
+pub struct LastRecords(Arc<Vec<Last>>);
+
+impl LastRecords {
+    pub fn get(&self, slot: Slot) -> Option<Rank> {
+        self.0.get(slot as usize).map(Last::rank).filter(|rank| *rank != Last::default().rank())
+    }
+}
+
 /// Its column is its state: a field that has gone stale never comes back without a new record.
 pub struct FieldOutput {
     pub output: usize,
@@ -55,7 +65,9 @@ pub struct SourceSetup {
 
 pub struct SourceState {
     pub setup: SourceSetup,
+    /// `shared` has it between phases.
     last: Vec<Last>,
+    shared: Arc<Vec<Last>>,
     is_remembered: Vec<bool>,
     staling: Timers,
     forgetting: Timers,
@@ -66,11 +78,27 @@ pub struct SourceState {
 impl SourceState {
     pub fn new(setup: SourceSetup) -> Self {
         let (staling, forgetting) = Default::default();
-        Self { setup, last: Vec::new(), is_remembered: Vec::new(), staling, forgetting, slots: Vec::new() }
+        Self {
+            setup,
+            last: Vec::new(),
+            shared: Arc::default(),
+            is_remembered: Vec::new(),
+            staling,
+            forgetting,
+            slots: Vec::new(),
+        }
     }
 
     pub fn next_wake(&self) -> Option<Phase> {
         [self.staling.next(), self.forgetting.next()].into_iter().flatten().min()
+    }
+
+    pub fn last_records(&self) -> LastRecords {
+        LastRecords(self.shared.clone())
+    }
+
+    fn swap_shared(&mut self) {
+        std::mem::swap(&mut self.last, Arc::make_mut(&mut self.shared));
     }
 
     pub fn run(
@@ -81,6 +109,10 @@ impl SourceState {
         tables: &mut Tables,
         outputs: &mut [Column],
     ) {
+        if parcels.is_empty() && self.next_wake().is_none_or(|wake| wake > timers_of) {
+            return;
+        }
+        self.swap_shared();
         self.find_last_records(parcels, tables);
         let (mut first, mut winners) = (0, Vec::new());
         for parcel in parcels {
@@ -121,6 +153,7 @@ impl SourceState {
         if let Some(output) = self.setup.records_output {
             outputs[output].records = self.counted_records(parcels);
         }
+        self.swap_shared();
     }
 
     fn find_last_records(&mut self, parcels: &[Parcel], tables: &mut Tables) {
@@ -183,7 +216,7 @@ impl SourceState {
         let keys = slots.map(|slot: Slot| (slot, &tables.row(self.setup.table, slot).key));
         let mut writer = SectionWriter::new(self.setup.fingerprint);
         for (slot, key) in keys.clone() {
-            writer.put(key, &(self.last[slot as usize].rank(), self.staling.due(slot), self.forgetting.due(slot)));
+            writer.put(key, &(self.shared[slot as usize].rank(), self.staling.due(slot), self.forgetting.due(slot)));
         }
         let mut sections: Vec<_> = writer.finish().collect();
         for (index, field) in self.setup.fields.iter().enumerate() {
@@ -207,7 +240,7 @@ impl SourceState {
         let table = self.setup.table;
         sections.each(self.setup.fingerprint, |key, ((time, partition, offset), stale, forget): (Rank, _, _)| {
             let slot = tables.slot(table, key);
-            *entry(&mut self.last, slot) = Last { time, offset, partition, arrival: NO_RECORD };
+            *entry(Arc::make_mut(&mut self.shared), slot) = Last { time, offset, partition, arrival: NO_RECORD };
             entry(&mut self.is_remembered, slot);
             self.remember(slot, tables);
             self.staling.set(slot, stale);

@@ -40,6 +40,11 @@ pub trait Operator: Send {
         None
     }
 
+    /// For a sink: its number, and the alerts that are firing, each with the phase in which it fired.
+    fn alerts(&self) -> Option<(usize, &foldhash::HashMap<Slot, Phase>)> {
+        None
+    }
+
     /// An operator whose column follows from its inputs as they are now saves nothing.
     fn save(&self, _rows: Input<'_>, _out: Input<'_>, _writer: &mut SectionWriter) {}
 

@@ -38,6 +38,8 @@ pub struct SinkBatch {
 enum Owed {
     Farewell,
     Renewal,
+    /// A farewell, for an alert that fired in this phase.
+    Resolution(Phase),
 }
 
 pub struct SinkOperator {
@@ -48,6 +50,7 @@ pub struct SinkOperator {
     /// The rows whose death must be written, with what to write: alerts that are firing, with their fields as
     /// they now are, and rows that are owed a tombstone.
     farewells: HashMap<Slot, SinkRow>,
+    fired_at: HashMap<Slot, Phase>,
     /// For `when`: the rows of which it is true.
     holding: HashSet<Slot>,
     /// After an edit, and until the next phase: the rows to write as if the sink were new.
@@ -60,13 +63,14 @@ pub struct SinkOperator {
 
 impl SinkOperator {
     pub fn new(sink: usize, settings: &Sink, emit_from: Phase) -> Self {
-        let (farewells, holding, renewed, orphans, dirty) = Default::default();
+        let (farewells, fired_at, holding, renewed, orphans, dirty) = Default::default();
         Self {
             sink,
             trigger: settings.trigger,
             tombstones: settings.tombstones,
             emit_from,
             farewells,
+            fired_at,
             holding,
             renewed,
             orphans,
@@ -116,8 +120,14 @@ impl SinkOperator {
                 let condition: Truth = inputs[1].get(slot);
                 if condition.is_true() || (was_firing && condition == Truth::Null) {
                     self.note_farewell(key, slot, inputs);
+                    if is_first || !was_firing {
+                        self.fired_at.extend(self.last_phase.map(|phase| (slot, phase)));
+                    }
                     (is_first || !was_firing).then_some(Status::Firing)
                 } else {
+                    if was_firing {
+                        self.fired_at.remove(&slot);
+                    }
                     (was_firing && self.farewells.remove(&slot).is_some() && !is_first).then_some(Status::Resolved)
                 }
             }
@@ -142,6 +152,7 @@ impl Operator for SinkOperator {
         for slot in dirty.iter() {
             let Some(key) = rows.key(slot) else {
                 self.holding.remove(&slot);
+                self.fired_at.remove(&slot);
                 written.extend(self.farewells.remove(&slot).filter(|_| is_writing && !is_first));
                 continue;
             };
@@ -169,9 +180,15 @@ impl Operator for SinkOperator {
         (next <= self.emit_from || !self.holding.is_empty()).then_some(next.max(self.emit_from))
     }
 
+    fn alerts(&self) -> Option<(usize, &HashMap<Slot, Phase>)> {
+        Some((self.sink, &self.fired_at))
+    }
+
     fn save(&self, rows: Input<'_>, _: Input<'_>, writer: &mut SectionWriter) {
-        let farewells = self.farewells.values().map(|row| &row.key).chain(&self.orphans);
-        farewells.for_each(|key| writer.put(key, &Owed::Farewell));
+        for (slot, row) in &self.farewells {
+            writer.put(&row.key, &self.fired_at.get(slot).map_or(Owed::Farewell, |&phase| Owed::Resolution(phase)));
+        }
+        self.orphans.iter().for_each(|key| writer.put(key, &Owed::Farewell));
         self.renewed.iter().filter_map(|&slot| rows.key(slot)).for_each(|key| writer.put(key, &Owed::Renewal));
     }
 
@@ -194,10 +211,14 @@ impl Operator for SinkOperator {
         }
         let has_farewells = self.tombstones || self.trigger == Trigger::Alert;
         saved.each_by_key(|key, slot, owed| match (owed, slot) {
-            (Owed::Farewell, Some(slot)) if has_farewells => self.note_farewell(key, slot, inputs),
-            (Owed::Farewell, None) if has_farewells => self.orphans.push(key.into()),
-            (Owed::Renewal, Some(slot)) => _ = self.renewed.insert(slot),
-            _ => {}
+            (Owed::Renewal, slot) => self.renewed.extend(slot),
+            _ if !has_farewells => {}
+            (_, None) => self.orphans.push(key.into()),
+            (owed, Some(slot)) => {
+                self.note_farewell(key, slot, inputs);
+                let fired_at = if let Owed::Resolution(fired_at) = owed { fired_at } else { phase };
+                self.fired_at.extend((self.trigger == Trigger::Alert).then_some((slot, fired_at)));
+            }
         })
     }
 }

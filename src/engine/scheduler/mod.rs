@@ -86,8 +86,8 @@ pub struct Scheduler {
     pending: BTreeMap<Moment, Pending>,
     vertices: Vec<VertexState>,
     timers: BTreeSet<(Phase, VertexId)>,
-    closed_through: Phase,
-    in_flight: usize,
+    pub closed_through: Phase,
+    pub in_flight: usize,
     pub counts: SchedulerCounts,
 }
 

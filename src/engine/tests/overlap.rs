@@ -60,14 +60,14 @@ impl Bench {
                 held = Some(job);
             } else {
                 self.ran.push((name, phase));
-                self.graph.complete(job.run());
+                self.graph.complete(job.run(None));
             }
         }
         held
     }
 
     fn release(&mut self, job: Job) {
-        self.graph.complete(job.run());
+        self.graph.complete(job.run(None));
         self.run(|_, _| false);
     }
 
@@ -80,7 +80,7 @@ impl Bench {
         let show = |event| match event {
             Event::Written(batches) => Ok(batches[0].rows[0].fields.clone()),
             Event::Marker(sections) => Err(sections),
-            Event::Exported(_) => unreachable!(),
+            Event::Exported(_) | Event::View(_) => unreachable!(),
         };
         self.graph.events.drain(..).map(show).collect()
     }

@@ -61,7 +61,7 @@ fn any_order_in_which_jobs_end() {
             let mut jobs = Vec::new();
             while graph.scheduler.oldest().is_some() {
                 jobs.extend(std::iter::from_fn(|| graph.next()));
-                graph.complete(jobs.swap_remove(random.usize(..jobs.len())).run());
+                graph.complete(jobs.swap_remove(random.usize(..jobs.len())).run(None));
             }
             graph
                 .events

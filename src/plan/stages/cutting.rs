@@ -210,6 +210,7 @@ impl Cutter<'_> {
                 inputs.extend(column.inputs[2..].iter().map(|&argument| self.need(from, argument)));
                 let op = Op::Aggregate(function, Portion::Partial);
                 let partial = self.add(from, op, outward.to, Array::Text(Vec::new()), inputs);
+                self.draft(from).columns[partial].fingerprint = column.fingerprint.of_partial();
                 let key = FeedKey { from, to: place, cargo: Cargo::Summaries, level: outward.to };
                 let sides = link.to.keys().map(Side::Key).collect();
                 let inward = Grouping { from: outward.to.by_sender(), to: link.to, sides };
@@ -258,6 +259,7 @@ impl Cutter<'_> {
                 edges: Edges::default(),
                 node_columns: Vec::new(),
                 field_columns: Vec::new(),
+                authors: Vec::new(),
                 columns,
                 vertices,
                 inlets,

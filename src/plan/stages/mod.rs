@@ -10,9 +10,10 @@ mod routing;
 
 pub use routing::Route;
 
-use super::{ColumnId, Plan};
+use super::{ColumnId, Intake, Op, Plan};
 use crate::expr::Array;
 use crate::topology::Level;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub type StageId = usize;
@@ -111,6 +112,29 @@ impl Staging {
 
     pub fn takes_sources(&self, stage: StageId) -> bool {
         self.stages[stage].plan.inlets.first().is_some_and(|inlet| inlet.number < self.takers.len())
+    }
+
+    /// The stage that computes a column of the whole plan.
+    pub fn stage_of(&self, column: ColumnId) -> Option<StageId> {
+        self.stages.iter().position(|stage| stage.own.contains(&column))
+    }
+
+    /// For each level that has a sink, a node or a field: a column of it, and its stage, which has the level's rows.
+    pub fn levels(&self) -> BTreeMap<Level, (ColumnId, StageId)> {
+        let plan = &self.plan;
+        let owned = (0..).zip(&self.stages).flat_map(|(id, stage)| stage.own.iter().map(move |&column| (column, id)));
+        let mut levels = BTreeMap::new();
+        // A stage that only takes a source knows only that source's keys, so any other column is better.
+        for (column, stage) in owned {
+            match plan.columns[column].op {
+                Op::Intake(Intake::Field { .. }) => {
+                    _ = levels.entry(plan.columns[column].level).or_insert((column, stage))
+                }
+                Op::Intake(_) => {}
+                _ => _ = levels.insert(plan.columns[column].level, (column, stage)),
+            }
+        }
+        levels
     }
 
     /// The task that reads a partition. Topics begin at different tasks, so that small ones spread out too.

@@ -33,6 +33,10 @@ pub fn plan() -> Arc<Plan> {
     Plan::new(Topology::valid(&std::fs::read_to_string(format!("{FOLDER}/topology.toml")).unwrap()))
 }
 
+pub fn input() -> Vec<Vec<Value>> {
+    serde_json::from_slice(&std::fs::read(format!("{FOLDER}/input.json")).unwrap()).unwrap()
+}
+
 pub fn topics(tasks: usize) -> Topics {
     postcard::take_from_bytes(&std::fs::read(format!("{FOLDER}/tasks-{tasks}.bin")).unwrap()).unwrap().0
 }
@@ -40,8 +44,7 @@ pub fn topics(tasks: usize) -> Topics {
 #[test]
 fn format_1_restores() {
     let (folder, plan) = (Path::new(FOLDER), plan());
-    let partitions: Vec<Vec<Value>> =
-        serde_json::from_slice(&std::fs::read(folder.join("input.json")).unwrap()).unwrap();
+    let partitions = input();
     let mut undisturbed = Group::new(&plan, 1, partitions.clone());
     undisturbed.drain();
     let whole = undisturbed.output();

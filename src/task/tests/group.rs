@@ -1,12 +1,14 @@
 //! Several tasks driven by hand, with lists for their partitions of the state and exchange topics.
 
 use super::{NOW, options, records, serial};
+use crate::engine::View;
 use crate::plan::Plan;
 use crate::plan::stages::Staging;
 use crate::state::{LogReader, StateRecord};
 use crate::task::{Cut, Encoders, Settled, Task};
 use crate::topology::Phase;
 use serde_json::Value;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub struct Group {
@@ -17,6 +19,8 @@ pub struct Group {
     pub partitions: Vec<Vec<Value>>,
     pub now: i64,
     output: Vec<Value>,
+    /// By task and stage.
+    views: BTreeMap<(usize, usize), Arc<View>>,
 }
 
 impl Group {
@@ -27,7 +31,7 @@ impl Group {
     }
 
     pub fn stored(states: Vec<Vec<StateRecord>>, exchange: Vec<Vec<StateRecord>>, partitions: Vec<Vec<Value>>) -> Self {
-        Self { tasks: Vec::new(), states, exchange, partitions, now: NOW, output: Vec::new() }
+        Self { tasks: Vec::new(), states, exchange, partitions, now: NOW, output: Vec::new(), views: BTreeMap::new() }
     }
 
     fn begin_layout(&mut self, mut settled: Settled, plan: &Arc<Plan>, tasks: usize) {
@@ -100,6 +104,7 @@ impl Group {
         while task.finish_oldest() {}
         let (commit, plan) = (task.take_commit().unwrap(), task.plan.clone());
         self.states[number].extend(commit.state);
+        self.views.extend(commit.views.into_iter().map(|(stage, view)| ((number, stage), view)));
         commit.messages.into_iter().for_each(|(to, record)| self.exchange[to].push(record));
         self.note(&plan, &commit.written);
     }
@@ -132,6 +137,13 @@ impl Group {
             }
         }
         panic!("the drain does not end");
+    }
+
+    /// The last that were committed, by task and stage.
+    pub fn views(&self) -> Vec<Vec<Arc<View>>> {
+        (0..self.tasks.len())
+            .map(|task| self.views.range((task, 0)..(task + 1, 0)).map(|(_, view)| view.clone()).collect())
+            .collect()
     }
 
     /// Since the last call, by time, sink and key.

@@ -2,8 +2,8 @@
 
 mod damage;
 mod editing;
-mod fixture;
-mod group;
+pub mod fixture;
+pub mod group;
 mod sharing;
 
 use super::*;

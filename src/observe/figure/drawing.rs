@@ -1,4 +1,4 @@
-//! A topology as boxes and arrows, for `explain` and the report.
+//! A topology as boxes and arrows, for `explain`, the report and the live page.
 
 use crate::topology::{Read, Topology, Trigger, reads};
 

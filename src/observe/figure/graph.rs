@@ -1,12 +1,13 @@
 //! Draws the graph in columns. An arrow that passes a column has a lane of its own there, between the boxes.
 
-use super::svg::{escaped, shortened};
-use crate::cli::drawing::{Drawing, Kind};
+use super::{Drawing, Kind, escaped, shortened};
 use std::collections::HashMap;
 
 const MOST_FIGURES: usize = 400;
 const BOX: (usize, usize) = (150, 42);
 const PITCH: usize = 200;
+/// With room for labels between the columns.
+const LIVE_PITCH: usize = 260;
 const BOX_ROOM: usize = 56;
 const LANE_ROOM: usize = 12;
 
@@ -42,7 +43,25 @@ fn place(Drawing { figures, arrows }: &Drawing, columns: usize) -> (Places, usiz
     (places, tallest)
 }
 
-pub fn draw(drawing: &Drawing) -> String {
+/// What leaves a figure, along each of its arrows.
+#[derive(Clone, Copy, Default)]
+pub struct Traffic {
+    pub changes_a_second: f64,
+    /// The share of its values that were not sent, if it had any.
+    pub suppressed: Option<f64>,
+}
+
+fn rate(per_second: f64) -> String {
+    match per_second {
+        ..10.0 => format!("{per_second:.1}/s"),
+        ..10_000.0 => format!("{per_second:.0}/s"),
+        _ => format!("{:.0}k/s", per_second / 1000.0),
+    }
+}
+
+/// `traffic` is by figure, or empty.
+pub fn draw(drawing: &Drawing, traffic: &[Traffic]) -> String {
+    let pitch = if traffic.is_empty() { PITCH } else { LIVE_PITCH };
     let figures = &drawing.figures;
     if figures.len() > MOST_FIGURES {
         return format!(
@@ -51,29 +70,31 @@ pub fn draw(drawing: &Drawing) -> String {
     }
     let columns = figures.iter().map(|figure| figure.column + 1).max().unwrap_or(0);
     let (places, height) = place(drawing, columns);
-    let width = columns * PITCH;
+    let width = columns * pitch;
     let style = format!("max-width:{width}px;min-width:{}px", width * 2 / 3);
     let mut svg =
         format!(r#"<svg viewBox="-20 0 {width} {}" style="{style}" role="img" aria-label="The graph">"#, height + 20);
     for &(from, to) in &drawing.arrows {
         let (first, last) = (figures[from].column, figures[to].column);
-        let (x, y) = (first * PITCH + BOX.0, places[&(from, first)]);
+        let (x, y) = (first * pitch + BOX.0, places[&(from, first)]);
         let mut path = format!("M{x} {y}");
         for column in first + 1..=last {
             let (x, y0, y1) = (
-                column * PITCH,
+                column * pitch,
                 places[&(from, column - 1)],
                 places[&(if column == last { to } else { from }, column)],
             );
-            let middle = x - (PITCH - BOX.0) / 2;
+            let middle = x - (pitch - BOX.0) / 2;
             path += &format!("C{middle} {y0} {middle} {y1} {x} {y1}h{}", if column == last { 0 } else { BOX.0 });
         }
         if last <= first {
             let (x1, y1, below) =
-                ((last * PITCH) as i64, places[&(to, last)], y.max(places[&(to, last)]) + BOX_ROOM / 2);
+                ((last * pitch) as i64, places[&(to, last)], y.max(places[&(to, last)]) + BOX_ROOM / 2);
             path += &format!("Q{0} {below} {x} {below}H{x1}Q{1} {below} {x1} {y1}", x + 30, x1 - 30);
         }
-        svg += &format!(r#"<path class="{}" d="{path}"/>"#, if last <= first { "back" } else { "forward" });
+        let width = traffic.get(from).map_or(1.0, |traffic| 0.7 + traffic.changes_a_second.ln_1p().min(12.0) / 2.5);
+        let class = if last <= first { "back" } else { "forward" };
+        svg += &format!(r#"<path class="{class}" stroke-width="{width:.1}" d="{path}"/>"#);
     }
     for (id, figure) in figures.iter().enumerate() {
         let class = match figure.kind {
@@ -81,10 +102,15 @@ pub fn draw(drawing: &Drawing) -> String {
             Kind::Node => "node",
             Kind::Sink => "sink",
         };
-        let (x, y) = (figure.column * PITCH, places[&(id, figure.column)] - BOX.1 / 2);
+        let (x, y) = (figure.column * pitch, places[&(id, figure.column)] - BOX.1 / 2);
         let title = escaped(&format!("{class} {} {}", figure.name, figure.detail));
         svg += &format!(r#"<g class="{class}" transform="translate({x} {y})"><title>{title}</title>"#);
         svg += &format!(r#"<rect width="{}" height="{}" rx="6"/>"#, BOX.0, BOX.1);
+        if let Some(Traffic { changes_a_second, suppressed }) = traffic.get(id) {
+            let (x, saved) = (BOX.0 + 5, suppressed.map(|share| format!("{:.0}% saved", share * 100.0)));
+            svg += &format!(r#"<text class="rate" x="{x}" y="13">{}</text>"#, rate(*changes_a_second));
+            svg.extend(saved.map(|saved| format!(r#"<text class="rate faint" x="{x}" y="38">{saved}</text>"#)));
+        }
         svg += &format!(r#"<text x="8" y="18">{}</text>"#, shortened(&figure.name, 18));
         svg += &format!(r#"<text class="faint" x="8" y="34">{}</text></g>"#, shortened(&figure.detail, 24));
     }

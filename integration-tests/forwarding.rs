@@ -1,0 +1,132 @@
+//! `forward`, to a webhook and to a real Alertmanager.
+
+use crate::support::monitors::Monitor;
+use crate::support::process::Running;
+use crate::support::scene::Scene;
+use crate::support::server::Server;
+use crate::support::{eventually, free_ports};
+use rdkafka::producer::{BaseRecord, Producer};
+use serde_json::{Value, json};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, Ordering};
+
+const TOPOLOGY: &str = r#"
+name = "forwarding"
+phase = "1s"
+[sources.s]
+topic = "in"
+key = { group = "id" }
+time = "t"
+grace = "0s"
+fields = { x = "number" }
+[sinks.high]
+topic = "out"
+alert = "s.x > 5"
+fields = ["s.x"]
+[sinks.low]
+topic = "out"
+alert = "s.x < 5"
+fields = ["s.x"]
+[sinks.packed]
+topic = "avro"
+format = "avro"
+framing = "single-object"
+alert = "s.x > 5"
+fields = ["s.x"]
+"#;
+
+fn happen(scene: &Scene, records: &[(i64, &str, i64)]) {
+    records.iter().for_each(|(t, id, x)| scene.send("in", 0, &json!({"t": t, "id": id, "x": x})));
+    scene.drain("");
+}
+
+#[test]
+fn a_webhook_gets_each_committed_record_through_refusals_and_restarts() {
+    let scene = Scene::new(TOPOLOGY, &[("in", 1), ("out", 1)]);
+    let aborted = scene.kafka.writer(&[("transactional.id", &scene.topic("aborted"))]);
+    aborted.0.init_transactions(None).and_then(|()| aborted.0.begin_transaction()).unwrap();
+    aborted.send(BaseRecord::to(&scene.topic("out")).payload(br#"{"time": 0, "group": "never", "status": "firing"}"#));
+    aborted.flush();
+    aborted.0.abort_transaction(None).unwrap();
+    scene.send("out", 0, &json!("a stranger's record"));
+    happen(&scene, &[(0, "a", 9), (1, "a", 1)]);
+
+    let status = Arc::new(AtomicU16::new(503));
+    let hook = Server::start({
+        let status = status.clone();
+        move |_| (status.load(Ordering::Relaxed), "no".into())
+    });
+    let flags = |sink: &str| format!("--sink {sink} --webhook http://me:hunter2@{}/hunter2", hook.address);
+    let taken = || {
+        hook.requests()
+            .into_iter()
+            .filter(|request| request.status == 200)
+            .map(|request| request.body)
+            .collect::<Vec<_>>()
+    };
+    let forwarder = Running::start(&mut scene.operation("forward", &flags("high")));
+    eventually(|| (hook.requests().len() > 2).then_some(()), || forwarder.log());
+    let log = forwarder.kill();
+    assert!(log.contains("HTTP 503") && log.contains("is no record of the sink") && !log.contains("hunter2"), "{log}");
+
+    status.store(404, Ordering::Relaxed);
+    scene.operate("forward", &flags("high")).expect(1, &["HTTP 404"]);
+    status.store(200, Ordering::Relaxed);
+    let records = [
+        r#"{"sink":"high","time":"1970-01-01T00:00:00Z","group":"a","status":"firing","x":9}"#,
+        r#"{"sink":"high","time":"1970-01-01T00:00:01Z","group":"a","status":"resolved","x":1}"#,
+    ];
+    for sink in ["high", "high", "packed"] {
+        scene.operate("forward", &format!("{} --drain", flags(sink))).expect(0, &[]);
+    }
+    assert_eq!(taken(), [records.map(String::from), records.map(|record| record.replace("high", "packed"))].concat());
+    assert_eq!(hook.requests()[0].headers["authorization"], "Basic bWU6aHVudGVyMg==");
+}
+
+#[test]
+fn alertmanager_keeps_what_is_firing_through_both_their_restarts() {
+    let (scene, [port], pager) =
+        (Scene::new(TOPOLOGY, &[("in", 1)]), free_ports(), Server::start(|_| (200, String::new())));
+    let serve = || Monitor::alertmanager(scene.folder.path(), port, &pager.address);
+    let flags = format!("--sink high --alertmanager http://127.0.0.1:{port}/ --label severity=page --repeat 500ms");
+    let start = || Running::start(&mut scene.operation("forward", &flags));
+    let await_alerts = |manager: &Monitor, keys: &[&str]| {
+        let check = || {
+            let mut alerts = manager.json("/api/v2/alerts").as_array().unwrap().clone();
+            alerts.sort_by_key(|alert| alert["labels"]["key_group"].to_string());
+            alerts.iter().map(|alert| &alert["labels"]["key_group"]).eq(keys).then_some(alerts)
+        };
+        eventually(check, || format!("{keys:?} in {}", manager.json("/api/v2/alerts")))
+    };
+    let is_paged = |status: &str| {
+        let notices = pager.requests().into_iter().map(|request| request.body.parse::<Value>().unwrap());
+        notices.into_iter().find(|notice| notice["status"] == status && notice["groupLabels"]["key_group"] == "b")
+    };
+
+    happen(&scene, &[(0, "a\"}", 9), (0, "b", 8), (0, "c", 7), (1, "c", 1)]);
+    let forwarder = start();
+    forwarder.says("cannot deliver");
+    let manager = serve();
+    let alert = await_alerts(&manager, &["a\"}", "b"]).remove(1);
+    assert_eq!(
+        alert["labels"],
+        json!({"alertname": "high", "group": scene.group, "key_group": "b", "severity": "page"})
+    );
+    assert_eq!(alert["annotations"], json!({"x": "8"}));
+    eventually(|| is_paged("firing"), || manager.server.log());
+    happen(&scene, &[(2, "b", 1)]);
+    await_alerts(&manager, &["a\"}"]);
+    eventually(|| is_paged("resolved"), || manager.server.log());
+
+    // Its place is past the record that fired, and the new Alertmanager knows nothing.
+    forwarder.stop();
+    drop(manager);
+    let (manager, forwarder) = (serve(), start());
+    let first_end = await_alerts(&manager, &["a\"}"])[0]["endsAt"].to_string();
+    eventually(
+        || (await_alerts(&manager, &["a\"}"])[0]["updatedAt"].to_string() > first_end).then_some(()),
+        || forwarder.log(),
+    );
+    forwarder.kill();
+    await_alerts(&manager, &[]);
+}

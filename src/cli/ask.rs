@@ -1,0 +1,182 @@
+//! `inphase state` and `inphase why`: of a running group, or of files.
+
+use super::common::{self, ExecutionArgs, Failure, InputArgs, Outcome, Warnings};
+use super::deployment::{self, GroupArgs};
+use crate::engine::View;
+use crate::expr::time;
+use crate::http;
+use crate::inspect::{self, Entry, Filter, Found, Inquiry, Question, StateAnswer, WhyAnswer, Witness};
+use crate::kafka::Directory;
+use crate::plan::Plan;
+use crate::plan::stages::Staging;
+use crate::replay::{DecimalMark, Input, Origins};
+use anyhow::{Context, anyhow};
+use serde::{Serialize, de::DeserializeOwned};
+use std::fmt::Display;
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+#[derive(clap::Args)]
+pub struct Args {
+    topology: PathBuf,
+    /// One of the row's key values; give as many as it takes
+    #[arg(long = "key", value_name = "NAME=VALUE")]
+    keys: Vec<String>,
+    /// Print the API's answer
+    #[arg(long)]
+    json: bool,
+    /// Ask the instance that listens here [default: one that the group names]
+    #[arg(long, value_name = "HOST:PORT", value_parser = deployment::address, conflicts_with = "inputs")]
+    instance: Option<String>,
+    #[command(flatten)]
+    group: GroupArgs,
+    /// Replay these files, instead of asking a group
+    #[arg(long = "input", short, value_name = "TOPIC=FILE", num_args = 1.., value_parser = common::input)]
+    inputs: Vec<Input>,
+    /// With --input: in the phase of this time [default: in the newest record's]
+    #[arg(long, value_name = "TIME", value_parser = time::argument, requires = "inputs", allow_hyphen_values = true)]
+    at: Option<i64>,
+    /// With --input: order each file by event time first
+    #[arg(long, requires = "inputs")]
+    sort: bool,
+    /// With --input: the decimal mark in CSV
+    #[arg(long, value_name = "point|comma", value_parser = common::decimal_mark, requires = "inputs")]
+    decimal: Option<DecimalMark>,
+}
+
+#[derive(clap::Args)]
+pub struct WhyArgs {
+    /// The sink to explain [default: the only one]
+    #[arg(long)]
+    sink: Option<String>,
+    #[command(flatten)]
+    shared: Args,
+}
+
+pub fn state(args: &Args) -> Outcome {
+    let plan = common::load(&args.topology, Warnings::Hidden)?;
+    let filter = Filter::parse(&plan.topology, &args.keys)?;
+    let answer: StateAnswer = match args.replay(&plan)? {
+        None => args.ask_group(&plan, "state?")?,
+        Some(replayed) => {
+            let mut answer = replayed.inquiry().state(&filter)?;
+            answer.rows.iter_mut().for_each(|row| replayed.place(&mut row.fields));
+            answer
+        }
+    };
+    args.print(&answer, answer.matching_rows > 0 || args.keys.is_empty())
+}
+
+pub fn why(WhyArgs { sink, shared: args }: &WhyArgs) -> Outcome {
+    let plan = common::load(&args.topology, Warnings::Hidden)?;
+    let (sink, filter) =
+        (inspect::find_sink(&plan.topology, sink.as_deref())?, Filter::parse(&plan.topology, &args.keys)?);
+    let answer: WhyAnswer = match args.replay(&plan)? {
+        None => args.ask_group(&plan, &format!("why?sink={}", http::escaped(&plan.topology.sinks[sink].name)))?,
+        Some(replayed) => {
+            let mut answer = replayed.inquiry().why(sink, &filter)?;
+            answer.rows.iter_mut().for_each(|row| replayed.place(&mut row.inputs));
+            answer
+        }
+    };
+    args.print(&answer, answer.matching_rows > 0)
+}
+
+struct Replayed {
+    staging: Arc<Staging>,
+    views: Vec<Arc<View>>,
+    origins: Origins,
+}
+
+impl Witness for Replayed {
+    fn ask(&self, _: usize, question: &Question) -> anyhow::Result<Found> {
+        Ok(question.answer(&self.staging, &self.views))
+    }
+}
+
+impl Replayed {
+    fn inquiry(&self) -> Inquiry<'_> {
+        Inquiry { staging: &self.staging, witness: self, phase: self.views[0].phase }
+    }
+
+    fn place(&self, entries: &mut [Entry]) {
+        for entry in entries {
+            if let Some(record) = &mut entry.record {
+                let origin = self.origins.get(&(record.topic.clone(), record.partition));
+                record.place = origin.map(|origin| origin.place(record.partition, record.offset));
+            }
+            self.place(&mut entry.inputs);
+        }
+    }
+}
+
+impl Args {
+    fn replay(&self, plan: &Arc<Plan>) -> Result<Option<Replayed>, Failure> {
+        if self.inputs.is_empty() {
+            return Ok(None);
+        }
+        let until = self.at.map(|at| at.saturating_add(1));
+        let input = InputArgs { inputs: self.inputs.clone(), sort: self.sort, decimal: self.decimal, until };
+        input.check(&plan.topology)?;
+        let (staging, execution) =
+            (Staging::new(plan, 1), ExecutionArgs { scheduler: None, threads: None, max_keys: None }.execution()?);
+        let outcome = input.replay_in_stages(&staging, input.options(plan, execution), |_, _| Ok(()))?;
+        super::replay::warn(&plan.topology, &outcome);
+        outcome.check()?;
+        if outcome.views.is_empty() {
+            return Err(anyhow!("the input has no record, so no phase has run").into());
+        }
+        Ok(Some(Replayed { staging, views: outcome.views, origins: outcome.origins }))
+    }
+
+    /// Any instance answers for the whole group.
+    fn ask_group<T: DeserializeOwned>(&self, plan: &Plan, question: &str) -> Result<T, Failure> {
+        let layers = self.group.layers(&[])?;
+        let settings = deployment::connection(&layers, &plan.topology.name)?;
+        let mut addresses = match &self.instance {
+            Some(address) => vec![address.clone()],
+            None => Directory::open(&settings)?.addresses()?.into_iter().flatten().collect(),
+        };
+        addresses.sort();
+        addresses.dedup();
+        let keys: String = self.keys.iter().map(|pair| format!("&key={}", http::escaped(pair))).collect();
+        let group =
+            self.instance.is_none().then(|| format!("&group={}", http::escaped(&settings.group))).unwrap_or_default();
+        let client = http::Client::direct(Duration::from_secs(90), deployment::api_token(&layers)?.1);
+        let mut troubles = Vec::new();
+        for address in addresses {
+            let (status, body) = match client.call(&format!("http://{address}/api/{question}{keys}{group}"), None) {
+                Ok((200, body)) => {
+                    return Ok(serde_json::from_slice(&body).with_context(|| format!("{address} is not inphase"))?);
+                }
+                Ok(refusal) => refusal,
+                Err(error) => {
+                    troubles.push(format!("cannot reach {address} (see --advertise): {error}"));
+                    continue;
+                }
+            };
+            let error = serde_json::from_slice::<serde_json::Value>(&body)
+                .ok()
+                .and_then(|body| body["error"].as_str().map(String::from));
+            let why = http::complaint(status, &error.unwrap_or_else(|| String::from_utf8_lossy(&body).into()));
+            if status == 400 {
+                return Err(Failure::Usage(why));
+            }
+            troubles.push(format!("{address}: {why}"));
+        }
+        let why = if troubles.is_empty() { "it has never run".into() } else { troubles.join("; ") };
+        Err(anyhow!("the group `{}` gives no answer: {why}", settings.group).into())
+    }
+
+    fn print(&self, answer: &(impl Serialize + Display), has_row: bool) -> Outcome {
+        if self.json {
+            writeln!(std::io::stdout(), "{}", serde_json::to_string(answer)?)?;
+        } else if has_row {
+            write!(std::io::stdout(), "{answer}")?;
+        }
+        let absence = "no row matches: no source has had a record of such a key in a phase that has run, or all have forgotten it";
+        if has_row { Ok(()) } else { Err(anyhow!(absence).into()) }
+    }
+}

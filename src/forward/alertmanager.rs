@@ -1,0 +1,94 @@
+//! Alertmanager lets an alert lapse unless it hears of it again, and forgets all in a restart. So those that are
+//! firing are sent again and again. Which they are is learned from the sink's whole topic.
+
+use super::Endpoint;
+use crate::clock;
+use crate::engine::{SinkBatch, Status};
+use crate::expr::{Value, time};
+use crate::kafka::{Flag, Halt};
+use crate::state::key;
+use crate::topology::Topology;
+use serde_json::{Map, Value as Json, json};
+use smol_str::SmolStr;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// An alert outlives this many repeats, so that a restart resolves none.
+const LIFE_IN_REPEATS: i64 = 10;
+const ALERTS_IN_A_POST: usize = 500;
+
+pub struct Alertmanager {
+    endpoint: Endpoint,
+    topology: Arc<Topology>,
+    /// Those that every alert has.
+    labels: BTreeMap<String, String>,
+    repeat_every: i64,
+    firing: BTreeMap<SmolStr, Json>,
+    repeated_at: Option<i64>,
+}
+
+/// The nearest that Alertmanager takes.
+pub fn label_name(name: &str) -> String {
+    let allowed = |(at, c): (usize, char)| match c.is_ascii_alphabetic() || c == '_' || (at > 0 && c.is_ascii_digit()) {
+        true => c.to_string(),
+        false => format!("_{:x}", u32::from(c)),
+    };
+    name.char_indices().map(allowed).collect()
+}
+
+impl Alertmanager {
+    pub fn new(
+        endpoint: Endpoint,
+        topology: Arc<Topology>,
+        labels: BTreeMap<String, String>,
+        repeat_every: i64,
+    ) -> Self {
+        Self { endpoint, topology, labels, repeat_every, firing: BTreeMap::new(), repeated_at: None }
+    }
+
+    /// Each record comes with whether it was delivered before.
+    pub fn take(&mut self, records: &[(SinkBatch, bool)], has_caught_up: bool, stop: &Flag) -> Result<(), Halt> {
+        let (mut news, now) = (Vec::new(), clock::now());
+        for (batch, is_history) in records {
+            let (mut alert, row) = (self.alert(batch, now), &batch.rows[0]);
+            if row.status == Status::Firing {
+                self.firing.insert(row.key.clone(), alert.clone());
+            } else {
+                alert["endsAt"] = alert["startsAt"].clone();
+                alert["startsAt"] = self.firing.remove(&row.key).unwrap_or_else(|| alert.clone())["startsAt"].take();
+            }
+            news.extend((!is_history).then_some(alert));
+        }
+        self.post(news, stop)?;
+        // Until then, one that seems to be firing may yet turn out to be resolved.
+        if has_caught_up && self.repeated_at.is_none_or(|at| (now - at).abs() >= self.repeat_every) {
+            self.repeated_at = Some(now);
+            self.post(self.firing.values().cloned().collect(), stop)?;
+        }
+        Ok(())
+    }
+
+    fn alert(&self, SinkBatch { sink, phase, rows }: &SinkBatch, now: i64) -> Json {
+        let (sink, mut labels) = (&self.topology.sinks[*sink], self.labels.clone());
+        for (name, value) in self.topology.names(sink.level).zip(key::values(&rows[0].key)) {
+            let name = label_name(name);
+            labels.insert(if self.labels.contains_key(&name) { format!("key_{name}") } else { name }, value.into());
+        }
+        let fields = sink.fields.iter().zip(&rows[0].fields).filter(|(_, value)| **value != Value::Null);
+        let annotations: Map<_, _> =
+            fields.map(|((name, _), value)| (label_name(name), value.to_string().into())).collect();
+        // With a time ahead of its clock, Alertmanager would not resolve it until then.
+        json!({"labels": labels, "annotations": annotations, "startsAt": time::show(self.topology.phase.start(*phase).min(now))})
+    }
+
+    fn post(&self, mut alerts: Vec<Json>, stop: &Flag) -> Result<(), Halt> {
+        for some in alerts.chunks_mut(ALERTS_IN_A_POST) {
+            let lapses_at = time::show(clock::now().saturating_add(self.repeat_every.saturating_mul(LIFE_IN_REPEATS)));
+            some.iter_mut()
+                .filter(|alert| alert["endsAt"].is_null())
+                .for_each(|alert| alert["endsAt"] = json!(lapses_at));
+            self.endpoint.post(&serde_json::to_vec(some)?, stop)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,54 @@
+//! Posts JSON until it is taken.
+
+use crate::http;
+use crate::kafka::{Flag, Halt, Throttle};
+use anyhow::anyhow;
+use std::time::{Duration, Instant};
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+
+pub struct Endpoint {
+    pub url: String,
+    pub client: http::Client,
+}
+
+impl Endpoint {
+    /// A webhook's path is often its secret.
+    fn host(&self) -> &str {
+        self.url.split(['/', '?']).nth(2).unwrap_or_default()
+    }
+
+    /// An answer that no retry would change is a failure, and so the record stays to be delivered.
+    pub fn post(&self, body: &[u8], stop: &Flag) -> Result<(), Halt> {
+        let (host, mut warnings, mut pause) = (self.host(), Throttle::default(), Duration::from_millis(100));
+        loop {
+            let trouble = match self.client.call(&self.url, Some(("application/json", body))) {
+                Ok((200..300, _)) => return Ok(()),
+                Ok((status, answer)) => {
+                    let complaint = http::complaint(status, &String::from_utf8_lossy(&answer));
+                    if !http::is_passing(status) {
+                        return Err(
+                            anyhow!("{host} refused an alert, which the next start sends again: {complaint}").into()
+                        );
+                    }
+                    complaint
+                }
+                Err(error) if http::is_distrust(&error) => {
+                    return Err(anyhow!("{host} is not trusted (see `forward_ca_file`): {error}").into());
+                }
+                Err(error) => error.to_string(),
+            };
+            if warnings.is_open() {
+                tracing::warn!("cannot deliver to {host}, and will keep trying: {trouble}");
+            }
+            let again_at = Instant::now() + pause;
+            while Instant::now() < again_at {
+                if stop.is_raised() {
+                    return Err(Halt::Stopped);
+                }
+                std::thread::sleep(Duration::from_millis(50));
+            }
+            pause = LONGEST_PAUSE.min(2 * pause);
+        }
+    }
+}

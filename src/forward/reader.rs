@@ -1,0 +1,88 @@
+//! A sink's records as its rows again, by reading them as a source would.
+
+use crate::codec::avro::{AvroEncoder, Schema};
+use crate::codec::{Decoder, Encoding, OwnedRecords, RawRecords, Verdict};
+use crate::engine::{SinkBatch, SinkRow, Status};
+use crate::expr::{Type, Value};
+use crate::kafka::{Catalogue, Flag, Followed, SINK_HEADER};
+use crate::topology::{Field, FieldType, Format, Framing, Path, Source, Topology, Trigger};
+use anyhow::{Result, anyhow};
+use std::sync::Arc;
+
+pub struct SinkReader<'a> {
+    topology: &'a Topology,
+    sink: usize,
+    decoder: Decoder,
+}
+
+impl<'a> SinkReader<'a> {
+    pub fn new(topology: &'a Topology, id: usize, schemas: &Catalogue, stop: &Flag) -> Result<Self> {
+        let (sink, mut schemas) = (&topology.sinks[id], schemas.clone());
+        let schema = (sink.format == Format::Avro && sink.framing != Framing::Registry).then(|| sink.name.clone());
+        if let Some(name) = &schema {
+            let own =
+                Schema::parse_with_fingerprint(&AvroEncoder::new(topology, sink).schema).map_err(|why| anyhow!(why))?;
+            schemas.files.insert(name.clone(), Arc::new(own));
+        }
+        let field = |name: &str, ty| {
+            let ty = match ty {
+                Type::Number => FieldType::Number,
+                Type::Bool => FieldType::Bool,
+                Type::Text => FieldType::Text,
+            };
+            Field { name: name.into(), ty, path: Path::Member(name.into()), default: Value::Null, span: 0..0 }
+        };
+        let status = (sink.trigger == Trigger::Alert).then(|| field("status", Type::Text));
+        let source = Source {
+            format: sink.format,
+            schema,
+            level: sink.level,
+            key: topology.names(sink.level).map(|name| (name.into(), Path::Member(name.into()))).collect(),
+            time: Some(Path::Member("time".into())),
+            fields: sink.fields.iter().map(|(name, term)| field(name, term.ty)).chain(status).collect(),
+            ..Source::named(sink.name.clone(), 0..0)
+        };
+        Ok(Self { topology, sink: id, decoder: Decoder::new(0, &source, &schemas.until(stop)) })
+    }
+
+    /// A batch of one row for each, with whether it is history. Tombstones and other sinks' records are left out.
+    pub fn read(&self, mut followed: Vec<Followed>) -> Result<Vec<(SinkBatch, bool)>> {
+        let sink = &self.topology.sinks[self.sink];
+        followed.retain(|Followed { record, .. }| {
+            let mut headers = record.headers.iter().filter(|(name, _)| name == SINK_HEADER);
+            record.payload.is_some() && headers.all(|(_, value)| value.as_deref() == Some(sink.name.as_bytes()))
+        });
+        let records = followed.iter().map(|one| one.record.clone()).collect();
+        let records = OwnedRecords { records, encoding: Encoding::Declared };
+        let decoded = self.decoder.decode(&records, 0, i64::MAX);
+        if let Some(why) = decoded.blocked {
+            return Err(anyhow!(why));
+        }
+        let mut rows = Vec::new();
+        for (index, (one, &verdict)) in followed.iter().zip(&decoded.verdicts).enumerate() {
+            let mut fields: Vec<_> = decoded.batch.fields.iter().map(|field| field.value(index)).collect();
+            let status = match fields.split_off(sink.fields.len()).pop().map(|status| status.to_string()).as_deref() {
+                _ if verdict != Verdict::Taken => Err(self.decoder.explain(&records, index, verdict)),
+                None => Ok(Status::Current),
+                Some("firing") => Ok(Status::Firing),
+                Some("resolved") => Ok(Status::Resolved),
+                Some(_) => Err("it has no `status`".into()),
+            };
+            match status {
+                Ok(status) => {
+                    let row = SinkRow { key: decoded.batch.key(index).into(), status, fields };
+                    let phase = self.topology.phase.containing(decoded.batch.times[index]);
+                    rows.push((SinkBatch { sink: self.sink, phase, rows: vec![row] }, one.is_history));
+                }
+                Err(why) => tracing::warn!(
+                    "offset {} of partition {} of `{}` is no record of the sink `{}`, and is passed over: {why}",
+                    records.get(index).offset,
+                    one.partition,
+                    sink.topic,
+                    sink.name
+                ),
+            }
+        }
+        Ok(rows)
+    }
+}

@@ -1,0 +1,158 @@
+//! Reads a sink's committed records, and keeps its place under a group of its own. It joins no group.
+
+use super::client::{Flag, Halt, Logger, REQUEST_TIMEOUT, code_of, explained, is_permanent, retry};
+use super::cluster::{Cluster, TopicPartition};
+use super::connection::Connection;
+use super::sample::owned;
+use super::settings::Settings;
+use crate::codec::OwnedRecord;
+use anyhow::{Result, anyhow};
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
+use rdkafka::error::KafkaError;
+use rdkafka::{Message, Offset, TopicPartitionList};
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+/// Names a record's sink, where several share a topic.
+pub const SINK_HEADER: &str = "inphase.sink";
+const BATCH_RECORDS: usize = 200;
+const LOOK_FOR_PARTITIONS_EVERY: Duration = Duration::from_secs(10);
+/// Kafka forgets the offsets of a group that has no members and commits none.
+const KEEP_PLACE_EVERY: Duration = Duration::from_secs(3600);
+
+pub struct Followed {
+    pub partition: i32,
+    pub record: OwnedRecord,
+    /// It lies before the place that was kept, or before `--start`.
+    pub is_history: bool,
+}
+
+pub struct Follower<'a> {
+    settings: &'a Settings,
+    stop: &'a Flag,
+    topic: &'a str,
+    reads_history: bool,
+    cluster: Cluster,
+    consumer: Connection<BaseConsumer<Logger>>,
+    /// By partition: the first offset that has not been dealt with.
+    places: Vec<i64>,
+    /// The partitions whose history is still being read.
+    behind: HashSet<i32>,
+    looked_at: Instant,
+    kept: Option<(Vec<i64>, Instant)>,
+}
+
+impl<'a> Follower<'a> {
+    /// `settings` name its own group.
+    pub fn open(settings: &'a Settings, topic: &'a str, reads_history: bool, stop: &'a Flag) -> Result<Self, Halt> {
+        let logger = Logger::default();
+        let (cluster, mut config) =
+            (Cluster::new(settings, &logger, stop)?, settings.reader(&[("fetch.wait.max.ms", "200")]));
+        config.set("auto.offset.reset", "earliest");
+        let consumer = Connection::open(settings, &config, logger)?;
+        let (places, behind, kept) = Default::default();
+        let mut this = Self {
+            settings,
+            stop,
+            topic,
+            reads_history,
+            cluster,
+            consumer,
+            places,
+            behind,
+            looked_at: Instant::now(),
+            kept,
+        };
+        this.add_partitions()?;
+        Ok(this)
+    }
+
+    fn add_partitions(&mut self) -> Result<(), Halt> {
+        let all = self.cluster.wait_for_topics(&[self.topic], self.stop)?;
+        let new: &[TopicPartition] = all.get(self.places.len()..).unwrap_or_default();
+        if new.is_empty() {
+            return Ok(());
+        }
+        let start = if self.places.is_empty() { self.settings.start } else { crate::expr::time::Start::Earliest };
+        let firsts = retry(self.stop, "find where to start reading", || self.cluster.first_offsets(new, start))?;
+        let ends = retry(self.stop, "find where the topic ends", || self.cluster.edges(new, Offset::End))?;
+        let kept = retry(self.stop, format_args!("read the offsets of `{}`", self.settings.group), || {
+            let mut asked = TopicPartitionList::new();
+            new.iter().for_each(|(topic, number)| _ = asked.add_partition(topic, *number));
+            let answer = self.consumer.committed_offsets(asked, REQUEST_TIMEOUT)?;
+            answer
+                .elements()
+                .iter()
+                .map(|element| element.error().map(|()| element.offset()))
+                .collect::<Result<Vec<_>, _>>()
+        })?;
+        let mut assignment = TopicPartitionList::new();
+        for (index, (topic, number)) in new.iter().enumerate() {
+            let place = match kept[index] {
+                // A place beyond the end is that of an earlier topic of this name.
+                Offset::Offset(offset) if offset <= ends[index] => offset,
+                _ => firsts[index],
+            };
+            assignment.add_partition_offset(
+                topic,
+                *number,
+                if self.reads_history { Offset::Beginning } else { Offset::Offset(place) },
+            )?;
+            self.places.push(place);
+            self.behind.insert(*number);
+        }
+        Ok(self.consumer.incremental_assign(&assignment)?)
+    }
+
+    /// Whether it has come to the end of every partition, at some time.
+    pub fn has_caught_up(&self) -> bool {
+        self.behind.is_empty()
+    }
+
+    /// Waits a moment at most.
+    pub fn next_batch(&mut self) -> Result<Vec<Followed>, Halt> {
+        if self.looked_at.elapsed() >= LOOK_FOR_PARTITIONS_EVERY {
+            if self.cluster.partition_count(self.topic).is_ok_and(|count| count > Some(self.places.len())) {
+                self.add_partitions()?;
+            }
+            self.looked_at = Instant::now();
+        }
+        let mut batch = Vec::new();
+        while batch.len() < BATCH_RECORDS {
+            match self.consumer.poll(Duration::from_millis(if batch.is_empty() { 200 } else { 0 })) {
+                Some(Ok(message)) => {
+                    let (partition, place) = (message.partition(), &mut self.places[message.partition() as usize]);
+                    batch.push(Followed { partition, record: owned(&message), is_history: message.offset() < *place });
+                    *place = (*place).max(message.offset() + 1);
+                }
+                Some(Err(KafkaError::PartitionEOF(partition))) => _ = self.behind.remove(&partition),
+                Some(Err(error)) if code_of(&error).is_some_and(is_permanent) => {
+                    return Err(anyhow!("cannot read `{}`: {}", self.topic, explained(&error)).into());
+                }
+                Some(Err(_)) | None => break,
+            }
+        }
+        Ok(batch)
+    }
+
+    /// Notes that all it has given is dealt with. If Kafka is away, a later call does.
+    pub fn keep_place(&mut self) -> Result<()> {
+        if self.kept.as_ref().is_some_and(|(places, at)| *places == self.places && at.elapsed() < KEEP_PLACE_EVERY) {
+            return Ok(());
+        }
+        let mut offsets = TopicPartitionList::new();
+        for (number, &place) in (0..).zip(&self.places) {
+            offsets.add_partition_offset(self.topic, number, Offset::Offset(place))?;
+        }
+        // A commit would wait for a broker that is away, and alerts would lapse meanwhile.
+        let is_there = self.cluster.partition_count(self.topic).is_ok();
+        match is_there.then(|| self.consumer.commit(&offsets, CommitMode::Sync)) {
+            Some(Ok(())) => self.kept = Some((self.places.clone(), Instant::now())),
+            Some(Err(error)) if code_of(&error).is_some_and(is_permanent) => {
+                return Err(anyhow!("cannot commit the offsets of `{}`: {}", self.settings.group, explained(&error)));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
