@@ -1,5 +1,19 @@
 rule_files: [rules.yml]
 tests:
+  - name: a group is down only if all its instances are
+    interval: 1m
+    input_series:
+      - { series: 'inphase_phase_length_seconds{group="gone", instance="a"}', values: 1x5 stale }
+      - { series: 'inphase_phase_length_seconds{group="fine", instance="a"}', values: 1x5 stale }
+      - { series: 'inphase_phase_length_seconds{group="fine", instance="b"}', values: 1x12 }
+    alert_rule_test:
+      - { eval_time: 7m, alertname: InphaseGroupDown, exp_alerts: [] }
+      - eval_time: 10m
+        alertname: InphaseGroupDown
+        exp_alerts:
+          - exp_labels: { group: gone, severity: critical }
+            exp_annotations: { summary: "No instance of gone answers, so it may raise no alert." }
+
   - name: a frontier is stalled only if it moves on no instance, and its phases are short
     interval: 1m
     input_series:

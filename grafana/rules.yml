@@ -2,6 +2,16 @@
 groups:
   - name: inphase
     rules:
+      # The other rules are silent when nothing is scraped.
+      - alert: InphaseGroupDown
+        expr: >
+          group by (group) (max_over_time(inphase_phase_length_seconds[1d]))
+          unless group by (group) (inphase_phase_length_seconds)
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "No instance of {{ $labels.group }} answers, so it may raise no alert."
+
       # An instance with no phase behind it, or with no task, has NaN, which `changes` takes as constant.
       - alert: InphaseFrontierStalled
         expr: >

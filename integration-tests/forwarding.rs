@@ -84,6 +84,21 @@ fn a_webhook_gets_each_committed_record_through_refusals_and_restarts() {
 }
 
 #[test]
+fn a_refused_record_holds_the_place_until_it_is_skipped() {
+    let scene = Scene::new(TOPOLOGY, &[("in", 1), ("out", 1)]);
+    happen(&scene, &[(0, "a", 9), (1, "bad", 9), (2, "c", 9)]);
+    let hook = Server::start(|request| (if request.body.contains("bad") { 400 } else { 200 }, String::new()));
+    let flags = format!("--sink high --drain --webhook http://{}/to/me@example", hook.address);
+    for _ in 0..2 {
+        scene.operate("forward", &flags).expect(1, &["HTTP 400", "--skip-refused"]);
+    }
+    scene.operate("forward", &format!("{flags} --skip-refused")).expect(0, &["HTTP 400", "is passed over"]);
+    scene.operate("forward", &flags).expect(0, &[]);
+    let keys = hook.requests().into_iter().map(|request| request.body.parse::<Value>().unwrap()["group"].take());
+    assert_eq!(keys.collect::<Vec<_>>(), ["a", "bad", "bad", "bad", "c"]);
+}
+
+#[test]
 fn alertmanager_keeps_what_is_firing_through_both_their_restarts() {
     let (scene, [port], pager) =
         (Scene::new(TOPOLOGY, &[("in", 1)]), free_ports(), Server::start(|_| (200, String::new())));
@@ -122,9 +137,9 @@ fn alertmanager_keeps_what_is_firing_through_both_their_restarts() {
     forwarder.stop();
     drop(manager);
     let (manager, forwarder) = (serve(), start());
-    let first_end = await_alerts(&manager, &["a\"}"])[0]["endsAt"].to_string();
+    let first_end = await_alerts(&manager, &["a\"}"])[0]["endsAt"].take();
     eventually(
-        || (await_alerts(&manager, &["a\"}"])[0]["updatedAt"].to_string() > first_end).then_some(()),
+        || (await_alerts(&manager, &["a\"}"])[0]["updatedAt"].as_str() > first_end.as_str()).then_some(()),
         || forwarder.log(),
     );
     forwarder.kill();

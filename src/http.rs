@@ -10,9 +10,14 @@ pub fn split_url(url: &str) -> Result<(String, Option<String>), &'static str> {
         .split_once("://")
         .filter(|(scheme, _)| matches!(*scheme, "http" | "https"))
         .ok_or("it must begin with http:// or https://")?;
-    let (credentials, rest) =
-        rest.rsplit_once('@').map_or((None, rest), |(credentials, rest)| (Some(credentials), rest));
-    let url = format!("{scheme}://{rest}");
+    let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+    let (credentials, host) =
+        authority.rsplit_once('@').map_or((None, authority), |(credentials, host)| (Some(credentials), host));
+    let port = host.rsplit(']').next().and_then(|end| end.split_once(':')).map(|(_, port)| port);
+    if port.is_some_and(|port| port.parse::<u16>().is_err()) {
+        return Err("its port is no number; in a password, write `/` as %2F, `?` as %3F and `#` as %23");
+    }
+    let url = format!("{scheme}://{host}{path}");
     url.parse::<ureq::http::Uri>().map_err(|_| "it is not one URL")?;
     Ok((url, credentials.map(|text| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into())))
 }
@@ -102,5 +107,19 @@ impl Client {
             None => self.agent.run(request.body(())?)?,
         };
         Ok((response.status().as_u16(), response.body_mut().with_config().limit(MOST_BYTES).read_to_vec()?))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::split_url;
+
+    #[test]
+    fn credentials_come_only_from_before_the_host() {
+        for url in ["https://hooks.example/a@b/c", "http://[::1]:80/?to=me@example.com", "http://host#a@b"] {
+            assert_eq!(split_url(url), Ok((url.into(), None)));
+        }
+        assert_eq!(split_url("http://me:a@b%2F@host:1/c@d"), Ok(("http://host:1/c@d".into(), Some("me:a@b/".into()))));
+        assert!(split_url("http://me:pass/word@host").unwrap_err().contains("%2F"));
     }
 }

@@ -143,7 +143,7 @@ impl Args {
         addresses.dedup();
         let keys: String = self.keys.iter().map(|pair| format!("&key={}", http::escaped(pair))).collect();
         let group =
-            self.instance.is_none().then(|| format!("&group={}", http::escaped(&settings.group))).unwrap_or_default();
+            if self.instance.is_none() { format!("&group={}", http::escaped(&settings.group)) } else { String::new() };
         let client = http::Client::direct(Duration::from_secs(90), deployment::api_token(&layers)?.1);
         let mut troubles = Vec::new();
         for address in addresses {

@@ -36,6 +36,9 @@ pub struct Args {
     /// Where a first start delivers from: earliest, latest or a time [default: earliest]
     #[arg(long)]
     start: Option<String>,
+    /// Pass over a record that is answered with 400, 409, 413 or 422, with a warning, instead of exiting
+    #[arg(long)]
+    skip_refused: bool,
     /// Exit at the end of the topic
     #[arg(long)]
     drain: bool,
@@ -58,7 +61,7 @@ fn pause(text: &str) -> Result<i64, String> {
         .ok_or("the least is 100ms".into())
 }
 
-fn endpoint(layers: &Layers, (url, credentials): (String, Option<String>)) -> Result<Endpoint, Failure> {
+fn endpoint(args: &Args, layers: &Layers, (url, credentials): (String, Option<String>)) -> Result<Endpoint, Failure> {
     let token = layers.secret("forward_token")?.as_deref().map(http::bearer).transpose();
     let token = token.map_err(|why| Failure::Usage(format!("`forward_token` {why}")))?;
     let authorities = layers.text("forward_ca_file").map(|path| common::read_text(Path::new(&path))).transpose()?;
@@ -67,7 +70,8 @@ fn endpoint(layers: &Layers, (url, credentials): (String, Option<String>)) -> Re
         token.or(credentials.as_deref().map(http::basic)),
         authorities.as_deref(),
     );
-    Ok(Endpoint { url, client: client.map_err(|why| Failure::Usage(format!("`forward_ca_file` {why}")))? })
+    let client = client.map_err(|why| Failure::Usage(format!("`forward_ca_file` {why}")))?;
+    Ok(Endpoint { url, client, skips_refused: args.skip_refused })
 }
 
 pub fn run(args: &Args) -> Outcome {
@@ -96,12 +100,12 @@ pub fn run(args: &Args) -> Outcome {
             return Err(Failure::Usage(format!("sink `{}` has no `alert`, so only --webhook takes it", sink.name)));
         }
         (Some((url, credentials)), None) => {
-            let endpoint = endpoint(&layers, (url + "/api/v2/alerts", credentials))?;
+            let endpoint = endpoint(args, &layers, (url + "/api/v2/alerts", credentials))?;
             let own = [("alertname".into(), sink.name.clone()), ("group".into(), settings.group.clone())];
             let labels = own.into_iter().chain(args.labels.clone()).collect();
             ("alertmanager", Target::Alertmanager(Alertmanager::new(endpoint, topology.clone(), labels, args.repeat)))
         }
-        (None, Some(url)) => ("webhook", Target::Webhook(endpoint(&layers, url)?)),
+        (None, Some(url)) => ("webhook", Target::Webhook(endpoint(args, &layers, url)?)),
         _ => return Err(Failure::Usage("give either --alertmanager or --webhook".into())),
     };
     (settings.group, settings.drains) =

@@ -3,6 +3,7 @@
 use super::common::{self, Failure, Outcome, Warnings, say};
 use super::deployment::{self, GroupArgs};
 use crate::kafka::{self, Refusal};
+use crate::topology::Trigger;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
@@ -23,6 +24,9 @@ pub fn run(args: &Args) -> Outcome {
     let group = &settings.group;
     if kafka::reset(&settings, &plan, |topics| if args.yes { Ok(true) } else { ask(group, topics) })? {
         say(format_args!("the group `{group}` has no state or offsets, and its next start is a first start"));
+        if plan.topology.sinks.iter().any(|sink| sink.trigger == Trigger::Alert) {
+            say("Alerts that were firing got no `resolved` record, so whatever reads their sinks still holds them.");
+        }
         return Ok(());
     }
     Err(Failure::Usage("that is not the group's name, so nothing was deleted".into()))

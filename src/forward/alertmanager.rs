@@ -2,6 +2,7 @@
 //! firing are sent again and again. Which they are is learned from the sink's whole topic.
 
 use super::Endpoint;
+use super::reader::Delivery;
 use crate::clock;
 use crate::engine::{SinkBatch, Status};
 use crate::expr::{Value, time};
@@ -46,10 +47,9 @@ impl Alertmanager {
         Self { endpoint, topology, labels, repeat_every, firing: BTreeMap::new(), repeated_at: None }
     }
 
-    /// Each record comes with whether it was delivered before.
-    pub fn take(&mut self, records: &[(SinkBatch, bool)], has_caught_up: bool, stop: &Flag) -> Result<(), Halt> {
+    pub fn take(&mut self, records: &[Delivery], has_caught_up: bool, stop: &Flag) -> Result<(), Halt> {
         let (mut news, now) = (Vec::new(), clock::now());
-        for (batch, is_history) in records {
+        for Delivery { batch, is_history, .. } in records {
             let (mut alert, row) = (self.alert(batch, now), &batch.rows[0]);
             if row.status == Status::Firing {
                 self.firing.insert(row.key.clone(), alert.clone());
@@ -59,11 +59,11 @@ impl Alertmanager {
             }
             news.extend((!is_history).then_some(alert));
         }
-        self.post(news, stop)?;
+        self.post(&news, stop)?;
         // Until then, one that seems to be firing may yet turn out to be resolved.
         if has_caught_up && self.repeated_at.is_none_or(|at| (now - at).abs() >= self.repeat_every) {
             self.repeated_at = Some(now);
-            self.post(self.firing.values().cloned().collect(), stop)?;
+            self.post(&self.firing.values().cloned().collect::<Vec<_>>(), stop)?;
         }
         Ok(())
     }
@@ -81,14 +81,16 @@ impl Alertmanager {
         json!({"labels": labels, "annotations": annotations, "startsAt": time::show(self.topology.phase.start(*phase).min(now))})
     }
 
-    fn post(&self, mut alerts: Vec<Json>, stop: &Flag) -> Result<(), Halt> {
-        for some in alerts.chunks_mut(ALERTS_IN_A_POST) {
-            let lapses_at = time::show(clock::now().saturating_add(self.repeat_every.saturating_mul(LIFE_IN_REPEATS)));
-            some.iter_mut()
-                .filter(|alert| alert["endsAt"].is_null())
-                .for_each(|alert| alert["endsAt"] = json!(lapses_at));
-            self.endpoint.post(&serde_json::to_vec(some)?, stop)?;
+    fn post(&self, alerts: &[Json], stop: &Flag) -> Result<(), Halt> {
+        alerts.chunks(ALERTS_IN_A_POST).try_for_each(|some| self.endpoint.post(|| self.body(some.to_vec()), stop))
+    }
+
+    /// Their life counts from now, since an outage may have outlasted it.
+    fn body(&self, mut alerts: Vec<Json>) -> Vec<u8> {
+        let lapses_at = time::show(clock::now().saturating_add(self.repeat_every.saturating_mul(LIFE_IN_REPEATS)));
+        for alert in alerts.iter_mut().filter(|alert| alert["endsAt"].is_null()) {
+            alert["endsAt"] = json!(lapses_at);
         }
-        Ok(())
+        Json::from(alerts).to_string().into()
     }
 }

@@ -10,6 +10,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 pub struct Endpoint {
     pub url: String,
     pub client: http::Client,
+    /// Whether it goes on when an answer finds fault with the body itself.
+    pub skips_refused: bool,
 }
 
 impl Endpoint {
@@ -18,18 +20,17 @@ impl Endpoint {
         self.url.split(['/', '?']).nth(2).unwrap_or_default()
     }
 
-    /// An answer that no retry would change is a failure, and so the record stays to be delivered.
-    pub fn post(&self, body: &[u8], stop: &Flag) -> Result<(), Halt> {
+    /// An answer that no retry would change is a failure, and so the record stays to be delivered. Each attempt
+    /// asks for the body anew.
+    pub fn post(&self, mut body: impl FnMut() -> Vec<u8>, stop: &Flag) -> Result<(), Halt> {
         let (host, mut warnings, mut pause) = (self.host(), Throttle::default(), Duration::from_millis(100));
-        loop {
-            let trouble = match self.client.call(&self.url, Some(("application/json", body))) {
+        while !stop.is_raised() {
+            let trouble = match self.client.call(&self.url, Some(("application/json", &body()))) {
                 Ok((200..300, _)) => return Ok(()),
                 Ok((status, answer)) => {
                     let complaint = http::complaint(status, &String::from_utf8_lossy(&answer));
                     if !http::is_passing(status) {
-                        return Err(
-                            anyhow!("{host} refused an alert, which the next start sends again: {complaint}").into()
-                        );
+                        return self.refused(status, &complaint);
                     }
                     complaint
                 }
@@ -42,13 +43,22 @@ impl Endpoint {
                 tracing::warn!("cannot deliver to {host}, and will keep trying: {trouble}");
             }
             let again_at = Instant::now() + pause;
-            while Instant::now() < again_at {
-                if stop.is_raised() {
-                    return Err(Halt::Stopped);
-                }
+            while Instant::now() < again_at && !stop.is_raised() {
                 std::thread::sleep(Duration::from_millis(50));
             }
             pause = LONGEST_PAUSE.min(2 * pause);
         }
+        Err(Halt::Stopped)
+    }
+
+    fn refused(&self, status: u16, complaint: &str) -> Result<(), Halt> {
+        // Any other, such as 401 or 404, would be the answer to every record.
+        let (host, is_about_body) = (self.host(), matches!(status, 400 | 409 | 413 | 422));
+        if is_about_body && self.skips_refused {
+            tracing::warn!("{host} refused an alert, which is passed over: {complaint}");
+            return Ok(());
+        }
+        let way_out = if is_about_body { ", unless it has --skip-refused" } else { "" };
+        Err(anyhow!("{host} refused an alert, which the next start sends again{way_out}: {complaint}").into())
     }
 }

@@ -28,9 +28,13 @@ pub fn run(settings: &Settings, topology: &Topology, sink: usize, mut target: Ta
         let records = reader.read(follower.next_batch()?)?;
         match &mut target {
             Target::Webhook(endpoint) => {
-                records
-                    .iter()
-                    .try_for_each(|(record, _)| endpoint.post(encoders.lines(record).trim_ascii_end(), stop))?;
+                for (index, record) in records.iter().enumerate() {
+                    if let Err(halt) = endpoint.post(|| encoders.lines(&record.batch).trim_ascii_end().into(), stop) {
+                        records[index..].iter().for_each(|left| follower.hold_back(left.partition, left.offset));
+                        follower.keep_place()?;
+                        return Err(halt);
+                    }
+                }
             }
             Target::Alertmanager(manager) => manager.take(&records, follower.has_caught_up(), stop)?,
         }

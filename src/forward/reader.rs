@@ -9,6 +9,14 @@ use crate::topology::{Field, FieldType, Format, Framing, Path, Source, Topology,
 use anyhow::{Result, anyhow};
 use std::sync::Arc;
 
+pub struct Delivery {
+    /// Of one row.
+    pub batch: SinkBatch,
+    pub is_history: bool,
+    pub partition: i32,
+    pub offset: i64,
+}
+
 pub struct SinkReader<'a> {
     topology: &'a Topology,
     sink: usize,
@@ -45,8 +53,8 @@ impl<'a> SinkReader<'a> {
         Ok(Self { topology, sink: id, decoder: Decoder::new(0, &source, &schemas.until(stop)) })
     }
 
-    /// A batch of one row for each, with whether it is history. Tombstones and other sinks' records are left out.
-    pub fn read(&self, mut followed: Vec<Followed>) -> Result<Vec<(SinkBatch, bool)>> {
+    /// Tombstones and other sinks' records are left out.
+    pub fn read(&self, mut followed: Vec<Followed>) -> Result<Vec<Delivery>> {
         let sink = &self.topology.sinks[self.sink];
         followed.retain(|Followed { record, .. }| {
             let mut headers = record.headers.iter().filter(|(name, _)| name == SINK_HEADER);
@@ -72,7 +80,8 @@ impl<'a> SinkReader<'a> {
                 Ok(status) => {
                     let row = SinkRow { key: decoded.batch.key(index).into(), status, fields };
                     let phase = self.topology.phase.containing(decoded.batch.times[index]);
-                    rows.push((SinkBatch { sink: self.sink, phase, rows: vec![row] }, one.is_history));
+                    let (batch, offset) = (SinkBatch { sink: self.sink, phase, rows: vec![row] }, one.record.offset);
+                    rows.push(Delivery { batch, is_history: one.is_history, partition: one.partition, offset });
                 }
                 Err(why) => tracing::warn!(
                     "offset {} of partition {} of `{}` is no record of the sink `{}`, and is passed over: {why}",

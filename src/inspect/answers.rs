@@ -41,6 +41,9 @@ pub struct Entry {
     pub since: Option<String>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub or_earlier: bool,
+    /// It has a value in each round of a loop, and none is kept.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub in_loop: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub record: Option<Record>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -187,14 +187,14 @@ impl Inquiry<'_> {
         Ok(entry)
     }
 
-    fn alerts(&self, sink: usize, filter: Vec<(usize, String)>, most: usize) -> Result<(usize, Vec<Alert>)> {
+    /// Each with the phase in which it fired.
+    fn alerts(&self, sink: usize, filter: Vec<(usize, String)>, most: usize) -> Result<(usize, Vec<(Phase, Alert)>)> {
         let (plan, settings) = (&self.staging.plan, &self.topology().sinks[sink]);
         let found =
             self.ask_all(&Question::Firing { column: plan.columns[plan.sink_column(sink)].fingerprint, filter, most })?;
-        let alert = |row: Row| Alert {
-            sink: settings.name.clone(),
-            since: self.time(row.since.phase),
-            key: self.named(&RowId { level: settings.level, key: row.key }),
+        let alert = |Row { key, since: Since { phase, .. }, .. }| {
+            let key = self.named(&RowId { level: settings.level, key });
+            (phase, Alert { sink: settings.name.clone(), since: self.time(phase), key })
         };
         Ok((found.total, found.rows.into_iter().map(alert).collect()))
     }

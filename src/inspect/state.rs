@@ -4,6 +4,7 @@ use super::answers::RowState;
 use super::{BadQuestion, Filter, Inquiry, RowId, StateAnswer};
 use crate::topology::{Level, Trigger};
 use anyhow::Result;
+use std::cmp::Reverse;
 
 const MOST_ROWS: usize = 10;
 const MOST_ALERTS: usize = 1000;
@@ -35,11 +36,13 @@ impl Inquiry<'_> {
         for (id, sink) in self.topology().sinks.iter().enumerate().filter(|(_, sink)| sink.trigger == Trigger::Alert) {
             let own = filter.within(sink.level);
             if !own.is_empty() || filter.0.is_empty() || sink.level == Level::GLOBAL {
-                let (total, found) = self.alerts(id, own, MOST_ALERTS - alerts.len())?;
+                let (total, found) = self.alerts(id, own, MOST_ALERTS)?;
                 firing_alerts += total;
                 alerts.extend(found);
             }
         }
+        alerts.sort_by_key(|&(fired_in, _)| Reverse(fired_in));
+        let alerts = alerts.into_iter().take(MOST_ALERTS).map(|(_, alert)| alert).collect();
         Ok(StateAnswer { phase, matching_rows: 0, rows: Vec::new(), firing_alerts, alerts })
     }
 

@@ -95,3 +95,16 @@ fn after_a_restore_an_alert_keeps_its_time_and_values_say_what_is_known() {
     assert_eq!(since(&state.rows[0].nodes[0]), "since 00:00:06Z or earlier");
     assert_eq!(since(&state.rows[0].fields[1]), "since 00:00:07Z");
 }
+
+#[test]
+fn inside_a_loop_why_says_which_rows_it_shows() {
+    let plan = plan(
+        "top = { start = 's.x', expr = 'max(top) by () + 0 * s.x + 0 * count(top > 0) by (id = s.peer)' }\n\
+         [sinks.out]\ntopic = 'out'\nalert = 'top > 5'",
+    );
+    let records = (10..22).map(|n| json!({"t": 0, "id": n, "x": n, "peer": "10"})).chain([json!({"t": 9, "id": 10})]);
+    let views = Views::at(&plan, 1, &[records.collect()], 3);
+    let why = views.inquiry().why(0, &views.filter("id=10")).unwrap().to_string();
+    assert!(why.contains("max(top) by ()  (12 rows, of which the 10 first by key follow)"), "{why}");
+    assert!(why.contains("by (id = s.peer)  (inside a loop, the rows that a field groups cannot be listed)"), "{why}");
+}

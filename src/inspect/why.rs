@@ -14,6 +14,8 @@ use std::collections::HashSet;
 
 const MOST_ROWS: usize = 5;
 const MOST_MEMBERS: usize = 3;
+/// More, since there they cannot be ranked.
+const MOST_MEMBERS_IN_A_LOOP: usize = 10;
 const MOST_ENTRIES: usize = 400;
 /// Within what parsers of JSON take.
 const MOST_DEPTH: usize = 50;
@@ -33,7 +35,7 @@ impl Inquiry<'_> {
                 tree.add(term, row, &mut inputs)?;
             }
             let whole_key = key::parts(&row.key).take(row.level.len()).map(String::from).enumerate().collect();
-            let firing_since = self.alerts(id, whole_key, 1)?.1.pop().map(|alert| alert.since);
+            let firing_since = self.alerts(id, whole_key, 1)?.1.pop().map(|(_, alert)| alert.since);
             let firing = (sink.trigger == Trigger::Alert).then_some(firing_since.is_some());
             Ok(Reason { key: self.named(row), firing, firing_since, inputs })
         };
@@ -75,6 +77,7 @@ impl Tree<'_> {
         let mut entry = match (self.lookup.column(term), &term.kind) {
             (Some(column), _) => inquiry.entry(name.clone(), column, &row)?,
             (None, TermKind::Records(_)) => Entry { name: name.clone(), key, ..Entry::default() },
+            (None, TermKind::By { .. }) => Entry { name: name.clone(), key, in_loop: true, ..Entry::default() },
             (None, _) => return self.add_inputs(term, None, &row, entries).map(drop),
         };
         self.entries += 1;
@@ -124,11 +127,17 @@ impl Tree<'_> {
         match &term.kind {
             TermKind::By { function, args, grouping } => {
                 let wants_least = matches!(function.name, "min" | "arg_min" | "all");
-                let (total, members) = self.members(grouping, column, row, wants_least)?;
+                let Some((total, members)) = self.members(grouping, column, row, wants_least)? else {
+                    return Ok(Some("inside a loop, the rows that a field groups cannot be listed".into()));
+                };
                 for (member, arg) in members.iter().flat_map(|member| args.iter().map(move |arg| (member, arg))) {
                     self.add(arg, member, entries)?;
                 }
-                let which = if wants_least { "least" } else { "greatest" };
+                let which = match (column, wants_least) {
+                    (None, _) => "first by key",
+                    (_, true) => "least",
+                    (_, false) => "greatest",
+                };
                 Ok(Some(match total {
                     1 => "1 row".into(),
                     _ if total == members.len() => format!("{total} rows"),
@@ -170,7 +179,7 @@ impl Tree<'_> {
         column: Option<ColumnId>,
         group: &RowId,
         wants_least: bool,
-    ) -> Result<(usize, Vec<RowId>)> {
+    ) -> Result<Option<(usize, Vec<RowId>)>> {
         let (inquiry, level) = (self.inquiry, grouping.from);
         if let Some(column) = column.map(|column| inquiry.staging.plan.columns[column].fingerprint) {
             let found = inquiry.ask_all(&Question::Members {
@@ -179,7 +188,7 @@ impl Tree<'_> {
                 wants_least,
                 most: MOST_MEMBERS,
             })?;
-            return Ok((found.total, found.rows.into_iter().map(|row| RowId { level, key: row.key }).collect()));
+            return Ok(Some((found.total, found.rows.into_iter().map(|row| RowId { level, key: row.key }).collect())));
         }
         // Inside a loop there is no column to ask, but where only keys make the group, they tell its members.
         let pairs = grouping.sides.iter().zip(key::parts(&group.key)).map(|(side, value)| match side {
@@ -187,8 +196,8 @@ impl Tree<'_> {
             Side::Field { .. } => None,
         });
         match (pairs.collect::<Option<_>>(), inquiry.staging.levels().get(&level)) {
-            (Some(pairs), Some(&(column, _))) => inquiry.rows(column, &Filter(pairs), MOST_MEMBERS),
-            _ => Ok((0, Vec::new())),
+            (Some(pairs), Some(&(column, _))) => inquiry.rows(column, &Filter(pairs), MOST_MEMBERS_IN_A_LOOP).map(Some),
+            _ => Ok(None),
         }
     }
 

@@ -44,7 +44,7 @@ impl Record {
 impl Entry {
     /// A source's own entry has only a record.
     pub fn has_value(&self) -> bool {
-        self.since.is_some() || !self.value.is_null() || self.name.contains(['.', '('])
+        !self.in_loop && (self.since.is_some() || !self.value.is_null() || self.name.contains(['.', '(']))
     }
 
     /// Whether its row is neither this one nor a coarser one that matches.

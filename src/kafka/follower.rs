@@ -76,6 +76,7 @@ impl<'a> Follower<'a> {
         let start = if self.places.is_empty() { self.settings.start } else { crate::expr::time::Start::Earliest };
         let firsts = retry(self.stop, "find where to start reading", || self.cluster.first_offsets(new, start))?;
         let ends = retry(self.stop, "find where the topic ends", || self.cluster.edges(new, Offset::End))?;
+        let oldest = retry(self.stop, "find where the topic begins", || self.cluster.edges(new, Offset::Beginning))?;
         let kept = retry(self.stop, format_args!("read the offsets of `{}`", self.settings.group), || {
             let mut asked = TopicPartitionList::new();
             new.iter().for_each(|(topic, number)| _ = asked.add_partition(topic, *number));
@@ -89,8 +90,16 @@ impl<'a> Follower<'a> {
         let mut assignment = TopicPartitionList::new();
         for (index, (topic, number)) in new.iter().enumerate() {
             let place = match kept[index] {
-                // A place beyond the end is that of an earlier topic of this name.
-                Offset::Offset(offset) if offset <= ends[index] => offset,
+                Offset::Offset(offset) if offset > ends[index] => {
+                    tracing::warn!("partition {number} of `{topic}` ends before its kept place, so it is taken as new");
+                    firsts[index]
+                }
+                Offset::Offset(offset) if offset < oldest[index] => {
+                    let last = oldest[index] - 1;
+                    tracing::warn!("offsets {offset} to {last} of partition {number} of `{topic}` were deleted unread");
+                    oldest[index]
+                }
+                Offset::Offset(offset) => offset,
                 _ => firsts[index],
             };
             assignment.add_partition_offset(
@@ -133,6 +142,12 @@ impl<'a> Follower<'a> {
             }
         }
         Ok(batch)
+    }
+
+    /// Takes back a record that it gave, and those after it. It must then give no more.
+    pub fn hold_back(&mut self, partition: i32, offset: i64) {
+        let place = &mut self.places[partition as usize];
+        *place = offset.min(*place);
     }
 
     /// Notes that all it has given is dealt with. If Kafka is away, a later call does.

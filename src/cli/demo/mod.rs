@@ -53,16 +53,16 @@ struct Demo {
 
 pub fn run(args: &Args) -> Outcome {
     logging::start("warn", logging::Format::Text);
-    let ends_at = args.duration.map(|nanos| Instant::now() + Duration::from_nanos(nanos as u64));
+    let length = args.duration.map(|nanos| Duration::from_nanos(nanos as u64));
     if let Some(brokers) = &args.feed {
-        return Ok(feed(brokers, ends_at, &service::watch_signals()?)?);
+        return Ok(feed(brokers, length, &service::watch_signals()?)?);
     }
     let plan = Plan::new(Topology::load(TOPOLOGY).0.context("the bundled topology is not valid")?);
     let observer = Observer::new(&plan, "demo", Panel::new(Box::new(|| Ok(Vec::new())), None))?;
     let service = service::start(args.listen.as_deref(), None, &observer)?;
     say("Watching 24 simulated machines. One is failing when two of shaking, hot and warming hold for a second.");
     say(format_args!("Page:    http://{0}/\nMetrics: http://{0}/metrics", service.address));
-    let demo = Demo { plan, observer, stop: service.stop, ends_at };
+    let demo = Demo { plan, observer, stop: service.stop, ends_at: length.map(|length| Instant::now() + length) };
     while !demo.is_over() {
         demo.round()?;
     }
@@ -70,14 +70,14 @@ pub fn run(args: &Args) -> Outcome {
     Ok(())
 }
 
-fn feed(brokers: &str, ends_at: Option<Instant>, stop: &Flag) -> Result<()> {
+fn feed(brokers: &str, length: Option<Duration>, stop: &Flag) -> Result<()> {
     let settings = Settings { properties: Default::default(), has_admin_api: true, ..settings(brokers.into())? };
     // A history that is sent again would come late.
     let Some(is_new) = kafka::create_topics(&settings, &plant::TOPICS, 2, stop)? else { return Ok(()) };
     let producer: BaseProducer = ClientConfig::new().set("bootstrap.servers", brokers).create()?;
-    let mut generator = Generator::new(is_new);
+    let (mut generator, began) = (Generator::new(is_new), Instant::now());
     say(format_args!("Sending the readings of 24 simulated machines to {brokers}."));
-    while !stop.is_raised() && ends_at.is_none_or(|end| Instant::now() < end) {
+    while !stop.is_raised() && length.is_none_or(|length| began.elapsed() < length) {
         generator.send_due(&producer)?;
         std::thread::sleep(Duration::from_millis(50));
     }

@@ -25,6 +25,12 @@ fn document(title: &str, head: &str, body: &str) -> String {
     )
 }
 
+/// One of our own sentences, with what it has between backticks as code.
+fn prose(text: &str) -> String {
+    let part = |(index, part): (usize, &str)| if index % 2 == 1 { format!("<code>{part}</code>") } else { part.into() };
+    escaped(text).split('`').enumerate().map(part).collect()
+}
+
 fn table(header: [&str; 4], rows: impl Iterator<Item = [String; 4]>, total: usize) -> String {
     let line = |cells: [String; 4]| format!("<tr>{}</tr>", cells.map(|cell| format!("<td>{cell}</td>")).concat());
     let rest = if total > MOST_LINES { format!("<p>And {} more.</p>", total - MOST_LINES) } else { String::new() };
@@ -81,7 +87,7 @@ changes: on this instance, in the last ten seconds.</p><div class="graph">{}</di
         status.tasks,
         figure::draw(&Drawing::new(topology), &observer.traffic()),
         alerts(firing),
-        escaped(&status.summary),
+        prose(&status.summary),
         partitions(&status),
     );
     document(&status.group, r#"<meta http-equiv="refresh" content="2">"#, &body)
@@ -97,8 +103,8 @@ fn tree(entries: &[Entry], above: &Key, phase: &str) -> String {
                 .has_value()
                 .then(|| format!(r#" <span class="{class}">{}</span>"#, escaped(&value_text(&entry.value)))),
         );
-        let notes = since_text(entry, phase).into_iter().chain(entry.note.clone());
-        html.extend(notes.map(|note| format!(" <small>{}</small>", escaped(&note))));
+        let notes = since_text(entry, phase).into_iter().chain(entry.note.as_ref().map(|note| format!("({note})")));
+        html.extend(notes.map(|note| format!(" <small>{}</small>", prose(&note))));
         let origins = entry.expr.clone().into_iter().chain(entry.record.as_ref().map(|record| record.text(phase)));
         html.extend(origins.map(|origin| format!("<code>{}</code>", escaped(&origin))));
         html + &tree(&entry.inputs, &entry.key, phase) + "</li>"
