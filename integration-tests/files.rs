@@ -139,6 +139,7 @@ fn untidy_files_give_what_the_clean_one_does() {
         ),
         ("unicode.txt", utf16(&format!("\u{feff}{}", CLEAN.replace(',', "\t")))),
         ("unmarked.csv", utf16(CLEAN)),
+        ("spaced.csv", CLEAN.replace(",süd", ", \"süd\"").into()),
         ("mac.csv", CLEAN.replace('\n', "\r").into()),
         ("joined.csv", CLEAN.replace("5\n2024", "5\nt,id,x\n2024").into()),
         ("pretty.json", utf16(&format!("\u{feff}{pretty}"))),
@@ -160,6 +161,27 @@ fn a_cell_with_two_meanings_stops_it_and_names_the_setting() {
     replay("t,id,x\n03/04/2024,a,1\n", "").expect(1, &["line 2", "`03/04/2024`", "`time_format`"]);
     replay("t,ID,Id,x\n0,a,b,1\n", "").expect(1, &["columns 2 and 3 could both be `id`"]);
     replay("t,id,x\n0,a,1\n1,\"b,2\n2,c,3\n", "").expect(0, &["in.csv:3: a quote in the row is never closed"]);
+    replay("t,x,id\n0,1,a\n1,2,\"b\n2,3,c\n", "").expect(0, &["in.csv:3: a quote in the row is never closed"]);
+}
+
+#[test]
+fn dates_that_are_bare_numbers_get_a_warning() {
+    for (date, hint) in [("20240304", "\"%Y%m%d\""), ("202403040506", "%H%M"), ("45355", "save the column as dates")] {
+        let folder = with_topology("in.csv", format!("t,id,x\n{date},a,1\n"));
+        folder.run("replay t.toml --input in=in.csv").expect(0, &["READ AS EPOCH NUMBERS", hint]);
+    }
+}
+
+#[test]
+fn a_pasted_topology_is_told_what_to_write() {
+    for (text, hint) in [
+        (TOPOLOGY.replace("phase = ", "phase =\u{a0}"), "no-break space"),
+        (TOPOLOGY.replace("\"1s\"", "“1s”"), "straight quotes"),
+        (format!("```toml\n{TOPOLOGY}```\n"), "Markdown"),
+        (TOPOLOGY.replace('\n', "\r"), "LF or CRLF"),
+    ] {
+        with_topology("t.toml", text).run("check t.toml").expect(2, &[hint]);
+    }
 }
 
 #[test]

@@ -88,7 +88,7 @@ fn a_refused_record_holds_the_place_until_it_is_skipped() {
     let scene = Scene::new(TOPOLOGY, &[("in", 1), ("out", 1)]);
     happen(&scene, &[(0, "a", 9), (1, "bad", 9), (2, "c", 9)]);
     let hook = Server::start(|request| (if request.body.contains("bad") { 400 } else { 200 }, String::new()));
-    let flags = format!("--sink high --drain --webhook http://{}/to/me@example", hook.address);
+    let flags = format!("--sink high --drain --webhook http://{}/to/me@127.0.0.1:1", hook.address);
     for _ in 0..2 {
         scene.operate("forward", &flags).expect(1, &["HTTP 400", "--skip-refused"]);
     }

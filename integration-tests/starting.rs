@@ -54,7 +54,7 @@ fn it_names_a_missing_broker_and_then_a_missing_topic_and_keeps_trying() {
     assert_eq!((instance.get("/healthz").0, instance.get("/readyz").0), (200, 503));
 
     let broker = Broker::start_on(port, &[]);
-    instance.says("the source topic `in` does not exist");
+    instance.says("the topic `in` does not exist");
     Kafka::new(&broker.address).create("in", 1, &[]);
     instance.says("first start of the group `starting`");
     instance.reaches("inphase_tasks", 1.0);

@@ -14,8 +14,9 @@ pub fn split_url(url: &str) -> Result<(String, Option<String>), &'static str> {
     let (credentials, host) =
         authority.rsplit_once('@').map_or((None, authority), |(credentials, host)| (Some(credentials), host));
     let port = host.rsplit(']').next().and_then(|end| end.split_once(':')).map(|(_, port)| port);
-    if port.is_some_and(|port| port.parse::<u16>().is_err()) {
-        return Err("its port is no number; in a password, write `/` as %2F, `?` as %3F and `#` as %23");
+    // Either may be a part of a password, which must be neither shown nor taken for a host.
+    if port.is_some_and(|port| port.parse::<u16>().is_err()) || (credentials.is_some() && path.contains('@')) {
+        return Err("its host and port are unclear; in a password or a path, write `@` as %40 and `/` as %2F");
     }
     let url = format!("{scheme}://{host}{path}");
     url.parse::<ureq::http::Uri>().map_err(|_| "it is not one URL")?;
@@ -119,7 +120,9 @@ mod tests {
         for url in ["https://hooks.example/a@b/c", "http://[::1]:80/?to=me@example.com", "http://host#a@b"] {
             assert_eq!(split_url(url), Ok((url.into(), None)));
         }
-        assert_eq!(split_url("http://me:a@b%2F@host:1/c@d"), Ok(("http://host:1/c@d".into(), Some("me:a@b/".into()))));
-        assert!(split_url("http://me:pass/word@host").unwrap_err().contains("%2F"));
+        assert_eq!(split_url("http://me:a@b%2F@host:1/c"), Ok(("http://host:1/c".into(), Some("me:a@b/".into()))));
+        for url in ["http://me:pass/word@host", "http://me:p@ss/word@host"] {
+            assert!(split_url(url).unwrap_err().contains("%2F"));
+        }
     }
 }

@@ -84,7 +84,7 @@ impl GroupArgs {
         for property in &self.properties {
             // The text is not shown, since it may be a secret.
             let (name, value) = property.split_once('=').ok_or(Failure::Usage("-X takes NAME=VALUE".into()))?;
-            layers.properties.insert(name.into(), value.into());
+            layers.set_property(name, value.into());
         }
         Ok(layers)
     }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use tracing::callsite::Identifier;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 
@@ -59,8 +60,8 @@ impl<S: Subscriber> Layer<S> for Limit {
 pub fn start(level: &str, format: Format) {
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(level));
     // At lower levels these show the bytes of requests, credentials and all.
-    let quiet = ["ureq=info", "ureq_proto=info"].into_iter().filter_map(|directive| directive.parse().ok());
-    let base = tracing_subscriber::registry().with(quiet.fold(filter, EnvFilter::add_directive)).with(Limit::default());
+    let quiet = filter_fn(|event| !event.target().starts_with("ureq") || *event.level() <= Level::INFO);
+    let base = tracing_subscriber::registry().with(filter).with(quiet).with(Limit::default());
     let logs =
         tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false).with_target(false);
     IS_JSON.store(format == Format::Json, Ordering::Relaxed);

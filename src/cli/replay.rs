@@ -6,7 +6,7 @@ use crate::observe::notices::{self, records};
 use crate::plan::stages::Staging;
 use crate::replay::{self, Origins};
 use crate::task::{Counts, DeadLetter, Encoders, LateCause, SourceCounts};
-use crate::topology::Topology;
+use crate::topology::{TimeFormat, Topology};
 use anyhow::Context;
 use serde_json::json;
 use std::fs::File;
@@ -146,11 +146,26 @@ pub fn warn(topology: &Topology, replay::Outcome { counts, origins, .. }: &repla
         }
         notices::absent_fields(source, counts).iter().for_each(|notice| say(format_args!("warning: {notice}")));
     }
+    let guesses_unit = topology.sources.iter().any(|source| matches!(source.time_format, TimeFormat::Auto));
+    let last_millis = counts.frontier.filter(|_| guesses_unit).map(|phase| topology.phase.start_millis(phase - 1));
+    if let Some(hint) = last_millis.and_then(|millis| date_taken_for_epoch(millis.into())) {
+        say(format_args!("warning: THE TIMES WERE READ AS EPOCH NUMBERS, and so lie in the 1970s. {hint}"));
+    }
     for (node, counts) in topology.nodes.iter().zip(&counts.nodes).filter(|(_, counts)| counts.unsettled_rows > 0) {
         say(format_args!(
             "warning: loop `{}` stopped at `max_rounds` with rows still changing ({} in all)",
             node.name, counts.unsettled_rows
         ));
+    }
+}
+
+/// The contract reads every bare number as an epoch number, so these can only be warned of.
+fn date_taken_for_epoch(millis: i128) -> Option<&'static str> {
+    match millis / 1000 {
+        25_000..60_000 => Some("If they are a spreadsheet's day numbers, save the column as dates"),
+        19_000_000..21_000_000 => Some("If they are dates like 20240304, set `time_format = \"%Y%m%d\"`"),
+        190_000_000..210_000_000 => Some("If they are like 202403040506, set `time_format = \"%Y%m%d%H%M\"`"),
+        _ => None,
     }
 }
 

@@ -25,7 +25,8 @@ pub fn files(topology: &Topology, path: &Path) -> Result<HashMap<String, Arc<Sch
 pub fn registry(layers: &Layers) -> Result<Option<Registry>, Failure> {
     let Some((url, in_url)) = layers.get("schema_registry", http::split_base_url)? else { return Ok(None) };
     let password = layers.secret("schema_registry_password")?.unwrap_or_default();
-    let basic = layers.text("schema_registry_user").map(|user| format!("{user}:{password}")).or(in_url);
+    let user = layers.text("schema_registry_user").or(in_url.clone().filter(|user| !user.contains(':')));
+    let basic = user.map(|user| format!("{user}:{password}")).or(in_url);
     let authorization = match (basic, layers.secret("schema_registry_token")?) {
         (Some(_), Some(_)) => {
             return Err(Failure::Usage("the schema registry has both a user and a token; give one".into()));

@@ -38,7 +38,7 @@ impl Layers {
             }
             for (name, value) in read(File::from_str(&text, FileFormat::Toml), &origin)? {
                 if let Some(property) = name.strip_prefix(PROPERTIES).and_then(|rest| rest.strip_prefix('.')) {
-                    layers.properties.insert(property.into(), value);
+                    layers.set_property(property, value);
                 } else if names().any(|known| known == name) {
                     layers.settings.insert(name.clone(), (value, format!("`{name}` in {origin}")));
                 } else {
@@ -55,8 +55,9 @@ impl Layers {
             std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
         for (name, value) in read(Environment::with_prefix(PREFIX).source(Some(ours.collect())), "the environment")? {
             if let Some(property) = name.strip_prefix(PROPERTIES).and_then(|rest| rest.strip_prefix('_')) {
-                layers.properties.insert(property.replace('_', "."), value);
+                layers.set_property(&property.replace('_', "."), value);
             } else if names().any(|known| known == name) {
+                layers.settings.remove(&other_form(&name, "_file"));
                 layers.settings.insert(name.clone(), (value, format!("{PREFIX}_{}", name.to_uppercase())));
             }
         }
@@ -64,6 +65,11 @@ impl Layers {
             layers.settings.insert(name.to_string(), (value, format!("--{}", name.replace('_', "-"))));
         }
         Ok(layers)
+    }
+
+    pub fn set_property(&mut self, name: &str, value: String) {
+        self.properties.remove(&other_form(name, ".file"));
+        self.properties.insert(name.into(), value);
     }
 
     pub fn get<T, E: Display>(&self, name: &str, parse: impl Fn(&str) -> Result<T, E>) -> Result<Option<T>, Failure> {
@@ -115,6 +121,11 @@ impl Layers {
             text.parse().ok().filter(|&count| count > 0).ok_or(format!("`{text}` is not a whole number above 0"))
         })
     }
+}
+
+/// A secret and its file are one setting, so either overrides the other.
+fn other_form(name: &str, suffix: &str) -> String {
+    name.strip_suffix(suffix).map_or_else(|| format!("{name}{suffix}"), String::from)
 }
 
 /// A source's values under dotted names, so that `sasl.password` and `"sasl.password"` are the same.

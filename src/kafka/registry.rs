@@ -17,6 +17,8 @@ const UNKNOWN_FOR: Duration = Duration::from_secs(30);
 const MOST_REFERENCES: usize = 1000;
 /// The registry's own code for an id that it does not have. A bare 404 may be from anything.
 const SCHEMA_NOT_FOUND: u64 = 40403;
+/// Its subject, or its version.
+const REFERENCE_NOT_FOUND: [u64; 2] = [40401, 40402];
 
 pub struct Registry {
     /// Without any credentials, so that it can be shown.
@@ -102,9 +104,7 @@ impl Registry {
             return Ok(unknown());
         }
         let text = answer["schema"].as_str().filter(|_| status == 200);
-        let text = text.with_context(|| {
-            format!("{}{path} does not answer as a schema registry: {}", self.url, complaint(status, &answer))
-        })?;
+        let text = text.ok_or_else(|| self.stranger(&path, status, &answer))?;
         Ok(match answer["schemaType"].as_str().unwrap_or("AVRO") {
             "AVRO" => {
                 let mut references = Vec::new();
@@ -120,6 +120,10 @@ impl Registry {
         })
     }
 
+    fn stranger(&self, path: &str, status: u16, answer: &Value) -> anyhow::Error {
+        anyhow::anyhow!("{}{path} does not answer as a schema registry: {}", self.url, complaint(status, answer))
+    }
+
     /// Adds each schema that one refers to, after those that it refers to itself.
     fn fetch_references(
         &self,
@@ -132,7 +136,13 @@ impl Registry {
             let (subject, version) = (reference["subject"].as_str().unwrap_or_default(), reference["version"].as_i64());
             let path = format!("/subjects/{}/versions/{}?deleted=true", escaped(subject), version.unwrap_or(-1));
             if seen.len() < MOST_REFERENCES && !seen.contains(&path) {
-                let (_, answer) = self.ask(&path, None, stop)?;
+                let (status, answer) = self.ask(&path, None, stop)?;
+                // Only the registry's own word that it is gone may turn records into dead letters.
+                if !answer["schema"].is_string()
+                    && !REFERENCE_NOT_FOUND.iter().any(|code| answer["error_code"] == *code)
+                {
+                    return Err(self.stranger(&path, status, &answer).into());
+                }
                 seen.push(path);
                 self.fetch_references(&answer, seen, texts, stop)?;
                 texts.extend(answer["schema"].as_str().map(String::from));

@@ -23,7 +23,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use file::as_utf8;
-pub use table::{DecimalMark, is_date};
+pub use table::{DecimalMark, is_date, is_number};
 
 const BATCH_RECORDS: usize = 1024;
 const BATCH_BYTES: usize = 1 << 20;

@@ -91,10 +91,11 @@ impl<'d> Document<'d> {
             Ok(table) => Some(Parsed(Spanned::new(0..0, DeValue::Table(table.into_inner())))),
             Err(error) => {
                 let fault = Fault::new(error.span().unwrap_or(0..0), format!("not valid TOML: {}", error.message()));
-                self.fail(if error.message().contains("escape") {
-                    fault.help("in \"…\" a backslash is written twice; in '…' it stands for itself")
-                } else {
-                    fault
+                let at = error.span().map_or(0, |span| span.start);
+                let start = self.text.get(..at).and_then(|before| before.rfind('\n')).map_or(0, |end| end + 1);
+                self.fail(match syntax_help(error.message(), self.text[start..].lines().next().unwrap_or_default()) {
+                    Some(help) => fault.help(help),
+                    None => fault,
                 })
             }
         }
@@ -238,4 +239,16 @@ fn places(written: &str) -> Vec<usize> {
     }
     places.push(end);
     places
+}
+
+/// For what editors, chats and web pages do to a line.
+fn syntax_help(message: &str, line: &str) -> Option<&'static str> {
+    Some(match line {
+        _ if message.contains("escape") => "in \"…\" a backslash is written twice; in '…' it stands for itself",
+        _ if line.contains('\r') => "save the file with lines that end in LF or CRLF",
+        _ if line.contains(['\u{a0}', '\u{202f}']) => "the line has a no-break space; type a plain one",
+        _ if line.contains(['“', '”', '„', '‘', '’']) => "write straight quotes, \" or '",
+        _ if line.trim_start().starts_with("```") => "this fence is Markdown's; delete it, and the one at the end",
+        _ => return None,
+    })
 }

@@ -57,7 +57,12 @@ fn known(member: &Member) -> impl Iterator<Item = &str> {
 }
 
 fn is_number(member: &Member) -> bool {
-    known(member).all(|value| value.replace(',', ".").parse::<f64>().is_ok())
+    known(member).all(|value| value.parse::<f64>().is_ok() || crate::replay::is_number(value))
+}
+
+/// Like 20240304, which would pass for an epoch number.
+fn is_compact_date(member: &Member) -> bool {
+    known(member).all(|value| value.len() == 8 && time::by_pattern(value, "%Y%m%d", &TimeZone::UTC).is_some())
 }
 
 /// A number is a time only under a time's name.
@@ -159,7 +164,8 @@ pub fn topology(topic: &str, payloads: &Survey, keys: &Survey, records: usize) -
         key.iter().map(|(member, path)| format!("{} = {path}", names.make(&member.path, "key"))).collect();
     text += &if key.is_empty() { "key = []\n".into() } else { format!("key = {{ {} }}\n", key.join(", ")) };
     text += &time.map_or("# The time is Kafka's timestamp. A file needs a `time`.\n".into(), |time| {
-        format!("time = {}\n", path(time, "$value", ""))
+        let format = if is_compact_date(time) { "time_format = \"%Y%m%d\"\n" } else { "" };
+        format!("time = {}\n{format}", path(time, "$value", ""))
     });
 
     let mut shown = Vec::new();

@@ -71,9 +71,11 @@ impl Source {
         let (origin, found) = match self {
             Self::File(path) => {
                 let read = std::fs::read_to_string(path).map(|text| (text.trim().to_string(), None));
-                (path, read.map_err(|error| (error.to_string(), true)))
+                (path.as_str(), read.map_err(|error| (error.to_string(), true)))
             }
-            Self::Endpoint { url, client, form } => (url, request(client, url, form)),
+            Self::Endpoint { url, client, form } => {
+                (url.split('?').next().unwrap_or_default(), request(client, url, form))
+            }
         };
         let trouble =
             |(why, is_permanent)| Trouble { why: format!("cannot get a token from {origin}: {why}"), is_permanent };
@@ -93,8 +95,9 @@ fn request(client: &http::Client, url: &str, form: &str) -> Result<(String, Opti
     let (status, answer) = (client.call(url, Some(("application/x-www-form-urlencoded", form.as_bytes()))))
         .map_err(|error| (error.to_string(), http::is_distrust(&error)))?;
     let answer: Value = serde_json::from_slice(&answer).unwrap_or_default();
+    let life = answer["expires_in"].as_f64().or_else(|| answer["expires_in"].as_str()?.parse().ok());
     match answer["access_token"].as_str().filter(|_| status == 200) {
-        Some(token) => Ok((token.into(), answer["expires_in"].as_f64().map(|seconds| (seconds * 1000.0) as i64))),
+        Some(token) => Ok((token.into(), life.map(|seconds| (seconds * 1000.0) as i64))),
         // Only the code: a description may repeat what was sent.
         None => Err((
             http::complaint(status, answer["error"].as_str().unwrap_or("and no token")),

@@ -79,12 +79,13 @@ impl Header {
     }
 
     /// Why a row's cells cannot be told apart, if so. Empty ones at its end may be left out.
-    pub fn misfit(&self, cells: &[Cow<'_, str>]) -> Option<String> {
+    pub fn misfit(&self, cells: &[Cow<'_, str>], has_open_quote: bool) -> Option<String> {
         let named = self.written.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
         if cells.iter().skip(named).any(|cell| !cell.is_empty()) {
             return Some(format!("the row has {} cells, and the header {named}", cells.len()));
         }
         let has_swallowed = cells.len() < named && cells.last().is_some_and(|last| last.contains('\n'));
-        has_swallowed.then(|| "a quote in the row is never closed, so it takes in the lines after it".into())
+        (has_open_quote || has_swallowed)
+            .then(|| "a quote in the row is never closed, so it takes in the lines after it".into())
     }
 }

@@ -7,7 +7,7 @@ mod numbers;
 
 pub use dates::is_date;
 pub use header::{Column, Kind};
-pub use numbers::DecimalMark;
+pub use numbers::{DecimalMark, is_number};
 
 use super::file::{Reading, Stream};
 use super::{MOST_RECORD_BYTES, RecordStream};
@@ -22,6 +22,8 @@ use std::io::{Cursor, Read, Take};
 
 /// How much of a file is looked at before its first row is read.
 const SAMPLE_BYTES: u64 = 1 << 20;
+/// Added to every file. It is a row of its own, unless a quote is still open.
+const LAST_LINE: &str = "\n\x1a";
 
 fn reader<R: Read>(delimiter: u8, bytes: R) -> csv::Reader<R> {
     csv::ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(bytes)
@@ -29,9 +31,14 @@ fn reader<R: Read>(delimiter: u8, bytes: R) -> csv::Reader<R> {
 
 /// What is not UTF-8 is taken for Windows-1252, which is what spreadsheets then write.
 fn cell_text(cell: &[u8]) -> Cow<'_, str> {
-    match str::from_utf8(cell) {
+    let text: Cow<'_, str> = match str::from_utf8(cell) {
         Ok(text) => text.trim().into(),
         Err(_) => encoding_rs::WINDOWS_1252.decode_without_bom_handling(cell).0.trim().to_string().into(),
+    };
+    // After a space, the reader takes quotes for text.
+    match cell.starts_with(b" ").then(|| text.strip_prefix('"')?.strip_suffix('"')).flatten() {
+        Some(quoted) => quoted.trim().replace("\"\"", "\"").into(),
+        None => text,
     }
 }
 
@@ -64,7 +71,7 @@ pub fn rows(mut stream: Stream, reading: &Reading) -> Result<RecordStream> {
         }
     }
 
-    let stream: Stream = Box::new(Cursor::new(sample).chain(stream));
+    let stream: Stream = Box::new(Cursor::new(sample).chain(stream).chain(LAST_LINE.as_bytes()));
     let mut table =
         Table { rows: reader(header.delimiter, stream.take(0)), header, numbers, dates, row: ByteRecord::new() };
     (0..table.header.rows).try_for_each(|_| table.read_row().map(drop))?;
@@ -87,14 +94,21 @@ impl Table {
         while self.read_row()? {
             let cells: Vec<_> = self.row.iter().map(cell_text).collect();
             // Files that were joined end to end have the header again.
-            if cells.iter().all(|cell| cell.is_empty()) || cells == self.header.written {
+            if cells.iter().all(|cell| cell.is_empty())
+                || cells == self.header.written
+                || self.row.as_slice() == b"\x1a"
+            {
                 continue;
             }
             // The reader counts only line feeds, so where there are none, rows are counted.
             let offset = self.row.position().map_or(0, |at| at.line().max(at.record() + 1) as i64);
-            let flaw = self.header.misfit(&cells);
+            let is_open = self.row.as_slice().ends_with(LAST_LINE.as_bytes());
+            let flaw = self.header.misfit(&cells, is_open);
             let payload = match flaw {
-                Some(_) => self.row.iter().collect::<Vec<_>>().join(&self.header.delimiter),
+                Some(_) => {
+                    let row = self.row.iter().collect::<Vec<_>>().join(&self.header.delimiter);
+                    row.strip_suffix(LAST_LINE.as_bytes()).unwrap_or(&row).to_vec()
+                }
                 None => object(&self.header, &cells, &mut self.numbers, &mut self.dates)
                     .with_context(|| format!("line {offset}"))?,
             };

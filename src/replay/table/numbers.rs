@@ -26,6 +26,10 @@ fn read(cell: &str, mark: DecimalMark) -> Option<String> {
     (is_number && (groups.len() == 1 || is_grouped)).then(|| format!("{sign}{}{fraction}{exponent}", groups.concat()))
 }
 
+pub fn is_number(cell: &str) -> bool {
+    read(cell, Point).or(read(cell, Comma)).is_some()
+}
+
 pub struct Numbers {
     /// As the user gave it, or as the first cell that could have only one showed it.
     mark: Option<DecimalMark>,
