@@ -61,6 +61,7 @@ impl Token<'_> {
     #[inline]
     pub fn number(&self, is_tabular: bool) -> Result<f64, Mismatch> {
         match *self {
+            Token::Number(digits) if let Some(x) = short_decimal(digits.as_bytes()) => Ok(x),
             Token::Double(x) => Ok(finite(x)),
             Token::Long(count) | Token::Time { count, .. } => Ok(count as f64),
             _ => self.parse(is_tabular, |text| text.parse().ok().map(finite)),
@@ -126,8 +127,43 @@ impl Token<'_> {
     }
 }
 
+/// Most readings. With so few digits both numbers are exact, so their quotient is the nearest float.
+#[inline]
+fn short_decimal(text: &[u8]) -> Option<f64> {
+    let (sign, digits) = text.strip_prefix(b"-").map_or((1, text), |digits| (-1, digits));
+    let (mut whole, mut scale, mut has_point) = (0_i64, 1_i64, false);
+    for &byte in Some(digits).filter(|digits| (1..=15).contains(&digits.len()))? {
+        match byte {
+            b'0'..=b'9' => {
+                (whole, scale) = (whole * 10 + i64::from(byte - b'0'), if has_point { scale * 10 } else { 1 })
+            }
+            b'.' if !has_point => has_point = true,
+            _ => return None,
+        }
+    }
+    Some((sign * whole) as f64 / scale as f64)
+}
+
 fn means_null(text: &str, is_tabular: bool) -> bool {
     let is_among = |words: &[&str], text: &str| words.iter().any(|word| word.eq_ignore_ascii_case(text));
     is_among(&["", "nan", "inf", "infinity"], text.trim_start_matches(['+', '-']))
         || (is_tabular && is_among(&["NA", "N/A", "#N/A", "NULL"], text))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_number_reads_as_the_standard_parser_reads_it() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..50_000 {
+            let [whole, fraction] = [(); 2].map(|()| random.u64(..) >> random.u32(20..64));
+            let (sign, end) = (["", "-"][random.usize(..2)], ["", "", "e-3"][random.usize(..3)]);
+            for text in [format!("{sign}{whole}{end}"), format!("{sign}{whole}.{fraction:03}{end}")] {
+                let read = Token::Number(&text).number(false).unwrap();
+                assert_eq!(read.to_bits(), finite(text.parse().unwrap()).to_bits(), "{text}");
+            }
+        }
+    }
 }

@@ -6,6 +6,7 @@ use super::history::{Draft, History, Version};
 use super::intake::Intake;
 use super::operators::{Adoption, Exported, Saved, SinkBatch};
 use super::scheduler::{Moment, Policy, Scheduler, Ticket};
+use super::slots::{WORD, slots_in};
 use super::vertex::{Circuit, Vertex};
 use super::view::{Changes, View};
 use crate::plan::{ColumnId, Plan, VertexId};
@@ -96,7 +97,12 @@ fn note_changes(changes: &mut Changes, column: &Column, phase: Phase) {
     if !column.changed.is_empty() {
         let changes = Arc::make_mut(changes);
         changes.resize(changes.len().max(column.cells.len()), Phase::MIN);
-        column.changed.iter().for_each(|slot| changes[slot as usize] = phase);
+        for (index, bits) in column.changed.words() {
+            match bits {
+                u64::MAX => changes[index * WORD..][..WORD].fill(phase),
+                _ => slots_in(index, bits).for_each(|slot| changes[slot as usize] = phase),
+            }
+        }
     }
 }
 

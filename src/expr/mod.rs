@@ -10,7 +10,7 @@ pub mod syntax;
 pub mod time;
 mod value;
 
-pub use program::{Program, Register, Registers};
+pub use program::{Program, Register, Registers, Summand};
 pub(crate) use value::each_type;
 pub use value::{Array, Cell, Text, Truth, Type, Value, finite};
 

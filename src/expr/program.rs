@@ -2,15 +2,18 @@
 
 use super::functions::Literals;
 use super::plain::{Arguments, Kernel};
-use super::{Array, Cell, Type, Value, each_type};
+use super::{Array, Cell, Type, Value, each_type, finite};
 
 pub type Register = usize;
+pub type Summand = (f64, Option<Register>);
 
 #[derive(Debug, Clone)]
 enum Step {
     Input(usize),
     /// An array of one cell.
     Constant(Array),
+    /// Added up in this order. A weight with no register is a constant.
+    Sum(Vec<Summand>),
     Call {
         kernel: Kernel,
         args: Vec<Register>,
@@ -27,6 +30,21 @@ pub struct Program {
 /// Working memory, which any number of programs may share in turn.
 #[derive(Debug, Default)]
 pub struct Registers(Vec<Array>);
+
+/// As many sums as stay in the processor's registers.
+const LANES: usize = 16;
+
+#[inline]
+fn add_up<const N: usize>(summands: &[Summand], registers: &[Array], first_row: usize, out: &mut [[f64; N]]) {
+    for (row, out) in (first_row..).step_by(N).zip(out) {
+        let mut sums = [0.0; N];
+        for &(weight, register) in summands {
+            let values = register.map_or(&[1.0; N][..], |register| &registers[register].cells()[row..row + N]);
+            sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += weight * value);
+        }
+        *out = sums.map(finite);
+    }
+}
 
 impl Program {
     /// Rows per run that keep a typical program's registers in the first-level cache.
@@ -45,6 +63,11 @@ impl Program {
 
     pub fn call(&mut self, kernel: Kernel, args: Vec<Register>, literals: &Literals) -> Register {
         self.push(Step::Call { kernel, args, literals: Box::new(literals.clone()) })
+    }
+
+    /// The same, bit for bit, as a step for each operator, in one pass.
+    pub fn sum(&mut self, summands: Vec<Summand>) -> Register {
+        self.push(Step::Sum(summands))
     }
 
     fn push(&mut self, step: Step) -> Register {
@@ -73,6 +96,13 @@ impl Program {
                 Step::Input(input) => load(*input, out),
                 Step::Constant(cell) => {
                     each_type!(cell, T => out.refill(std::iter::repeat_n(T::clone(&T::slice(cell)[0]), len)));
+                }
+                Step::Sum(summands) => {
+                    let out = f64::vec(out);
+                    out.resize(len, 0.0);
+                    let (blocks, rest) = out.as_chunks_mut::<LANES>();
+                    add_up(summands, earlier, 0, blocks);
+                    add_up(summands, earlier, len - rest.len(), rest.as_chunks_mut::<1>().0);
                 }
                 Step::Call { kernel, args, literals } => {
                     kernel(&Arguments { registers: earlier, args, literals, len }, out);

@@ -2,7 +2,7 @@
 
 use super::{KeyId, Level};
 use crate::expr::functions::{Family, Function, Literals};
-use crate::expr::{Program, Register, Span, Type, Value};
+use crate::expr::{Program, Register, Span, Summand, Type, Value};
 
 #[derive(Debug, Clone)]
 pub struct Term {
@@ -112,6 +112,10 @@ impl Term {
             return program.input(index);
         }
         match &self.kind {
+            _ if matches!(self.operator(), Some(("+" | "-", ..))) || self.scaled().is_some() => {
+                let summands = self.summands(program, input);
+                program.sum(summands)
+            }
             TermKind::Literal(value) => program.constant(value, self.ty),
             TermKind::Records(_) => program.constant(&Value::Bool(true), Type::Bool),
             TermKind::Call { function: Function { family: Family::Plain(kernel), .. }, args, literals } => {
@@ -120,6 +124,44 @@ impl Term {
             }
             _ => unreachable!("whatever is not plain is an input"),
         }
+    }
+
+    fn operator(&self) -> Option<(&str, &Term, &Term)> {
+        let TermKind::Call { function, args, .. } = &self.kind else { return None };
+        args.as_array().map(|[left, right]| (function.name, left, right))
+    }
+
+    fn number(&self) -> Option<f64> {
+        if let TermKind::Literal(Value::Number(x)) = self.kind { Some(x) } else { None }
+    }
+
+    /// If it is exactly a constant times another term.
+    fn scaled(&self) -> Option<(f64, &Term)> {
+        let is_power_of_two = |x: &f64| x.to_bits() << 12 == 0 && x.is_normal() && x.recip().is_normal();
+        match self.operator()? {
+            ("*", left, right) => left.number().map(|x| (x, right)).or(right.number().map(|x| (x, left))),
+            ("/", left, right) => right.number().filter(is_power_of_two).map(|x| (x.recip(), left)),
+            _ => None,
+        }
+    }
+
+    /// Only the left of a `+` or `-` is taken apart, so that the order of rounding stays.
+    fn summands(&self, program: &mut Program, input: &mut impl FnMut(&Term) -> Option<usize>) -> Vec<Summand> {
+        if let Some(index) = input(self) {
+            return vec![(1.0, Some(program.input(index)))];
+        }
+        let (mut summands, sign, last) = match self.operator() {
+            Some(("+", left, right)) => (left.summands(program, input), 1.0, right),
+            Some(("-", left, right)) => (left.summands(program, input), -1.0, right),
+            _ => (Vec::new(), 1.0, self),
+        };
+        summands.push(match (input(last), last.number(), last.scaled()) {
+            (Some(index), ..) => (sign, Some(program.input(index))),
+            (_, Some(constant), _) => (sign * constant, None),
+            (_, _, Some((weight, term))) => (sign * weight, Some(term.compile(program, input))),
+            _ => (sign, Some(last.compile(program, input))),
+        });
+        summands
     }
 
     /// For a plain term on one source's fields: a program whose inputs are those fields.

@@ -161,7 +161,7 @@ impl SourceState {
         for Parcel { batch, rows } in parcels {
             // Two tight loops rather than one, so that the processor overlaps their cache misses.
             let first = self.slots.len();
-            self.slots.extend(rows.clone().map(|row| tables.slot(self.setup.table, batch.key(row))));
+            tables.extend_slots(self.setup.table, rows.clone().map(|row| batch.key(row)), &mut self.slots);
             let len = tables.all[self.setup.table].rows.len();
             self.last.resize(len, Last::default());
             self.is_remembered.resize(len, false);

@@ -103,6 +103,28 @@ impl Tables {
         self.find(table, key).unwrap_or_else(|| self.allocate(table, key))
     }
 
+    /// Adds each key's slot. In passes over a few keys at a time, so that their cache misses overlap.
+    pub fn extend_slots<'k>(&mut self, table: TableId, keys: impl Iterator<Item = &'k str>, slots: &mut Vec<Slot>) {
+        const TOGETHER: usize = 64;
+        let (mut keys, mut some) = (keys.peekable(), [("", 0); TOGETHER]);
+        while keys.peek().is_some() {
+            let hashed = keys.by_ref().take(TOGETHER).map(|key| (key, hash(&self.hasher, key)));
+            let len = some.iter_mut().zip(hashed).map(|(place, hashed)| *place = hashed).count();
+            let (index, mut guesses) = (&self.all[table].index, [None; TOGETHER]);
+            for (guess, &(_, hash)) in guesses.iter_mut().zip(&some[..len]) {
+                *guess = index.find(hash, |_| true).map(|(known, slot)| (known, *slot));
+            }
+            let mut found = [None; TOGETHER];
+            for ((found, guess), (key, _)) in found.iter_mut().zip(guesses).zip(&some[..len]) {
+                *found =
+                    guess.filter(|(known, _)| short::equal(known.as_bytes(), key.as_bytes())).map(|(_, slot)| slot);
+            }
+            slots.extend(
+                some[..len].iter().zip(found).map(|((key, _), slot)| slot.unwrap_or_else(|| self.slot(table, key))),
+            );
+        }
+    }
+
     #[cold]
     fn allocate(&mut self, id: TableId, key: &str) -> Slot {
         let table = &mut self.all[id];

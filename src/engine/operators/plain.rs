@@ -46,14 +46,26 @@ impl Plain {
             for (&(index, wanted), results) in blocks.iter().zip(R::vec(results).as_chunks::<WORD>().0) {
                 out.cells.grow((index + 1) * WORD);
                 let cells = &mut R::vec(&mut out.cells).as_chunks_mut::<WORD>().0[index];
-                let differing =
-                    (0..WORD).fold(0, |bits, lane| bits | u64::from(!cells[lane].same(&results[lane])) << lane);
-                slots_in(0, differing & wanted)
-                    .for_each(|lane| cells[lane as usize].clone_from(&results[lane as usize]));
+                let differing = differing(cells, results);
+                if differing & !wanted == 0 {
+                    cells.clone_from_slice(results);
+                } else {
+                    slots_in(0, differing & wanted)
+                        .for_each(|lane| cells[lane as usize].clone_from(&results[lane as usize]));
+                }
                 out.changed.insert_word(index, differing & wanted);
             }
         }
     }
+}
+
+/// A bit for each lane. A byte each comes first, since the compiler vectorises that.
+#[inline]
+fn differing<T: Cell>(old: &[T; WORD], new: &[T; WORD]) -> u64 {
+    const GATHER_LOW_BITS: u64 = 0x0102_0408_1020_4080;
+    let bytes: [u8; WORD] = std::array::from_fn(|lane| u8::from(!old[lane].same(&new[lane])));
+    let eights = bytes.as_chunks().0.iter().map(|&eight| u64::from_le_bytes(eight).wrapping_mul(GATHER_LOW_BITS) >> 56);
+    eights.rfold(0, |bits, eight| bits << 8 | eight)
 }
 
 fn load_blocks<T: Cell>(cells: &[T], blocks: &[(usize, u64)], register: &mut Vec<T>) {
