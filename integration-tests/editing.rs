@@ -53,7 +53,9 @@ fn a_rolling_update_waits_for_the_old_instances_and_keeps_all_state() {
             old.pop().unwrap().kill();
             await_shares(&new, &[tasks / 2, tasks.div_ceil(2)]);
             load.await_progress(&new, tasks);
-            new.into_iter().for_each(|instance| _ = instance.stop());
+            for log in new.map(|instance| instance.stop().log) {
+                assert!(!log.contains("has kept this one from changing its layout"), "{log}");
+            }
         });
         scene.drain("");
         assert_eq!(scene.output("new").len(), 1000);

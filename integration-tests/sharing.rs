@@ -51,6 +51,18 @@ fn a_task_that_stays_put_keeps_running_under_either_protocol() {
 }
 
 #[test]
+fn under_the_consumer_protocol_an_instance_waits_for_its_id() {
+    let (scene, flags) = (Scene::new(COUNTER, &[("in", 1)]), "--instance-id a -X group.protocol=consumer");
+    let first = scene.start(flags);
+    first.reaches("inphase_tasks", 1.0);
+    let second = scene.start(flags);
+    second.says("has the same --instance-id; waiting");
+    first.stop();
+    second.reaches("inphase_tasks", 1.0);
+    second.stop();
+}
+
+#[test]
 fn an_instance_without_a_task_stands_by_and_kafkas_tool_shows_lag() {
     let scene = Scene::new(COUNTER, &[("in", 2)]);
     scene.send("in", 1, &json!({"t": 1, "id": "a"}));

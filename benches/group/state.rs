@@ -48,17 +48,20 @@ fn restore(scene: &Scene, tasks: usize) -> (Running, f64) {
 pub fn history() {
     const TASKS: usize = 2;
     println!(
-        "| records so far | restore after `kill -9`, seconds | state topic, MB | exchange topic, MB |\n| --- | --- | --- | --- |"
+        "| records so far | restore after `kill -9`, seconds | state topic, most MB | exchange topic, most MB |\n| --- | --- | --- | --- |"
     );
     let (scene, mut sent) = (scene(&[10]), 0);
     let mut instance = scene.start(&format!("--instance-id a --tasks {TASKS}"));
     for phases in [30, 100, 200, 300] {
-        produce(&scene, std::mem::replace(&mut sent, phases)..phases);
-        while !has_run(&instance, phases) {
-            std::thread::sleep(Duration::from_millis(100));
-        }
-        std::thread::sleep(Duration::from_secs(4));
-        let (state, exchange) = (megabytes(&scene, "state"), megabytes(&scene, "exchange-2"));
+        let (mut state, mut exchange) = (0, 0);
+        std::thread::scope(|scope| {
+            scope.spawn(|| produce(&scene, std::mem::replace(&mut sent, phases)..phases));
+            while !has_run(&instance, phases) {
+                state = state.max(megabytes(&scene, "state"));
+                exchange = exchange.max(megabytes(&scene, "exchange-2"));
+                std::thread::sleep(Duration::from_millis(500));
+            }
+        });
         instance.kill();
         let seconds;
         (instance, seconds) = restore(&scene, TASKS);

@@ -17,6 +17,7 @@ use std::time::{Duration, Instant};
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 /// Enough for two rebalances under either protocol. After it, a running instance must be in the way.
 const LOCK_PATIENCE: Duration = Duration::from_secs(20);
+const MOST_BACK_OFF: Duration = Duration::from_secs(2);
 
 /// A stored layout, with its topology.
 pub struct Old {
@@ -80,10 +81,20 @@ pub fn try_change(
             if store.layout()? != stored {
                 return Ok(Some(group));
             }
+            // While a rival stays, the group would even the shares out by giving it the first partition.
+            if old_tasks > 1 && leading.is_empty() && group.is_settled() && member_count(instance)? > 1 {
+                drop(group);
+                return wait(instance, MOST_BACK_OFF.mul_f32(fastrand::f32())).map(|()| None);
+            }
             looked_at = Instant::now();
         }
     }
+    tracing::warn!("another member of `{}` has kept this one from changing its layout", settings.group);
     Ok(None)
+}
+
+pub fn wait(instance: &Instance<'_>, time: Duration) -> Result<(), Halt> {
+    (0..time.div_duration_f32(super::POLL_EVERY) as u32).try_for_each(|_| instance.pause())
 }
 
 /// Gives the layout, and a membership if it has one that the instance can keep.
@@ -107,7 +118,7 @@ pub fn admit(instance: &Instance<'_>) -> Result<(Layout, Option<Group>), Halt> {
                 );
             }
             (instance.report)(Report::Activity(Activity::Waiting));
-            (0..LOOK_EVERY.div_duration_f32(super::POLL_EVERY) as u32).try_for_each(|_| instance.pause())?;
+            wait(instance, LOOK_EVERY)?;
         } else {
             let tasks = stored.map_or(settings.tasks.unwrap_or(1), |layout| layout.tasks);
             membership = try_change(instance, &store, old.as_ref(), tasks)?;

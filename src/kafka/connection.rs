@@ -50,6 +50,14 @@ impl<T: Native> Connection<T> {
     }
 }
 
+impl<C: ProducerContext + 'static> Connection<BaseProducer<C>> {
+    /// Sends what lingers, and waits a millisecond. rdkafka's own flush is over before the sending threads notice it.
+    pub fn hurry(&self) {
+        // SAFETY: the client is alive.
+        unsafe { rdkafka::bindings::rd_kafka_flush(self.native(), 1) };
+    }
+}
+
 impl<T: Native> Deref for Connection<T> {
     type Target = T;
 

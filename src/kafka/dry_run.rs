@@ -53,7 +53,7 @@ fn trial(mut instance: Instance<'_>, output: Output<'_>) -> Result<(), Halt> {
 
     while !stop.is_raised() && !task.is_drained() {
         let sources = Sources::find(instance, &mut task, stop)?;
-        let config = settings.reader(&readers::PROPERTIES);
+        let config = readers::config(settings, sources.partitions.len());
         let consumer: Connection<BaseConsumer<_>> =
             Connection::open(instance.settings, &config, instance.logger.clone())?;
         let mut readers = Readers::start(instance, &consumer, &sources.partitions, None, &mut task, stop)?;

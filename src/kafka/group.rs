@@ -102,12 +102,17 @@ impl Group {
             }
         }
         match self.consumer.client().fatal_error() {
-            Some((RDKafkaErrorCode::FencedInstanceId | RDKafkaErrorCode::UnreleasedInstanceId, _)) => {
+            None | Some((RDKafkaErrorCode::UnreleasedInstanceId, _)) => Ok(()),
+            Some((RDKafkaErrorCode::FencedInstanceId, _)) => {
                 bail!("another instance of the group `{}` has the same --instance-id", self.name)
             }
             Some((_, reason)) => bail!("cannot stay in the group `{}`: {reason}", self.name),
-            None => Ok(()),
         }
+    }
+
+    /// Under the consumer protocol, a member keeps its instance id until its session ends, even after a crash.
+    pub fn is_shut_out(&self) -> bool {
+        matches!(self.consumer.client().fatal_error(), Some((RDKafkaErrorCode::UnreleasedInstanceId, _)))
     }
 
     pub fn is_settled(&self) -> bool {
@@ -139,6 +144,9 @@ impl Drop for Group {
     /// Merely closed, librdkafka does not leave for a member that has no partition or has an instance id, and the
     /// others would wait for its session to time out.
     fn drop(&mut self) {
+        if self.is_shut_out() {
+            return;
+        }
         self.consumer.unsubscribe();
         // That is put off while a rebalance goes on, and the request is sent only after the tasks are given back.
         let (deadline, mut calm_since) = (Instant::now() + REQUEST_TIMEOUT, Instant::now());

@@ -121,9 +121,12 @@ fn settle(
     for number in 0..layout.tasks {
         let (Found::State(state), _) = store.state(number, Some(*layout))? else { return Ok(None) };
         let mut gauge = Gauge::new(number);
-        let on_entry = |done: usize, all: usize| gauge.show("replaying its journal", done as u64, all as u64);
+        let on_entry = |done: usize, all: usize| {
+            gauge.show("replaying its journal", done as u64, all as u64);
+            !instance.stop.is_raised()
+        };
         let restored = Task::restore(&staging, number, options.clone(), *state, on_entry);
-        tasks.push(restored.map_err(stored::corrupt(&topic, number))?.0);
+        tasks.push(restored.map_err(stored::corrupt(&topic, number))?.ok_or(Halt::Stopped)?.0);
         store.warn_of_moved_offsets(&tasks[number])?;
     }
     // Only now is it certain that no task's last owner can send any more.

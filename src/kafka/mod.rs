@@ -22,6 +22,7 @@ mod registry;
 mod sample;
 mod settings;
 mod sources;
+mod standby;
 mod stored;
 mod topics;
 mod transaction;
@@ -52,7 +53,7 @@ use rdkafka::Offset;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use topics::{Admin, SizeLimits};
 use transaction::{Purpose, Transactor};
 
@@ -200,7 +201,7 @@ fn serve_layout(instance: &Instance<'_>, duty: &Duty, group: &Group, name: &str)
         || instance.admin.iter().zip(duty.state_id).try_for_each(|(admin, id)| admin.confirm_state(instance, id));
     let mut has_had_tasks = false;
     loop {
-        if !wait_for_tasks(instance, duty, group, std::mem::replace(&mut has_had_tasks, true))? {
+        if !standby::wait_for_tasks(instance, duty, group, std::mem::replace(&mut has_had_tasks, true))? {
             return confirm_state().map(|()| false);
         }
         report(Report::Activity(Activity::Restoring));
@@ -229,43 +230,5 @@ fn serve_layout(instance: &Instance<'_>, duty: &Duty, group: &Group, name: &str)
                 tracing::warn!("a commit failed, so this instance goes back to the last one that Kafka has: {why}")
             }
         }
-    }
-}
-
-/// False if this member would never be given any: the group has gone on to another layout, or has long told it
-/// nothing. Under the consumer protocol, one that is fenced as its broker comes back can stay so.
-fn wait_for_tasks(instance: &Instance<'_>, duty: &Duty, group: &Group, has_had_tasks: bool) -> Result<bool, Halt> {
-    const LOOK_EVERY: Duration = Duration::from_secs(5);
-    // A member that joins is first told that it has nothing, while the others give up its share.
-    let grace = Duration::from_secs(if duty.layout.tasks > 1 { 6 } else { 0 });
-    let (mut known, mut unsettled_at, mut looked_at) = (None, Instant::now(), Instant::now());
-    loop {
-        group.poll()?;
-        if !duty.tenures(group).is_empty() {
-            return Ok(true);
-        }
-        unsettled_at = if group.is_settled() { unsettled_at } else { Instant::now() };
-        let activity =
-            if group.is_settled() && unsettled_at.elapsed() >= grace { Activity::Standby } else { Activity::Joining };
-        if known.replace(activity) != Some(activity) {
-            (instance.report)(Report::Activity(activity));
-            if activity == Activity::Standby {
-                tracing::info!(
-                    "standing by: other instances have every task of `{}` (it has {}), and this one takes over when \
-                     one stops. To give it a share, stop the group and raise that number with `inphase rescale --tasks`",
-                    instance.settings.group,
-                    duty.layout.tasks
-                );
-            }
-        }
-        if looked_at.elapsed() >= LOOK_EVERY {
-            // A first join may have to wait until a dead member's session has timed out.
-            let is_forgotten = unsettled_at.elapsed() >= if has_had_tasks { LOOK_EVERY } else { 12 * LOOK_EVERY };
-            if instance.cluster.partition_count(&duty.task_topic).is_ok_and(|count| count.is_none() || is_forgotten) {
-                return Ok(false);
-            }
-            looked_at = Instant::now();
-        }
-        instance.pause()?;
     }
 }

@@ -5,14 +5,14 @@ use super::client::{Flag, Halt, Logger, REQUEST_TIMEOUT, explained, is_permanent
 use super::cluster::TopicPartition;
 use super::queue::{Queue, Signal};
 use super::sources::{self, News};
-use super::{Instance, stored};
+use super::{Instance, Settings, stored};
 use crate::codec::RawRecords;
 use crate::task::{PartitionId, Task};
 use anyhow::{Context, anyhow};
 use crossbeam_channel::Receiver;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::{Offset, TopicPartitionList};
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 use std::time::{Duration, Instant};
 
 const BATCH_RECORDS: usize = 2048;
@@ -21,13 +21,18 @@ const ROUND_RECORDS: usize = 16_384;
 /// The exchange's records are far larger.
 const BATCH_MESSAGES: usize = 64;
 
-/// Each limit is for one partition, and bounds what it holds while it is held back.
-pub const PROPERTIES: [(&str, &str); 4] = [
-    ("queued.min.messages", "4096"),
-    ("queued.max.messages.kbytes", "1024"),
-    ("max.partition.fetch.bytes", "524288"),
-    ("fetch.max.bytes", "16777216"),
-];
+/// Each limit is for one partition, and bounds what it holds while it is held back. They are shares of a budget, since
+/// a fetched record takes some 400 bytes besides its own.
+pub fn config(settings: &Settings, partitions: usize) -> ClientConfig {
+    let share = |budget: usize, least, most| (budget / partitions.max(1)).clamp(least, most).to_string();
+    settings.reader(&[
+        ("queued.min.messages", &share(16_384, 512, 8192)),
+        ("queued.max.messages.kbytes", "1024"),
+        ("max.partition.fetch.bytes", &share(2 << 20, 256 << 10, 1 << 20)),
+        ("fetch.max.bytes", "16777216"),
+        ("fetch.queue.backoff.ms", "2"),
+    ])
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Round {
@@ -36,6 +41,16 @@ pub enum Round {
     /// The partitions are no longer as they were, or one lacks the offset that was asked for. New readers will
     /// find out why.
     Outgrown,
+}
+
+/// A fault in the exchange more likely means that the task has a new owner, which has read on and trimmed, or changed
+/// the layout. Then the group will soon say so.
+fn unless_lost(stop: &Flag, fault: Halt) -> Halt {
+    let deadline = Instant::now() + 2 * REQUEST_TIMEOUT;
+    while Instant::now() < deadline && !stop.is_raised() {
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    if stop.is_raised() { Halt::Stopped } else { fault }
 }
 
 pub struct Readers<'c> {
@@ -120,16 +135,7 @@ impl<'c> Readers<'c> {
         if (begin..=end).contains(&position) {
             return Ok(());
         }
-        // More likely the task has a new owner, which has read on and trimmed. Then the group will soon say so.
-        let deadline = Instant::now() + 2 * REQUEST_TIMEOUT;
-        while Instant::now() < deadline && !stop.is_raised() {
-            std::thread::sleep(Duration::from_millis(50));
-        }
-        Err(if stop.is_raised() {
-            Halt::Stopped
-        } else {
-            stored::lost_messages(&partition.0, partition.1 as usize, position)
-        })
+        Err(unless_lost(stop, stored::lost_messages(&partition.0, partition.1 as usize, position)))
     }
 
     /// One round over the exchange and the partitions that the task wants.
@@ -157,7 +163,8 @@ impl<'c> Readers<'c> {
             let received = task.receive(message.offset, message.payload.unwrap_or_default());
             received
                 .map_err(stored::at_offset(message.offset))
-                .map_err(stored::corrupt(&partition.0, partition.1 as usize))?;
+                .map_err(stored::corrupt(&partition.0, partition.1 as usize))
+                .map_err(|fault| unless_lost(self.stop, fault.into()))?;
         }
         let mut round = if fetched.len() > 0 { Round::Fruitful } else { Round::Empty };
         for signal in signals {

@@ -58,6 +58,9 @@ const EXACTLY_ONCE: &str = "exactly-once rests on it";
 
 /// Why the property cannot be used, if so. It never shows the value of one that may be a secret.
 pub fn property_fault(name: &str, value: &str) -> Option<String> {
+    if let Some((start, _)) = name.split_once(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c)) {
+        return Some(format!("the Kafka property `{start}` must be followed by `=` and its value"));
+    }
     // librdkafka takes a topic's properties with this prefix too.
     let bare = name.strip_prefix("topic.").unwrap_or(name);
     if let Some((_, why)) = RESERVED.iter().find(|(reserved, _)| *reserved == bare) {
@@ -181,8 +184,10 @@ impl Settings {
         let defaults = [
             ("batch.size", batch.as_str()),
             ("transaction.timeout.ms", timeout.as_str()),
+            // A commit sends its records together, when it has them all.
+            ("linger.ms", "100"),
             // Offsets sent right after a commit are refused once, and wait this long.
-            ("retry.backoff.ms", "10"),
+            ("retry.backoff.ms", "2"),
             // What brokers take by default, so that any record that was read fits in a dead letter.
             ("message.max.bytes", "1048576"),
         ];

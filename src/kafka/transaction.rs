@@ -25,6 +25,8 @@ use std::time::{Duration, Instant};
 const BATCH_BYTES: usize = 1_000_000;
 /// The least room that librdkafka needs around a record of the largest size.
 const RECORD_OVERHEAD: usize = 200;
+/// With this many of a partition's records unanswered and more waiting, librdkafka spins until the answer comes.
+const RECORDS_IN_FLIGHT: usize = 5;
 
 /// One task's part of a transaction.
 pub struct Share {
@@ -191,8 +193,8 @@ impl Transactor {
         // the log unless a new owner's restore is made to wait for it.
         let offsets = self.offsets(shares)?;
         persist(deadline, || self.producer.send_offsets_to_transaction(&offsets, proof, REQUEST_TIMEOUT))?;
-        shares.iter().try_for_each(|share| self.send_share(share))?;
-        self.flush(deadline)?;
+        shares.iter().try_for_each(|share| self.send_output(&share.commit))?;
+        self.send_stored(shares, deadline)?;
         persist(deadline, || self.producer.commit_transaction(REQUEST_TIMEOUT))
     }
 
@@ -212,17 +214,32 @@ impl Transactor {
         Ok(offsets)
     }
 
-    fn send_share(&mut self, Share { task, commit, .. }: &Share) -> KafkaResult<()> {
-        let producer = &*self.producer;
-        for record in &commit.state {
-            send(
-                producer,
-                BaseRecord::to(&producer.context().state_topic).partition(*task as i32).payload(&record.0[..]),
-            )?;
+    /// State and messages, in waves, after each of which everything has been delivered.
+    fn send_stored(&self, shares: &[Arc<Share>], deadline: Instant) -> KafkaResult<()> {
+        let mut by_partition: HashMap<(&str, usize), Vec<&[u8]>> = HashMap::new();
+        for Share { task, commit, .. } in shares.iter().map(Arc::as_ref) {
+            let own = by_partition.entry((&self.producer.context().state_topic, *task)).or_default();
+            own.extend(commit.state.iter().map(|record| &record.0[..]));
+            for (topic, (receiver, record)) in self.exchange_topic.iter().cycle().zip(&commit.messages) {
+                by_partition.entry((topic, *receiver)).or_default().push(&record.0);
+            }
         }
-        for (topic, (receiver, record)) in self.exchange_topic.iter().cycle().zip(&commit.messages) {
-            send(producer, BaseRecord::to(topic).partition(*receiver as i32).payload(&record.0[..]))?;
+        loop {
+            for (&(topic, partition), records) in &mut by_partition {
+                let bytes = records.iter().scan(0, |sum, record| Some(*sum + record.len()).inspect(|&all| *sum = all));
+                let in_a_batch = bytes.take_while(|&bytes| bytes <= BATCH_BYTES / 2).count();
+                for record in records.drain(..in_a_batch.max(RECORDS_IN_FLIGHT).min(records.len())) {
+                    send(&self.producer, BaseRecord::to(topic).partition(partition as i32).payload(record))?;
+                }
+            }
+            self.flush(deadline)?;
+            if by_partition.values().all(Vec::is_empty) {
+                return Ok(());
+            }
         }
+    }
+
+    fn send_output(&mut self, commit: &Commit) -> KafkaResult<()> {
         commit.written.iter().try_for_each(|batch| self.send_rows(batch))?;
         let (topic, topology) = (&self.dead_letter_topic, &self.plan.topology);
         let mut letters = commit.dead_letters.iter();
@@ -241,7 +258,7 @@ impl Transactor {
 
     fn send_rows(&mut self, batch: &SinkBatch) -> KafkaResult<()> {
         let Sink { name, topic, .. } = &self.plan.topology.sinks[batch.sink];
-        let (producer, room) = (&*self.producer, self.room_in(topic));
+        let (producer, room) = (&self.producer, self.room_in(topic));
         let is_shared = self.plan.topology.sinks.iter().filter(|sink| sink.topic == *topic).count() > 1;
         let header = is_shared.then_some(Header { key: SINK_HEADER, value: Some(name) });
         let header_bytes = header.as_ref().map_or(0, |header| header.key.len() + name.len());
@@ -261,16 +278,13 @@ impl Transactor {
 
     /// The crate's own flush sleeps in steps of 100 ms, which would be most of a commit's time.
     fn flush(&self, deadline: Instant) -> KafkaResult<()> {
-        loop {
-            let flushed = self.producer.flush(Duration::ZERO);
-            // With `-X debug` a flush logs a line, and then counts that as unfinished.
-            if flushed.is_ok() || serve_deliveries(&self.producer) == 0 {
-                return Ok(());
-            }
+        while serve_deliveries(&self.producer) > 0 {
             if Instant::now() >= deadline {
-                return flushed;
+                return Err(KafkaError::Flush(RDKafkaErrorCode::OperationTimedOut));
             }
+            self.producer.hurry();
         }
+        Ok(())
     }
 }
 
@@ -282,15 +296,12 @@ fn serve_deliveries(producer: &BaseProducer<Context>) -> i32 {
         match producer.in_flight_count() {
             0 => return 0,
             left if left < before => {}
-            left => {
-                std::thread::sleep(Duration::from_micros(500));
-                return left;
-            }
+            left => return left,
         }
     }
 }
 
-fn send(producer: &BaseProducer<Context>, mut record: BaseRecord<'_, [u8], [u8]>) -> KafkaResult<()> {
+fn send(producer: &Connection<BaseProducer<Context>>, mut record: BaseRecord<'_, [u8], [u8]>) -> KafkaResult<()> {
     loop {
         match producer.send(record) {
             Ok(()) => return Ok(()),
@@ -300,6 +311,7 @@ fn send(producer: &BaseProducer<Context>, mut record: BaseRecord<'_, [u8], [u8]>
                 return Err(error);
             }
         }
+        producer.hurry();
         serve_deliveries(producer);
     }
 }

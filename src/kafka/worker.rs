@@ -76,9 +76,13 @@ fn restore(
     let (began, store, settings) = (Instant::now(), Store::open(instance, stop)?, instance.settings);
     let (Found::State(state), state_end) = store.state(link.task, Some(duty.layout))? else { return Ok(None) };
     let mut gauge = Gauge::new(link.task);
-    let on_entry = |done: usize, all: usize| gauge.show("replaying its journal", done as u64, all as u64);
+    let on_entry = |done: usize, all: usize| {
+        gauge.show("replaying its journal", done as u64, all as u64);
+        !stop.is_raised()
+    };
     let (mut task, restored) = Task::restore(&duty.staging, link.task, instance.task_options(stop), *state, on_entry)
-        .map_err(stored::corrupt(&settings.state_topic(), link.task))?;
+        .map_err(stored::corrupt(&settings.state_topic(), link.task))?
+        .ok_or(Halt::Stopped)?;
     store.warn_of_moved_offsets(&task)?;
 
     if link.task == 0 && settings.emit_from.is_some() && task.emit_from() != instance.task_options(stop).emit_from {
@@ -121,7 +125,7 @@ impl Worker<'_> {
     fn read_sources(&mut self, interrupted: &Flag) -> Result<(), Halt> {
         let instance = self.instance;
         let sources = Sources::find(instance, &mut self.task, interrupted)?;
-        let config = instance.settings.reader(&readers::PROPERTIES);
+        let config = readers::config(instance.settings, sources.partitions.len());
         let consumer: Connection<BaseConsumer<_>> =
             Connection::open(instance.settings, &config, instance.logger.clone())?;
         let exchange =

@@ -17,7 +17,7 @@ use std::sync::Arc;
 /// Sink records or dead letters that call for a marker at once, and stop more from being made meanwhile.
 pub const MUCH_OUTPUT: usize = 50_000;
 /// Likewise, bytes of journal, messages and dead letters.
-const MANY_BYTES: usize = 16 << 20;
+const MANY_BYTES: usize = 4 << 20;
 /// An idle task still commits, or Kafka would let its transactional id and its offsets expire.
 const HEARTBEAT: i64 = 60 * SECOND;
 /// A restore should not have to read more entries than this, nor compute more rows.
@@ -160,7 +160,7 @@ impl Task {
         !in_graph.is_empty() || !ready.is_empty() || upload.is_some()
     }
 
-    /// `interval` is how often output should become visible.
+    /// `interval` is how often to commit. Sink records wait for only a tenth of it.
     pub fn is_marker_due(&self, now: i64, interval: i64) -> bool {
         let checkpoints = &self.checkpoints;
         if !checkpoints.in_graph.is_empty() || !checkpoints.ready.is_empty() {
@@ -176,6 +176,8 @@ impl Task {
             || checkpoints.upload.is_some()
             || self.stages.iter().any(|stage| stage.has_unmarked_view())
             || telling.as_ref().is_some_and(|(exchange, _)| exchange.is_waiting_for_room());
+        let has_sink_records = self.stages.iter().any(|stage| stage.has_unmarked_sink_records());
+        let interval = if has_sink_records { interval / 10 } else { interval };
         is_urgent || waited >= if has_news || telling.is_some() { interval } else { HEARTBEAT.max(interval) }
     }
 

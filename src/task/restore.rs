@@ -23,14 +23,14 @@ impl Restored {
 
 impl Task {
     /// The staging must be that of the stored layout. `on_entry` is told how many journal entries have been
-    /// replayed, and of how many.
+    /// replayed, and of how many. If it gives false, the restore is given up.
     pub fn restore(
         staging: &Arc<Staging>,
         number: usize,
         options: TaskOptions,
         mut stored: StoredState,
-        mut on_entry: impl FnMut(usize, usize),
-    ) -> Result<(Task, Restored), Corrupt> {
+        mut on_entry: impl FnMut(usize, usize) -> bool,
+    ) -> Result<Option<(Task, Restored)>, Corrupt> {
         let (manifest, journal) = (stored.manifest.clone(), std::mem::take(&mut stored.journal));
         let mut task =
             Task::new(staging, number, manifest.layout.epoch, TaskOptions { emit_from: manifest.emit_from, ..options });
@@ -59,14 +59,16 @@ impl Task {
         (since.snapshot_bytes, since.journal_bytes) = (snapshot_bytes, restored.journal_bytes);
         since.entries = restored.journal_entries as u64;
         for (done, entry) in journal.into_iter().enumerate() {
-            on_entry(done, restored.journal_entries);
+            if !on_entry(done, restored.journal_entries) {
+                return Ok(None);
+            }
             task.replay(Entry::read(&entry, staging)?)?;
         }
         for stage in &mut task.stages {
             stage.engine.reset_counts();
             stage.first_phase = None;
         }
-        Ok((task, restored))
+        Ok(Some((task, restored)))
     }
 
     fn replay(&mut self, Entry { batches, ending }: Entry<Progress>) -> Result<(), Corrupt> {

@@ -65,6 +65,10 @@ impl StageRun {
         self.unmarked.rows
     }
 
+    pub fn has_unmarked_sink_records(&self) -> bool {
+        !self.unmarked.written.is_empty()
+    }
+
     pub fn has_unmarked_view(&self) -> bool {
         !self.unmarked.views.is_empty()
     }

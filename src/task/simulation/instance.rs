@@ -184,7 +184,9 @@ pub fn restore(number: usize, world: &World) -> Result<Task, String> {
     let restored = (world.kafka.read(state, world.kafka.first(state)).try_for_each(|(_, record)| log.push(&record.0)))
         .and_then(|()| log.finish())
         .and_then(|stored| stored.ok_or(crate::state::Corrupt::new("nothing")))
-        .and_then(|stored| Task::restore(&world.staging, number, world.options(), stored, |_, _| {}));
+        .and_then(|stored| {
+            Task::restore(&world.staging, number, world.options(), stored, |_, _| true).map(Option::unwrap)
+        });
     let mut task = restored.map_err(|what| format!("the state of task {number} holds {what}"))?.0;
     task.drain_to(world.ends());
     Ok(task)

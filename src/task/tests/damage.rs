@@ -12,7 +12,7 @@ fn restore(staging: &Arc<Staging>, number: usize, [state, messages]: &[Vec<Vec<u
     state.iter().try_for_each(|record| reader.push(record))?;
     let stored = reader.finish()?.ok_or(Corrupt::new("nothing"))?;
     stored.topology()?;
-    let (mut task, _) = Task::restore(staging, number, options(serial()), stored, |_, _| {})?;
+    let (mut task, _) = Task::restore(staging, number, options(serial()), stored, |_, _| true).map(Option::unwrap)?;
     let unread = (0..).zip(messages).skip(task.exchange_position().unwrap_or(0) as usize);
     unread.into_iter().try_for_each(|(offset, record)| task.receive(offset, record))?;
     task.advance(NOW);

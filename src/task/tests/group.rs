@@ -50,7 +50,10 @@ impl Group {
         let restore = |(number, log): (usize, &Vec<StateRecord>)| {
             let mut reader = LogReader::default();
             log.iter().for_each(|record| reader.push(&record.0).unwrap());
-            Task::restore(&staging, number, options(serial()), reader.finish().unwrap().unwrap(), |_, _| {}).unwrap().0
+            Task::restore(&staging, number, options(serial()), reader.finish().unwrap().unwrap(), |_, _| true)
+                .map(Option::unwrap)
+                .unwrap()
+                .0
         };
         self.tasks = self.states.iter().enumerate().map(restore).collect();
     }

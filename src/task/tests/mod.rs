@@ -128,8 +128,9 @@ impl<'a> Driver<'a> {
             0,
             self.task.options.clone(),
             reader.finish().unwrap().unwrap(),
-            |_, _| {},
+            |_, _| true,
         )
+        .map(Option::unwrap)
         .unwrap();
         restored
     }
