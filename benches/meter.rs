@@ -1,4 +1,4 @@
-//! Measures a whole process, from its start to its exit.
+//! Measures a process.
 
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -10,13 +10,22 @@ pub struct Usage {
     pub peak_mib: f64,
 }
 
-/// User and system time of the children that have been waited for.
-fn children_cpu_seconds() -> f64 {
+/// User and system time, which begin at that field after the name.
+fn seconds_in_stat(pid: u32, field: usize) -> f64 {
     const TICKS_A_SECOND: f64 = 100.0;
-    let stat = std::fs::read_to_string("/proc/self/stat").expect("the benchmarks need Linux");
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).expect("the benchmarks need Linux");
     let after_name = stat.rsplit(')').next().unwrap();
-    after_name.split_whitespace().skip(13).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>()
+    after_name.split_whitespace().skip(field).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>()
         / TICKS_A_SECOND
+}
+
+pub fn cpu_seconds(pid: u32) -> f64 {
+    seconds_in_stat(pid, 11)
+}
+
+/// Of the children that have been waited for.
+fn children_cpu_seconds() -> f64 {
+    seconds_in_stat(std::process::id(), 13)
 }
 
 pub fn peak_mib(pid: u32) -> Option<f64> {
@@ -32,7 +41,7 @@ pub fn pinned(program: impl AsRef<std::ffi::OsStr>) -> Command {
     command
 }
 
-/// Gives its standard error too.
+/// From its start to its exit. Gives its standard error too.
 pub fn measure(command: &mut Command) -> (Usage, String) {
     let log = tempfile::NamedTempFile::new().unwrap();
     let (cpu_before, began, mut peak) = (children_cpu_seconds(), Instant::now(), 0.0);

@@ -1,47 +1,60 @@
-//! The `fan-in` workload: five topics into five fully connected layers of five nodes.
+//! Five topics into five fully connected layers of five nodes.
 
-use crate::support::kafka::Kafka;
-use rdkafka::producer::BaseRecord;
+use crate::graph;
+use crate::support::kafka::Writer;
+use crate::workload::{Datum, FIRST_MILLIS, KEYS, Workload, send};
+use std::ops::Range;
 
 pub const TOPICS: [&str; 5] = ["s0", "s1", "s2", "s3", "s4"];
-pub const PARTITIONS: i32 = 4;
-const CHANGING: f64 = 0.1;
+pub const SCHEMA: &str = r#"{"type": "record", "name": "Reading", "fields": [
+    {"name": "device", "type": "string"}, {"name": "ts", "type": "long"}, {"name": "site", "type": "string"},
+    {"name": "unit", "type": "string"}, {"name": "seq", "type": "long"}, {"name": "ok", "type": "boolean"},
+    {"name": "value", "type": "double"}]}"#;
 
-pub fn topology() -> String {
-    let mut text = "name = \"fan-in\"\nphase = \"1s\"\n".to_string();
-    for topic in TOPICS {
-        text += &format!("[sources.{topic}]\ntopic = \"{topic}\"\ngrace = \"0s\"\nfields = {{ value = \"number\" }}\n");
-    }
-    text += "[nodes]\n";
-    for (layer, node) in (0..5_usize).flat_map(|layer| (0..5).map(move |node| (layer, node))) {
-        let input =
-            |index: usize| layer.checked_sub(1).map_or(format!("s{index}.value"), |below| format!("n{below}_{index}"));
-        let terms: Vec<_> =
-            (0..5).map(|index| format!("{} * {}", (layer + node + index) % 5 + 1, input(index))).collect();
-        text += &format!("n{layer}_{node} = \"abs(({}) / 16 - {node})\"\n", terms.join(" + "));
-    }
-    text += "score = \"n4_0 + n4_1 + n4_2 + n4_3 + n4_4\"\n";
-    text + "[sinks.alerts]\ntopic = \"alerts\"\nalert = \"score > 200\"\nfields = [\"score\"]\n"
+pub fn topology(topics: &[String], sink: &str, is_avro: bool) -> String {
+    let format = if is_avro { "format = 'avro'\nschema = 'schema.avsc'" } else { "" };
+    graph::topology(5, |source| format!("topic = '{}'\n{format}", topics[source]), sink)
 }
 
-/// Every key reports on every topic in every phase. Gives the number of records.
-pub fn produce(kafka: &Kafka, keys: usize, phases: usize) -> usize {
-    TOPICS.iter().for_each(|topic| kafka.create(topic, PARTITIONS, &[]));
-    let writer = kafka.writer(&[("partitioner", "murmur2_random"), ("batch.size", "262144"), ("linger.ms", "200")]);
-    let (mut random, mut values) = (fastrand::Rng::with_seed(1), vec![[0.0; 5]; keys]);
-    for (phase, number) in (0..phases).flat_map(|phase| (0..keys).map(move |number| (phase, number))) {
-        let (key, ts) =
-            (format!("d{}", 1_000_000 + number), 1_700_000_000_000 + (phase * 1000 + number * 1000 / keys) as i64);
-        for (topic, value) in TOPICS.iter().zip(&mut values[number]) {
-            if phase == 0 || random.f64() < CHANGING {
-                *value = f64::from(random.u32(..400)) / 4.0;
-            }
-            let site = number % 50;
-            let unused = format!(r#""site":"north-{site}","unit":"celsius","seq":{phase},"ok":true"#);
-            let json = format!(r#"{{"device":"{key}","ts":{ts},{unused},"value":{value:?}}}"#);
-            writer.send(BaseRecord::to(topic).key(key.as_bytes()).payload(json.as_bytes()).timestamp(ts));
-        }
+pub struct Devices {
+    workload: Workload,
+    random: fastrand::Rng,
+    /// In quarters.
+    readings: Vec<[Option<u32>; 5]>,
+}
+
+impl Devices {
+    pub fn new(workload: Workload) -> Self {
+        Self { workload, random: fastrand::Rng::with_seed(1), readings: vec![[None; 5]; KEYS] }
     }
-    writer.flush();
-    keys * phases * TOPICS.len()
+
+    /// `some` of the `all` that report in this phase do so, on every topic. Gives the number of records.
+    pub fn report(
+        &mut self,
+        writer: &Writer,
+        topics: &[String],
+        phase: usize,
+        some: Range<usize>,
+        all: Range<usize>,
+    ) -> usize {
+        for number in some.clone() {
+            let (key, site) = (format!("d{}", 1_000_000 + number), format!("north-{}", number % 50));
+            let ts = FIRST_MILLIS + (phase * 1000 + (number - all.start) * 1000 / all.len()) as i64;
+            for (topic, reading) in topics.iter().zip(&mut self.readings[number]) {
+                if reading.is_none() || self.workload == Workload::Changing || self.random.u8(..10) == 0 {
+                    *reading = Some((reading.unwrap_or(0) + self.random.u32(1..400)) % 400);
+                }
+                let value = f64::from(reading.unwrap_or(0)) / 4.0;
+                let payload = if self.workload == Workload::Avro {
+                    let unused = Datum::default().string(&key).long(ts).string(&site).string("celsius");
+                    unused.long(phase as i64).bytes(&[1]).bytes(&value.to_le_bytes()).0
+                } else {
+                    let unused = format!(r#""site":"{site}","unit":"celsius","seq":{phase},"ok":true"#);
+                    format!(r#"{{"device":"{key}","ts":{ts},{unused},"value":{value:?}}}"#).into()
+                };
+                send(writer, topic, None, &key, ts, &payload);
+            }
+        }
+        some.len() * topics.len()
+    }
 }

@@ -1,14 +1,14 @@
-//! Consumers that only discard records: what any program on librdkafka must pay.
+//! A consumer that only discards records, by librdkafka's cheapest call: what any program on it must pay.
 
 #![allow(unsafe_code)]
 
-use crate::fan_in::{PARTITIONS, TOPICS};
+use crate::workload::PARTITIONS;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList, bindings};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-/// `how` is `poll` or `batch`.
-pub fn consume(how: &str, brokers: &str, records: usize) {
+/// Like the peers, it prints how many it has read until it is killed.
+pub fn consume(brokers: &str, topics: &[String]) -> ! {
     let consumer: BaseConsumer = ClientConfig::new()
         .set("bootstrap.servers", brokers)
         .set("group.id", "floor")
@@ -19,27 +19,23 @@ pub fn consume(how: &str, brokers: &str, records: usize) {
         .create()
         .unwrap();
     let mut all = TopicPartitionList::new();
-    for topic in TOPICS {
+    for topic in topics {
         (0..PARTITIONS).for_each(|partition| all.add_partition_offset(topic, partition, Offset::Beginning).unwrap());
     }
     consumer.assign(&all).unwrap();
-    let mut read = 0;
-    if how == "poll" {
-        while read < records {
-            read += consumer.poll(Duration::from_millis(100)).map(Result::unwrap).iter().count();
-        }
-        return;
-    }
-    let mut batch = [std::ptr::null_mut(); 2048];
-    // SAFETY: the consumer outlives the queue, and each message that a call returns is destroyed once.
+    let (mut batch, mut read, mut told_at) = ([std::ptr::null_mut(); 2048], 0, Instant::now());
+    // SAFETY: the consumer is never dropped, and each message that a call returns is destroyed once.
     unsafe {
         let queue = bindings::rd_kafka_queue_get_consumer(consumer.client().native_ptr());
-        while read < records {
+        loop {
             let count =
                 bindings::rd_kafka_consume_batch_queue(queue, 100, batch.as_mut_ptr(), batch.len()).max(0) as usize;
             batch[..count].iter().for_each(|&message| bindings::rd_kafka_message_destroy(message));
             read += count;
+            if told_at.elapsed() > Duration::from_millis(20) {
+                println!("{read}");
+                told_at = Instant::now();
+            }
         }
-        bindings::rd_kafka_queue_destroy(queue);
     }
 }

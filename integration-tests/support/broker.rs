@@ -170,5 +170,10 @@ impl Broker {
 impl Drop for Broker {
     fn drop(&mut self) {
         self.kill();
+        if std::thread::panicking() {
+            let log = std::fs::read_to_string(&self.log).unwrap_or_default();
+            let errors: Vec<_> = log.lines().filter(|line| line.contains("ERROR") || line.contains("Error")).collect();
+            println!("the last errors of {}:\n{}", self.address, errors[errors.len().saturating_sub(20)..].join("\n"));
+        }
     }
 }

@@ -56,11 +56,15 @@ impl Column {
     }
 
     /// At most once for each row and phase, or a change and its undoing would count as a change.
-    #[inline]
+    #[inline(always)]
     pub fn set<T: Cell>(&mut self, slot: Slot, value: T) {
+        #[cold]
+        fn reach<T: Cell>(cells: &mut Vec<T>, slot: Slot) {
+            cells.resize((slot as usize + 1).next_multiple_of(WORD), T::NULL);
+        }
         let cells = T::vec(&mut self.cells);
         if slot as usize >= cells.len() {
-            cells.resize((slot as usize + 1).next_multiple_of(WORD), T::NULL);
+            reach(cells, slot);
         }
         let cell = &mut cells[slot as usize];
         if !cell.same(&value) {

@@ -33,10 +33,15 @@ impl SlotSet {
         self.insert_word(slot as usize / WORD, 1 << (slot as usize % WORD));
     }
 
-    #[inline]
+    #[cold]
+    fn reach(&mut self, index: usize) {
+        self.words.resize(index + 1, 0);
+    }
+
+    #[inline(always)]
     pub fn insert_word(&mut self, index: usize, bits: u64) {
         if index >= self.words.len() {
-            self.words.resize(index + 1, 0);
+            self.reach(index);
         }
         if self.words[index] == 0 && bits != 0 {
             self.used.push(index as u32);

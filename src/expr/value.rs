@@ -145,8 +145,12 @@ macro_rules! stored_in {
 
         #[inline]
         fn vec(array: &mut Array) -> &mut Vec<Self> {
-            if !matches!(array, Array::$variant(_)) {
+            #[cold]
+            fn replace(array: &mut Array) {
                 *array = Array::$variant(Vec::new());
+            }
+            if !matches!(array, Array::$variant(_)) {
+                replace(array);
             }
             match array {
                 Array::$variant(cells) => cells,

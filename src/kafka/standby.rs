@@ -63,6 +63,10 @@ pub fn wait_for_tasks(instance: &Instance<'_>, duty: &Duty, group: &Group, has_h
             // With no such topic, the group has gone on to another layout.
             let count = instance.cluster.partition_count(&duty.task_topic);
             if count.is_ok_and(|count| count.is_none() || standing == Standing::Forgotten) {
+                if standing == Standing::Forgotten {
+                    let waited = since.elapsed();
+                    tracing::warn!("the coordinator of `{name}` has named no share for {waited:.0?}; joining anew");
+                }
                 return Ok(false);
             }
             looked_at = Instant::now();

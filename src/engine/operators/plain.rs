@@ -3,12 +3,12 @@
 use super::Operator;
 use crate::engine::column::{Column, Input};
 use crate::engine::slots::{Slot, SlotSet, WORD, slots_in};
-use crate::expr::{Cell, Program, Registers, each_type};
+use crate::expr::{Array, Cell, Program, Registers, each_type};
 use crate::topology::Phase;
 use std::cell::RefCell;
 
 /// From this many changes in a block, computing all of it is cheaper than picking rows out.
-const DENSE_FROM: u32 = 12;
+const DENSE_FROM: u32 = 8;
 
 thread_local! {
     /// One set for each thread rather than each operator, so that it stays in the cache.
@@ -30,8 +30,8 @@ impl Plain {
     fn run_singles<R: Cell>(&self, inputs: &[Input<'_>], registers: &mut Registers, out: &mut Column) {
         for slots in self.singles.chunks(Program::CHUNK) {
             let results = self.program.run(slots.len(), registers, |index, register| {
-                let input = inputs[index];
-                each_type!(input.cells, T => register.refill(slots.iter().map(|&slot| input.get::<T>(slot))));
+                let input = inputs[index].cells;
+                each_type!(input, T => load_singles(input.cells::<T>(), slots, register));
             });
             slots.iter().zip(R::vec(results).drain(..)).for_each(|(&slot, result)| out.set(slot, result));
         }
@@ -66,6 +66,10 @@ fn differing<T: Cell>(old: &[T; WORD], new: &[T; WORD]) -> u64 {
     let bytes: [u8; WORD] = std::array::from_fn(|lane| u8::from(!old[lane].same(&new[lane])));
     let eights = bytes.as_chunks().0.iter().map(|&eight| u64::from_le_bytes(eight).wrapping_mul(GATHER_LOW_BITS) >> 56);
     eights.rfold(0, |bits, eight| bits << 8 | eight)
+}
+
+fn load_singles<T: Cell>(cells: &[T], slots: &[Slot], register: &mut Array) {
+    register.refill(slots.iter().map(|&slot| cells.get(slot as usize).cloned().unwrap_or(T::NULL)));
 }
 
 fn load_blocks<T: Cell>(cells: &[T], blocks: &[(usize, u64)], register: &mut Vec<T>) {
