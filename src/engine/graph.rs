@@ -1,14 +1,14 @@
 //! The vertices, their columns and their scheduler. It hands out jobs that own all they need, so that any
 //! thread can run one without a lock.
 
+use super::changes::Changes;
 use super::column::{Column, Tally};
 use super::history::{Draft, History, Version};
 use super::intake::Intake;
 use super::operators::{Adoption, Exported, Saved, SinkBatch};
 use super::scheduler::{Moment, Policy, Scheduler, Ticket};
-use super::slots::{WORD, slots_in};
 use super::vertex::{Circuit, Vertex};
-use super::view::{Changes, View};
+use super::view::View;
 use crate::plan::{ColumnId, Plan, VertexId};
 use crate::state::{Corrupt, Parcel, Section, Sections};
 use crate::topology::{Level, Phase};
@@ -59,7 +59,7 @@ pub struct Graph {
     /// Likewise, views.
     viewing: BTreeMap<u64, View>,
     /// By vertex, for each of its columns. Empty while a job has them.
-    changes: Vec<Vec<Changes>>,
+    changes: Vec<Vec<Arc<Changes>>>,
     restored_at: Phase,
     written: BTreeMap<Phase, Vec<SinkBatch>>,
     exported: BTreeMap<Phase, Vec<Exported>>,
@@ -80,7 +80,7 @@ pub struct Job {
 
 enum Duty {
     Pass,
-    Run { parcels: Vec<Parcel>, drafts: Vec<Draft>, changes: Vec<Changes> },
+    Run { parcels: Vec<Parcel>, drafts: Vec<Draft>, changes: Vec<Arc<Changes>> },
     Save { own: Vec<Version> },
 }
 
@@ -88,22 +88,9 @@ pub struct Done {
     ticket: Ticket,
     vertex: Vertex,
     columns: Vec<Column>,
-    changes: Vec<Changes>,
+    changes: Vec<Arc<Changes>>,
     sections: Vec<Section>,
     nanos: u64,
-}
-
-fn note_changes(changes: &mut Changes, column: &Column, phase: Phase) {
-    if !column.changed.is_empty() {
-        let changes = Arc::make_mut(changes);
-        changes.resize(changes.len().max(column.cells.len()), Phase::MIN);
-        for (index, bits) in column.changed.words() {
-            match bits {
-                u64::MAX => changes[index * WORD..][..WORD].fill(phase),
-                _ => slots_in(index, bits).for_each(|slot| changes[slot as usize] = phase),
-            }
-        }
-    }
 }
 
 impl Job {
@@ -119,10 +106,9 @@ impl Job {
                 let began = stopwatch.map(|read| read());
                 done.columns = drafts.into_iter().map(Draft::into_column).collect();
                 done.vertex.run(phase, parcels, &inputs, &mut done.columns);
-                changes
-                    .iter_mut()
-                    .zip(&done.columns)
-                    .for_each(|(changes, column)| note_changes(changes, column, phase));
+                for (changes, column) in changes.iter_mut().zip(&done.columns).filter(|(_, c)| !c.changed.is_empty()) {
+                    Arc::make_mut(changes).note(column, phase);
+                }
                 done.changes = changes;
                 done.nanos = stopwatch.zip(began).map_or(0, |(read, began)| read() - began);
             }
@@ -164,7 +150,7 @@ impl Graph {
             markers_sent: 0,
             saving: BTreeMap::new(),
             viewing: BTreeMap::new(),
-            changes: plan.vertices.iter().map(|own| own.iter().map(|_| Changes::default()).collect()).collect(),
+            changes: plan.vertices.iter().map(|own| own.iter().map(|_| Arc::default()).collect()).collect(),
             restored_at: Phase::MIN,
             written: BTreeMap::new(),
             exported: BTreeMap::new(),

@@ -3,6 +3,7 @@
 //! The calling thread runs small jobs itself, since waking another costs more than most activations. Large
 //! ones go to helpers from a pool, which keep taking jobs until there are none.
 
+mod changes;
 mod column;
 mod exact;
 mod functions;

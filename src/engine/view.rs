@@ -3,6 +3,7 @@
 //! It shares the graph's arrays. While it lives, the graph copies each once before it next writes to it, and so
 //! never waits for a reader.
 
+use super::changes::Changes;
 use super::history::Version;
 use super::intake::LastRecords;
 use super::slots::Slot;
@@ -13,16 +14,13 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-/// By slot: the phase in which a column last changed. It is not stored, so a restore begins it anew.
-pub type Changes = Arc<Vec<Phase>>;
-
 pub struct View {
     pub plan: Arc<Plan>,
     /// The last phase that it includes.
     pub phase: Phase,
     /// The last phase of the snapshot that the graph was restored from.
     pub restored_at: Phase,
-    pub(super) columns: HashMap<ColumnId, (Version, Changes)>,
+    pub(super) columns: HashMap<ColumnId, (Version, Arc<Changes>)>,
     /// By inlet number.
     pub(super) last_records: HashMap<usize, LastRecords>,
     /// By a sink's column: its alerts, each with the phase in which it fired.
@@ -55,8 +53,8 @@ impl<'v> Rows<'v> {
 
     /// The phase since which the row has had its value in the column, unless that was so before a restore.
     pub fn since(self, column: ColumnId, slot: Slot) -> Option<Phase> {
-        let changed = |column| self.0.columns.get(&column)?.1.get(slot as usize).copied();
-        changed(column).max(changed(self.1)).filter(|&phase| phase > Phase::MIN)
+        let changed = |column| self.0.columns.get(&column)?.1.get(slot);
+        changed(column).max(changed(self.1))
     }
 }
 

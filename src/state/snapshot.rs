@@ -132,10 +132,10 @@ pub struct Upload {
 
 impl Upload {
     /// Fills in the manifest's lengths.
-    pub fn new(manifest: Manifest, topology: &str, open: &[u8], stages: Vec<Vec<Section>>) -> Self {
+    pub fn new(manifest: Manifest, topology: &str, open: Vec<u8>, stages: Vec<Vec<Section>>) -> Self {
         let mut start = topology.as_bytes().to_vec();
-        bytes::put_bytes(&mut start, open);
-        let mut pieces = VecDeque::from([VecDeque::from(start)]);
+        bytes::put(&mut start, &open.len());
+        let mut pieces = VecDeque::from([start, open].map(VecDeque::from));
         for (stage, mut sections) in stages.into_iter().enumerate() {
             sections.sort_by_key(|section| section.fingerprint);
             for Section { fingerprint, rows } in sections {

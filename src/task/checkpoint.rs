@@ -241,7 +241,7 @@ impl Task {
             if let Some(policy) = self.options.checkpoints {
                 commit.state = StateRecord::journal(self.layout, number, &journal.finish(&progress));
                 if let Some(mut open) = open {
-                    let upload = self.upload(number, &open.finish(&progress), state);
+                    let upload = self.upload(number, open.finish(&progress), state);
                     self.checkpoints.since_snapshot.snapshot_bytes = upload.bytes;
                     (self.checkpoints.upload, commit.begins_snapshot) = (Some(upload), true);
                 }
@@ -257,7 +257,7 @@ impl Task {
         }
     }
 
-    fn upload(&self, marker: u64, open: &[u8], state: Vec<Vec<Section>>) -> Upload {
+    fn upload(&self, marker: u64, open: Vec<u8>, state: Vec<Vec<Section>>) -> Upload {
         let attempt = self.options.checkpoints.map_or(0, |policy| policy.incarnation).wrapping_add(marker);
         let (layout, emit_from) = (self.layout, self.options.emit_from);
         let manifest = Manifest { attempt, marker, layout, emit_from, topology_bytes: 0, chunks: 0 };
@@ -270,7 +270,7 @@ impl Task {
         let open = self.open_phases().finish(&self.progress());
         let state = self.stages.iter_mut().map(|stage| stage.save()).collect();
         let commit = Commit { begins_snapshot: true, ends_snapshot: true, ..self.commit_of_offsets() };
-        (self.upload(self.checkpoints.last_marker, &open, state), commit)
+        (self.upload(self.checkpoints.last_marker, open, state), commit)
     }
 
     fn commit_of_offsets(&self) -> Commit {
