@@ -45,7 +45,7 @@ pub struct Document<'w, 'a> {
     /// Unless all is surely JSON or text.
     avro: Option<avro::Scanner<'w>>,
     pub tokens: Vec<Token<'a>>,
-    /// Why the last was not Avro, where that is a fault.
+    /// Why the last one that was not Avro was not, where that is a fault.
     trouble: Option<Trouble>,
     /// Why some record could not be judged at all.
     pub blocked: Option<String>,
@@ -63,7 +63,7 @@ impl<'w, 'a> Document<'w, 'a> {
         Self { wanted, json, avro, tokens: vec![Token::Missing; wanted.paths.len()], trouble: None, blocked: None }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn open(&mut self, bytes: Option<&'a [u8]>, records: &'a impl RawRecords, index: usize) {
         match (bytes, &mut self.avro) {
             _ if self.tokens.is_empty() => {}
@@ -71,15 +71,15 @@ impl<'w, 'a> Document<'w, 'a> {
             (Some(bytes), None) => self.open_plain(bytes),
             (Some(bytes), Some(avro)) => {
                 let side = self.wanted.side;
-                self.trouble = avro.scan(bytes, || records.header(index, side.header()), &mut self.tokens).err();
-                if self.trouble.is_some() {
+                if let Err(trouble) = avro.scan(bytes, || records.header(index, side.header()), &mut self.tokens) {
+                    self.trouble = Some(trouble);
                     self.fall_back(bytes);
                 }
             }
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn open_plain(&mut self, bytes: &'a [u8]) {
         let (members, whole) = self.tokens.split_at_mut(self.wanted.members);
         let is_key = self.wanted.side == Side::Key;
@@ -95,6 +95,7 @@ impl<'w, 'a> Document<'w, 'a> {
     }
 
     /// Keys are often text or JSON where payloads are Avro.
+    #[inline(never)]
     fn fall_back(&mut self, bytes: &'a [u8]) {
         let (is_key, is_json_source) = (self.wanted.side == Side::Key, self.wanted.format == Format::Json);
         match &self.trouble {
@@ -111,7 +112,7 @@ impl<'w, 'a> Document<'w, 'a> {
         self.trouble = None;
     }
 
-    /// Why the tokens of the last record, which had these bytes, are unreadable.
+    /// Why the tokens of the only record that it opened, which had these bytes, are unreadable.
     pub fn fault(&self, bytes: &[u8]) -> String {
         let looks_like_json = matches!(unprefixed(bytes).trim_ascii_start(), [b'{' | b'[', ..]);
         match &self.trouble {

@@ -25,18 +25,19 @@ impl<'p> Scanner<'p> {
     }
 
     /// An absent document has no members; a broken one has only unreadable ones.
-    #[inline]
     pub fn scan<'a>(&mut self, document: Option<&'a [u8]>, tokens: &mut [Token<'a>]) {
         match document.map(simdutf8::basic::from_utf8) {
             None => tokens.fill(Token::Missing),
-            Some(Ok(text)) if self.layouts.read(text, tokens) => {}
-            Some(Ok(text)) if let Some(payload) = self.connect_payload(text) => {
-                if self.parse(payload, tokens).is_err() {
-                    tokens.fill(Token::Unreadable);
-                }
-            }
-            Some(Ok(text)) if self.parse(text, tokens).is_ok() => self.layouts.learn(text, tokens, &self.places),
+            Some(Ok(text)) if self.layouts.read(text, tokens) || self.read_anew(text, tokens).is_ok() => {}
             Some(_) => tokens.fill(Token::Unreadable),
+        }
+    }
+
+    #[inline(never)]
+    fn read_anew<'a>(&mut self, text: &'a str, tokens: &mut [Token<'a>]) -> Result<(), JiterError> {
+        match self.connect_payload(text) {
+            Some(payload) => self.parse(payload, tokens),
+            None => self.parse(text, tokens).map(|()| self.layouts.learn(text, tokens, &self.places)),
         }
     }
 
@@ -197,6 +198,11 @@ mod tests {
             "0",
             "-1.5e+3",
             "01",
+            "10",
+            "-0",
+            "-25",
+            "0.5",
+            "\"a\"",
             "1.",
             "-",
             "1e",
@@ -218,7 +224,7 @@ mod tests {
                 let mut bytes = format!(r#"{{"id":{a}, "at" : [{b},{{"v":{c}}}],"x":"y","ok":{d}}}"#).into_bytes();
                 let place = random.usize(..bytes.len());
                 match random.u8(..12) {
-                    0 => bytes[place] = b"\"\\,:{}[] 0\n\x01"[random.usize(..12)],
+                    0 => bytes[place] = b"\"\\,:{}[] 0\n\x01/9e.-"[random.usize(..17)],
                     1 => bytes.truncate(place),
                     2 => _ = bytes.remove(place),
                     _ => {}
@@ -227,7 +233,7 @@ mod tests {
             })
             .collect();
         let mut hits = 0;
-        for batch in documents.chunks(100) {
+        for batch in documents.chunks(500) {
             let (mut learning, mut plain) = (Scanner::new(&paths, batch.len()), Scanner::new(&paths, 1));
             let [mut learned, mut parsed] = [(); 2].map(|()| vec![Token::Missing; paths.len()]);
             for document in batch {

@@ -4,9 +4,11 @@
 //! A document that has a valid one's text around valid scalars is valid, and has the same structure. Anything
 //! else, even an escape in a string, is left to the parser.
 
+use super::stencil::Stencils;
 use super::token::Token;
 use crate::state::short;
 use std::borrow::Cow;
+use std::ops::Range;
 
 const MOST_LAYOUTS: usize = 3;
 /// Learning costs as much as parsing a few documents.
@@ -27,17 +29,25 @@ struct Layout {
 pub struct Layouts {
     known: Vec<Layout>,
     room: usize,
+    stencils: Stencils,
 }
 
 impl Layouts {
     pub fn new(expected_documents: usize) -> Self {
-        Self { known: Vec::new(), room: MOST_LAYOUTS.min(expected_documents / LEAST_DOCUMENTS) }
+        let room = MOST_LAYOUTS.min(expected_documents / LEAST_DOCUMENTS);
+        Self { known: Vec::new(), room, stencils: Stencils::new(expected_documents) }
     }
 
     /// If it fails, the tokens are garbage.
     #[inline]
-    pub fn read<'a>(&self, text: &'a str, tokens: &mut [Token<'a>]) -> bool {
-        self.known.iter().any(|layout| layout.read(text, tokens).is_some())
+    pub fn read<'a>(&mut self, text: &'a str, tokens: &mut [Token<'a>]) -> bool {
+        self.stencils.read(text, tokens) || self.read_by_layout(text, tokens)
+    }
+
+    #[inline(never)]
+    fn read_by_layout<'a>(&mut self, text: &'a str, tokens: &mut [Token<'a>]) -> bool {
+        let found = self.known.iter().find(|layout| layout.read(text, tokens).is_some());
+        found.inspect(|layout| self.stencils.learn(text, layout.scalars(text.as_bytes()), tokens.len())).is_some()
     }
 
     /// `text` must be valid JSON in which the tokens began at the second number of their `places`.
@@ -79,17 +89,32 @@ impl Layout {
             }
             at = scalar_end(bytes, start)?;
             if let Some(index) = *token {
-                tokens[index] = match bytes[start] {
-                    b'"' => Token::Text(Cow::Borrowed(text.get(start + 1..at - 1)?)),
-                    b'n' => Token::Null,
-                    first @ (b't' | b'f') => Token::Bool(first == b't'),
-                    _ => Token::Number(text.get(start..at)?),
-                };
+                tokens[index] = token_at(text, start..at)?;
             }
         }
         self.missing.iter().for_each(|&index| tokens[index] = Token::Missing);
         short::equal(&bytes[at..], &self.tail).then_some(())
     }
+
+    /// Of a document that it has read: where each is, and which token.
+    fn scalars(&self, bytes: &[u8]) -> impl Iterator<Item = (Range<usize>, Option<usize>)> {
+        self.pieces.iter().scan(0, move |at, Piece { before, token }| {
+            let start = *at + before.len();
+            *at = scalar_end(bytes, start)?;
+            Some((start..*at, *token))
+        })
+    }
+}
+
+/// The scalar there must be valid, and have no escape.
+#[inline(always)]
+pub fn token_at(text: &str, Range { start, end }: Range<usize>) -> Option<Token<'_>> {
+    Some(match *text.as_bytes().get(start)? {
+        b'"' => Token::Text(Cow::Borrowed(text.get(start + 1..end - 1)?)),
+        b'n' => Token::Null,
+        first @ (b't' | b'f') => Token::Bool(first == b't'),
+        _ => Token::Number(text.get(start..end)?),
+    })
 }
 
 /// Where the scalar that starts at `at` ends, if it is valid and has no escape.

@@ -7,6 +7,7 @@ mod encode;
 mod json;
 mod layout;
 mod raw;
+mod stencil;
 pub mod survey;
 mod token;
 

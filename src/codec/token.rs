@@ -49,7 +49,7 @@ impl Token<'_> {
     }
 
     /// Reads a type other than text, for which some texts stand for null.
-    #[inline]
+    #[inline(never)]
     fn parse<T: Cell>(&self, is_tabular: bool, parse: impl Fn(&str) -> Option<T>) -> Result<T, Mismatch> {
         let Some(text) = self.text()? else { return Ok(T::NULL) };
         parse(&text)
@@ -58,7 +58,7 @@ impl Token<'_> {
             .ok_or(Mismatch)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn number(&self, is_tabular: bool) -> Result<f64, Mismatch> {
         match *self {
             Token::Number(digits) if let Some(x) = short_decimal(digits.as_bytes()) => Ok(x),

@@ -164,7 +164,7 @@ impl<'c> Readers<'c> {
             received
                 .map_err(stored::at_offset(message.offset))
                 .map_err(stored::corrupt(&partition.0, partition.1 as usize))
-                .map_err(|fault| unless_lost(self.stop, fault.into()))?;
+                .map_err(|fault| unless_lost(self.stop, fault))?;
         }
         let mut round = if fetched.len() > 0 { Round::Fruitful } else { Round::Empty };
         for signal in signals {

@@ -5,13 +5,18 @@ use std::borrow::Cow;
 
 pub const SEPARATOR: char = '\0';
 
-#[inline]
+#[inline(always)]
 pub fn push_value(key: &mut String, value: &str) {
     if value.bytes().fold(true, |is_plain, byte| is_plain & (byte > 1)) {
         key.push_str(value);
     } else {
-        key.push_str(&value.replace('\u{1}', "\u{1}\u{2}").replace('\0', "\u{1}\u{1}"));
+        push_escaped(key, value);
     }
+}
+
+#[cold]
+fn push_escaped(key: &mut String, value: &str) {
+    key.push_str(&value.replace('\u{1}', "\u{1}\u{2}").replace('\0', "\u{1}\u{1}"));
 }
 
 /// The values, still escaped, so that they can be joined into another key.

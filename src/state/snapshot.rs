@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 use std::collections::{HashMap, VecDeque};
 use std::io::Read;
 
-/// A section ends once it has this many bytes, so that large state is never in one piece, nor twice in memory.
-const SECTION_BYTES: usize = 1 << 20;
+/// Only a section of one row has more bytes, so that large state is never in one piece, nor twice in memory.
+const SECTION_BYTES: usize = 256 << 10;
+const MOST_LENGTH_BYTES: usize = 10;
 
 /// Some rows of one column: each a key, then the length of its state, then that.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -38,9 +39,10 @@ impl SectionWriter {
     }
 
     fn put_encoded(&mut self, key: &str, state: &[u8]) {
-        if self.sections.last().is_none_or(|last| last.rows.len() >= SECTION_BYTES) {
-            self.sections.last_mut().into_iter().for_each(|full| full.rows.shrink_to_fit());
-            self.sections.push(Section { fingerprint: self.fingerprint, rows: Vec::new() });
+        let most_bytes = key.len() + state.len() + 2 * MOST_LENGTH_BYTES;
+        if self.sections.last().is_none_or(|last| last.rows.len() + most_bytes > SECTION_BYTES) {
+            let capacity = if self.sections.is_empty() { 0 } else { SECTION_BYTES.max(most_bytes) };
+            self.sections.push(Section { fingerprint: self.fingerprint, rows: Vec::with_capacity(capacity) });
         }
         if let Some(Section { rows, .. }) = self.sections.last_mut() {
             bytes::put_bytes(rows, key.as_bytes());

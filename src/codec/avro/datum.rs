@@ -20,7 +20,7 @@ const CUT_SHORT: Flaw = "it ends too early";
 pub struct Datum<'a>(pub &'a [u8]);
 
 impl<'a> Datum<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn long(&mut self) -> Result<i64, Flaw> {
         let mut zigzag = 0_u64;
         for (index, &byte) in self.0.iter().take(10).enumerate() {
@@ -44,7 +44,7 @@ impl<'a> Datum<'a> {
     }
 
     /// So many bytes, or else as many as the number before them says.
-    #[inline]
+    #[inline(always)]
     pub fn bytes(&mut self, size: Option<usize>) -> Result<&'a [u8], Flaw> {
         let len = match size {
             Some(size) => size,
@@ -76,7 +76,7 @@ impl<'a> Datum<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn skip(&mut self, schema: &Schema, ty: TypeId, depth: usize) -> Result<(), Flaw> {
         match &schema.types[ty] {
             (_, Some(size)) => self.take(*size).map(drop),
@@ -86,6 +86,7 @@ impl<'a> Datum<'a> {
         }
     }
 
+    #[inline(never)]
     fn skip_nested(&mut self, schema: &Schema, ty: &Type, depth: usize) -> Result<(), Flaw> {
         match ty {
             _ if depth > MOST_DEPTH => Err("it is nested deeper than the limit of 200"),
@@ -109,7 +110,7 @@ impl<'a> Datum<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn leaf(&mut self, leaf: Leaf) -> Result<Token<'a>, Flaw> {
         Ok(match leaf {
             Leaf::Null => Token::Null,

@@ -70,14 +70,14 @@ impl<'p> Scanner<'p> {
     }
 
     /// `header` gives the record's header that may hold the schema's id.
-    #[inline]
+    #[inline(always)]
     pub fn scan<'a>(
         &mut self,
         bytes: &'a [u8],
         header: impl FnOnce() -> Option<&'a [u8]>,
         tokens: &mut [Token<'a>],
     ) -> Result<(), Trouble> {
-        tokens.fill(Token::Missing);
+        tokens.fill_with(Token::default);
         let misfit = |flaw| Trouble::Unreadable(format!("does not fit its Avro schema: {flaw}"));
         if let Some(plan) = &self.fixed {
             return plan.as_ref().map_err(Trouble::clone)?.read(bytes, tokens).map_err(misfit);
@@ -93,6 +93,7 @@ impl<'p> Scanner<'p> {
     }
 }
 
+#[inline]
 fn read_local<'a>(schema: &Schema, plan: &ReadPlan, bytes: &'a [u8], tokens: &mut [Token<'a>]) -> Result<(), Trouble> {
     let single = bytes.strip_prefix(&SINGLE_OBJECT).and_then(<[u8]>::split_first_chunk::<8>);
     let own = single.filter(|(print, _)| Some(**print) == schema.fingerprint).map(|(_, datum)| datum);
