@@ -4,12 +4,15 @@ use std::sync::Arc;
 
 pub const KEYS: usize = 100_000;
 
+/// A key, and its reading from each source.
+pub type Row = (String, [f64; 5]);
+
 /// In the first phase all keys report, and that is not timed. In each later one, a scattered share of them has a new
 /// reading from all five sources.
 #[derive(Clone)]
 pub struct Readings {
     pub percent: usize,
-    pub phases: Arc<Vec<Vec<(String, [f64; 5])>>>,
+    pub phases: Arc<Vec<Vec<Row>>>,
 }
 
 pub struct Measured {
@@ -18,7 +21,7 @@ pub struct Measured {
     pub alerts: usize,
 }
 
-pub fn row(key: usize, phase: usize) -> (String, [f64; 5]) {
+pub fn row(key: usize, phase: usize) -> Row {
     let reading = |source: usize| ((key * 7919 + phase * 104_729) * (2 * source + 3) % 1009 % 400) as f64 / 4.0;
     (format!("d{}", 1_000_000 + key), std::array::from_fn(reading))
 }

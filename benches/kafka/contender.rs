@@ -30,6 +30,8 @@ pub enum Contender {
     Flink,
     Processor,
     Dsl,
+    /// The floor, by rdkafka's safe call.
+    Poll,
 }
 
 #[derive(Clone, Copy)]
@@ -50,11 +52,12 @@ pub struct Running {
 
 impl Contender {
     pub fn name(self) -> &'static str {
-        ["floor", "inphase", "exchange", "flink", "processor", "dsl"][self as usize]
+        ["floor", "inphase", "exchange", "flink", "processor", "dsl", "poll"][self as usize]
     }
 
     pub fn title(self) -> &'static str {
-        ["bare consumer", "inphase", "inphase, 4 tasks", "Flink", "Processor API", "Streams DSL"][self as usize]
+        ["bare consumer", "inphase", "inphase, 4 tasks", "Flink", "Processor API", "Streams DSL", "bare, by `poll`"]
+            [self as usize]
     }
 
     /// `CONTENDERS` may name some.
@@ -69,8 +72,9 @@ impl Contender {
         let (folder, mut port) = (tempfile::tempdir().unwrap(), None);
         let mut command = if is_pinned { meter::pinned("env") } else { Command::new("env") };
         match self {
-            Contender::Floor => {
-                command.arg(std::env::current_exe().unwrap()).args(["--floor", &kafka.address]).args(input.topics())
+            Contender::Floor | Contender::Poll => {
+                command.arg(std::env::current_exe().unwrap()).arg(format!("--{}", self.name()));
+                command.arg(&kafka.address).args(input.topics())
             }
             Contender::Inphase | Contender::Exchange => {
                 let listen = format!("127.0.0.1:{}", port.insert(crate::support::free_ports::<1>()[0]));

@@ -19,7 +19,7 @@ mod support;
 mod throughput;
 mod workload;
 
-use contender::Contender::{Dsl, Exchange, Flink, Floor, Inphase, Processor};
+use contender::Contender::{Dsl, Exchange, Flink, Floor, Inphase, Poll, Processor};
 use support::broker::Broker;
 use support::kafka::Kafka;
 use workload::Workload;
@@ -29,7 +29,9 @@ fn main() {
     let is_asked = |part: &str| arguments.is_empty() || arguments.iter().any(|argument| argument == part);
     let records = meter::setting("RECORDS", 10_000_000);
     match &arguments[..] {
-        [role, brokers, topics @ ..] if role == "--floor" => floor::consume(brokers, topics),
+        [role, brokers, topics @ ..] if role == "--floor" || role == "--poll" => {
+            floor::consume(brokers, topics, role == "--poll")
+        }
         [role, brokers, folder, name] if role == "--fill" => {
             let workload = Workload::ALL.into_iter().find(|workload| workload.name() == name).expect("a workload");
             let input = workload.produce(&Kafka::new(brokers), records);
@@ -41,7 +43,7 @@ fn main() {
     let broker = Broker::start_on(support::free_ports::<1>()[0], &["taskset", "-c", "0"]);
     let kafka = Kafka::new(&broker.address);
     for workload in Workload::ALL.into_iter().filter(|workload| is_asked(workload.name())) {
-        let contenders = [Floor, Inphase, Flink, Processor, Dsl, Exchange];
+        let contenders = [Floor, Inphase, Flink, Processor, Dsl, Poll, Exchange];
         let count = if workload == Workload::FanIn { contenders.len() } else { 4 };
         throughput::table(&kafka, workload, records, &contenders[..count], true);
     }

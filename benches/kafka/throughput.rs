@@ -33,7 +33,7 @@ fn measure(kafka: &Kafka, input: &Input, contender: Contender, is_pinned: bool, 
     let [first, last] = [40, 95].map(|percent| {
         (running.await_records(input.records / 100 * percent), meter::cpu_seconds(running.id()), Instant::now())
     });
-    if !matches!(contender, Contender::Floor | Contender::Dsl) {
+    if !matches!(contender, Contender::Floor | Contender::Poll | Contender::Dsl) {
         running.await_records(input.records);
         output::expect(kafka, &running.sink, closed(input), expected);
     }
@@ -55,15 +55,9 @@ pub fn table(kafka: &Kafka, workload: Workload, records: usize, contenders: &[Co
     let runs: Vec<Vec<Figures>> = (0..setting("RUNS", 3)).map(round).collect();
     input.topics().iter().for_each(|topic| kafka.delete(topic));
 
-    let place = if is_pinned { "pinned" } else { "unpinned" };
-    println!(
-        "{}, {place}: {} records, {} alerts, {} runs\n",
-        workload.name(),
-        input.records,
-        expected.len(),
-        runs.len()
-    );
-    println!("| | CPU ns per record (range) | against inphase | M records a second | peak MiB |");
+    let title = format!("{}{}", workload.name(), if is_pinned { "" } else { ", unpinned" });
+    println!("{} records, {} alerts, {} runs\n", input.records, expected.len(), runs.len());
+    println!("| {title} | CPU ns per record (range) | against inphase | M records a second | peak MiB |");
     println!("| --- | --- | --- | --- | --- |");
     let ours = contenders.iter().position(|&contender| contender == Contender::Inphase).unwrap_or(0);
     for (index, contender) in contenders.iter().enumerate() {
