@@ -6,6 +6,7 @@
 use super::layout::token_at;
 use super::token::Token;
 use std::ops::Range;
+use wide::u8x16;
 
 const LANES: usize = 16;
 const LENGTHS: Range<usize> = LANES..1024;
@@ -16,8 +17,8 @@ const DOCUMENTS_EACH: usize = 32;
 
 /// Sixteen bytes' ranges.
 struct Strip {
-    least: [u8; LANES],
-    width: [u8; LANES],
+    least: u8x16,
+    width: u8x16,
 }
 
 struct Stencil {
@@ -84,8 +85,8 @@ impl Stencil {
             token.into_iter().for_each(|token| places[token] = Some(place.clone()));
         }
         let strip = |start: usize| Strip {
-            least: std::array::from_fn(|lane| ranges[start + lane].0),
-            width: std::array::from_fn(|lane| ranges[start + lane].1 - ranges[start + lane].0),
+            least: u8x16::from_array(std::array::from_fn(|lane| ranges[start + lane].0)),
+            width: u8x16::from_array(std::array::from_fn(|lane| ranges[start + lane].1 - ranges[start + lane].0)),
         };
         let strips = (0..bytes.len() / LANES).map(|index| strip(index * LANES)).collect();
         Self { len: bytes.len(), strips, tail: strip(bytes.len() - LANES), places }
@@ -94,10 +95,10 @@ impl Stencil {
     #[inline]
     fn read<'a>(&self, text: &'a str, tokens: &mut [Token<'a>]) -> Option<()> {
         let bytes = Some(text.as_bytes()).filter(|bytes| bytes.len() == self.len)?;
-        let mut misfits = [0; LANES];
-        self.tail.mark_misfits(bytes.last_chunk()?, &mut misfits);
-        self.strips.iter().zip(bytes.as_chunks().0).for_each(|(strip, bytes)| strip.mark_misfits(bytes, &mut misfits));
-        if misfits != [0; LANES] {
+        let strips = self.strips.iter().zip(bytes.as_chunks().0);
+        let misfits =
+            strips.fold(self.tail.misfits(bytes.last_chunk()?), |all, (strip, bytes)| all | strip.misfits(bytes));
+        if misfits != u8x16::splat(0) {
             return None;
         }
         for (token, place) in tokens.iter_mut().zip(&self.places) {
@@ -108,14 +109,13 @@ impl Stencil {
 }
 
 impl Strip {
+    /// Zero for each byte that fits. The compiler does not vectorise this as a plain loop.
     #[inline(always)]
-    fn mark_misfits(&self, bytes: &[u8; LANES], misfits: &mut [u8; LANES]) {
-        for lane in 0..LANES {
-            let (byte, above_least) = (bytes[lane], bytes[lane].wrapping_sub(self.least[lane]));
-            // A quote or a backslash fits only where nothing else does.
-            let width = if (byte == b'"') | (byte == b'\\') { 0 } else { self.width[lane] };
-            misfits[lane] |= above_least.saturating_sub(width);
-        }
+    fn misfits(&self, bytes: &[u8; LANES]) -> u8x16 {
+        let bytes = u8x16::from_array(*bytes);
+        // A quote or a backslash fits only where nothing else does.
+        let is_special = bytes.simd_eq(u8x16::splat(b'"')) | bytes.simd_eq(u8x16::splat(b'\\'));
+        (bytes - self.least).saturating_sub(self.width & !is_special)
     }
 }
 
