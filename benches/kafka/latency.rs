@@ -70,7 +70,9 @@ fn measure(kafka: &Kafka, contender: Contender, commit_millis: u64, run: usize) 
 pub fn table(kafka: &Kafka) {
     println!("| latency | commit interval, ms | p50, ms | p99, ms (range) |\n| --- | --- | --- | --- |");
     for contender in [Contender::Inphase, Contender::Flink, Contender::Processor] {
-        for commit_millis in [10, 100].into_iter().filter(|_| contender.is_chosen()) {
+        // Only inphase's output does not wait for the interval, so only it can gain from a long one.
+        let intervals: &[u64] = if contender == Contender::Inphase { &[10, 100, 500] } else { &[10, 100] };
+        for &commit_millis in intervals.iter().filter(|_| contender.is_chosen()) {
             let runs: Vec<_> =
                 (0..setting("RUNS", 3)).map(|run| measure(kafka, contender, commit_millis, run)).collect();
             let ([_, p50, _], [least, p99, most]) =
