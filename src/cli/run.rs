@@ -26,7 +26,7 @@ pub struct Args {
     /// [default: text]
     #[arg(long, value_name = "text|json")]
     log_format: Option<String>,
-    /// How often output becomes visible [default: 100ms]
+    /// How often to commit; ten times as often while there are sink records [default: 100ms]
     #[arg(long, value_name = "DURATION")]
     checkpoint_interval: Option<String>,
     /// Take no snapshot for the journal's size until it has this many bytes [default: 16777216]
