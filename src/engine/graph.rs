@@ -195,6 +195,9 @@ impl Graph {
         }
         self.scheduler.close(phase, &[]);
         for (id, vertex) in self.vertices.iter().flatten().enumerate() {
+            if vertex.next_wake().is_some_and(|wake| wake < phase) {
+                return Err(Corrupt::new("a timer for a phase that had already run"));
+            }
             self.scheduler.set_wake(id, vertex.next_wake());
             vertex.count(&mut self.census);
         }

@@ -90,7 +90,8 @@ impl LogReader {
             (s.id, s.parts) == (manifest.attempt, manifest.chunks) && s.bytes.len() >= manifest.topology_bytes
         };
         let snapshot = snapshot.filter(is_whole).ok_or_else(|| Corrupt::new("a snapshot with chunks missing"))?;
-        let mut markers = self.entries.iter().map(|(_, entry)| entry).zip(manifest.marker.saturating_add(1)..);
+        let expected = (1..).map(|nth| manifest.marker.saturating_add(nth));
+        let mut markers = self.entries.iter().map(|(_, entry)| entry).zip(expected);
         if let Some((entry, expected)) = markers.find(|(entry, expected)| entry.id != *expected) {
             return Err(Corrupt(format!("journal entry {} where entry {expected} belongs", entry.id)));
         }

@@ -132,6 +132,13 @@ impl<T: Ord + Clone> Bag<T> {
         self.counts.last_key_value().map(|(member, _)| member)
     }
 
+    /// In order. `None` if its counts and its length disagree.
+    pub fn members(&self) -> Option<impl Iterator<Item = &T>> {
+        let less = |rest: usize, &count: &usize| rest.checked_sub(count).filter(|_| count > 0);
+        let members = self.counts.iter().flat_map(|(member, &count)| std::iter::repeat_n(member, count));
+        (self.counts.values().try_fold(self.len, less) == Some(0)).then_some(members)
+    }
+
     pub fn insert(&mut self, member: T) {
         *self.counts.entry(member).or_default() += 1;
         self.len += 1;

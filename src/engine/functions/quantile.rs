@@ -63,4 +63,10 @@ impl RowFunction for Quantile {
         let above = high.first().filter(|_| rank.fract() > 0.0).map_or(below, f64::from_value);
         (finite(below + (above - below) * rank.fract()), Some(oldest + self.n))
     }
+
+    fn is_sound(&self, Ranks { queue, low, high }: &Ranks) -> bool {
+        let mut values: Vec<_> = queue.iter().map(|&(_, x)| Value::Number(x)).collect();
+        values.sort_unstable();
+        low.members().zip(high.members()).is_some_and(|(low, high)| low.chain(high).cmp(&values).is_eq())
+    }
 }

@@ -53,6 +53,10 @@ impl RowFunction for Count {
         let wake = window.expire(args.phase, self.0, |total, old| *total -= old);
         (window.total as f64, wake)
     }
+
+    fn is_sound(&self, window: &Buckets<u64>) -> bool {
+        window.by_phase.iter().try_fold(window.total, |rest, (_, count)| rest.checked_sub(*count)) == Some(0)
+    }
 }
 
 /// `sum`, `avg` and `stddev`.

@@ -65,7 +65,7 @@ impl<V: Copy + PartialEq, S: Sums<V>> Slide<V, S> {
             if until > end - n && value.is_some() {
                 break;
             }
-            self.known_runs -= usize::from(value.is_some());
+            self.known_runs = self.known_runs.saturating_sub(usize::from(value.is_some()));
             self.runs.pop_front();
         }
         self.end = end;

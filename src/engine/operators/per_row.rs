@@ -24,6 +24,11 @@ pub trait RowFunction: Send + 'static {
 
     /// Called at birth, when an argument changes, and at the wake. In between, the arguments were as last seen.
     fn step(&self, state: &mut Self::State, args: Args<'_>) -> (Self::Output, Wake);
+
+    /// For a restored state that holds something twice, and whose steps rely on the two agreeing.
+    fn is_sound(&self, _state: &Self::State) -> bool {
+        true
+    }
 }
 
 /// One row's arguments in one phase.
@@ -132,14 +137,18 @@ impl<F: RowFunction> Operator for PerRow<F> {
         out: &mut Column,
     ) -> Result<(), Corrupt> {
         self.follow_rows(inputs[0], out);
-        let mut loaded = SlotSet::default();
+        let (mut loaded, mut is_sound) = (SlotSet::default(), true);
         saved.each(|slot, (state, value, wake): (F::State, F::Output, Wake)| {
+            is_sound &= self.function.is_sound(&state);
             self.states[slot as usize] = Some(state);
             // An edit can change an argument's value with no message to say so.
             self.timers.set(slot, if saved.adoption.is_some() { Some(phase + 1) } else { wake });
             out.set(slot, value);
             loaded.insert(slot);
         })?;
+        if !is_sound {
+            return Err(Corrupt::new("a window that contradicts itself"));
+        }
         inputs[0].changed.iter().filter(|&slot| !loaded.contains(slot)).for_each(|slot| self.dirty.insert(slot));
         self.step_dirty(phase, inputs, out);
         Ok(())

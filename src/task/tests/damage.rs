@@ -19,16 +19,15 @@ fn restore(staging: &Arc<Staging>, number: usize, [state, messages]: &[Vec<Vec<u
     Ok(())
 }
 
-#[test]
-fn no_checkpoint_causes_a_panic() {
+/// Damages a record of the fixture at random, and restores from that.
+fn damaging() -> impl Fn(&mut fastrand::Rng) -> Result<(), Corrupt> {
     let plan = fixture::plan();
     let groups = [1, 3].map(|tasks| (Staging::new(&plan, tasks), fixture::topics(tasks)));
-    let (mut taken, mut refused) = (0, 0);
-    fuzz::run(|random| {
+    move |random| {
         let (staging, topics) = &groups[random.usize(..2)];
         let number = random.usize(..staging.tasks);
         let mut logs = topics.each_ref().map(|topic| topic[number].clone());
-        let Some(record) = random.choice(logs.iter_mut().flatten().collect::<Vec<_>>()) else { return };
+        let record = random.choice(logs.iter_mut().flatten().collect::<Vec<_>>()).unwrap();
         let mut bytes = record.clone();
         // A change of length mostly ends a restore at once, so half the cases keep it.
         match random.bool() {
@@ -36,7 +35,23 @@ fn no_checkpoint_causes_a_panic() {
             false => bytes = fuzz::mutated(record, random),
         }
         *record = StateRecord::resealed(bytes).0;
-        *if restore(staging, number, &logs).is_ok() { &mut taken } else { &mut refused } += 1;
-    });
+        restore(staging, number, &logs)
+    }
+}
+
+#[test]
+fn no_checkpoint_causes_a_panic() {
+    let (damage, mut taken, mut refused) = (damaging(), 0, 0);
+    fuzz::run(|random| *if damage(random).is_ok() { &mut taken } else { &mut refused } += 1);
     assert!(taken > 100 && refused > 100, "{taken} taken, {refused} refused");
+}
+
+#[test]
+fn state_that_contradicts_itself_is_refused() {
+    let (damage, window) = (damaging(), "a window that contradicts itself");
+    let timer = "a timer for a phase that had already run";
+    for (seed, cause) in [(4369, timer), (13865, "journal entry"), (23721, window), (24556, window), (55131, window)] {
+        let Corrupt(why) = damage(&mut fastrand::Rng::with_seed(seed)).unwrap_err();
+        assert!(why.contains(cause), "seed {seed}: {why}");
+    }
 }
