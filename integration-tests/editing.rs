@@ -47,7 +47,7 @@ fn a_rolling_update_waits_for_the_old_instances_and_keeps_all_state() {
             }
             old.pop().unwrap().stop();
             load.await_progress(&old, tasks);
-            assert!(new.iter().all(|instance| instance.get("/readyz") == (200, "waiting\n".into())));
+            new.iter().for_each(|instance| instance.becomes(200, "waiting"));
 
             // The last one does not even stop cleanly, so messages are on their way.
             old.pop().unwrap().kill();

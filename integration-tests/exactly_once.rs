@@ -114,7 +114,7 @@ fn a_restore_waits_for_a_transaction_that_the_last_owner_left_open() {
         leave_open();
         let instance = scene.start("");
         instance.says("before the last owner's transaction has ended");
-        assert_eq!(instance.get("/readyz"), (503, "restoring\n".into()));
+        instance.becomes(503, "restoring");
         last_owner.0.abort_transaction(PATIENCE).unwrap();
         instance.says("restored from");
         instance.stop();

@@ -57,8 +57,7 @@ fn it_names_a_missing_broker_and_then_a_missing_topic_and_keeps_trying() {
     instance.says("the topic `in` does not exist");
     Kafka::new(&broker.address).create("in", 1, &[]);
     instance.says("first start of the group `starting`");
-    instance.reaches("inphase_tasks", 1.0);
-    assert_eq!(instance.get("/readyz"), (200, "running\n".into()));
+    instance.becomes(200, "running");
     instance.stop();
 }
 

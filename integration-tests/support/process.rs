@@ -142,6 +142,14 @@ impl Running {
         );
     }
 
+    /// Readiness may change a moment after the log or a metric tells of its cause.
+    pub fn becomes(&self, status: u16, activity: &str) {
+        eventually(
+            || (self.get("/readyz") == (status, format!("{activity}\n"))).then_some(()),
+            || format!("/readyz to say {activity}, and not {:?}:\n{}", self.get("/readyz"), self.log()),
+        );
+    }
+
     pub fn finish(mut self) -> Finished {
         let log = self.log.path().to_owned();
         let status = eventually(
