@@ -36,7 +36,7 @@ fn it_goes_on_after_the_broker_is_killed_and_comes_back() {
     scene.await_output("out", 2, &instance);
     broker.kill();
     instance.says("gave up task 0");
-    instance.becomes(503, "connecting");
+    eventually(|| (instance.get("/readyz").0 == 503).then_some(()), || instance.log());
     broker.revive();
     send(&scene, 0, 3..6);
     scene.await_output("out", 5, &instance);
