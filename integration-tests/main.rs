@@ -14,6 +14,7 @@ mod editing;
 mod exactly_once;
 mod files;
 mod forwarding;
+mod headers;
 mod idleness;
 mod limits;
 mod monitoring;

@@ -65,18 +65,20 @@ impl<'w, 'a> Document<'w, 'a> {
 
     #[inline(always)]
     pub fn open(&mut self, bytes: Option<&'a [u8]>, records: &'a impl RawRecords, index: usize) {
-        match (bytes, &mut self.avro) {
-            _ if self.tokens.is_empty() => {}
-            (None, _) => self.tokens.fill(Token::Missing),
-            (Some(bytes), None) => self.open_plain(bytes),
-            (Some(bytes), Some(avro)) => {
-                let side = self.wanted.side;
-                if let Err(trouble) = avro.scan(bytes, || records.header(index, side.header()), &mut self.tokens) {
-                    self.trouble = Some(trouble);
-                    self.fall_back(bytes);
-                }
+        if self.tokens.is_empty() {
+            return;
+        }
+        let Some(bytes) = bytes else { return self.tokens.fill(Token::Missing) };
+        if let Some(avro) = &mut self.avro {
+            let side = self.wanted.side;
+            match avro.scan(bytes, || records.header(index, side.header()), &mut self.tokens) {
+                Ok(()) => return,
+                // Keys are often text or JSON where payloads are Avro.
+                Err(Trouble::Unframed) if side == Side::Key => {}
+                Err(trouble) => return self.fall_back(bytes, trouble),
             }
         }
+        self.open_plain(bytes);
     }
 
     #[inline(always)]
@@ -94,22 +96,22 @@ impl<'w, 'a> Document<'w, 'a> {
         }
     }
 
-    /// Keys are often text or JSON where payloads are Avro.
     #[inline(never)]
-    fn fall_back(&mut self, bytes: &'a [u8]) {
+    fn fall_back(&mut self, bytes: &'a [u8], trouble: Trouble) {
         let (is_key, is_json_source) = (self.wanted.side == Side::Key, self.wanted.format == Format::Json);
-        match &self.trouble {
-            Some(Trouble::Unframed) if is_key => self.open_plain(bytes),
-            Some(Trouble::NoRegistry(_)) if is_key && is_json_source => self.open_plain(bytes),
-            Some(Trouble::Json) if is_key => self.open_plain(unprefixed(bytes)),
-            Some(Trouble::Unavailable(why)) => return self.blocked = Some(why.clone()),
-            Some(Trouble::NoRegistry(_)) => {
-                return self.blocked =
+        match trouble {
+            Trouble::NoRegistry(_) if is_key && is_json_source => self.open_plain(bytes),
+            Trouble::Json if is_key => self.open_plain(unprefixed(bytes)),
+            Trouble::Unavailable(why) => self.blocked = Some(why),
+            Trouble::NoRegistry(_) => {
+                self.blocked =
                     Some("a source reads Avro that names its schema by an id; pass --schema-registry".into());
             }
-            _ => return self.tokens.fill(Token::Unreadable),
+            fault => {
+                self.trouble = Some(fault);
+                self.tokens.fill(Token::Unreadable);
+            }
         }
-        self.trouble = None;
     }
 
     /// Why the tokens of the only record that it opened, which had these bytes, are unreadable.

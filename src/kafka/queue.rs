@@ -114,6 +114,22 @@ impl Fetched<'_> {
         drop(Fetched { messages: self.messages.split_off(len), consumer: PhantomData });
     }
 
+    /// At most how many bytes a record's headers have. They lie right behind its payload, in the fetch's one buffer,
+    /// and so end before the next record's key or payload.
+    #[inline]
+    fn room_for_headers(&self, index: usize) -> Option<usize> {
+        // SAFETY: both messages live as long as `self`. Their pointers are only compared.
+        let (this, next) = unsafe { (&*self.messages[index], &**self.messages.get(index + 1)?) };
+        let address = |start: *mut c_void, len: usize| (len > 0).then(|| start.addr());
+        let limit = address(next.key, next.key_len).or(address(next.payload, next.len))?;
+        limit.checked_sub(address(this.payload, this.len)? + this.len)
+    }
+
+    #[inline(never)]
+    fn find_header(&self, index: usize, name: &str) -> Option<&[u8]> {
+        self.headers(index).filter(|(found, _)| found.to_bytes() == name.as_bytes()).last()?.1
+    }
+
     fn headers(&self, index: usize) -> impl Iterator<Item = (&CStr, Option<&[u8]>)> {
         let mut headers = ptr::null_mut();
         // SAFETY: the message is alive. It owns the headers, and sets the pointer only if it has any.
@@ -152,8 +168,13 @@ impl RawRecords for Fetched<'_> {
         }
     }
 
+    #[inline]
     fn header(&self, index: usize, name: &str) -> Option<&[u8]> {
-        self.headers(index).filter(|(found, _)| found.to_bytes() == name.as_bytes()).last()?.1
+        // librdkafka allocates even to find that there are none, and each Avro record asks for its schema's id.
+        if self.room_for_headers(index).is_some_and(|room| room < name.len()) {
+            return None;
+        }
+        self.find_header(index, name)
     }
 
     fn to_owned(&self, index: usize) -> OwnedRecord {
