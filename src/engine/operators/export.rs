@@ -32,8 +32,7 @@ impl Export {
 
 impl Operator for Export {
     fn run(&mut self, phase: Phase, inputs: &[Input<'_>], out: &mut Column) {
-        inputs.iter().for_each(|input| self.dirty.extend(input.changed));
-        self.dirty.sort();
+        self.dirty.unite(inputs.iter().map(|input| input.changed));
         let (mut slots, mut keys) = (Vec::new(), Vec::new());
         for slot in self.dirty.iter() {
             let now: Text = inputs[0].get(slot);

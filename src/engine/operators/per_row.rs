@@ -100,7 +100,7 @@ impl<F: RowFunction> PerRow<F> {
 impl<F: RowFunction> Operator for PerRow<F> {
     fn run(&mut self, phase: Phase, inputs: &[Input<'_>], out: &mut Column) {
         self.follow_rows(inputs[0], out);
-        inputs.iter().for_each(|input| self.dirty.extend(input.changed));
+        self.dirty.unite(inputs.iter().map(|input| input.changed));
         self.timers.fire(phase, |slot| self.dirty.insert(slot));
         if let Some((program, records)) =
             self.per_record.as_ref().and_then(|program| Some((program, inputs[1].records?)))

@@ -2,7 +2,7 @@
 
 use super::Operator;
 use crate::engine::column::{Column, Input};
-use crate::engine::slots::{Slot, SlotSet, WORD, slots_in};
+use crate::engine::slots::{Slot, SlotSet, WORD, slots_in, word_and_bit};
 use crate::expr::{Array, Cell, Program, Registers, each_type};
 use crate::topology::Phase;
 use std::cell::RefCell;
@@ -20,24 +20,33 @@ pub struct Plain {
     dirty: SlotSet,
     blocks: Vec<(usize, u64)>,
     singles: Vec<Slot>,
+    /// The dirty rows that turned out not to change, by word.
+    unchanged: Vec<(usize, u64)>,
 }
 
 impl Plain {
     pub fn new(program: Program) -> Self {
-        Self { program, dirty: SlotSet::default(), blocks: Vec::new(), singles: Vec::new() }
+        Self { program, dirty: SlotSet::default(), blocks: Vec::new(), singles: Vec::new(), unchanged: Vec::new() }
     }
 
-    fn run_singles<R: Cell>(&self, inputs: &[Input<'_>], registers: &mut Registers, out: &mut Column) {
+    fn run_singles<R: Cell>(&mut self, inputs: &[Input<'_>], registers: &mut Registers, out: &mut Column) {
         for slots in self.singles.chunks(Program::CHUNK) {
             let results = self.program.run(slots.len(), registers, |index, register| {
                 let input = inputs[index].cells;
                 each_type!(input, T => load_singles(input.cells::<T>(), slots, register));
             });
-            slots.iter().zip(R::vec(results).drain(..)).for_each(|(&slot, result)| out.set(slot, result));
+            out.cells.grow(slots.last().map_or(0, |&last| (last as usize + 1).next_multiple_of(WORD)));
+            let (cells, results) = (R::vec(&mut out.cells), R::vec(results));
+            // A short loop by itself, so that the processor overlaps its cache misses.
+            for (&slot, result) in slots.iter().zip(results.iter_mut()) {
+                std::mem::swap(&mut cells[slot as usize], result);
+            }
+            let unchanged = slots.iter().zip(results).filter(|(slot, old)| cells[**slot as usize].same(old));
+            self.unchanged.extend(unchanged.map(|(&slot, _)| word_and_bit(slot)));
         }
     }
 
-    fn run_blocks<R: Cell>(&self, inputs: &[Input<'_>], registers: &mut Registers, out: &mut Column) {
+    fn run_blocks<R: Cell>(&mut self, inputs: &[Input<'_>], registers: &mut Registers, out: &mut Column) {
         for blocks in self.blocks.chunks(Program::CHUNK / WORD) {
             let results = self.program.run(blocks.len() * WORD, registers, |index, register| {
                 let input = inputs[index].cells;
@@ -53,7 +62,7 @@ impl Plain {
                     slots_in(0, differing & wanted)
                         .for_each(|lane| cells[lane as usize].clone_from(&results[lane as usize]));
                 }
-                out.changed.insert_word(index, differing & wanted);
+                self.unchanged.push((index, wanted & !differing));
             }
         }
     }
@@ -85,18 +94,18 @@ fn load_blocks<T: Cell>(cells: &[T], blocks: &[(usize, u64)], register: &mut Vec
 impl Operator for Plain {
     fn run(&mut self, _: Phase, inputs: &[Input<'_>], out: &mut Column) {
         let rows = inputs[0];
-        inputs.iter().for_each(|input| self.dirty.extend(input.changed));
-        self.dirty.sort();
-        for (index, mut wanted) in self.dirty.words() {
-            for dead in slots_in(index, rows.changed.word(index)).filter(|&slot| rows.key(slot).is_none()) {
-                wanted &= !(1 << (dead as usize % WORD));
-                out.set_null(dead);
-            }
-            out.tally.computed += u64::from(wanted.count_ones());
-            if wanted.count_ones() >= DENSE_FROM {
-                self.blocks.push((index, wanted));
-            } else {
-                self.singles.extend(slots_in(index, wanted));
+        self.dirty.unite(inputs.iter().map(|input| input.changed));
+        if !rows.changed.is_empty() {
+            let dead = rows.changed.iter().filter(|&slot| rows.key(slot).is_none());
+            self.dirty.remove(dead.inspect(|&slot| out.set_null(slot)).map(word_and_bit));
+        }
+        for (index, wanted) in self.dirty.words() {
+            let count = wanted.count_ones();
+            out.tally.computed += u64::from(count);
+            match count {
+                1 => self.singles.push((index * WORD) as Slot + wanted.trailing_zeros()),
+                ..DENSE_FROM => self.singles.extend(slots_in(index, wanted)),
+                _ => self.blocks.push((index, wanted)),
             }
         }
         REGISTERS.with_borrow_mut(|registers| {
@@ -105,7 +114,8 @@ impl Operator for Plain {
                 self.run_singles::<R>(inputs, registers, out);
             });
         });
-        self.dirty.clear();
+        self.dirty.remove(self.unchanged.drain(..));
+        out.changed.append(&mut self.dirty);
         self.blocks.clear();
         self.singles.clear();
     }

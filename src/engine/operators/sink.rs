@@ -140,7 +140,7 @@ impl Operator for SinkOperator {
         let (rows, is_first, is_writing) = (inputs[0], phase == self.emit_from, phase >= self.emit_from);
         self.last_phase = Some(phase);
         let mut dirty = std::mem::take(&mut self.dirty);
-        inputs.iter().for_each(|input| dirty.extend(input.changed));
+        dirty.unite(inputs.iter().map(|input| input.changed));
         if is_first {
             rows.keys().for_each(|(slot, _)| dirty.insert(slot));
         } else if is_writing {
