@@ -24,6 +24,8 @@ mod readings;
 
 use engine::Policy;
 use readings::{Measured, Readings};
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
 use std::process::{Command, Stdio};
 
 #[global_allocator]
@@ -49,10 +51,18 @@ fn schedulers(layers: usize) -> Vec<Contender> {
     [1, 2].into_iter().flat_map(|threads| Policy::ALL.map(|policy| contender(threads, policy))).collect()
 }
 
+/// In a new order each time, since a contender is slowed by the heap that the one before it leaves.
+fn round(contenders: &[Contender], readings: &Readings) -> Vec<Measured> {
+    let (mut order, shuffle) = (Vec::from_iter(0..contenders.len()), RandomState::new());
+    order.sort_by_key(|index| shuffle.hash_one(index));
+    let by_index: BTreeMap<_, _> = order.into_iter().map(|index| (index, contenders[index].1(readings))).collect();
+    by_index.into_values().collect()
+}
+
 /// Milliseconds a phase, as medians. All must raise the same number of alerts.
 fn table(title: &str, contenders: &[Contender], inputs: &[Readings]) {
     let column = |readings: &Readings| -> Vec<Vec<Measured>> {
-        let runs: Vec<Vec<_>> = (0..RUNS).map(|_| contenders.iter().map(|(_, run)| run(readings)).collect()).collect();
+        let runs: Vec<_> = (0..RUNS).map(|_| round(contenders, readings)).collect();
         let alerts: Vec<_> = runs.iter().flatten().map(|run| run.alerts).collect();
         assert!(alerts.iter().all(|&count| count == alerts[0]), "the contenders disagree: {alerts:?}");
         runs
