@@ -1,7 +1,7 @@
 //! The graph in timely: an operator for each node, which waits for its frontier and sends only changes. Keys become
-//! dense numbers once, and workers are handed their own keys, so nothing is exchanged.
+//! dense numbers once, and each thread has a dataflow and keys of its own, so nothing is exchanged.
 
-use crate::readings::{Measured, Readings};
+use crate::readings::{Measured, Readings, Row};
 use foldhash::{HashMap, HashMapExt};
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -57,9 +57,12 @@ fn layer<'s>(below: Changes<'s>, number: usize) -> Changes<'s> {
     below.scope().concatenate(nodes.collect::<Vec<_>>())
 }
 
-pub fn run(readings: &Readings, threads: usize) -> Measured {
-    let phases = readings.phases.clone();
-    let workers = timely::execute(timely::Config::process(threads), move |worker| {
+/// One thread's dataflow, over the keys that fall to it.
+fn run_share(readings: &Readings, threads: usize, index: usize) -> Measured {
+    let is_own = |(key, _): &&Row| usize::from(key.as_bytes()[key.len() - 3]) % threads == index;
+    let own = |rows: &Vec<Row>| rows.iter().filter(is_own).cloned().collect();
+    let phases: Vec<Vec<Row>> = readings.phases.iter().map(own).collect();
+    timely::execute_directly(move |worker| {
         let (mut input, probe, alerts) = (InputHandle::new(), ProbeHandle::new(), Rc::new(Cell::new(0)));
         worker.dataflow(|scope| {
             let last = (0..5).fold(scope.input_from(&mut input), layer);
@@ -71,11 +74,10 @@ pub fn run(readings: &Readings, threads: usize) -> Measured {
             };
             node(last, 0, |inputs| inputs.iter().sum()).inspect(judge).probe_with(&probe);
         });
-        let (mut numbers, mut began, index) = (HashMap::<&str, u32>::new(), Instant::now(), worker.index());
+        let (mut numbers, mut began) = (HashMap::<&str, u32>::new(), Instant::now());
         for (phase, rows) in phases.iter().enumerate() {
-            let own = rows.iter().filter(|(key, _)| usize::from(key.as_bytes()[key.len() - 3]) % threads == index);
             for source in 0..5 {
-                for (key, values) in own.clone() {
+                for (key, values) in rows {
                     let next = numbers.len() as u32;
                     input.send((*numbers.entry(key).or_insert(next), source as u8, values[source]));
                 }
@@ -84,11 +86,18 @@ pub fn run(readings: &Readings, threads: usize) -> Measured {
             worker.step_while(|| probe.less_than(input.time()));
             began = if phase == 0 { Instant::now() } else { began };
         }
-        (began.elapsed().as_secs_f64(), alerts.get())
+        Measured { seconds: began.elapsed().as_secs_f64(), alerts: alerts.get() }
+    })
+}
+
+pub fn run(readings: &Readings, threads: usize) -> Measured {
+    let shares: Vec<_> = std::thread::scope(|scope| {
+        let workers =
+            Vec::from_iter((0..threads).map(|index| scope.spawn(move || run_share(readings, threads, index))));
+        workers.into_iter().map(|worker| worker.join().unwrap()).collect()
     });
-    let results: Vec<_> = workers.unwrap().join().into_iter().map(Result::unwrap).collect();
     Measured {
-        seconds: results.iter().map(|result| result.0).fold(0.0, f64::max),
-        alerts: results.iter().map(|result| result.1).sum(),
+        seconds: shares.iter().map(|share| share.seconds).fold(0.0, f64::max),
+        alerts: shares.iter().map(|share| share.alerts).sum(),
     }
 }
