@@ -1,7 +1,5 @@
 //! The input, which csp_peer.py computes in the same way.
 
-use std::sync::Arc;
-
 pub const KEYS: usize = 100_000;
 
 /// A key, and its reading from each source.
@@ -9,10 +7,9 @@ pub type Row = (String, [f64; 5]);
 
 /// In the first phase all keys report, and that is not timed. In each later one, a scattered share of them has a new
 /// reading from all five sources.
-#[derive(Clone)]
 pub struct Readings {
     pub percent: usize,
-    pub phases: Arc<Vec<Vec<Row>>>,
+    pub phases: Vec<Vec<Row>>,
 }
 
 pub struct Measured {
@@ -32,6 +29,6 @@ impl Readings {
             let changes = |key: &usize| phase == 0 || (key * 61_803 + phase * 41_421) % KEYS < KEYS / 100 * percent;
             (0..KEYS).filter(changes).map(|key| row(key, phase)).collect()
         };
-        Self { percent, phases: Arc::new((0..=timed_phases).map(phase).collect()) }
+        Self { percent, phases: (0..=timed_phases).map(phase).collect() }
     }
 }
