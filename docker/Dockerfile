@@ -2,7 +2,7 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .
-RUN cargo install --locked --path . --root /usr/local && strip /usr/local/bin/inphase
+RUN cargo install --locked --features msk-iam --path . --root /usr/local && strip /usr/local/bin/inphase
 
 FROM debian:bookworm-slim
 RUN apt-get update \

@@ -1,15 +1,13 @@
-//! Avro against Confluent's own serializers, and a stand-in for their registry.
+//! Avro against Confluent's own serializers, and a real registry.
 
-use crate::support::process::{self, Folder, Running, python};
+use crate::support::process::{self, Folder, python};
+use crate::support::registry::{apicurio, confluent};
 use crate::support::scene::Scene;
-use crate::support::{eventually, free_ports};
 use rdkafka::Message;
-use rdkafka::message::Headers;
 use rdkafka::producer::BaseRecord;
 use serde_json::{Value, json};
-use std::process::Command;
 
-const READINGS: &str = r#"
+pub const READINGS: &str = r#"
 name = "readings"
 phase = "1s"
 
@@ -29,20 +27,6 @@ key_format = "avro"
 fields = { x = "s.x", site = "s.site", high = "s.x > 0" }
 "#;
 
-/// Gives its address too.
-fn registry(scene: &Scene, arguments: &[&str]) -> (Running, String) {
-    let [port] = free_ports();
-    let server = Running::start(python(scene.folder.path(), "registry.py", arguments).arg(port.to_string()));
-    eventually(|| std::net::TcpStream::connect(("127.0.0.1", port)).ok(), || server.log());
-    (server, format!("127.0.0.1:{port}"))
-}
-
-fn confluent(scene: &Scene, command: &str, url: &str, topic: &str) -> Vec<Value> {
-    let mut client =
-        python(scene.folder.path(), "client.py", &[command, &scene.kafka.address, url, &scene.topic(topic)]);
-    process::finish(&mut client).expect(0, &[]).out.lines().map(|line| line.parse().unwrap()).collect()
-}
-
 fn send(scene: &Scene, topic: &str, payloads: &[&[u8]]) {
     for &payload in payloads {
         scene.writer.send(BaseRecord::to(&scene.topic(topic)).key(&br#"{"id": 1}"#[..]).payload(payload));
@@ -50,32 +34,20 @@ fn send(scene: &Scene, topic: &str, payloads: &[&[u8]]) {
     scene.writer.flush();
 }
 
-#[track_caller]
-fn assert_dead_letters(scene: &Scene, phrases: &[&str]) {
-    let cause = |letter: &rdkafka::message::OwnedMessage| {
-        let cause = letter.headers().unwrap().iter().find(|header| header.key == "inphase.cause").unwrap();
-        String::from_utf8(cause.value.unwrap().into()).unwrap()
-    };
-    let causes: Vec<_> = scene.kafka.committed(&scene.topic("dead-letters")).iter().map(cause).collect();
-    assert!(
-        causes.len() == phrases.len() && causes.iter().zip(phrases).all(|(cause, phrase)| cause.contains(phrase)),
-        "{causes:#?}"
-    );
-}
-
 #[test]
 fn it_reads_and_writes_what_confluents_serializers_do() {
     let scene = Scene::new(READINGS, &[("in", 1)]);
-    let (_server, address) = registry(&scene, &[]);
-    let url = format!("http://{address}");
-    confluent(&scene, "produce", &url, "in");
-    send(&scene, "in", &[b"\0\0\0\0\x63\x02", br#"{"t": 1}"#, b"\x02\x02", b"\0\0\0\0\x02\x02\x02"]);
+    let url = apicurio();
+    confluent(&scene, "produce", url, "in");
+    let first = scene.kafka.committed(&scene.topic("in")).remove(0);
+    let misfit = [&first.payload().unwrap()[..5], b"\x02\x02"].concat();
+    send(&scene, "in", &[b"\0\0\0\x27\x0f\x02", br#"{"t": 1}"#, b"\x02\x02", &misfit]);
     scene.start("--drain").finish().expect(2, &["source `s` is Avro, so it needs --schema-registry"]);
     scene.drain(&format!("--schema-registry {url}"));
 
     let record = |second: u32, x: Value, site: &str, high: Value| json!(["17", {"time": format!("1970-01-01 00:00:0{second}+00:00"), "id": "17", "x": x, "site": site, "high": high}]);
     assert_eq!(
-        confluent(&scene, "consume", &url, "out"),
+        confluent(&scene, "consume", url, "out"),
         [
             record(1, json!(7.0), "north", json!(true)),
             record(2, json!(-1.25), "süd", json!(false)),
@@ -83,73 +55,12 @@ fn it_reads_and_writes_what_confluents_serializers_do() {
         ]
     );
     let causes = [
-        "names the schema 99, which the registry does not have",
+        "names the schema 9999, which the registry does not have",
         "looks like JSON",
         "names no schema",
         "does not fit its Avro schema",
     ];
-    assert_dead_letters(&scene, &causes);
-}
-
-#[test]
-fn a_registry_that_is_down_or_wrong_makes_no_dead_letter() {
-    let mut scene = Scene::new(&READINGS.replace("format = \"avro\"\nkey_format = \"avro\"", ""), &[("in", 1)]);
-    let (_server, address) = registry(&scene, &[]);
-    let (url, down) = (format!("http://{address}"), scene.folder.path().join("down"));
-    confluent(&scene, "produce", &url, "in");
-    scene
-        .start(&format!("--schema-registry {url}/elsewhere"))
-        .finish()
-        .expect(1, &["does not answer as a schema registry"]);
-
-    std::fs::write(&down, "").unwrap();
-    let waiting = |flags: &str| {
-        let instance = scene.start(&format!("--schema-registry {url} {flags}"));
-        assert!(instance.says("waiting for the schema registry").contains("HTTP 503"));
-        instance
-    };
-    waiting("").stop();
-    let instance = waiting("--drain");
-    std::fs::remove_file(down).unwrap();
-    instance.finish().expect(0, &["having read 3 records"]);
-    assert_eq!(scene.output("out").len(), 3);
-    assert_dead_letters(&scene, &[]);
-
-    scene.set_topology(&READINGS.replace("topic = \"out\"", "topic = \"refused\""));
-    let subject = format!("refused the schema for `{}-key`: HTTP 409", scene.topic("refused"));
-    scene.start(&format!("--schema-registry {url}")).finish().expect(1, &[&subject, "incompatible"]);
-}
-
-#[test]
-fn the_registry_takes_tls_and_credentials_that_no_log_shows() {
-    let scene = Scene::new(READINGS, &[("in", 1)]);
-    let make =
-        "req -x509 -newkey rsa:2048 -nodes -subj /CN=registry -addext subjectAltName=IP:127.0.0.1 -keyout key -out ca";
-    process::finish(Command::new("openssl").current_dir(scene.folder.path()).args(make.split(' '))).expect(0, &[]);
-    let file = |name: &str| scene.folder.path().join(name);
-    std::fs::write(file("both"), [std::fs::read(file("key")).unwrap(), std::fs::read(file("ca")).unwrap()].concat())
-        .unwrap();
-    std::fs::write(file("token"), "hunter2-token\n").unwrap();
-    // The first is `me:hunter2@`.
-    let accepted =
-        ["--authorization", "Basic bWU6aHVudGVyMkA=", "--authorization", "Bearer hunter2-token", "--tls", "both"];
-    let (_server, address) = registry(&scene, &accepted);
-
-    let run = |user: &str, variables: &[(&str, &str)]| {
-        let mut command = scene.command(&format!("--drain --schema-registry https://{user}{address}"));
-        command
-            .env("RUST_LOG", "trace")
-            .envs(variables.iter().map(|(name, value)| (format!("INPHASE_SCHEMA_REGISTRY_{name}"), value)));
-        let finished = process::finish(&mut command);
-        assert!(!finished.log.contains("hunter2") && !finished.log.contains("bWU6aHVudGVy"), "{}", finished.log);
-        finished
-    };
-    let trust = ("CA_FILE", "ca");
-    run("me:hunter2%40@", &[]).expect(1, &["is not trusted"]);
-    run("me:hunter2@", &[trust]).expect(1, &["refused this instance's credentials"]);
-    run("me:hunter2%40@", &[trust]).expect(0, &["drained"]);
-    run("", &[trust, ("USER", "me"), ("PASSWORD", "hunter2@")]).expect(0, &["drained"]);
-    run("", &[trust, ("TOKEN_FILE", "token")]).expect(0, &["drained"]);
+    scene.assert_dead_letters(&causes);
 }
 
 #[test]
@@ -159,8 +70,7 @@ fn a_json_source_reads_through_prefixes_and_envelopes_and_names_other_formats() 
         .replace("format = \"avro\"", "")
         .replace("{ id = \"$key.id\" }", "[]");
     let scene = Scene::new(&plain, &[("in", 1)]);
-    let (_server, address) = registry(&scene, &[]);
-    confluent(&scene, "produce_json", &format!("http://{address}"), "in");
+    confluent(&scene, "produce_json", apicurio(), "in");
     let enveloped = br#"{"schema": {"type": "struct", "fields": []}, "payload": {"t": 2, "x": 2}}"#;
     send(
         &scene,
@@ -175,7 +85,7 @@ fn a_json_source_reads_through_prefixes_and_envelopes_and_names_other_formats() 
         "looks like Protobuf,",
         "an Avro single object",
     ];
-    assert_dead_letters(&scene, &guesses);
+    scene.assert_dead_letters(&guesses);
 }
 
 #[test]
@@ -212,7 +122,39 @@ fn bare_datums_and_single_objects_go_out_and_in_by_a_schema_file() {
     scene.drain("");
     let record = |second, x| json!({"time": format!("1970-01-01T00:00:0{second}Z"), "key": "a", "x": x});
     assert_eq!(scene.output("last"), [record(1, 0.5), record(2, 1.5)]);
-    assert_dead_letters(&scene, &["a single object of another Avro schema"]);
+    scene.assert_dead_letters(&["a single object of another Avro schema"]);
+}
+
+#[test]
+fn a_key_that_only_looks_like_a_schemas_id_stops_nothing() {
+    let source =
+        "[sources.s]\ntopic = \"in\"\nformat = 'avro'\nschema = 'in.avsc'\nfields = { x = { path = '$value' } }";
+    let topology = format!("name = 'r'\nphase = '1s'\n{source}\n[sinks.out]\ntopic = \"out\"\nfields = ['s.x']");
+    for (flags, cause) in [
+        (String::new(), "LongSerializer"),
+        (format!("--schema-registry {}", apicurio()), "names the schema 0, which the registry does not have"),
+    ] {
+        let scene = Scene::new(&topology, &[("in", 1)]);
+        std::fs::write(scene.folder.path().join("in.avsc"), r#""long""#).unwrap();
+        for key in [&42_i64.to_be_bytes()[..], b"text"] {
+            scene.writer.send(BaseRecord::to(&scene.topic("in")).key(key).payload(&b"\x0e"[..]));
+        }
+        scene.writer.flush();
+        scene.drain(&flags);
+        scene.assert_dead_letters(&[cause]);
+        assert_eq!(scene.output("out")[0]["x"], 7);
+    }
+}
+
+#[test]
+fn a_schema_that_is_just_bytes_reads_as_confluent_writes_it() {
+    let source = "[sources.s]\ntopic = \"in\"\nformat = 'avro'\nfields = { x = { type = 'text', path = '$value' } }";
+    let topology = format!("name = 'r'\nphase = '1s'\n{source}\n[sinks.out]\ntopic = \"out\"\nfields = ['s.x']");
+    let scene = Scene::new(&topology, &[("in", 1)]);
+    confluent(&scene, "produce_bytes", apicurio(), "in");
+    scene.drain(&format!("--schema-registry {}", apicurio()));
+    let output = scene.output("out");
+    assert_eq!([&output[0]["key"], &output[0]["x"]], ["door", "open"]);
 }
 
 #[test]

@@ -1,3 +1,4 @@
+use crate::support::process;
 use crate::support::scene::Scene;
 use rdkafka::Message;
 use rdkafka::message::{Header, Headers, OwnedHeaders, OwnedMessage};
@@ -83,4 +84,20 @@ fn one_too_large_keeps_its_origin_and_stops_nothing() {
         headers.contains(&"inphase.offset=1".into()) && headers.last().unwrap().starts_with("inphase.omitted="),
         "{headers:?}"
     );
+}
+
+#[test]
+fn a_bad_value_is_in_the_dead_letter_and_in_no_log() {
+    const CARD: &str = "4111111111111111";
+    let scene = Scene::new(TOPOLOGY, &[("in", 1)]);
+    let instance = process::Running::start(scene.command("").env("RUST_LOG", "trace"));
+    scene.send("in", 0, &json!({"t": 0, "x": format!("card {CARD}")}));
+    // As microseconds, it is a time in 2100.
+    scene.send("in", 0, &json!({"t": CARD, "x": 1}));
+    let place = format!("at offset 0 of partition 0 of `{}`", scene.topic("in"));
+    instance.says(&format!("{place}: the field `x`, at `x`, is text, which is not a number"));
+    instance.says("its time is more than `max_future`");
+    let log = instance.stop().log;
+    assert!(!log.contains(CARD) && !log.contains("2100-"), "{log}");
+    scene.assert_dead_letters(&[CARD, "2100-"]);
 }

@@ -1,7 +1,9 @@
 //! A group goes on under an edited topology.
 
+use crate::support::counter;
 use crate::support::plant::{Load, TOPICS, TOPOLOGY};
 use crate::support::process::{Folder, await_shares};
+use crate::support::registry::apicurio;
 use crate::support::scene::Scene;
 use serde_json::json;
 
@@ -92,4 +94,72 @@ fn an_edit_that_drops_state_needs_a_flag() {
     let alerts: Vec<_> =
         scene.output("alerts").iter().map(|alert| format!("{} {}", alert["status"], alert["total"])).collect();
     assert_eq!(alerts, ["\"firing\" 9", "\"resolved\" 17"]);
+}
+
+#[test]
+fn a_copy_that_writes_to_another_topic_does_not_take_the_group_over() {
+    let mut scene = Scene::new(counter::TOPOLOGY, &[("in", 1)]);
+    counter::send(&scene, 0, 0..2);
+    scene.drain("");
+    let staging = counter::TOPOLOGY.replace("topic = \"out\"", "topic = \"staging\"");
+    let folder = Folder::new().with("old.toml", counter::TOPOLOGY).with("new.toml", &staging);
+    let checked = folder.run("check new.toml --against old.toml").expect(0, &[]).out;
+    assert!(checked.ends_with("so `run` needs --leave-topic out\n"), "{checked}");
+
+    scene.set_topology(&staging);
+    let flag = format!("--leave-topic {}", scene.topic("out"));
+    let before = scene.kafka.ranges(&scene.topic("state"));
+    scene.start("--drop-state --leave-topic another").finish().expect(2, &[&flag, "--group"]);
+    scene.operate("rescale", "--tasks 2").expect(2, &[&flag]);
+    assert_eq!(scene.kafka.ranges(&scene.topic("state")), before);
+    assert!(!scene.kafka.topics().contains(&scene.topic("staging")));
+
+    counter::send(&scene, 0, 2..3);
+    scene.drain(&flag);
+    assert_eq!(counter::counts(&scene), [1, 2]);
+    assert_eq!(scene.output("staging")[0]["records"], 3);
+}
+
+#[test]
+fn an_instance_whose_group_an_edit_took_over_says_so_and_undoes_nothing() {
+    let mut scene = Scene::new(counter::TOPOLOGY, &[("in", 1)]);
+    let old = scene.start("-X session.timeout.ms=2000 -X transaction.timeout.ms=3000");
+    counter::send(&scene, 0, 0..2);
+    scene.await_output("out", 1, &old);
+    old.signal("STOP");
+    scene.set_topology(&format!("{}[sinks.new]\ntopic = \"new\"\nalert = \"count(s, 1d) > 1\"", counter::TOPOLOGY));
+    scene.drain("").expect(0, &["moved the state"]);
+    old.signal("CONT");
+    old.finish().expect(1, &["was taken over by an instance with another topology", "sink new"]);
+    assert!(!scene.drain("").log.contains("differs"));
+    assert_eq!(counter::counts(&scene), [1, 2]);
+}
+
+#[test]
+fn an_edit_whose_schema_or_topic_is_refused_drops_nothing() {
+    let avro = format!("{}format = 'avro'\n", counter::TOPOLOGY);
+    let mut scene = Scene::new(&avro, &[("in", 1)]);
+    let flags = format!("--drop-state --schema-registry {}", apicurio());
+    counter::send(&scene, 0, 0..2);
+    scene.drain(&flags);
+    let subject = format!("{}-value", scene.topic("out"));
+    let config = ureq::put(format!("{}/config/{subject}", apicurio())).content_type("application/json");
+    config.send(r#"{"compatibility": "BACKWARD"}"#).unwrap();
+    scene.kafka.create(&scene.topic("table"), 1, &[("cleanup.policy", "compact")]);
+
+    let before = scene.kafka.ranges(&scene.topic("state"));
+    let shorter = avro.replace("1d", "1h");
+    for (edit, refusal) in [
+        (shorter.replace("1h)", "1h) > 0"), format!("refused the schema for `{subject}`: HTTP 409")),
+        (format!("{shorter}[sinks.new]\ntopic = \"table\"\nalert = 'arrived(s)'"), "is compacted".into()),
+    ] {
+        scene.set_topology(&edit);
+        scene.start(&flags).finish().expect(1, &[&refusal, "the edit was not made"]);
+        scene.operate("rescale", &format!("--tasks 2 {flags}")).expect(1, &[&refusal]);
+        assert_eq!(scene.kafka.ranges(&scene.topic("state")), before);
+    }
+    scene.set_topology(&avro);
+    counter::send(&scene, 0, 2..3);
+    assert!(!scene.drain(&flags).log.contains("differs"));
+    assert_eq!(scene.kafka.committed(&scene.topic("out")).len(), 3);
 }

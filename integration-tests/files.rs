@@ -220,3 +220,29 @@ fn it_ends_quietly_when_its_pipe_closes() {
     let finished = process::finish(command.arg(env!("CARGO_BIN_EXE_inphase"))).expect(0, &[]);
     assert_eq!((finished.out.lines().count(), &*finished.log), (1, ""));
 }
+
+#[test]
+fn a_replay_that_fails_leaves_the_earlier_outputs_and_one_that_succeeds_replaces_them() {
+    use std::os::unix::fs::PermissionsExt;
+    let folder = Folder::new()
+        .with("t.toml", crate::support::counter::TOPOLOGY)
+        .with("good.jsonl", "{\"t\": 1}\n{\"t\": \"soon\"}\n")
+        .with("cut.json", "[{\"t\": 1}, {\"t\"")
+        .with("report.html", "earlier")
+        .with("letters.jsonl", "earlier");
+    let path = |name: &str| folder.path().join(name);
+    std::os::unix::fs::symlink("report.html", path("link.html")).unwrap();
+    std::fs::set_permissions(path("letters.jsonl"), std::fs::Permissions::from_mode(0o600)).unwrap();
+    let replay = |input: &str| {
+        folder.run(&format!("replay t.toml -i in={input} --report link.html --dead-letters letters.jsonl"))
+    };
+
+    replay("cut.json").expect(1, &["cut.json"]);
+    assert_eq!([folder.read("report.html"), folder.read("letters.jsonl")], ["earlier"; 2]);
+    replay("good.jsonl").expect(0, &[]);
+    assert!(folder.read("report.html").contains("<svg") && folder.read("letters.jsonl").contains("soon"));
+    assert_eq!(path("letters.jsonl").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert!(path("link.html").is_symlink());
+    assert_eq!(folder.path().read_dir().unwrap().count(), 6);
+    folder.run("replay t.toml -i in=good.jsonl --dead-letters /dev/null").expect(0, &[]);
+}

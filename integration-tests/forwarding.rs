@@ -1,9 +1,9 @@
 //! `forward`, to a webhook and to a real Alertmanager.
 
 use crate::support::monitors::Monitor;
-use crate::support::process::Running;
+use crate::support::process::{self, Folder, Running};
 use crate::support::scene::Scene;
-use crate::support::server::Server;
+use crate::support::server::{Request, Server};
 use crate::support::{eventually, free_ports};
 use rdkafka::producer::{BaseRecord, Producer};
 use serde_json::{Value, json};
@@ -94,8 +94,7 @@ fn a_refused_record_holds_the_place_until_it_is_skipped() {
     }
     scene.operate("forward", &format!("{flags} --skip-refused")).expect(0, &["HTTP 400", "is passed over"]);
     scene.operate("forward", &flags).expect(0, &[]);
-    let keys = hook.requests().into_iter().map(|request| request.body.parse::<Value>().unwrap()["group"].take());
-    assert_eq!(keys.collect::<Vec<_>>(), ["a", "bad", "bad", "bad", "c"]);
+    assert_eq!(keys_sent_to(&hook), ["a", "bad", "bad", "bad", "c"]);
 }
 
 #[test]
@@ -144,4 +143,84 @@ fn alertmanager_keeps_what_is_firing_through_both_their_restarts() {
     );
     forwarder.kill();
     await_alerts(&manager, &[]);
+}
+
+fn keys_sent_to(hook: &Server) -> Vec<Value> {
+    hook.requests().into_iter().map(|request| request.body.parse::<Value>().unwrap()["group"].take()).collect()
+}
+
+#[test]
+fn each_target_has_a_place_of_its_own_which_starts_at_the_one_they_once_shared() {
+    let scene = Scene::new(TOPOLOGY, &[("in", 1), ("out", 1)]);
+    let hooks = [(); 3].map(|()| Server::start(|_| (200, String::new())));
+    let forward = |hook: &Server, flags: &str| {
+        scene
+            .operate("forward", &format!("--sink high --drain --webhook http://{}/ {flags}", hook.address))
+            .expect(0, &[])
+    };
+    happen(&scene, &[(0, "a", 9)]);
+    forward(&hooks[0], "");
+    forward(&hooks[1], "");
+    // The group in which release 0.1.0 kept the place of any webhook.
+    let shared = format!("--forward-group {}", scene.topic("high-webhook"));
+    forward(&hooks[2], &shared);
+
+    happen(&scene, &[(1, "b", 9)]);
+    for hook in &hooks {
+        forward(hook, "");
+        assert_eq!(keys_sent_to(hook), ["a", "b"]);
+    }
+    forward(&hooks[0], &shared).expect(0, &["last kept the place of another target"]);
+}
+
+#[test]
+fn every_alertmanager_gets_every_alert_while_another_is_down_or_refuses() {
+    let scene = Scene::new(TOPOLOGY, &[("in", 1)]);
+    let (ports, pager) = (free_ports::<2>(), Server::start(|_| (200, String::new())));
+    let refusing = Server::start(|_| (404, String::new()));
+    let flags = format!(
+        "--sink high --alertmanager http://127.0.0.1:{},http://127.0.0.1:{} --alertmanager http://{}",
+        ports[0], ports[1], refusing.address
+    );
+    happen(&scene, &[(0, "a", 9)]);
+    let forwarder = Running::start(&mut scene.operation("forward", &flags));
+    assert!(forwarder.says("giving this target up").contains("HTTP 404"));
+    for port in ports {
+        let folder = Folder::new();
+        let manager = Monitor::alertmanager(folder.path(), port, &pager.address);
+        let has_alert = || (manager.json("/api/v2/alerts")[0]["labels"]["key_group"] == "a").then_some(());
+        eventually(has_alert, || forwarder.log());
+    }
+    forwarder.signal("TERM");
+    forwarder.finish().expect(1, &["HTTP 404"]);
+}
+
+#[test]
+fn a_resolved_and_a_firing_of_one_phase_differ_only_in_their_status() {
+    let mut scene = Scene::new(TOPOLOGY, &[("in", 1), ("out", 1)]);
+    happen(&scene, &[(0, "a", 9)]);
+    // The source forgets its keys, and the key is back in the first phase after that.
+    scene.set_topology(&TOPOLOGY.replace("grace", "forget_after = \"1d\"\ngrace"));
+    scene.send("in", 0, &json!({"t": 1, "id": "a", "x": 9}));
+    scene.drain("--drop-state");
+    let hook = Server::start(|_| (200, String::new()));
+    scene.operate("forward", &format!("--sink high --drain --webhook http://{}/", hook.address)).expect(0, &[]);
+    let identity = |request: &Request| {
+        let record: Value = request.body.parse().unwrap();
+        ["time", "group", "status"].map(|name| record[name].as_str().unwrap()).join(" ")
+    };
+    let identities: Vec<_> = hook.requests().iter().map(identity).collect();
+    assert_eq!(identities[1..], ["1970-01-01T00:00:01Z a resolved", "1970-01-01T00:00:01Z a firing"]);
+}
+
+#[test]
+fn a_header_whose_name_is_not_text_stops_neither_forward_nor_init() {
+    let scene = Scene::new(TOPOLOGY, &[("in", 1), ("out", 1)]);
+    let mut produce = process::python(scene.folder.path(), "client.py", &["produce_odd_header", &scene.kafka.address]);
+    process::finish(produce.arg(scene.topic("out"))).expect(0, &[]);
+    let hook = Server::start(|_| (200, String::new()));
+    scene.operate("forward", &format!("--sink high --drain --webhook http://{}/", hook.address)).expect(0, &[]);
+    assert_eq!(keys_sent_to(&hook), ["odd"]);
+    let mut init = process::inphase(scene.folder.path());
+    process::finish(init.args(["init", "--topic", &scene.topic("out"), "-b", &scene.kafka.address])).expect(0, &[]);
 }

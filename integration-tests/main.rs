@@ -6,6 +6,7 @@ mod support;
 
 mod asking;
 mod avro;
+mod brokers;
 mod dead_letters;
 mod demo;
 mod deployment;
@@ -17,13 +18,19 @@ mod forwarding;
 mod headers;
 mod idleness;
 mod limits;
+mod managed;
 mod monitoring;
 mod operations;
+mod ownership;
 mod page;
+mod registry;
 mod security;
+mod serving;
 mod settings;
 mod sharing;
 mod starting;
+#[cfg(target_os = "linux")]
+mod system_certificates;
 mod tools;
 mod topics;
 mod trying;

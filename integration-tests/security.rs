@@ -1,6 +1,7 @@
 //! TLS, SASL and ACLs, on a broker that has a listener for each and forbids what is not allowed.
 
 use crate::support::broker::Broker;
+use crate::support::counter::TOPOLOGY;
 use crate::support::process::{self, Finished, Folder, Running};
 use crate::support::scene::Scene;
 use crate::support::server::Server;
@@ -11,44 +12,27 @@ use std::process::Command;
 use std::sync::LazyLock;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-const TOPOLOGY: &str = r#"
-name = "secured"
-phase = "1s"
-[sources.s]
-topic = "in"
-key = []
-time = "t"
-grace = "0s"
-idle_after = "never"
-[sinks.out]
-topic = "out"
-fields = { records = "count(s, 1d)" }
-"#;
-
 /// In every password, key phrase and token.
 const SECRET: &str = "hunter2";
 /// Users of PLAIN, who have only the rights that a test gives them.
 const LIMITED_USERS: usize = 16;
 
-struct Secured {
+pub struct Secured {
     broker: Broker,
     keys: Folder,
-    tls: u16,
+    pub tls: u16,
     mutual: u16,
-    sasl: u16,
+    pub sasl: u16,
 }
 
-static SECURED: LazyLock<Secured> = LazyLock::new(|| {
+pub static SECURED: LazyLock<Secured> = LazyLock::new(|| {
     let ([tls, mutual, sasl], keys) = (free_ports(), Folder::new());
-    for (name, phrase) in [("broker", "-nodes".into()), ("client", format!("-passout pass:{SECRET}"))] {
-        let make = format!(
-            "req -x509 -newkey rsa:2048 -days 2 -subj /CN={name} -addext subjectAltName=IP:127.0.0.1 {phrase} \
-             -keyout {name}.key -out {name}.crt"
-        );
-        process::finish(Command::new("openssl").current_dir(keys.path()).args(make.split(' '))).expect(0, &[]);
-    }
-    let both = keys.read("broker.key") + &keys.read("broker.crt");
-    let (keys, modules) = (keys.with("broker.pem", both), "org.apache.kafka.common.security");
+    process::make_certificate(keys.path(), "broker");
+    let make = format!(
+        "req -x509 -newkey rsa:2048 -days 2 -subj /CN=client -passout pass:{SECRET} -keyout client.key -out client.crt"
+    );
+    process::finish(Command::new("openssl").current_dir(keys.path()).args(make.split(' '))).expect(0, &[]);
+    let modules = "org.apache.kafka.common.security";
     let (folder, login) =
         (keys.path().display(), |name| format!("listener.name.sasl.{name}.sasl.jaas.config={modules}"));
     let users: String = (0..LIMITED_USERS).map(|number| format!(" user_u{number}=\"{SECRET}\"")).collect();
@@ -72,10 +56,10 @@ static SECURED: LazyLock<Secured> = LazyLock::new(|| {
         "super.users=User:ANONYMOUS;User:root;User:CN=client".into(),
     ];
     let listeners = [("TLS", "SSL", tls), ("MUTUAL", "SSL", mutual), ("SASL", "SASL_SSL", sasl)];
-    Secured { broker: Broker::start_with(&listeners, &settings), keys, tls, mutual, sasl }
+    Secured { broker: Broker::start_with(&listeners, &settings, &[]), keys, tls, mutual, sasl }
 });
 
-fn scene() -> Scene {
+pub fn scene() -> Scene {
     let scene = Scene::on(&SECURED.broker.address, TOPOLOGY, &[("in", 1)]);
     for name in ["broker.crt", "client.crt", "client.key"] {
         std::fs::copy(SECURED.keys.path().join(name), scene.folder.path().join(name)).unwrap();
@@ -114,7 +98,7 @@ fn password(mechanism: &str, user: &str) -> String {
 }
 
 /// Unsigned, which the broker's default validator takes.
-fn token(seconds: i64) -> String {
+pub fn token(seconds: i64) -> String {
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs() as i64;
     let parts = [json!({"alg": "none"}), json!({"sub": "root", "iat": now - 100, "exp": now + seconds})];
     parts.map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string()) + ".").concat()
@@ -185,6 +169,22 @@ fn tokens_from_an_endpoint_are_renewed_as_they_expire() {
 }
 
 #[test]
+fn the_clients_id_and_secret_are_form_encoded_unless_that_is_switched_off() {
+    let scene = scene();
+    let endpoint = Server::start(|_| (401, json!({"error": "invalid_client"}).to_string()));
+    let properties = format!(
+        "sasl.mechanism=OAUTHBEARER sasl.oauthbearer.token.endpoint.url=http://{}/token \
+         sasl.oauthbearer.client.id=urn:me sasl.oauthbearer.client.secret=a+b%/é",
+        endpoint.address
+    );
+    drain(&scene, SECURED.sasl, &properties).expect(1, &["sasl.oauthbearer.header.urlencode=false"]);
+    drain(&scene, SECURED.sasl, &format!("{properties} sasl.oauthbearer.header.urlencode=false")).expect(1, &["401"]);
+    let sent: Vec<_> = endpoint.requests().iter().map(|request| request.headers["authorization"].clone()).collect();
+    let expected = ["urn%3Ame:a%2Bb%25%2F%C3%A9", "urn:me:a+b%/é"];
+    assert_eq!(sent, expected.map(|credentials| format!("Basic {}", BASE64_STANDARD.encode(credentials))));
+}
+
+#[test]
 fn a_token_may_come_from_a_file() {
     let scene = scene();
     scene.send("in", 0, &json!({"t": 0}));
@@ -245,4 +245,27 @@ fn a_dry_run_needs_only_to_read_the_sources() {
     let finished = process::finish(&mut command(&scene, SECURED.sasl, &password("PLAIN", &user), "--drain --dry-run"));
     let finished = finished.expect(0, &[]);
     assert!(finished.out.contains(r#""records":1"#) && !finished.log.contains("WARN"), "{}", finished.log);
+}
+
+#[test]
+fn an_edit_that_lacks_an_acl_is_refused_before_it_is_made() {
+    let (mut scene, user) = (scene(), format!("u{}", LIMITED_USERS - 2));
+    for name in ["other", "state", "out", "dead-letters"] {
+        scene.kafka.create(&scene.topic(name), 1, &[]);
+    }
+    let rights = RIGHTS.iter().map(|(right, _)| *right).chain(["DESCRIBE:TOPIC:LITERAL:%-other"]);
+    let grants: Vec<_> = rights.map(|right| format!("{user}:{}", right.replace('%', &scene.group))).collect();
+    administer(&["allow"].into_iter().chain(grants.iter().map(String::as_str)).collect::<Vec<_>>());
+    // This user may not read the dead letters that an earlier life of the group has left.
+    scene.send("dead-letters", 0, &json!("earlier"));
+    let drain =
+        |scene: &Scene| process::finish(&mut command(scene, SECURED.sasl, &password("PLAIN", &user), "--drain"));
+    drain(&scene).expect(0, &["first start"]);
+
+    let before = scene.kafka.ranges(&scene.topic("state"));
+    for (addition, right) in [("[sinks.new]\nalert = 'arrived(s)'", "Write"), ("[sources.new]", "Read")] {
+        scene.set_topology(&format!("{TOPOLOGY}{addition}\ntopic = \"other\""));
+        drain(&scene).expect(1, &[&format!("lacks the {right} ACL on the topic `{}`", scene.topic("other"))]);
+        assert_eq!(scene.kafka.ranges(&scene.topic("state")), before);
+    }
 }

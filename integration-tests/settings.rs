@@ -53,3 +53,20 @@ fn a_wrong_setting_is_named_with_its_place() {
             .expect(2, &[phrase]);
     }
 }
+
+#[test]
+fn the_variables_that_kubernetes_sets_for_a_service_are_no_properties() {
+    let folder = folder("");
+    let brokers = format!("127.0.0.1:{}", free_ports::<1>()[0]);
+    let mut command = process::inphase(folder.path());
+    command.args(["run", "t.toml", "--listen", "127.0.0.1:0", "-b", &brokers]);
+    for service in ["INPHASE_KAFKA", "INPHASE_KAFKA_BOOTSTRAP", "INPHASE_KAFKA_0_EXTERNAL"] {
+        for name in
+            ["SERVICE_HOST", "SERVICE_PORT", "SERVICE_PORT_TCP_CLIENTS", "PORT", "PORT_9092_TCP", "PORT_9092_TCP_ADDR"]
+        {
+            command.env(format!("{service}_{name}"), "set-by-kubernetes");
+        }
+    }
+    Running::start(&mut command).says("cannot reach Kafka");
+    process::finish(command.env("INPHASE_KAFKA_LINGER_SECONDS", "1")).expect(2, &["`linger.seconds` is refused"]);
+}

@@ -1,5 +1,7 @@
 //! What is written, and where.
 
+use crate::support::counter;
+use crate::support::process::Folder;
 use crate::support::scene::Scene;
 use rdkafka::Message;
 use rdkafka::producer::BaseRecord;
@@ -127,4 +129,15 @@ fn a_small_topic_gets_small_batches_and_a_record_too_large_stops_nothing() {
     assert!(
         letters.len() == 1 && letters[0].payload().unwrap().starts_with(br#"{"time":"1970-01-01T00:00:07Z","x":"xxx"#)
     );
+}
+
+#[test]
+fn a_job_that_feeds_itself_is_warned_of_by_check_and_run() {
+    let topology = counter::TOPOLOGY.replace("\"out\"", "\"in\"");
+    let scene = Scene::new(&topology, &[("in", 1)]);
+    scene.drain("").expect(0, &["which source `s` reads, so the job feeds itself"]);
+    let letters = counter::TOPOLOGY.replace("\"in\"", "\"counter-dead-letters\"");
+    let folder = Folder::new().with("sink.toml", topology).with("letters.toml", letters);
+    folder.run("check sink.toml").expect(0, &["sink `out` writes to `in`, which source `s` reads"]);
+    folder.run("check letters.toml").expect(0, &["source `s` reads this job's dead letters"]);
 }

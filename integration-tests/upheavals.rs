@@ -1,31 +1,9 @@
 //! Brokers and topics that change under a running group.
 
 use crate::support::broker::Broker;
+use crate::support::counter::{TOPOLOGY, counts, send};
 use crate::support::eventually;
 use crate::support::scene::Scene;
-use serde_json::json;
-
-const TOPOLOGY: &str = r#"
-name = "upheavals"
-phase = "1s"
-[sources.s]
-topic = "in"
-key = []
-time = "t"
-grace = "0s"
-idle_after = "never"
-[sinks.out]
-topic = "out"
-fields = { records = "count(s, 1d)" }
-"#;
-
-fn send(scene: &Scene, partition: i32, times: std::ops::Range<i64>) {
-    times.for_each(|t| scene.send("in", partition, &json!({"t": t})));
-}
-
-fn counts(scene: &Scene) -> Vec<i64> {
-    scene.output("out").iter().map(|record| record["records"].as_i64().unwrap()).collect()
-}
 
 #[test]
 fn it_goes_on_after_the_broker_is_killed_and_comes_back() {

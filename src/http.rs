@@ -23,10 +23,25 @@ pub fn split_url(url: &str) -> Result<(String, Option<String>), &'static str> {
     Ok((url, credentials.map(|text| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into())))
 }
 
-/// Likewise, for a URL to which paths are added.
-pub fn split_base_url(url: &str) -> Result<(String, Option<String>), &'static str> {
-    let (url, credentials) = split_url(url)?;
-    if url.contains('?') { Err("it must have no query") } else { Ok((url.trim_end_matches('/').into(), credentials)) }
+/// Splits a list of URLs to which paths are added, each as `split_url` does.
+pub fn split_base_urls(list: &str) -> Result<Vec<(String, Option<String>)>, &'static str> {
+    // Only a comma before a scheme divides two, since a password may have one too.
+    let begins_url = |text: &str| ["http://", "https://"].iter().any(|scheme| text.trim_start().starts_with(scheme));
+    let commas = list.match_indices(',').map(|(at, _)| at).filter(|&at| begins_url(&list[at + 1..]));
+    let mut urls = Vec::new();
+    let mut start = 0;
+    for end in commas.chain([list.len()]) {
+        let (url, credentials) = split_url(list[start..end].trim())?;
+        if url.contains('?') {
+            return Err("it must have no query");
+        }
+        if url.split('/').nth(2).is_some_and(|host| host.contains(',')) {
+            return Err("each URL must begin with http:// or https://");
+        }
+        urls.push((url.trim_end_matches('/').into(), credentials));
+        start = end + 1;
+    }
+    Ok(urls)
 }
 
 /// For a part of a URL.
@@ -113,7 +128,14 @@ impl Client {
 
 #[cfg(test)]
 mod tests {
-    use super::split_url;
+    use super::{split_base_urls, split_url};
+
+    #[test]
+    fn a_list_is_divided_only_before_a_scheme() {
+        let expected = vec![("http://a:1".into(), Some("me:x,y".into())), ("https://b/c".into(), None)];
+        assert_eq!(split_base_urls("http://me:x,y@a:1/, https://b/c"), Ok(expected));
+        assert!(split_base_urls("http://a,b").is_err());
+    }
 
     #[test]
     fn credentials_come_only_from_before_the_host() {

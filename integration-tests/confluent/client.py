@@ -36,12 +36,22 @@ SECOND = record(
 )
 
 
-def produce(brokers, url, topic):
+def id_in_header(payload, context, schema_id):
+    """For a registry without GUIDs, which are all that Confluent's own function puts in a header."""
+    context.headers.append((f"__{context.field.value}_schema_id", schema_id.id_to_bytes()))
+    return payload
+
+
+def produce_with_guids(brokers, url, topic):
+    produce(brokers, url, topic, header_schema_id_serializer)
+
+
+def produce(brokers, url, topic, header_serializer=id_in_header):
     registry, producer = SchemaRegistryClient({"url": url}), Producer({"bootstrap.servers": brokers})
-    registry.register_schema("sites/all", Schema(json.dumps(SITE)))
-    second = Schema(json.dumps(SECOND), "AVRO", [SchemaReference("places.Site", "sites/all", 1)])
+    registry.register_schema("sites:all", Schema(json.dumps(SITE)))
+    second = Schema(json.dumps(SECOND), "AVRO", [SchemaReference("places.Site", "sites:all", 1)])
     later = {"tags": {"a": ["b"]}, "site": {"name": "süd"}, "batch": uuid.UUID(int=1)}
-    in_header = {"schema.id.serializer": header_schema_id_serializer}
+    in_header = {"schema.id.serializer": header_serializer}
     for schema, conf, value in [
         (json.dumps(FIRST), {}, {"t": at(1), "x": 7, "site": {"name": "north"}}),
         (second, {}, {**later, "t": at(2), "x": Decimal("-1.25")}),
@@ -61,9 +71,25 @@ def produce(brokers, url, topic):
 def produce_json(brokers, url, topic):
     registry, producer = SchemaRegistryClient({"url": url}), Producer({"bootstrap.servers": brokers})
     context, conf = SerializationContext(topic, MessageField.VALUE), {"subject.name.strategy.type": "TOPIC"}
-    schema = json.dumps({"title": "Reading", "type": "object"})
+    schema = json.dumps({"$schema": "http://json-schema.org/draft-07/schema#", "title": "Reading", "type": "object"})
     producer.produce(topic, JSONSerializer(schema, registry, conf=conf)({"t": 1, "x": 1}, context))
+    # Apicurio takes only one type of schema under a subject.
+    context = SerializationContext(f"{topic}-avro", MessageField.VALUE)
     producer.produce(topic, AvroSerializer(registry, json.dumps(KEY), conf=conf)({"id": 1}, context))
+    assert producer.flush(60) == 0
+
+
+def produce_bytes(brokers, url, topic):
+    registry, producer = SchemaRegistryClient({"url": url}), Producer({"bootstrap.servers": brokers})
+    write = AvroSerializer(registry, '"bytes"', conf={"subject.name.strategy.type": "TOPIC"})
+    key = write(b"door", SerializationContext(topic, MessageField.KEY))
+    producer.produce(topic, write(b"open", SerializationContext(topic, MessageField.VALUE)), key)
+    assert producer.flush(60) == 0
+
+
+def produce_odd_header(brokers, topic):
+    producer = Producer({"bootstrap.servers": brokers})
+    producer.produce(topic, json.dumps({"time": 0, "group": "odd", "status": "firing"}), headers=[(b"\xff", b"")])
     assert producer.flush(60) == 0
 
 
@@ -85,5 +111,6 @@ def containers(*codecs):
             fastavro.writer(file, FIRST, readings, codec, sync_interval=1000)
 
 
-commands = {command.__name__: command for command in (produce, produce_json, consume, containers)}
+functions = (produce, produce_with_guids, produce_json, produce_bytes, produce_odd_header, consume, containers)
+commands = {command.__name__: command for command in functions}
 commands[sys.argv[1]](*sys.argv[2:])

@@ -1,7 +1,7 @@
 """A stand-in for a schema registry, written from the documentation of Confluent's REST API.
 
-It has only the routes that clients need here, keeps everything in memory, and checks no compatibility. It answers
-503 while a file called `down` is in its folder.
+It is for what the tests' real registry cannot do: outages, TLS, logins and GUIDs. It has only the routes that clients
+need here, and keeps everything in memory. It answers 503 while a file called `down` is in its folder.
 """
 
 import argparse
@@ -57,8 +57,6 @@ def get(path):
 
 def post(path, schema):
     match path:
-        case ["subjects", subject, "versions"] if "refused" in subject:
-            return 409, {"error_code": 409, "message": "Schema being registered is incompatible with an earlier schema"}
         case ["subjects", subject, "versions"]:
             schemas.extend([] if schema in schemas else [schema])
             versions, number = subjects.setdefault(subject, []), schemas.index(schema) + 1

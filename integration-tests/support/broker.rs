@@ -13,9 +13,13 @@ use std::time::Duration;
 const RESTARTABLE: &str = "KAFKA_VERSION=4.2.2";
 
 /// Kills a process, or deletes a folder, when its input closes: so however this process ends.
-struct Watchdog(Child);
+pub struct Watchdog(Child);
 
 impl Watchdog {
+    pub fn killing(pid: u32) -> Watchdog {
+        Self::new(r#"kill -KILL "$0""#, pid.to_string())
+    }
+
     fn new(script: &str, argument: impl AsRef<std::ffi::OsStr>) -> Watchdog {
         let mut command = Command::new("sh");
         command.args(["-c", &format!("trap '' INT; read -r _; {script}")]).arg(argument);
@@ -46,8 +50,14 @@ impl Broker {
         broker
     }
 
-    /// With more listeners, each a name, a security protocol and a port, and with these settings.
-    pub fn start_with(listeners: &[(&str, &str, u16)], settings: &[String]) -> Broker {
+    /// Of another release of Kafka than the newest.
+    pub fn start_version(version: &str) -> Broker {
+        Self::start_on(free_ports::<1>()[0], &[&format!("KAFKA_VERSION={version}")])
+    }
+
+    /// With more listeners, each a name, a security protocol and a port, and with these settings. `variables` are
+    /// those of `scripts/kafka/broker`.
+    pub fn start_with(listeners: &[(&str, &str, u16)], settings: &[String], variables: &[&str]) -> Broker {
         let ports = free_ports::<2>();
         let all = [&[("PLAINTEXT", "PLAINTEXT", ports[0]), ("CONTROLLER", "PLAINTEXT", ports[1])], listeners].concat();
         let (addresses, protocols): (Vec<_>, Vec<_>) = (all.iter())
@@ -57,10 +67,10 @@ impl Broker {
             format!("listeners={}", addresses.join(",")),
             format!("listener.security.protocol.map={}", protocols.join(",")),
         ];
-        Self::start_as(
-            &format!("127.0.0.1:{}", ports[0]),
-            &[&own, settings, &[format!("controller.quorum.voters=1@127.0.0.1:{}", ports[1])]].concat(),
-        )
+        let settings: Vec<_> = own.iter().chain(settings).map(String::as_str).collect();
+        let mut broker = Self::prepare(ports, variables, &settings);
+        broker.revive();
+        broker
     }
 
     /// The settings name its listeners, of which one must be plain and at this address.
@@ -113,7 +123,7 @@ impl Broker {
     pub fn revive_all(brokers: &mut [Broker]) {
         for broker in brokers.iter_mut() {
             let process = broker.command.spawn().unwrap();
-            broker.running = Some((Watchdog::new(r#"kill -KILL "$0""#, process.id().to_string()), process));
+            broker.running = Some((Watchdog::killing(process.id()), process));
         }
         let count = brokers.len();
         brokers.iter_mut().for_each(|broker| broker.await_up(count));

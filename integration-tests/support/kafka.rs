@@ -35,6 +35,12 @@ impl Writer {
     }
 }
 
+/// Kafka's jars, for `java` and `javac`.
+pub fn classpath() -> String {
+    let jars = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/kafka/jars")).output().unwrap().stdout;
+    format!("{}/*", String::from_utf8(jars).unwrap().trim())
+}
+
 fn block_on<T>(future: impl Future<Output = T>) -> T {
     tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(future)
 }
@@ -129,6 +135,15 @@ impl Kafka {
         self.ranges(topic).iter().map(|(_, end)| end).sum::<i64>() - committed
     }
 
+    /// A consumer of the group, which has not subscribed yet.
+    pub fn consumer(&self, group: &str) -> BaseConsumer {
+        config(&self.address, &[("group.id", group), ("enable.auto.commit", "false")]).create().unwrap()
+    }
+
+    pub fn delete_group(&self, group: &str) {
+        block_on(self.admin().delete_groups(&[group], &AdminOptions::new())).unwrap().remove(0).unwrap();
+    }
+
     /// Until every replica of every partition is in step again.
     pub fn await_replicas(&self) {
         let are_in_step = || {
@@ -145,9 +160,8 @@ impl Kafka {
 
     /// Runs Kafka's own `kafka-consumer-groups`, and gives what it prints. `arguments` are separated by spaces.
     pub fn group_tool(&self, arguments: &str) -> String {
-        let jars = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/kafka/jars")).output().unwrap().stdout;
         let mut tool = Command::new("java");
-        tool.args(["-classpath", &format!("{}/*", String::from_utf8(jars).unwrap().trim())]);
+        tool.args(["-classpath", &classpath()]);
         tool.args(["org.apache.kafka.tools.consumer.group.ConsumerGroupCommand", "--bootstrap-server", &self.address]);
         super::process::finish(tool.args(arguments.split(' '))).expect(0, &[]).out
     }

@@ -1,8 +1,11 @@
 pub mod broker;
+pub mod counter;
 pub mod kafka;
 pub mod monitors;
 pub mod plant;
 pub mod process;
+pub mod proxy;
+pub mod registry;
 pub mod scene;
 pub mod server;
 

@@ -19,6 +19,31 @@ pub fn python(folder: &Path, script: &str, arguments: &[&str]) -> Command {
     command
 }
 
+/// The same command, run by a wrapper whose last argument it becomes.
+pub fn wrapped(wrapper: &[&str], command: &Command) -> Command {
+    let mut outer = Command::new(wrapper[0]);
+    outer.args(&wrapper[1..]).arg(command.get_program()).args(command.get_args());
+    outer.current_dir(command.get_current_dir().unwrap());
+    for (name, value) in command.get_envs() {
+        match value {
+            Some(value) => outer.env(name, value),
+            None => outer.env_remove(name),
+        };
+    }
+    outer
+}
+
+/// Makes `NAME.key`, a certificate `NAME.crt` for 127.0.0.1 that signs itself, and `NAME.pem` with both.
+pub fn make_certificate(folder: &Path, name: &str) {
+    let make = format!(
+        "req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN={name} -addext subjectAltName=IP:127.0.0.1 \
+         -keyout {name}.key -out {name}.crt"
+    );
+    finish(Command::new("openssl").current_dir(folder).args(make.split(' '))).expect(0, &[]);
+    let both = ["key", "crt"].map(|part| std::fs::read(folder.join(format!("{name}.{part}"))).unwrap());
+    std::fs::write(folder.join(format!("{name}.pem")), both.concat()).unwrap();
+}
+
 /// A temporary folder to run commands in.
 pub struct Folder(tempfile::TempDir);
 

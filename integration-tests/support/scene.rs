@@ -5,6 +5,7 @@ use super::eventually;
 use super::kafka::{Kafka, Writer};
 use super::process::{self, Finished, Running};
 use rdkafka::Message;
+use rdkafka::message::{Headers, OwnedMessage};
 use rdkafka::producer::BaseRecord;
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,6 +14,8 @@ use std::process::Command;
 
 pub struct Scene {
     pub kafka: Kafka,
+    /// Where the binary is told to find Kafka.
+    pub bootstrap: String,
     pub group: String,
     pub writer: Writer,
     pub folder: tempfile::TempDir,
@@ -24,8 +27,8 @@ impl Scene {
     pub fn on(address: &str, topology: &str, topics: &[(&str, i32)]) -> Scene {
         let kafka = Kafka::new(address);
         let (group, folder) = (format!("test{:08x}", fastrand::u32(..)), tempfile::tempdir().unwrap());
-        let mut scene =
-            Scene { writer: kafka.writer(&[("linger.ms", "0")]), kafka, group, folder, topology: toml::Table::new() };
+        let writer = kafka.writer(&[("linger.ms", "0")]);
+        let mut scene = Scene { writer, kafka, bootstrap: address.into(), group, folder, topology: toml::Table::new() };
         scene.set_topology(topology);
         topics.iter().for_each(|(name, partitions)| scene.kafka.create(&scene.topic(name), *partitions, &[]));
         scene
@@ -65,7 +68,7 @@ impl Scene {
     /// Any command that takes the topology and the group.
     pub fn operation(&self, name: &str, flags: &str) -> Command {
         let mut command = process::inphase(self.folder.path());
-        command.args([name, "topology.toml", "-b", &self.kafka.address, "--group", &self.group]);
+        command.args([name, "topology.toml", "-b", &self.bootstrap, "--group", &self.group]);
         command.args(flags.split_whitespace());
         command
     }
@@ -98,6 +101,20 @@ impl Scene {
         eventually(enough, || {
             format!("{count} records in {topic}, which has {:?}:\n{}", self.output(topic), instance.log())
         })
+    }
+
+    /// Checks that there is one dead letter for each phrase, with that phrase in its cause.
+    #[track_caller]
+    pub fn assert_dead_letters(&self, phrases: &[&str]) {
+        let cause = |letter: &OwnedMessage| {
+            let cause = letter.headers().unwrap().iter().find(|header| header.key == "inphase.cause").unwrap();
+            String::from_utf8(cause.value.unwrap().into()).unwrap()
+        };
+        let causes: Vec<_> = self.kafka.committed(&self.topic("dead-letters")).iter().map(cause).collect();
+        assert!(
+            causes.len() == phrases.len() && causes.iter().zip(phrases).all(|(cause, phrase)| cause.contains(phrase)),
+            "{causes:#?}"
+        );
     }
 
     fn topics(&self, section: &str) -> impl Iterator<Item = (&String, &str)> {

@@ -8,6 +8,8 @@ use std::sync::Arc;
 
 #[derive(Debug, Clone)]
 pub struct Request {
+    /// With its query, and as it was sent.
+    pub path: String,
     /// With names in lower case.
     pub headers: HashMap<String, String>,
     pub body: String,
@@ -28,14 +30,15 @@ impl Server {
         let requests = server.requests.clone();
         std::thread::spawn(move || {
             for mut stream in listener.incoming().flatten().map(BufReader::new) {
-                let lines = (&mut stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+                let mut lines = (&mut stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+                let path = lines.next().unwrap_or_default().split(' ').nth(1).unwrap_or_default().to_string();
                 let headers: HashMap<_, _> = lines
                     .filter_map(|line| {
                         line.split_once(": ").map(|(name, value)| (name.to_lowercase(), value.to_string()))
                     })
                     .collect();
                 let len = headers.get("content-length").map_or(0, |len| len.parse().unwrap());
-                let mut request = Request { headers, body: String::new(), status: 0 };
+                let mut request = Request { path, headers, body: String::new(), status: 0 };
                 _ = (&mut stream).take(len).read_to_string(&mut request.body);
                 let (status, body) = answer(&request);
                 requests.lock().push(Request { status, ..request });

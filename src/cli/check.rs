@@ -32,6 +32,7 @@ pub fn run(args: &Args) -> Outcome {
 }
 
 fn show(edit: &Edit) -> std::io::Result<()> {
-    let remedy = (!edit.dropped.is_empty()).then_some("so `run` needs --drop-state");
-    edit.to_string().lines().chain(remedy).try_for_each(|line| writeln!(std::io::stdout(), "  {line}"))
+    let flags = edit.missing_flags(false, &[]).join(" ");
+    let remedy = (!flags.is_empty()).then(|| format!("so `run` needs {flags}"));
+    edit.to_string().lines().chain(remedy.as_deref()).try_for_each(|line| writeln!(std::io::stdout(), "  {line}"))
 }

@@ -25,6 +25,7 @@ const NAMES: &[&str] = &[
     "schema_registry_user", "schema_registry_password", "schema_registry_password_file", "schema_registry_token",
     "schema_registry_token_file", "schema_registry_ca_file", "dry_run", "max_keys", "advertise", "api_token",
     "api_token_file", "log_format", "alertmanager", "webhook", "forward_token", "forward_token_file", "forward_ca_file",
+    "leave_topic",
 ];
 
 #[derive(clap::Args)]
@@ -35,8 +36,8 @@ pub struct GroupArgs {
     /// The consumer group, and the prefix of its internal topics [default: the topology's name]
     #[arg(long)]
     group: Option<String>,
-    /// For Avro in Confluent's wire format
-    #[arg(long, value_name = "URL")]
+    /// For Avro in Confluent's wire format. Of several, whichever answers is used
+    #[arg(long, value_name = "URL,...")]
     schema_registry: Option<String>,
     /// A librdkafka property, for TLS, SASL or compression
     #[arg(short = 'X', value_name = "NAME=VALUE")]
@@ -48,6 +49,11 @@ pub struct GroupArgs {
 
 pub fn raised(flag: bool) -> Option<String> {
     flag.then(|| "true".into())
+}
+
+/// The value of a setting that is a list, from a flag that may be given several times.
+pub fn listed(values: &[String]) -> Option<String> {
+    (!values.is_empty()).then(|| values.join(","))
 }
 
 pub fn task_count(text: &str) -> Result<usize, String> {
@@ -103,10 +109,11 @@ pub fn connection(layers: &Layers, group: &str) -> Result<Settings, Failure> {
         max_keys: layers.count("max_keys")?,
     };
     let mut properties = layers.properties_with_secrets()?;
+    let brokers = layers.text("brokers").unwrap_or("localhost:9092".into());
     let settings = Settings {
-        brokers: layers.text("brokers").unwrap_or("localhost:9092".into()),
         group: layers.get("group", name)?.unwrap_or(group.into()),
-        tokens: kafka::Tokens::take_from(&mut properties).map_err(Failure::Usage)?,
+        tokens: kafka::Tokens::take_from(&mut properties, &brokers).map_err(Failure::Usage)?,
+        brokers,
         properties,
         instance_id: layers.get("instance_id", name)?,
         advertised: layers.get("advertise", address)?,
@@ -117,6 +124,12 @@ pub fn connection(layers: &Layers, group: &str) -> Result<Settings, Failure> {
             .get("emit_from", |text| if text == "now" { Ok(clock::now()) } else { time::argument(text) })?,
         tasks: layers.get("tasks", task_count)?,
         drops_state: layers.flag("drop_state")?,
+        leaves_topics: layers
+            .text("leave_topic")
+            .unwrap_or_default()
+            .split(',')
+            .map(|topic| topic.trim().into())
+            .collect(),
         skips_lost: layers.flag("skip_lost")?,
         drains: layers.flag("drain")? || until.is_some(),
         until,
@@ -135,9 +148,8 @@ pub fn settings(layers: &Layers, topology: &Topology, path: &Path) -> Result<Set
     settings.schemas.files = schemas::files(topology, path)?;
     let sources = topology.sources.iter().map(|source| (&source.name, &source.topic));
     let mut ends = sources.chain(topology.sinks.iter().map(|sink| (&sink.name, &sink.topic)));
-    let is_internal = |topic: &str| topic == settings.state_topic() || kafka::is_exchange_topic(&settings.group, topic);
     let fault = topic_name_fault(&settings.task_topic(MOST_TASKS)).or_else(|| {
-        let (name, topic) = ends.find(|(_, topic)| is_internal(topic))?;
+        let (name, topic) = ends.find(|(_, topic)| settings.is_internal_topic(topic))?;
         Some(format!("`{name}` uses `{topic}`, a name that the group keeps for its state"))
     });
     fault.map_or(Ok(settings), |fault| Err(Failure::Usage(fault)))

@@ -1,14 +1,15 @@
 //! `inphase forward`
 
 use super::common::{self, Failure, Outcome, Warnings};
-use super::deployment::{self, GroupArgs};
+use super::deployment::{self, GroupArgs, listed};
 use super::settings::Layers;
 use super::{logging, service};
 use crate::expr::duration;
-use crate::forward::{self, Alertmanager, Endpoint, Target, label_name};
-use crate::kafka::Halt;
+use crate::forward::{self, Alertmanager, Endpoint, Route, Target, label_name};
+use crate::kafka::{Place, Settings};
 use crate::topology::{Format, Framing, Trigger};
 use crate::{http, inspect};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -18,9 +19,9 @@ pub struct Args {
     /// The sink to deliver [default: the only one]
     #[arg(long)]
     sink: Option<String>,
-    /// Keep its alerts in this Alertmanager
-    #[arg(long, value_name = "URL")]
-    alertmanager: Option<String>,
+    /// Keep its alerts in this Alertmanager. Name every one of a cluster: each is sent all alerts
+    #[arg(long, value_name = "URL,...")]
+    alertmanager: Vec<String>,
     /// POST each record here, as JSON
     #[arg(long, value_name = "URL")]
     webhook: Option<String>,
@@ -30,7 +31,7 @@ pub struct Args {
     /// For Alertmanager: how often firing alerts are sent again. They lapse after ten times this
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = pause)]
     repeat: i64,
-    /// The consumer group that keeps its place [default: GROUP-SINK-alertmanager or GROUP-SINK-webhook]
+    /// The consumer group that keeps its place [default: one for each URL]
     #[arg(long, value_name = "NAME")]
     forward_group: Option<String>,
     /// Where a first start delivers from: earliest, latest or a time [default: earliest]
@@ -76,7 +77,7 @@ fn endpoint(args: &Args, layers: &Layers, (url, credentials): (String, Option<St
 
 pub fn run(args: &Args) -> Outcome {
     let layers = args.group.layers(&[
-        ("alertmanager", args.alertmanager.clone()),
+        ("alertmanager", listed(&args.alertmanager)),
         ("webhook", args.webhook.clone()),
         // That of `run`, in a shared file, says nothing of this command.
         ("start", args.start.clone().or(Some("earliest".into()))),
@@ -85,33 +86,44 @@ pub fn run(args: &Args) -> Outcome {
     logging::start("info", layers.get("log_format", logging::Format::parse)?.unwrap_or_default());
     let topology = common::load(&args.topology, Warnings::Hidden)?.topology.clone();
     let id = inspect::find_sink(&topology, args.sink.as_deref())?;
-    let (sink, mut settings) = (&topology.sinks[id], deployment::connection(&layers, &topology.name)?);
+    let sink = &topology.sinks[id];
+    let settings = Settings { drains: args.drain, ..deployment::connection(&layers, &topology.name)? };
     if sink.format == Format::Avro && sink.framing == Framing::Registry && settings.schemas.registry.is_none() {
         return Err(Failure::Usage(format!("sink `{}` is Avro, so it needs --schema-registry", sink.name)));
     }
     // A flag for one outranks a setting for the other.
-    let manager = layers
-        .get("alertmanager", http::split_base_url)?
-        .filter(|_| args.webhook.is_none() || args.alertmanager.is_some());
-    let webhook =
-        layers.get("webhook", http::split_url)?.filter(|_| args.alertmanager.is_none() || args.webhook.is_some());
-    let (kind, target) = match (manager, webhook) {
+    let has_manager_flag = !args.alertmanager.is_empty();
+    let managers =
+        layers.get("alertmanager", http::split_base_urls)?.filter(|_| args.webhook.is_none() || has_manager_flag);
+    let webhook = layers.get("webhook", http::split_url)?.filter(|_| !has_manager_flag || args.webhook.is_some());
+    let (kind, urls) = match (managers, webhook) {
         (Some(_), None) if sink.trigger != Trigger::Alert => {
             return Err(Failure::Usage(format!("sink `{}` has no `alert`, so only --webhook takes it", sink.name)));
         }
-        (Some((url, credentials)), None) => {
-            let endpoint = endpoint(args, &layers, (url + "/api/v2/alerts", credentials))?;
-            let own = [("alertname".into(), sink.name.clone()), ("group".into(), settings.group.clone())];
-            let labels = own.into_iter().chain(args.labels.clone()).collect();
-            ("alertmanager", Target::Alertmanager(Alertmanager::new(endpoint, topology.clone(), labels, args.repeat)))
+        (Some(managers), None) => {
+            // By URL, so that one that is named twice is sent to once.
+            let urls = managers.into_iter().map(|(url, credentials)| (url + "/api/v2/alerts", credentials));
+            ("alertmanager", urls.collect::<BTreeMap<_, _>>())
         }
-        (None, Some(url)) => ("webhook", Target::Webhook(endpoint(args, &layers, url)?)),
+        (None, Some(url)) => ("webhook", BTreeMap::from([url])),
         _ => return Err(Failure::Usage("give either --alertmanager or --webhook".into())),
     };
-    (settings.group, settings.drains) =
-        (args.forward_group.clone().unwrap_or(format!("{}-{}-{kind}", settings.group, sink.name)), args.drain);
-    match forward::run(&settings, &topology, id, target, &service::watch_signals()?) {
-        Ok(()) | Err(Halt::Stopped) => Ok(()),
-        Err(Halt::Failed(error)) => Err(error.into()),
+
+    let base_group = args.forward_group.clone().unwrap_or(format!("{}-{}-{kind}", settings.group, sink.name));
+    let is_named_exactly = args.forward_group.is_some() && urls.len() == 1;
+    let mut routes = Vec::new();
+    for url in urls {
+        let endpoint = endpoint(args, &layers, url)?;
+        let place = Place { target_id: endpoint.id(), inherits_from: (!is_named_exactly).then(|| base_group.clone()) };
+        let group = if is_named_exactly { base_group.clone() } else { format!("{base_group}-{}", place.target_id) };
+        let target = if kind == "webhook" {
+            Target::Webhook(endpoint)
+        } else {
+            let own = [("alertname".into(), sink.name.clone()), ("group".into(), settings.group.clone())];
+            let labels = own.into_iter().chain(args.labels.clone()).collect();
+            Target::Alertmanager(Alertmanager::new(endpoint, topology.clone(), labels, args.repeat))
+        };
+        routes.push(Route { target, settings: Settings { group, ..settings.clone() }, place });
     }
+    Ok(forward::run(&topology, id, routes, &service::watch_signals()?)?)
 }

@@ -59,8 +59,10 @@ impl<S: Subscriber> Layer<S> for Limit {
 /// `level` holds unless `RUST_LOG` says otherwise.
 pub fn start(level: &str, format: Format) {
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(level));
-    // At lower levels these show the bytes of requests, credentials and all.
-    let quiet = filter_fn(|event| !event.target().starts_with("ureq") || *event.level() <= Level::INFO);
+    // These show the bytes of requests, credentials and all. What matters of their failures reaches us as an error.
+    let is_http_client =
+        |target: &str| ["ureq", "aws", "hyper", "h2", "rustls"].iter().any(|name| target.starts_with(name));
+    let quiet = filter_fn(move |event| !is_http_client(event.target()) || *event.level() <= Level::ERROR);
     let base = tracing_subscriber::registry().with(filter).with(quiet).with(Limit::default());
     let logs =
         tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false).with_target(false);

@@ -11,6 +11,7 @@ mod explain;
 mod forward;
 mod init;
 mod logging;
+mod output_file;
 mod replay;
 mod report;
 mod rescale;

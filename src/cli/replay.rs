@@ -1,6 +1,7 @@
 //! `inphase replay`
 
 use super::common::{self, ExecutionArgs, Failure, InputArgs, Outcome, Warnings, say};
+use super::output_file::OutputFile;
 use super::report::{self, Gatherer};
 use crate::observe::notices::{self, records};
 use crate::plan::stages::Staging;
@@ -9,7 +10,6 @@ use crate::task::{Counts, DeadLetter, Encoders, LateCause, SourceCounts};
 use crate::topology::{TimeFormat, Topology};
 use anyhow::Context;
 use serde_json::json;
-use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
@@ -42,6 +42,9 @@ pub fn run(args: &Args) -> Outcome {
     if args.report.is_some() {
         args.input.require_files("--report")?;
     }
+    if args.report.is_some() && args.report == args.dead_letters {
+        return Err(Failure::Usage("--report and --dead-letters name the same file".into()));
+    }
     let create = |path: &Option<PathBuf>| path.as_deref().map(|path| args.create(path)).transpose();
     let (mut letters, page) = (create(&args.dead_letters)?, create(&args.report)?);
 
@@ -59,13 +62,14 @@ pub fn run(args: &Args) -> Outcome {
         }
         Ok(out.flush()?)
     })?;
+    letters.map(OutputFile::finish).transpose().context("cannot write the dead letters")?;
 
     warn(topology, &outcome);
     summarise(args, &outcome.counts, written);
     if let Some(mut page) = page {
         let gathered = Gatherer { topology, input: &args.input, execution, wanted: &wanted }.gather()?;
         page.write_all(report::page(topology, &gathered).as_bytes())
-            .and_then(|()| page.flush())
+            .and_then(|()| page.finish())
             .context("cannot write the report")?;
         if gathered.rows.is_empty() && !wanted.is_empty() {
             say("warning: no row matches --key, so the report has no timelines");
@@ -91,7 +95,7 @@ impl Args {
     }
 
     /// Creates an output file, unless that would destroy an input.
-    fn create(&self, path: &Path) -> Result<BufWriter<File>, Failure> {
+    fn create(&self, path: &Path) -> Result<OutputFile, Failure> {
         let mut inputs = self.input.inputs.iter().map(|input| &input.path).chain([&self.topology]);
         if path
             .canonicalize()
@@ -99,9 +103,7 @@ impl Args {
         {
             return Err(Failure::Usage(format!("{} is an input, and would be overwritten", path.display())));
         }
-        File::create(path)
-            .map(BufWriter::new)
-            .map_err(|error| Failure::Usage(format!("cannot create {}: {error}", path.display())))
+        OutputFile::create(path).map_err(|error| Failure::Usage(format!("cannot create {}: {error}", path.display())))
     }
 }
 
@@ -113,7 +115,7 @@ fn write_letter(out: &mut impl Write, topology: &Topology, origins: &Origins, le
         let mut object = json!({
             "source": topology.sources[rejection.source].name,
             "reason": rejection.reason.name(),
-            "cause": rejection.cause,
+            "cause": rejection.cause.with_value,
             "file": origin.file,
             "topic": topic,
             "partition": partition,

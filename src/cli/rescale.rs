@@ -1,7 +1,7 @@
 //! `inphase rescale`
 
 use super::common::{self, Outcome, Warnings, say};
-use super::deployment::{self, GroupArgs, raised};
+use super::deployment::{self, GroupArgs, listed, raised};
 use super::{logging, service};
 use crate::kafka;
 use std::path::PathBuf;
@@ -17,6 +17,9 @@ pub struct Args {
     /// If the topology is also edited: accept that even if it drops state
     #[arg(long)]
     drop_state: bool,
+    /// If the topology is also edited: accept that a sink no longer writes to this topic
+    #[arg(long, value_name = "TOPIC")]
+    leave_topic: Vec<String>,
     /// For topics that are created [default: the broker's]
     #[arg(long, value_name = "N")]
     replication_factor: Option<String>,
@@ -24,7 +27,11 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Outcome {
     let plan = common::load(&args.topology, Warnings::Hidden)?;
-    let flags = [("drop_state", raised(args.drop_state)), ("replication_factor", args.replication_factor.clone())];
+    let flags = [
+        ("drop_state", raised(args.drop_state)),
+        ("leave_topic", listed(&args.leave_topic)),
+        ("replication_factor", args.replication_factor.clone()),
+    ];
     let settings = deployment::settings(&args.group.layers(&flags)?, &plan.topology, &args.topology)?;
     logging::start("info", logging::Format::Text);
     let (group, tasks) = (&settings.group, args.tasks);

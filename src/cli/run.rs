@@ -1,7 +1,7 @@
 //! `inphase run`
 
 use super::common::{self, ExecutionArgs, Failure, Outcome, Warnings};
-use super::deployment::{self, GroupArgs, raised};
+use super::deployment::{self, GroupArgs, listed, raised};
 use super::settings::Layers;
 use super::{logging, service};
 use crate::kafka::{self, Directory, Settings};
@@ -50,6 +50,9 @@ pub struct Args {
     /// Accept an edited topology even if it drops state; `check --against` shows what
     #[arg(long)]
     drop_state: bool,
+    /// Accept an edited topology in which a sink no longer writes to this topic
+    #[arg(long, value_name = "TOPIC")]
+    leave_topic: Vec<String>,
     /// Print sink records as `replay` does, from --start on; join, create and commit nothing
     #[arg(long)]
     dry_run: bool,
@@ -132,6 +135,7 @@ impl Args {
             ("instance_id", self.instance_id.clone()),
             ("skip_lost", raised(self.skip_lost)),
             ("drop_state", raised(self.drop_state)),
+            ("leave_topic", listed(&self.leave_topic)),
             ("dry_run", raised(self.dry_run)),
             ("drain", raised(self.drain)),
             ("until", self.until.clone()),

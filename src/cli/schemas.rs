@@ -4,7 +4,7 @@ use super::common::{self, Failure};
 use super::settings::Layers;
 use crate::codec::avro::Schema;
 use crate::http;
-use crate::kafka::{Catalogue, Registry};
+use crate::kafka::{Catalogue, Registry, RegistryServer};
 use crate::topology::{Format, Framing, Topology};
 use std::collections::HashMap;
 use std::path::Path;
@@ -23,21 +23,25 @@ pub fn files(topology: &Topology, path: &Path) -> Result<HashMap<String, Arc<Sch
 }
 
 pub fn registry(layers: &Layers) -> Result<Option<Registry>, Failure> {
-    let Some((url, in_url)) = layers.get("schema_registry", http::split_base_url)? else { return Ok(None) };
+    let Some(urls) = layers.get("schema_registry", http::split_base_urls)? else { return Ok(None) };
+    let server = |(url, in_url)| Ok(RegistryServer { url, authorization: authorization(layers, in_url)? });
+    let servers = urls.into_iter().map(server).collect::<Result<_, Failure>>()?;
+    let authorities =
+        layers.text("schema_registry_ca_file").map(|path| common::read_text(Path::new(&path))).transpose()?;
+    Registry::new(servers, authorities.as_deref()).map(Some).map_err(Failure::Usage)
+}
+
+/// The `Authorization` header for one of the registry's servers. `in_url` is the `user:password` that its URL had.
+fn authorization(layers: &Layers, in_url: Option<String>) -> Result<Option<String>, Failure> {
     let password = layers.secret("schema_registry_password")?.unwrap_or_default();
     let user = layers.text("schema_registry_user").or(in_url.clone().filter(|user| !user.contains(':')));
     let basic = user.map(|user| format!("{user}:{password}")).or(in_url);
-    let authorization = match (basic, layers.secret("schema_registry_token")?) {
-        (Some(_), Some(_)) => {
-            return Err(Failure::Usage("the schema registry has both a user and a token; give one".into()));
-        }
-        (Some(basic), None) => Some(http::basic(&basic)),
+    match (basic, layers.secret("schema_registry_token")?) {
+        (Some(_), Some(_)) => Err(Failure::Usage("the schema registry has both a user and a token; give one".into())),
+        (Some(basic), None) => Ok(Some(http::basic(&basic))),
         (None, token) => (token.as_deref().map(http::bearer).transpose())
-            .map_err(|why| Failure::Usage(format!("the schema registry's token {why}")))?,
-    };
-    let authorities =
-        layers.text("schema_registry_ca_file").map(|path| common::read_text(Path::new(&path))).transpose()?;
-    Registry::new(url, authorization, authorities.as_deref()).map(Some).map_err(Failure::Usage)
+            .map_err(|why| Failure::Usage(format!("the schema registry's token {why}"))),
+    }
 }
 
 pub fn require_registry(catalogue: &Catalogue, topology: &Topology, writes: bool) -> Result<(), Failure> {

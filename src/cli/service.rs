@@ -2,7 +2,7 @@
 
 use super::common::Failure;
 use crate::kafka::Flag;
-use crate::observe::{Access, Observer, http};
+use crate::observe::{Access, Observer, http, server};
 use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
@@ -32,13 +32,8 @@ pub fn start(address: Option<&str>, token: Option<String>, observer: &Arc<Observ
     let address = listener.local_addr()?;
     let runtime = runtime()?;
     let entered = runtime.enter();
-    runtime.spawn(
-        axum::serve(
-            tokio::net::TcpListener::from_std(listener)?,
-            http::routes(observer.clone(), Access::new(address.ip(), token)),
-        )
-        .into_future(),
-    );
+    let routes = http::routes(observer.clone(), Access::new(address.ip(), token));
+    runtime.spawn(server::serve(tokio::net::TcpListener::from_std(listener)?, routes));
     drop(entered);
     Ok(Service { address, stop: run_until_signals(runtime, "stopping after a last checkpoint")? })
 }

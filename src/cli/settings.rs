@@ -55,7 +55,9 @@ impl Layers {
             std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
         for (name, value) in read(Environment::with_prefix(PREFIX).source(Some(ours.collect())), "the environment")? {
             if let Some(property) = name.strip_prefix(PROPERTIES).and_then(|rest| rest.strip_prefix('_')) {
-                layers.set_property(&property.replace('_', "."), value);
+                if !is_service_link(property) {
+                    layers.set_property(&property.replace('_', "."), value);
+                }
             } else if names().any(|known| known == name) {
                 layers.settings.remove(&other_form(&name, "_file"));
                 layers.settings.insert(name.clone(), (value, format!("{PREFIX}_{}", name.to_uppercase())));
@@ -121,6 +123,12 @@ impl Layers {
             text.parse().ok().filter(|&count| count > 0).ok_or(format!("`{text}` is not a whole number above 0"))
         })
     }
+}
+
+/// Whether it is among the variables that Kubernetes sets for each Service, as for one called `inphase-kafka`. They end
+/// in `SERVICE_HOST`, or have the word `PORT`. No librdkafka property does either.
+fn is_service_link(name: &str) -> bool {
+    name.ends_with("service_host") || name.split('_').any(|word| word == "port")
 }
 
 /// A secret and its file are one setting, so either overrides the other.

@@ -3,7 +3,7 @@
 //! The contract takes a record step by step, and stops at the first step that fails or filters it. Here every
 //! step is done for the whole batch, and each record's earliest failure is weighed afterwards.
 
-use super::avro::{Schemas, Side};
+use super::avro::{Schemas, Side, Subject};
 use super::document::{Document, Wanted};
 use super::raw::{Encoding, Raw, RawRecords};
 use super::token::{Mismatch, Token};
@@ -57,6 +57,22 @@ pub struct Decoded {
     pub had_field: Vec<bool>,
     /// If so, none of it holds: a schema could not be had, for this reason.
     pub blocked: Option<String>,
+}
+
+/// Why a record was turned away, in words.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Cause {
+    /// For the dead letter, which has the whole record anyway.
+    pub with_value: String,
+    /// For logs, which more people read than may read the topic.
+    pub without_value: String,
+}
+
+impl From<String> for Cause {
+    /// For words that quote nothing of the record.
+    fn from(words: String) -> Self {
+        Self { with_value: words.clone(), without_value: words }
+    }
 }
 
 #[derive(Clone)]
@@ -128,7 +144,8 @@ impl Decoder {
             }
         }
         let wanted = |side, members: &[String], whole: Path, file: &Option<String>| {
-            Wanted::new(side, source.format, members.to_vec(), paths.contains(&&whole), schemas, file.as_deref())
+            let subject = Subject { topic: source.topic.clone(), side };
+            Wanted::new(subject, source.format, members.to_vec(), paths.contains(&&whole), schemas, file.as_deref())
         };
         let of_payload = wanted(Side::Payload, &members, Path::Value, &source.schema);
         let of_key = wanted(Side::Key, &key_members, Path::Key, &source.key_schema);
@@ -284,7 +301,7 @@ impl Decoder {
     }
 
     /// Why a record was turned away, in words.
-    pub fn explain(&self, records: &impl RawRecords, index: usize, verdict: Verdict) -> String {
+    pub fn explain(&self, records: &impl RawRecords, index: usize, verdict: Verdict) -> Cause {
         let mut cursor = self.cursor(records, 1);
         cursor.open(index);
         let source = &self.source;
@@ -308,22 +325,25 @@ impl Decoder {
                 ("time".into(), path, place, wanted)
             }
             (Verdict::Malformed(Part::Size), _) => {
-                return format!("the payload is over the limit of {} MiB", MOST_RECORD_BYTES >> 20);
+                return format!("the payload is over the limit of {} MiB", MOST_RECORD_BYTES >> 20).into();
             }
             (Verdict::Malformed(Part::Time), None) => {
-                return "the record has no Kafka timestamp, and the source names no `time` to use instead".into();
+                let words = "the record has no Kafka timestamp, and the source names no `time` to use instead";
+                return words.to_string().into();
             }
             _ => {
                 let nanos = self.event_time(&mut cursor).unwrap_or_default();
                 let time = time::show_millis((nanos / i128::from(MILLISECOND)).try_into().unwrap_or(i64::MAX));
-                return format!(
-                    "its time, {time}, is more than `max_future` ({}) ahead of the clock",
-                    duration::show(source.max_future)
-                );
+                let fault =
+                    format!("is more than `max_future` ({}) ahead of the clock", duration::show(source.max_future));
+                return Cause {
+                    with_value: format!("its time, {time}, {fault}"),
+                    without_value: format!("its time {fault}"),
+                };
             }
         };
         let raw = cursor.raw;
-        match (&cursor.find(place).clone(), place) {
+        let words = match (&cursor.find(place).clone(), place) {
             (Token::Unreadable, Place::Payload(_)) => records
                 .to_owned(index)
                 .flaw
@@ -336,7 +356,11 @@ impl Decoder {
             (token, _) if matches!(verdict, Verdict::Malformed(Part::Key(_))) && token.text().is_ok() => {
                 format!("the {what}, at `{path}`, is over the limit of {MOST_KEY_BYTES} bytes")
             }
-            (token, _) => format!("the {what}, at `{path}`, is {}, which is not {wanted}", token.describe()),
-        }
+            (token, _) => {
+                let words = |found: &str| format!("the {what}, at `{path}`, is {found}, which is not {wanted}");
+                return Cause { with_value: words(&token.describe()), without_value: words(token.kind()) };
+            }
+        };
+        words.into()
     }
 }

@@ -1,6 +1,6 @@
 //! A record's payload or its key, in whichever format it has, as the tokens at a few paths.
 
-use super::avro::{self, Plans, Schemas, Side, Trouble, confluent_prefix};
+use super::avro::{self, Plans, Schemas, Side, Subject, Trouble, confluent_prefix};
 use super::json;
 use super::raw::{Encoding, RawRecords};
 use super::token::Token;
@@ -21,7 +21,7 @@ pub struct Wanted {
 impl Wanted {
     /// `file` is the local schema, if there is one.
     pub fn new(
-        side: Side,
+        subject: Subject,
         format: Format,
         mut paths: Vec<String>,
         wants_whole: bool,
@@ -30,7 +30,7 @@ impl Wanted {
     ) -> Self {
         let members = paths.len();
         paths.extend(wants_whole.then(String::new));
-        Self { side, format, plans: Plans::new(&paths, schemas, file), paths, members }
+        Self { side: subject.side, format, plans: Plans::new(&paths, subject, schemas, file), paths, members }
     }
 
     /// Where the whole value's token is.
@@ -103,10 +103,6 @@ impl<'w, 'a> Document<'w, 'a> {
             Trouble::NoRegistry(_) if is_key && is_json_source => self.open_plain(bytes),
             Trouble::Json if is_key => self.open_plain(unprefixed(bytes)),
             Trouble::Unavailable(why) => self.blocked = Some(why),
-            Trouble::NoRegistry(_) => {
-                self.blocked =
-                    Some("a source reads Avro that names its schema by an id; pass --schema-registry".into());
-            }
             fault => {
                 self.trouble = Some(fault);
                 self.tokens.fill(Token::Unreadable);
@@ -120,6 +116,12 @@ impl<'w, 'a> Document<'w, 'a> {
         match &self.trouble {
             Some(Trouble::Unreadable(why)) => why.clone(),
             Some(Trouble::Json) => "has a JSON Schema; set `format = \"json\"`".into(),
+            Some(Trouble::NoRegistry(_)) if self.wanted.side == Side::Key => {
+                "begins with a zero byte. If it is Avro with a schema's id, pass --schema-registry. If it is a binary \
+                 number, as from Java's LongSerializer, take the source's `key` from the payload"
+                    .into()
+            }
+            Some(Trouble::NoRegistry(_)) => "names its schema by an id; pass --schema-registry".into(),
             Some(_) if looks_like_json => "looks like JSON, and the source has `format = \"avro\"`".into(),
             Some(_) => "names no schema. For bare Avro or single objects, give the source a `schema` file".into(),
             None => binary_guess(bytes)

@@ -11,6 +11,6 @@ mod stencil;
 pub mod survey;
 mod token;
 
-pub use decode::{Decoded, Decoder, MOST_RECORD_BYTES, NO_TIME, Verdict};
+pub use decode::{Cause, Decoded, Decoder, MOST_RECORD_BYTES, NO_TIME, Verdict};
 pub use encode::{SinkEncoder, push_json_text};
 pub use raw::{Encoding, Header, OwnedRecord, OwnedRecords, Raw, RawRecords};

@@ -1,6 +1,6 @@
 //! Every path that some records have, with their values, whatever they are in.
 
-use super::avro::{Lookup, SchemaId, Schemas, Side, confluent_prefix};
+use super::avro::{Lookup, SchemaId, Schemas, Side, Subject, confluent_prefix};
 use super::document::{Document, Wanted, unprefixed};
 use super::json::connect_payload;
 use super::raw::{Encoding, RawRecords};
@@ -37,7 +37,8 @@ fn json_paths(value: &serde_json::Value, path: &str, depth: usize, paths: &mut V
 }
 
 /// An error says why a schema could not be had.
-pub fn survey(records: &impl RawRecords, side: Side, schemas: &Arc<dyn Schemas>) -> Result<Survey, String> {
+pub fn survey(records: &impl RawRecords, subject: Subject, schemas: &Arc<dyn Schemas>) -> Result<Survey, String> {
+    let side = subject.side;
     let bytes = |index: usize| if side == Side::Key { records.get(index).key } else { records.get(index).payload };
     let (mut format, mut paths) = (Format::Json, Vec::new());
     for (index, bytes) in (0..records.len()).filter_map(|index| Some((index, bytes(index)?))) {
@@ -50,7 +51,7 @@ pub fn survey(records: &impl RawRecords, side: Side, schemas: &Arc<dyn Schemas>)
             .and_then(|text| serde_json::from_str(connect_payload(text).unwrap_or(text)).ok());
         let lookup = match (records.encoding(), id) {
             (Encoding::Avro(schema), _) => Some(Lookup::Avro(schema.clone())),
-            (Encoding::Declared, Some(id)) => match schemas.registered(id) {
+            (Encoding::Declared, Some(id)) => match schemas.registered(id, &subject) {
                 None if json.is_none() && side == Side::Payload => {
                     return Err("its records look like Avro; pass --schema-registry".into());
                 }
@@ -71,7 +72,7 @@ pub fn survey(records: &impl RawRecords, side: Side, schemas: &Arc<dyn Schemas>)
         }
     }
 
-    let wanted = Wanted::new(side, format, paths.clone(), true, schemas, None);
+    let wanted = Wanted::new(subject, format, paths.clone(), true, schemas, None);
     let mut document = Document::new(&wanted, records.encoding(), records.len());
     let mut members: Vec<_> =
         paths.into_iter().chain([String::new()]).map(|path| Member { path, values: Vec::new() }).collect();

@@ -107,6 +107,20 @@ impl Token<'_> {
         }
     }
 
+    /// What sort of value it is, for messages that must not show the value.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Token::Missing => "missing",
+            Token::Null => "null",
+            Token::Bool(_) => "a bool",
+            Token::Number(_) | Token::Long(_) | Token::Double(_) => "a number",
+            Token::Text(_) => "text",
+            Token::Time { .. } => "a timestamp",
+            Token::Nested => "an object or an array",
+            Token::Unreadable => "unreadable",
+        }
+    }
+
     /// For messages: short, and safe to print.
     pub fn describe(&self) -> String {
         const MOST_CHARS: usize = 60;
@@ -114,15 +128,12 @@ impl Token<'_> {
             text.char_indices().nth(MOST_CHARS).map_or(text.to_string(), |(end, _)| format!("{}…", &text[..end]))
         };
         match self {
-            Token::Missing => "missing".into(),
-            Token::Null => "null".into(),
+            Token::Missing | Token::Null | Token::Nested | Token::Unreadable => self.kind().into(),
             Token::Bool(flag) => flag.to_string(),
             Token::Number(digits) => short(digits),
             Token::Text(text) => format!("{:?}", short(text)),
             Token::Long(n) | Token::Time { count: n, .. } => n.to_string(),
             Token::Double(x) => short(&x.to_string()),
-            Token::Nested => "an object or an array".into(),
-            Token::Unreadable => "unreadable".into(),
         }
     }
 }

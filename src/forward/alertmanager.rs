@@ -19,7 +19,7 @@ const LIFE_IN_REPEATS: i64 = 10;
 const ALERTS_IN_A_POST: usize = 500;
 
 pub struct Alertmanager {
-    endpoint: Endpoint,
+    pub(super) endpoint: Endpoint,
     topology: Arc<Topology>,
     /// Those that every alert has.
     labels: BTreeMap<String, String>,

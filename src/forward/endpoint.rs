@@ -15,8 +15,13 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// A webhook's path is often its secret.
-    fn host(&self) -> &str {
+    /// Tells this target from any other, without showing its URL. It is part of a consumer group's name.
+    pub fn id(&self) -> String {
+        format!("{:012x}", xxhash_rust::xxh3::xxh3_64(self.url.as_bytes()) >> 16)
+    }
+
+    /// All that a log shows of the URL, since a webhook's path is often its secret.
+    pub(super) fn host(&self) -> &str {
         self.url.split(['/', '?']).nth(2).unwrap_or_default()
     }
 

@@ -1,4 +1,6 @@
 //! Delivers a sink's committed records over HTTP, at least once: its place in the topic is kept only after them.
+//!
+//! Each target has a place of its own, and a thread. So one that is down neither holds up another nor misses a record.
 
 mod alertmanager;
 mod endpoint;
@@ -7,7 +9,7 @@ mod reader;
 pub use alertmanager::{Alertmanager, label_name};
 pub use endpoint::Endpoint;
 
-use crate::kafka::{Flag, Follower, Halt, Settings};
+use crate::kafka::{Flag, Follower, Halt, Place, Settings};
 use crate::task::Encoders;
 use crate::topology::Topology;
 use reader::SinkReader;
@@ -18,19 +20,54 @@ pub enum Target {
     Alertmanager(Alertmanager),
 }
 
-/// Runs until `stop` is raised or, for a drain, until it has reached the topic's end. `settings` name its own group.
-pub fn run(settings: &Settings, topology: &Topology, sink: usize, mut target: Target, stop: &Flag) -> Result<(), Halt> {
-    let (reader, mut encoders) = (SinkReader::new(topology, sink, &settings.schemas, stop)?, Encoders::new(topology));
+pub struct Route {
+    pub target: Target,
+    /// These name the consumer group that keeps the target's place.
+    pub settings: Settings,
+    pub place: Place,
+}
+
+/// Runs until `stop` is raised or, for a drain, until every target has reached the topic's end. A target that fails
+/// stops no other. Its failure is returned when all have ended.
+pub fn run(topology: &Topology, sink: usize, routes: Vec<Route>, stop: &Flag) -> anyhow::Result<()> {
+    let has_others = routes.len() > 1;
+    let deliver = |route: Route| match deliver(topology, sink, route, stop) {
+        Ok(()) | Err(Halt::Stopped) => Ok(()),
+        Err(Halt::Failed(error)) => {
+            if has_others {
+                tracing::error!("giving this target up until the next start: {error:#}");
+            }
+            Err(error)
+        }
+    };
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = routes.into_iter().map(|route| scope.spawn(|| deliver(route))).collect();
+        threads
+            .into_iter()
+            .try_for_each(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })
+}
+
+fn deliver(topology: &Topology, sink: usize, route: Route, stop: &Flag) -> Result<(), Halt> {
+    let Route { mut target, settings, place } = route;
+    let reader = SinkReader::new(topology, sink, &settings.schemas, stop)?;
+    let mut encoders = Encoders::new(topology);
     let topic = &topology.sinks[sink].topic;
-    let mut follower = Follower::open(settings, topic, matches!(target, Target::Alertmanager(_)), stop)?;
-    tracing::info!("forwarding `{topic}`, and keeping its place under the group `{}`", settings.group);
+    let (host, reads_history) = match &target {
+        Target::Webhook(endpoint) => (endpoint.host(), false),
+        Target::Alertmanager(manager) => (manager.endpoint.host(), true),
+    };
+    let mut follower = Follower::open(&settings, topic, &place, reads_history, stop)?;
+    tracing::info!("forwarding `{topic}` to {host}, and keeping its place under the group `{}`", settings.group);
     while !(stop.is_raised() || settings.drains && follower.has_caught_up()) {
         let records = reader.read(follower.next_batch()?)?;
         match &mut target {
             Target::Webhook(endpoint) => {
                 for (index, record) in records.iter().enumerate() {
                     if let Err(halt) = endpoint.post(|| encoders.lines(&record.batch).trim_ascii_end().into(), stop) {
-                        records[index..].iter().for_each(|left| follower.hold_back(left.partition, left.offset));
+                        for left in &records[index..] {
+                            follower.hold_back(left.partition, left.offset);
+                        }
                         follower.keep_place()?;
                         return Err(halt);
                     }

@@ -42,6 +42,7 @@ impl<'a> SinkReader<'a> {
         };
         let status = (sink.trigger == Trigger::Alert).then(|| field("status", Type::Text));
         let source = Source {
+            topic: sink.topic.clone(),
             format: sink.format,
             schema,
             level: sink.level,
@@ -70,7 +71,7 @@ impl<'a> SinkReader<'a> {
         for (index, (one, &verdict)) in followed.iter().zip(&decoded.verdicts).enumerate() {
             let mut fields: Vec<_> = decoded.batch.fields.iter().map(|field| field.value(index)).collect();
             let status = match fields.split_off(sink.fields.len()).pop().map(|status| status.to_string()).as_deref() {
-                _ if verdict != Verdict::Taken => Err(self.decoder.explain(&records, index, verdict)),
+                _ if verdict != Verdict::Taken => Err(self.decoder.explain(&records, index, verdict).without_value),
                 None => Ok(Status::Current),
                 Some("firing") => Ok(Status::Firing),
                 Some("resolved") => Ok(Status::Resolved),

@@ -1,5 +1,8 @@
 //! What every client shares: logging, and retrying until told to stop.
 
+use super::settings::Settings;
+use super::versions::BrokerVersions;
+use super::wire_log;
 use parking_lot::Mutex;
 use rdkafka::ClientContext;
 use rdkafka::config::RDKafkaLogLevel;
@@ -14,6 +17,8 @@ use std::time::{Duration, Instant};
 /// How long one request may take before it is tried again, and a stop is noticed.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 const WARN_EVERY: Duration = Duration::from_secs(10);
+/// How long a broker may give an error that Kafka does not call retriable, before it counts as a refusal.
+const DOUBTFUL_ERROR_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A signal between threads. One made with `or` is raised when either of its parts is.
 #[derive(Clone)]
@@ -43,6 +48,16 @@ impl Flag {
 pub enum Halt {
     Stopped,
     Failed(anyhow::Error),
+}
+
+impl Halt {
+    /// Puts a sentence before the cause of a failure.
+    pub fn context(self, context: impl Display + Send + Sync + 'static) -> Self {
+        match self {
+            Halt::Stopped => Halt::Stopped,
+            Halt::Failed(error) => Halt::Failed(error.context(context)),
+        }
+    }
 }
 
 impl<E: Into<anyhow::Error>> From<E> for Halt {
@@ -95,7 +110,56 @@ pub fn is_permanent(code: Code) -> bool {
             | UnreleasedInstanceId
             | BadCompression
             | NotImplemented
+            | InvalidConfig
+            | InvalidPartitions
+            | InvalidReplicaAssignment
+            | InvalidRequest
+            | InvalidRequiredAcks
+            | InvalidTimestamp
+            | InvalidGroupId
+            | InvalidCommitOffsetSize
+            | OffsetMetadataTooLarge
+            | UnsupportedVersion
+            | UnsupportedAssignor
+            | UnsupportedCompressionType
+            | UnsupportedForMessageFormat
+            | NonEmptyGroup
     )
+}
+
+/// Whether the error is one of an outage or a change of leader, which is worth waiting out however long it takes.
+pub fn is_retriable(code: Code) -> bool {
+    use Code::*;
+    // librdkafka's own codes, such as timeouts, lie below that of the broker's "unknown error".
+    let is_local = (code as i32) < Unknown as i32;
+    let is_retriable_for_kafka = matches!(
+        code,
+        UnknownTopicOrPartition
+            | UnknownTopicId
+            | InconsistentTopicId
+            | LeaderNotAvailable
+            | NotLeaderForPartition
+            | RequestTimedOut
+            | BrokerNotAvailable
+            | ReplicaNotAvailable
+            | NetworkException
+            | CoordinatorLoadInProgress
+            | CoordinatorNotAvailable
+            | NotCoordinator
+            | NotEnoughReplicas
+            | NotEnoughReplicasAfterAppend
+            | NotController
+            | ConcurrentTransactions
+            | KafkaStorageError
+            | ListenerNotFound
+            | FencedLeaderEpoch
+            | UnknownLeaderEpoch
+            | OffsetNotAvailable
+            | UnstableOffsetCommit
+            | ThrottlingQuotaExceeded
+            | RebootstrapRequired
+    );
+    is_retriable_for_kafka || (is_local && !is_permanent(code) && !matches!(code, Fatal | Fenced | InvalidArgument))
 }
 
 pub fn code_of(error: &KafkaError) -> Option<Code> {
@@ -117,19 +181,29 @@ pub fn explained(error: &KafkaError) -> String {
     format!("this user lacks {right} (docs/security.md lists them): {error}")
 }
 
-/// Calls `attempt` until it succeeds, warning now and then of `what` is being waited for.
+/// Calls `attempt` until it succeeds or is refused, warning now and then of `what` is being waited for.
 pub fn retry<T>(stop: &Flag, what: impl Display, mut attempt: impl FnMut() -> KafkaResult<T>) -> Result<T, Halt> {
-    let (mut warnings, began) = (Throttle::default(), Instant::now());
+    let mut warnings = Throttle::default();
+    let began = Instant::now();
+    let mut doubtful_since: Option<Instant> = None;
     while !stop.is_raised() {
-        match attempt() {
+        let error = match attempt() {
             Ok(value) => return Ok(value),
-            Err(error) if code_of(&error).is_some_and(is_permanent) => {
-                return Err(anyhow::anyhow!("cannot {what}: {}", explained(&error)).into());
+            Err(error) => error,
+        };
+        let is_refusal = match code_of(&error) {
+            Some(code) if is_permanent(code) => true,
+            Some(code) if is_retriable(code) => {
+                doubtful_since = None;
+                false
             }
-            Err(error) if began.elapsed() >= Duration::from_secs(2) && warnings.is_open() => {
-                tracing::warn!("cannot {what}, and will keep trying: {error}");
-            }
-            Err(_) => {}
+            _ => doubtful_since.get_or_insert_with(Instant::now).elapsed() >= DOUBTFUL_ERROR_TIMEOUT,
+        };
+        if is_refusal {
+            return Err(anyhow::anyhow!("cannot {what}: {}", explained(&error)).into());
+        }
+        if began.elapsed() >= Duration::from_secs(2) && warnings.is_open() {
+            tracing::warn!("cannot {what}, and will keep trying: {error}");
         }
         std::thread::sleep(Duration::from_millis(50));
     }
@@ -137,23 +211,37 @@ pub fn retry<T>(stop: &Flag, what: impl Display, mut attempt: impl FnMut() -> Ka
 }
 
 /// Shared by all of an instance's clients, so that one outage makes one warning.
-#[derive(Clone, Default)]
-pub struct Logger(Arc<Mutex<Trouble>>);
+#[derive(Clone)]
+pub struct Logger {
+    shared: Arc<Mutex<Heard>>,
+    /// Whether the user asked for librdkafka's debug lines. Some come regardless, for `wire_log`.
+    shows_debug: bool,
+}
 
 #[derive(Default)]
-struct Trouble {
+struct Heard {
     warnings: Throttle,
     refusal: Option<String>,
+    versions: BrokerVersions,
 }
 
 impl Logger {
+    pub fn new(settings: &Settings) -> Self {
+        Self { shared: Arc::default(), shows_debug: settings.properties.contains_key("debug") }
+    }
+
+    /// Refuses the cluster if any broker that has told its versions is too old.
+    pub fn check_versions(&self, settings: &Settings) -> anyhow::Result<()> {
+        self.shared.lock().versions.check(settings)
+    }
+
     pub fn warn(&self, message: impl Display) {
-        if self.0.lock().warnings.is_open() { tracing::warn!("{message}") } else { tracing::debug!("{message}") }
+        if self.shared.lock().warnings.is_open() { tracing::warn!("{message}") } else { tracing::debug!("{message}") }
     }
 
     /// A broker's refusal to let this instance in, since the last call. No request reports that as its own error.
     pub fn refusal(&self) -> Option<String> {
-        self.0.lock().refusal.take()
+        self.shared.lock().refusal.take()
     }
 }
 
@@ -181,15 +269,20 @@ fn is_refusal(code: Code, reason: &str) -> bool {
 }
 
 impl ClientContext for Logger {
-    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         HAS_LOGGED.set(true);
-        tracing::debug!(target: "librdkafka", "{facility}: {message}");
+        if let Some(event) = wire_log::parse(facility, message) {
+            self.shared.lock().versions.note(&event);
+        }
+        if self.shows_debug || !matches!(level, RDKafkaLogLevel::Debug) {
+            tracing::debug!(target: "librdkafka", "{facility}: {message}");
+        }
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
         match code_of(&error) {
             Some(code) if is_refusal(code, reason) => {
-                self.0.lock().refusal = Some(reason.into());
+                self.shared.lock().refusal = Some(reason.into());
                 self.warn(format_args!("Kafka: {reason}"));
             }
             // Whatever needs the group fails by itself, and a dry run does not need it.

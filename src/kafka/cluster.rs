@@ -1,8 +1,8 @@
 //! Questions to the cluster: which topics exist, and where partitions begin and end.
 
-use super::client::{Flag, Halt, Logger, REQUEST_TIMEOUT, Throttle, explained, is_permanent, poll_past_logs};
+use super::client::{Flag, Halt, Logger, REQUEST_TIMEOUT, Throttle, explained, is_permanent, poll_past_logs, retry};
 use super::connection::Connection;
-use super::describe;
+use super::describe::{self, Member, Right};
 use super::settings::Settings;
 use crate::expr::duration::MILLISECOND;
 use crate::expr::time::Start;
@@ -49,11 +49,25 @@ impl Cluster {
     }
 
     pub fn topic_id(&self, topic: &str) -> KafkaResult<crate::state::TopicId> {
-        describe::topic_id(self.probe.client(), topic)
+        Ok(describe::topic(self.probe.client(), topic, false)?.id)
     }
 
-    pub fn member_count(&self, group: &str) -> KafkaResult<usize> {
-        describe::member_count(self.probe.client(), group)
+    /// Whether the broker says that this user lacks a right on a topic. False if the topic does not exist.
+    pub fn is_denied(&self, topic: &str, right: Right, stop: &Flag) -> Result<bool, Halt> {
+        retry(stop, format_args!("look at the topic `{topic}`"), || {
+            let exists = self.partition_count(topic)?.is_some();
+            Ok(exists && describe::topic(self.probe.client(), topic, true)?.denied.contains(&right))
+        })
+    }
+
+    pub fn members(&self, group: &str) -> KafkaResult<Vec<Member>> {
+        describe::members(self.probe.client(), group)
+    }
+
+    /// Refuses a cluster that cannot keep exactly-once. Some broker must have answered a request already.
+    pub fn check_versions(&self, settings: &Settings) -> anyhow::Result<()> {
+        self.serve_events();
+        self.probe.context().check_versions(settings)
     }
 
     pub fn topics(&self) -> KafkaResult<Vec<String>> {

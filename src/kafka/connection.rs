@@ -56,6 +56,18 @@ impl<C: ProducerContext + 'static> Connection<BaseProducer<C>> {
         // SAFETY: the client is alive.
         unsafe { rdkafka::bindings::rd_kafka_flush(self.native(), 1) };
     }
+
+    /// Whether a poll would serve anything. rdkafka's poll does not tell whether it has.
+    pub fn has_events(&self) -> bool {
+        use rdkafka::bindings::{rd_kafka_queue_destroy, rd_kafka_queue_get_main, rd_kafka_queue_length};
+        // SAFETY: the client is alive, and the handle on its queue is ours.
+        unsafe {
+            let queue = rd_kafka_queue_get_main(self.native());
+            let length = rd_kafka_queue_length(queue);
+            rd_kafka_queue_destroy(queue);
+            length > 0
+        }
+    }
 }
 
 impl<T: Native> Deref for Connection<T> {

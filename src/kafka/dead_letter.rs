@@ -5,6 +5,8 @@ use crate::topology::Topology;
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::BaseRecord;
 
+/// Every dead letter has this header.
+pub const REASON_HEADER: &str = "inphase.reason";
 /// Generous for the lengths that Kafka writes around a header.
 const HEADER_OVERHEAD: usize = 10;
 
@@ -23,8 +25,8 @@ pub fn record<'a>(
     added.extend(original.timestamp.map(|millis| ("inphase.timestamp", millis.to_string())));
     for rejection in &letter.rejections {
         added.push(("inphase.source", topology.sources[rejection.source].name.clone()));
-        added.push(("inphase.reason", rejection.reason.name().into()));
-        added.push(("inphase.cause", rejection.cause.clone()));
+        added.push((REASON_HEADER, rejection.reason.name().into()));
+        added.push(("inphase.cause", rejection.cause.with_value.clone()));
     }
     let len = |bytes: &Option<Vec<u8>>| bytes.as_ref().map_or(0, Vec::len);
     let own_bytes = len(&original.key)
@@ -53,7 +55,7 @@ pub fn record<'a>(
 /// Stands in for a sink's record that its topic would refuse, and would go on refusing after every restart.
 pub fn too_large<'a>(topic: &'a str, sink: &str, record: Option<&'a [u8]>, cause: &str) -> BaseRecord<'a, [u8], [u8]> {
     const KEPT_BYTES: usize = 1024;
-    let headers = [(super::SINK_HEADER, sink), ("inphase.reason", "too-large"), ("inphase.cause", cause)];
+    let headers = [(super::SINK_HEADER, sink), (REASON_HEADER, "too-large"), ("inphase.cause", cause)];
     let headers = headers
         .into_iter()
         .fold(OwnedHeaders::new(), |all, (key, value)| all.insert(Header { key, value: Some(value) }));

@@ -16,7 +16,7 @@ pub struct Directory {
 
 impl Directory {
     pub fn open(settings: &Settings) -> Result<Self> {
-        let logger = Logger::default();
+        let logger = Logger::new(settings);
         let cluster = Cluster::new(settings, &logger, &Flag::default())?;
         cluster.reach()?;
         Ok(Self {

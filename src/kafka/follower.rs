@@ -1,14 +1,15 @@
 //! Reads a sink's committed records, and keeps its place under a group of its own. It joins no group.
 
-use super::client::{Flag, Halt, Logger, REQUEST_TIMEOUT, code_of, explained, is_permanent, retry};
+use super::client::{Flag, Halt, Logger, REQUEST_TIMEOUT, Refusal, code_of, explained, is_permanent, retry};
 use super::cluster::{Cluster, TopicPartition};
 use super::connection::Connection;
-use super::sample::owned;
+use super::describe;
+use super::queue::owned;
 use super::settings::Settings;
 use crate::codec::OwnedRecord;
 use anyhow::{Result, anyhow};
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
-use rdkafka::error::KafkaError;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{Message, Offset, TopicPartitionList};
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
@@ -27,10 +28,19 @@ pub struct Followed {
     pub is_history: bool,
 }
 
+/// Whose place a follower keeps.
+pub struct Place {
+    /// Names the target, in the metadata of the offsets.
+    pub target_id: String,
+    /// A group whose offsets a first start takes as its own, if it has any.
+    pub inherits_from: Option<String>,
+}
+
 pub struct Follower<'a> {
     settings: &'a Settings,
     stop: &'a Flag,
     topic: &'a str,
+    place: &'a Place,
     reads_history: bool,
     cluster: Cluster,
     consumer: Connection<BaseConsumer<Logger>>,
@@ -44,8 +54,14 @@ pub struct Follower<'a> {
 
 impl<'a> Follower<'a> {
     /// `settings` name its own group.
-    pub fn open(settings: &'a Settings, topic: &'a str, reads_history: bool, stop: &'a Flag) -> Result<Self, Halt> {
-        let logger = Logger::default();
+    pub fn open(
+        settings: &'a Settings,
+        topic: &'a str,
+        place: &'a Place,
+        reads_history: bool,
+        stop: &'a Flag,
+    ) -> Result<Self, Halt> {
+        let logger = Logger::new(settings);
         let (cluster, mut config) =
             (Cluster::new(settings, &logger, stop)?, settings.reader(&[("fetch.wait.max.ms", "200")]));
         config.set("auto.offset.reset", "earliest");
@@ -55,6 +71,7 @@ impl<'a> Follower<'a> {
             settings,
             stop,
             topic,
+            place,
             reads_history,
             cluster,
             consumer,
@@ -64,7 +81,63 @@ impl<'a> Follower<'a> {
             kept,
         };
         this.add_partitions()?;
+        this.refuse_members()?;
         Ok(this)
+    }
+
+    /// A follower joins no group, so any member is another application's.
+    fn refuse_members(&self) -> Result<(), Halt> {
+        let group = &self.settings.group;
+        if retry(self.stop, format_args!("list the members of `{group}`"), || self.cluster.members(group))?.is_empty() {
+            return Ok(());
+        }
+        Err(Refusal(format!(
+            "the group `{group}` has members of another application; name another with --forward-group"
+        ))
+        .into())
+    }
+
+    /// A group's offsets in these partitions, each with its metadata.
+    fn committed(&self, group: &str, partitions: &[TopicPartition]) -> Result<Vec<(Offset, String)>, Halt> {
+        let mut config = self.settings.reader(&[]);
+        let consumer: Connection<BaseConsumer<Logger>> =
+            Connection::open(self.settings, config.set("group.id", group), Logger::clone(self.consumer.context()))?;
+        let mut asked = TopicPartitionList::new();
+        for (topic, number) in partitions {
+            asked.add_partition(topic, *number);
+        }
+        retry(self.stop, format_args!("read the offsets of `{group}`"), || {
+            let answer = consumer.committed_offsets(asked.clone(), REQUEST_TIMEOUT)?;
+            let elements = answer.elements();
+            elements.iter().map(|one| one.error().map(|()| (one.offset(), one.metadata().to_string()))).collect()
+        })
+    }
+
+    fn may_read(&self, group: &str) -> bool {
+        let error = describe::group_offsets(self.consumer.client(), group).err();
+        error.as_ref().and_then(code_of) != Some(RDKafkaErrorCode::GroupAuthorizationFailed)
+    }
+
+    /// The place that was kept in each of these partitions, if any.
+    fn kept_places(&self, partitions: &[TopicPartition]) -> Result<Vec<Offset>, Halt> {
+        let group = &self.settings.group;
+        let has_any = |kept: &[(Offset, String)]| kept.iter().any(|(offset, _)| matches!(offset, Offset::Offset(_)));
+        let mut kept = self.committed(group, partitions)?;
+        if kept.iter().any(|(_, target)| !target.is_empty() && *target != self.place.target_id) {
+            tracing::warn!(
+                "the group `{group}` last kept the place of another target. That is right if the URL has changed, but \
+                 two forwards with one --forward-group each miss records"
+            );
+        }
+        let is_first_start = self.places.is_empty() && !has_any(&kept);
+        if let Some(earlier) = self.place.inherits_from.as_ref().filter(|group| is_first_start && self.may_read(group))
+        {
+            kept = self.committed(earlier, partitions)?;
+            if has_any(&kept) {
+                tracing::info!("going on from the place that the group `{earlier}` kept");
+            }
+        }
+        Ok(kept.into_iter().map(|(offset, _)| offset).collect())
     }
 
     fn add_partitions(&mut self) -> Result<(), Halt> {
@@ -77,16 +150,7 @@ impl<'a> Follower<'a> {
         let firsts = retry(self.stop, "find where to start reading", || self.cluster.first_offsets(new, start))?;
         let ends = retry(self.stop, "find where the topic ends", || self.cluster.edges(new, Offset::End))?;
         let oldest = retry(self.stop, "find where the topic begins", || self.cluster.edges(new, Offset::Beginning))?;
-        let kept = retry(self.stop, format_args!("read the offsets of `{}`", self.settings.group), || {
-            let mut asked = TopicPartitionList::new();
-            new.iter().for_each(|(topic, number)| _ = asked.add_partition(topic, *number));
-            let answer = self.consumer.committed_offsets(asked, REQUEST_TIMEOUT)?;
-            answer
-                .elements()
-                .iter()
-                .map(|element| element.error().map(|()| element.offset()))
-                .collect::<Result<Vec<_>, _>>()
-        })?;
+        let kept = self.kept_places(new)?;
         let mut assignment = TopicPartitionList::new();
         for (index, (topic, number)) in new.iter().enumerate() {
             let place = match kept[index] {
@@ -157,7 +221,9 @@ impl<'a> Follower<'a> {
         }
         let mut offsets = TopicPartitionList::new();
         for (number, &place) in (0..).zip(&self.places) {
-            offsets.add_partition_offset(self.topic, number, Offset::Offset(place))?;
+            let mut element = offsets.add_partition(self.topic, number);
+            element.set_offset(Offset::Offset(place))?;
+            element.set_metadata(&self.place.target_id);
         }
         // A commit would wait for a broker that is away, and alerts would lapse meanwhile.
         let is_there = self.cluster.partition_count(self.topic).is_ok();

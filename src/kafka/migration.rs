@@ -4,8 +4,9 @@
 use super::admission::{Lock, Old};
 use super::client::{Flag, Halt, retry};
 use super::committer::Committer;
+use super::producer::StateOffsets;
 use super::stored::{self, Found, Gauge, Store};
-use super::transaction::{Outcome, Purpose, Share, StateOffsets, Transactor};
+use super::transaction::{Outcome, Purpose, Share, Transactor};
 use super::{Instance, POLL_EVERY};
 use crate::engine::SinkBatch;
 use crate::expr::time::Start;
@@ -41,7 +42,7 @@ pub fn migrate(instance: &Instance<'_>, lock: &Lock<'_>, old: Option<&Old>, task
         plan,
         exchange_topic: settings.exchange_topic(tasks),
     };
-    let committer = Committer::start(Transactor::new(instance, purpose, instance.prepare_outputs(plan)?)?)?;
+    let committer = Committer::start(Transactor::new(instance, purpose, instance.prepare_writing(plan, tasks)?)?)?;
 
     let Some(new) = while_locked(instance, lock, |stop| prepare(instance, old, tasks, stop))? else { return Ok(false) };
     let Some(starts) = write(instance, lock, &committer, old, new)? else { return Ok(false) };

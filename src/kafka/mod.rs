@@ -16,6 +16,9 @@ mod janitor;
 mod migration;
 mod oauth;
 mod operations;
+mod ownership;
+mod preflight;
+mod producer;
 mod queue;
 mod readers;
 mod registry;
@@ -26,17 +29,19 @@ mod standby;
 mod stored;
 mod topics;
 mod transaction;
+mod versions;
+mod wire_log;
 mod worker;
 
 pub use client::{Flag, Halt, Refusal, Throttle};
 pub use directory::Directory;
 pub use dry_run::dry_run;
-pub use follower::{Followed, Follower, SINK_HEADER};
+pub use follower::{Followed, Follower, Place, SINK_HEADER};
 pub use oauth::Tokens;
 pub use operations::{create_topics, rescale, reset};
-pub use registry::{Catalogue, Registry};
+pub use registry::{Catalogue, Registry, RegistryServer};
 pub use sample::sample;
-pub use settings::{Settings, dead_letter_topic, exchange_topic, is_exchange_topic, property_fault, state_topic};
+pub use settings::{Settings, exchange_topic, property_fault, state_topic};
 
 use crate::plan::Plan;
 use crate::plan::stages::Staging;
@@ -99,7 +104,7 @@ impl<'a> Instance<'a> {
         stop: &'a Flag,
         report: &'a (dyn Fn(Report) + Sync),
     ) -> Result<Self> {
-        let logger = Logger::default();
+        let logger = Logger::new(settings);
         let cluster = Cluster::new(settings, &logger, stop)?;
         let admin = settings.has_admin_api.then(|| Admin::new(settings, &logger)).transpose()?;
         Ok(Self {
@@ -133,6 +138,10 @@ impl<'a> Instance<'a> {
         if self.stop.is_raised() { Err(Halt::Stopped) } else { Ok(()) }
     }
 
+    fn wait(&self, time: Duration) -> Result<(), Halt> {
+        (0..time.div_duration_f32(POLL_EVERY) as u32).try_for_each(|_| self.pause())
+    }
+
     /// `stop` ends a wait for a schema.
     fn task_options(&self, stop: &Flag) -> TaskOptions {
         let (settings, length) = (self.settings, self.plan.topology.phase);
@@ -154,6 +163,28 @@ impl<'a> Instance<'a> {
     fn prepare_outputs(&self, plan: &Plan) -> Result<SizeLimits, Halt> {
         self.admin.as_ref().map_or(Ok(SizeLimits::new()), |admin| admin.prepare_outputs(self, &plan.topology.sinks))
     }
+
+    /// Creates the topics that a plan writes, and learns the limits of those and of the internal ones.
+    fn prepare_writing(&self, plan: &Plan, tasks: usize) -> Result<SizeLimits, Halt> {
+        let mut limits = self.prepare_outputs(plan)?;
+        let Some(admin) = &self.admin else { return Ok(limits) };
+        for topic in [self.settings.state_topic()].into_iter().chain(self.settings.exchange_topic(tasks)) {
+            if let Some(limit) = admin.internal_limit(&topic, self.stop)? {
+                limits.insert(topic, limit);
+            }
+        }
+        Ok(limits)
+    }
+
+    /// Makes sure that the cluster is fit and that the group's names are free, and creates the state topic.
+    fn claim(&self) -> Result<Option<TopicId>, Halt> {
+        let Some(admin) = &self.admin else { return Ok(None) };
+        self.cluster.check_versions(self.settings)?;
+        if ownership::claim_group(self)? == ownership::Owner::Nobody {
+            ownership::claim_dead_letters(self)?;
+        }
+        admin.prepare_state(self).map(Some)
+    }
 }
 
 /// Runs until `stop` is raised or a drain is complete, then checkpoints and leaves the group.
@@ -167,9 +198,13 @@ pub fn run(settings: &Settings, plan: &Arc<Plan>, stop: &Flag, report: &(dyn Fn(
 fn serve(mut instance: Instance<'_>) -> Result<(), Halt> {
     instance.find_sources()?;
     let (instance, Instance { settings, plan, .. }) = (&instance, &instance);
-    let state_id = instance.admin.as_ref().map(|admin| admin.prepare_state(instance)).transpose()?;
+    let state_id = instance.claim()?;
     let name = settings.instance_id.clone().unwrap_or_else(|| format!("{:016x}", fastrand::u64(..)));
+    let mut was_admitted = false;
     loop {
+        if std::mem::replace(&mut was_admitted, true) {
+            admission::stop_if_taken_over(instance)?;
+        }
         let (layout, membership) = admission::admit(instance)?;
         if let Some(asked) = settings.tasks.filter(|&asked| asked != layout.tasks) {
             tracing::warn!(
@@ -205,7 +240,7 @@ fn serve_layout(instance: &Instance<'_>, duty: &Duty, group: &Group, name: &str)
             return confirm_state().map(|()| false);
         }
         report(Report::Activity(Activity::Restoring));
-        let limits = instance.prepare_outputs(plan)?;
+        let limits = instance.prepare_writing(plan, duty.layout.tasks)?;
         confirm_state()?;
         let purpose = Purpose {
             transactional_id: format!("{}-{name}", settings.group),

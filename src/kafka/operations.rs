@@ -3,8 +3,8 @@
 use super::client::{Flag, Halt, Logger, Refusal, retry};
 use super::cluster::Cluster;
 use super::stored::Store;
-use super::topics::Admin;
-use super::{Instance, Settings, admission};
+use super::topics::{Admin, NewTopic};
+use super::{Instance, Settings, admission, ownership};
 use crate::plan::Plan;
 use anyhow::{Result, anyhow};
 use std::sync::Arc;
@@ -37,6 +37,8 @@ pub fn rescale(settings: &Settings, plan: &Arc<Plan>, tasks: usize, stop: &Flag)
         return Err(no_state().into());
     }
     conclude((|| {
+        instance.cluster.check_versions(settings)?;
+        ownership::claim_topic(&instance, &settings.state_topic())?;
         let (store, mut had) = (Store::open(&instance, stop)?, None);
         loop {
             let layout = store.layout()?.ok_or_else(no_state)?;
@@ -46,7 +48,9 @@ pub fn rescale(settings: &Settings, plan: &Arc<Plan>, tasks: usize, stop: &Flag)
             }
             let had = *had.get_or_insert(layout.tasks);
             if is_done {
-                instance.admin.iter().try_for_each(|admin| admin.delete_spare_exchanges(&instance, tasks))?;
+                let mut spare = own_exchange_topics(&instance)?;
+                spare.retain(|topic| *topic != settings.task_topic(tasks));
+                delete_topics(&instance, &spare)?;
                 return Ok(had);
             }
             if let Some(old) = admission::examine(&instance, &store, layout)? {
@@ -60,33 +64,61 @@ pub fn rescale(settings: &Settings, plan: &Arc<Plan>, tasks: usize, stop: &Flag)
 pub fn reset(settings: &Settings, plan: &Arc<Plan>, confirm: impl FnOnce(&[String]) -> Result<bool>) -> Result<bool> {
     let stop = Flag::default();
     let instance = Instance::new(settings, plan, &stop, &|_| {})?;
-    let mut topics = instance.cluster.reach()?;
-    topics.retain(|topic| *topic == settings.state_topic() || super::is_exchange_topic(&settings.group, topic));
-    // The state goes first. From then on a start is a first start, whatever else is left.
-    topics.sort_by_key(|topic| *topic != settings.state_topic());
+    let state_topic = settings.state_topic();
+    let has_state_topic = instance.cluster.reach()?.contains(&state_topic);
     conclude((|| {
+        ownership::claim_group(&instance)?;
+        if !ownership::may_delete(&instance, &state_topic)? {
+            return Err(ownership::foreign_topic(settings, &state_topic));
+        }
         refuse_if_running(&instance)?;
         let Some(admin) = instance.admin.as_ref() else { return Ok(false) };
+        let mut topics = Vec::from_iter(has_state_topic.then_some(state_topic));
+        topics.extend(own_exchange_topics(&instance)?);
         if !confirm(&topics)? {
             return Ok(false);
         }
         refuse_if_running(&instance)?;
-        topics.iter().try_for_each(|topic| admin.delete_topic(&instance, topic))?;
+        // The order makes it safe to interrupt. Without its offsets the group goes on as it was, since the state has
+        // them too. Without its state, its next start is a first start, whatever else is left.
         retry(&stop, format_args!("delete the offsets of `{}`", settings.group), || {
             admin.delete_group(&settings.group)
         })?;
+        delete_topics(&instance, &topics)?;
         Ok(true)
     })())
 }
 
+/// The group's exchange topics, for any number of tasks, without those that only have such a name.
+fn own_exchange_topics(instance: &Instance<'_>) -> Result<Vec<String>, Halt> {
+    let Instance { settings, cluster, stop, .. } = instance;
+    let mut own = Vec::new();
+    for topic in retry(stop, "list topics", || cluster.topics())? {
+        if !settings.is_internal_topic(&topic) || topic == settings.state_topic() {
+            continue;
+        }
+        if ownership::may_delete(instance, &topic)? {
+            own.push(topic);
+        } else {
+            tracing::info!("the topic `{topic}` holds records that inphase did not write, and stays as it is");
+        }
+    }
+    Ok(own)
+}
+
+fn delete_topics(instance: &Instance<'_>, topics: &[String]) -> Result<(), Halt> {
+    let Some(admin) = &instance.admin else { return Ok(()) };
+    topics.iter().try_for_each(|topic| admin.delete_topic(instance, topic))
+}
+
 /// Those that are missing. Gives whether all were empty, unless it was stopped first.
 pub fn create_topics(settings: &Settings, topics: &[&str], partitions: i32, stop: &Flag) -> Result<Option<bool>> {
-    let logger = Logger::default();
+    let logger = Logger::new(settings);
     let (cluster, admin) = (Cluster::new(settings, &logger, stop)?, Admin::new(settings, &logger)?);
     let create = || {
-        topics
-            .iter()
-            .try_for_each(|topic| admin.create((settings, &cluster, stop), topic, partitions, &[]).map(drop))?;
+        for &name in topics {
+            admin.create((settings, &cluster, stop), &NewTopic { name, partitions, required: &[], preferred: &[] })?;
+        }
         let all = cluster.wait_for_topics(topics, stop)?;
         retry(stop, "find where the topics end", || cluster.edges(&all, rdkafka::Offset::End))
     };

@@ -13,6 +13,7 @@ use crate::codec::{Header, OwnedRecord, Raw, RawRecords};
 use rdkafka::bindings::{self as sys, rd_kafka_message_t as Message};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::message::BorrowedMessage;
 use rdkafka::types::RDKafkaRespErr;
 use std::ffi::{CStr, CString, c_void};
 use std::marker::PhantomData;
@@ -131,23 +132,48 @@ impl Fetched<'_> {
     }
 
     fn headers(&self, index: usize) -> impl Iterator<Item = (&CStr, Option<&[u8]>)> {
-        let mut headers = ptr::null_mut();
-        // SAFETY: the message is alive. It owns the headers, and sets the pointer only if it has any.
-        unsafe { sys::rd_kafka_message_headers(self.messages[index], &raw mut headers) };
-        (0..).map_while(move |nth| {
-            let (mut name, mut value, mut len) = (ptr::null(), ptr::null(), 0);
-            // SAFETY: on success the name and the value point into the headers, which live as long as `self`.
-            unsafe {
-                let found = sys::rd_kafka_header_get_all(
-                    NonNull::new(headers)?.as_ptr(),
-                    nth,
-                    &raw mut name,
-                    &raw mut value,
-                    &raw mut len,
-                );
-                (found == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR).then(|| (CStr::from_ptr(name), bytes(value, len)))
-            }
-        })
+        // SAFETY: the message lives as long as `self`.
+        unsafe { headers(self.messages[index]) }
+    }
+}
+
+/// # Safety
+/// The message must be alive for `'a`.
+unsafe fn headers<'a>(message: *const Message) -> impl Iterator<Item = (&'a CStr, Option<&'a [u8]>)> {
+    let mut headers = ptr::null_mut();
+    // SAFETY: the message is alive. It owns the headers, and sets the pointer only if it has any.
+    unsafe { sys::rd_kafka_message_headers(message, &raw mut headers) };
+    (0..).map_while(move |nth| {
+        let (mut name, mut value, mut len) = (ptr::null(), ptr::null(), 0);
+        // SAFETY: on success the name and the value point into the headers, which live as long as the message.
+        unsafe {
+            let found = sys::rd_kafka_header_get_all(
+                NonNull::new(headers)?.as_ptr(),
+                nth,
+                &raw mut name,
+                &raw mut value,
+                &raw mut len,
+            );
+            (found == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR).then(|| (CStr::from_ptr(name), bytes(value, len)))
+        }
+    })
+}
+
+fn owned_header((name, value): (&CStr, Option<&[u8]>)) -> Header {
+    (name.to_string_lossy().into(), value.map(Into::into))
+}
+
+/// Copies a record that was polled. rdkafka's own reader of headers panics at a name that is not UTF-8.
+pub fn owned(message: &BorrowedMessage<'_>) -> OwnedRecord {
+    use rdkafka::Message as _;
+    OwnedRecord {
+        offset: message.offset(),
+        timestamp: message.timestamp().to_millis(),
+        key: message.key().map(Into::into),
+        payload: message.payload().map(Into::into),
+        // SAFETY: the message is borrowed for longer than its headers are read.
+        headers: unsafe { headers(message.ptr()) }.map(owned_header).collect(),
+        flaw: None,
     }
 }
 
@@ -179,10 +205,7 @@ impl RawRecords for Fetched<'_> {
 
     fn to_owned(&self, index: usize) -> OwnedRecord {
         let Raw { offset, timestamp, key, payload } = self.get(index);
-        let own = |(name, value): (&CStr, Option<&[u8]>)| -> Header {
-            (name.to_string_lossy().into(), value.map(Into::into))
-        };
-        let headers = self.headers(index).map(own).collect();
+        let headers = self.headers(index).map(owned_header).collect();
         OwnedRecord {
             offset,
             timestamp,

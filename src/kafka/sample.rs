@@ -4,31 +4,19 @@ use super::Settings;
 use super::client::{Flag, Logger, code_of, is_permanent};
 use super::cluster::Cluster;
 use super::connection::Connection;
+use super::queue::owned;
 use crate::codec::OwnedRecord;
 use anyhow::{Context, Result, ensure};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
-use rdkafka::message::Headers;
-use rdkafka::{Message, Offset, TopicPartitionList};
+use rdkafka::{Offset, TopicPartitionList};
 use std::time::{Duration, Instant};
 
 const RECORDS: usize = 1000;
 const PATIENCE: Duration = Duration::from_secs(15);
 
-pub fn owned(message: &impl Message) -> OwnedRecord {
-    let headers = message.headers().into_iter().flat_map(Headers::iter);
-    OwnedRecord {
-        offset: message.offset(),
-        timestamp: message.timestamp().to_millis(),
-        key: message.key().map(Into::into),
-        payload: message.payload().map(Into::into),
-        headers: headers.map(|header| (header.key.into(), header.value.map(Into::into))).collect(),
-        flaw: None,
-    }
-}
-
 pub fn sample(settings: &Settings, topic: &str) -> Result<Vec<OwnedRecord>> {
-    let logger = Logger::default();
+    let logger = Logger::new(settings);
     let cluster = Cluster::new(settings, &logger, &Flag::default())?;
     ensure!(cluster.reach()?.iter().any(|name| name == topic), "there is no topic `{topic}` that this user may read");
     let count = cluster.partition_count(topic)?.context("the topic is gone")?;

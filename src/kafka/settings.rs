@@ -1,7 +1,9 @@
 //! What a deployment chooses, and the librdkafka properties of each client.
 
+use super::wire_log;
 use crate::engine::Execution;
 use crate::expr::time::Start;
+use crate::topology::dead_letter_topic;
 use rdkafka::ClientConfig;
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -24,6 +26,8 @@ pub struct Settings {
     /// For a first start, or a rescale.
     pub tasks: Option<usize>,
     pub drops_state: bool,
+    /// The topics that an edit may stop writing a sink to.
+    pub leaves_topics: Vec<String>,
     pub skips_lost: bool,
     pub drains: bool,
     pub until: Option<i64>,
@@ -55,6 +59,7 @@ const RESERVED: [(&str, &str); 16] = [
     ("partitioner", "records go to the partition that Java's producer would pick"),
 ];
 const EXACTLY_ONCE: &str = "exactly-once rests on it";
+const DEFAULT_CLIENT_ID: &str = "inphase";
 
 /// Why the property cannot be used, if so. It never shows the value of one that may be a secret.
 pub fn property_fault(name: &str, value: &str) -> Option<String> {
@@ -85,13 +90,9 @@ pub fn exchange_topic(group: &str, tasks: usize) -> Option<String> {
     (tasks > 1).then(|| format!("{group}-exchange-{tasks}"))
 }
 
-pub fn is_exchange_topic(group: &str, topic: &str) -> bool {
+fn is_exchange_topic(group: &str, topic: &str) -> bool {
     let tasks = topic.rsplit('-').next().and_then(|count| count.parse().ok());
     tasks.and_then(|tasks| exchange_topic(group, tasks)).is_some_and(|name| name == topic)
-}
-
-pub fn dead_letter_topic(group: &str) -> String {
-    format!("{group}-dead-letters")
 }
 
 impl Settings {
@@ -112,16 +113,36 @@ impl Settings {
         dead_letter_topic(&self.group)
     }
 
+    /// Whether the name is that of the group's state topic, or of an exchange topic for any number of tasks.
+    pub fn is_internal_topic(&self, topic: &str) -> bool {
+        topic == self.state_topic() || is_exchange_topic(&self.group, topic)
+    }
+
+    pub(super) fn client_id(&self) -> &str {
+        self.properties.get("client.id").map_or(DEFAULT_CLIENT_ID, String::as_str)
+    }
+
+    pub(super) fn has_classic_protocol(&self) -> bool {
+        self.properties.get("group.protocol").is_none_or(|protocol| protocol.eq_ignore_ascii_case("classic"))
+    }
+
     /// The user's properties override `defaults`, and `fixed` overrides both.
     fn client(&self, defaults: &[(&str, &str)], fixed: &[(&str, &str)]) -> ClientConfig {
         const COMMON: [(&str, &str); 4] = [
-            ("client.id", "inphase"),
+            ("client.id", DEFAULT_CLIENT_ID),
             ("allow.auto.create.topics", "false"),
             ("reconnect.backoff.max.ms", "1000"),
             // Starting again from the bootstrap servers after an outage leaves a producer's transactional calls hanging.
             ("metadata.recovery.strategy", "none"),
         ];
         let mut config = ClientConfig::new();
+        // The OpenSSL that is built in honours these variables, but otherwise looks only in /usr/local/ssl.
+        if ["SSL_CERT_FILE", "SSL_CERT_DIR"]
+            .iter()
+            .all(|name| std::env::var_os(name).is_none_or(|path| path.is_empty()))
+        {
+            config.set("ssl.ca.location", "probe");
+        }
         let users = self.properties.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         for (name, value) in COMMON.iter().chain(defaults).copied().chain(users).chain(fixed.iter().copied()) {
             config.set(name, value);
@@ -138,6 +159,7 @@ impl Settings {
     pub(super) fn probe(&self) -> ClientConfig {
         let mut config = self.client(&[], &[("isolation.level", "read_uncommitted")]);
         config.remove("group.protocol");
+        wire_log::enable(&mut config, wire_log::VERSIONS);
         config
     }
 
@@ -169,14 +191,13 @@ impl Settings {
             ("session.timeout.ms", "10000"),
             ("heartbeat.interval.ms", "500"),
         ];
-        let is_classic = self.properties.get("group.protocol").is_none_or(|protocol| protocol == "classic");
         let mut fixed =
             vec![("group.id", self.group.as_str()), ("enable.auto.commit", "false"), ("auto.offset.reset", "latest")];
         fixed.extend(instance_id.map(|id| ("group.instance.id", id)));
         // If the subscription changes while an answer about the old one is on its way, librdkafka takes the new
         // topic for missing until it next asks.
         let refresh = [("topic.metadata.refresh.interval.ms", "2000")];
-        self.client(&[if is_classic { &classic[..] } else { &[] }, &refresh].concat(), &fixed)
+        self.client(&[if self.has_classic_protocol() { &classic[..] } else { &[] }, &refresh].concat(), &fixed)
     }
 
     pub(super) fn producer(&self, transactional_id: &str, most_batch_bytes: usize, timeout: Duration) -> ClientConfig {
@@ -191,6 +212,9 @@ impl Settings {
             // What brokers take by default, so that any record that was read fits in a dead letter.
             ("message.max.bytes", "1048576"),
         ];
-        self.client(&defaults, &[("transactional.id", transactional_id), ("partitioner", "murmur2_random")])
+        let fixed = [("transactional.id", transactional_id), ("partitioner", "murmur2_random")];
+        let mut config = self.client(&defaults, &fixed);
+        wire_log::enable(&mut config, wire_log::REQUESTS);
+        config
     }
 }

@@ -2,7 +2,7 @@
 
 use super::client::Halt;
 use super::group::Group;
-use super::{Duty, Instance, admission};
+use super::{Duty, Instance};
 use crate::task::{Activity, Report};
 use std::time::{Duration, Instant};
 
@@ -39,7 +39,7 @@ pub fn wait_for_tasks(instance: &Instance<'_>, duty: &Duty, group: &Group, has_h
             instance.logger.warn(format_args!(
                 "a member of `{name}` has the same --instance-id; waiting until it leaves or its session times out"
             ));
-            return admission::wait(instance, Duration::from_secs(1)).map(|()| false);
+            return instance.wait(Duration::from_secs(1)).map(|()| false);
         }
         group.poll()?;
         if !duty.tenures(group).is_empty() {

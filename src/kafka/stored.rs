@@ -180,7 +180,7 @@ impl<'a> Store<'a> {
             if stable < end && began.elapsed() >= HANGING_AFTER && warnings.is_open() {
                 tracing::warn!(
                     "it seems that a transaction is hanging at offset {stable} of partition {task} of `{topic}`, which \
-                     only Kafka can end: see `kafka-transactions.sh find-hanging`"
+                     only Kafka can end. It may have been committed, so read docs/operations.md before you abort it"
                 );
             }
             if stable >= end { Ok(end) } else { Err(KafkaError::OffsetFetch(RDKafkaErrorCode::UnstableOffsetCommit)) }

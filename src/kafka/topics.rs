@@ -1,29 +1,40 @@
 //! Creates the topics that inphase writes, checks the internal ones' settings, and trims and deletes them.
 
-use super::Instance;
-use super::client::{Flag, Halt, Logger, REQUEST_TIMEOUT, code_of, explained, retry};
+use super::client::{Flag, Halt, Logger, REQUEST_TIMEOUT, code_of, explained, is_permanent, is_retriable, retry};
 use super::cluster::{Cluster, TopicPartition};
 use super::connection::Connection;
-use super::settings::{Settings, is_exchange_topic};
-use crate::state::TopicId;
+use super::describe::{self, TopicAnswer};
+use super::settings::Settings;
+use super::{Instance, ownership};
+use crate::state::{MOST_PART_BYTES, TopicId};
 use crate::topology::Sink;
 use anyhow::{Result, anyhow};
-use rdkafka::admin::{
-    AdminClient, AdminOptions, ConfigResource, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication,
-};
+use rdkafka::admin::{AdminClient, AdminOptions, ConfigResource, ResourceSpecifier};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::{Offset, TopicPartitionList};
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 /// Only inphase may delete state, since only it knows what a restore needs.
 const STATE_SETTINGS: [(&str, &str); 3] =
     [("cleanup.policy", "delete"), ("retention.ms", "-1"), ("retention.bytes", "-1")];
-/// A broker frees disk a segment at a time.
-const STATE_SEGMENT: (&str, &str) = ("segment.bytes", "67108864");
+/// A broker frees disk a segment at a time, and its default for records may be too small for state. Some services,
+/// such as MSK Serverless, forbid the first.
+const PREFERRED_STATE_SETTINGS: [(&str, &str); 2] = [("segment.bytes", "67108864"), ("max.message.bytes", "1048588")];
+/// The largest state record, with room for its header and its batch's.
+const LEAST_STATE_MESSAGE_BYTES: usize = MOST_PART_BYTES + 1024;
 const BROKER_DEFAULT: i32 = -1;
 
 /// The largest batch that each topic takes, where that could be learned.
 pub type SizeLimits = HashMap<String, usize>;
+
+/// A topic to create if it is missing.
+pub struct NewTopic<'a> {
+    pub name: &'a str,
+    pub partitions: i32,
+    pub required: &'a [(&'a str, &'a str)],
+    /// Settings that it goes without if the broker refuses them.
+    pub preferred: &'a [(&'a str, &'a str)],
+}
 
 pub struct Admin {
     client: Connection<AdminClient<Logger>>,
@@ -33,6 +44,22 @@ pub struct Admin {
 
 fn options() -> AdminOptions {
     AdminOptions::new().request_timeout(Some(2 * REQUEST_TIMEOUT)).operation_timeout(Some(REQUEST_TIMEOUT))
+}
+
+fn setting<'a>(described: &'a ConfigResource, name: &str) -> Option<&'a str> {
+    described.get(name)?.value.as_deref()
+}
+
+fn size_limit(described: &ConfigResource) -> Option<usize> {
+    setting(described, "max.message.bytes")?.parse().ok()
+}
+
+/// Adds what the broker last said to the failure of a request.
+fn with_brokers_words(halt: Halt, words: &str) -> Halt {
+    match halt {
+        Halt::Failed(error) if !words.is_empty() => anyhow!("{error:#}. The broker says: {words}").into(),
+        other => other,
+    }
 }
 
 impl Admin {
@@ -52,32 +79,45 @@ impl Admin {
 
     /// Gives each task a partition of the state topic, and one of the exchange topic if it needs that.
     pub fn prepare_tasks(&self, instance: &Instance<'_>, tasks: usize) -> Result<(), Halt> {
-        let topic = &self.state_topic;
-        retry(instance.stop, format_args!("give `{topic}` {tasks} partitions (that needs the Alter ACL)"), || {
-            if instance.cluster.partition_count(topic)?.is_some_and(|count| count >= tasks) {
-                return Ok(());
+        // The exchange comes first, because it can be refused and a topic that has grown cannot shrink again.
+        if let Some(topic) = instance.settings.exchange_topic(tasks) {
+            ownership::claim_topic(instance, &topic)?;
+            let count = self.prepare_internal(instance, &topic, tasks)?;
+            if count != tasks {
+                return Err(
+                    anyhow!("`{topic}` has {count} partitions, and must have one for each task: {tasks}").into()
+                );
             }
-            let grown = self
-                .runtime
-                .block_on(self.client.create_partitions([&NewPartitions::new(topic, tasks)], &options()))?;
-            let refusal = grown.into_iter().find_map(Result::err).map(|(_, code)| code);
-            Err(KafkaError::AdminOp(refusal.unwrap_or(RDKafkaErrorCode::UnknownPartition)))
-        })?;
-        let Some(topic) = instance.settings.exchange_topic(tasks) else { return Ok(()) };
-        match self.prepare_internal(instance, &topic, tasks)? {
-            count if count == tasks => Ok(()),
-            count => Err(anyhow!("`{topic}` has {count} partitions, and must have one for each task: {tasks}").into()),
         }
+        let topic = &self.state_topic;
+        let mut words = String::new();
+        let grown =
+            retry(instance.stop, format_args!("give `{topic}` {tasks} partitions (that needs the Alter ACL)"), || {
+                if instance.cluster.partition_count(topic)?.is_some_and(|count| count >= tasks) {
+                    return Ok(());
+                }
+                let TopicAnswer { code, message } = describe::grow_topic(self.client.inner(), topic, tasks)?;
+                words = message;
+                match code {
+                    // The second means that it has grown already. Either way the brokers have yet to show it.
+                    RDKafkaErrorCode::NoError | RDKafkaErrorCode::InvalidPartitions => {
+                        Err(KafkaError::AdminOp(RDKafkaErrorCode::ReassignmentInProgress))
+                    }
+                    refusal => Err(KafkaError::AdminOp(refusal)),
+                }
+            });
+        grown.map_err(|halt| with_brokers_words(halt, &words))
     }
 
-    /// Gives its number of partitions.
+    /// Creates a state or exchange topic, or checks the one that exists. Returns its number of partitions.
     fn prepare_internal(&self, instance: &Instance<'_>, topic: &str, tasks: usize) -> Result<usize, Halt> {
-        let partitions = self.create(
-            (instance.settings, &instance.cluster, instance.stop),
-            topic,
-            tasks as i32,
-            &[&STATE_SETTINGS[..], &[STATE_SEGMENT]].concat(),
-        )?;
+        let new = NewTopic {
+            name: topic,
+            partitions: tasks as i32,
+            required: &STATE_SETTINGS,
+            preferred: &PREFERRED_STATE_SETTINGS,
+        };
+        let partitions = self.create((instance.settings, &instance.cluster, instance.stop), &new)?;
         let what = format_args!("read the settings of `{topic}` (that needs the DescribeConfigs ACL)");
         let mut blanks = 0;
         let described = retry(instance.stop, what, || match self.describe(topic) {
@@ -94,14 +134,19 @@ impl Admin {
             other => other,
         })?;
         for (name, wanted) in STATE_SETTINGS {
-            if let Some(found) =
-                described.get(name).and_then(|entry| entry.value.as_deref()).filter(|found| *found != wanted)
-            {
+            if let Some(found) = setting(&described, name).filter(|found| *found != wanted) {
                 return Err(anyhow!(
                     "the topic `{topic}` has {name}={found}, so Kafka could delete state; set {name}={wanted}"
                 )
                 .into());
             }
+        }
+        if let Some(found) = size_limit(&described).filter(|&limit| limit < LEAST_STATE_MESSAGE_BYTES) {
+            return Err(anyhow!(
+                "the topic `{topic}` has max.message.bytes={found}, which is too small for state; \
+                 set it to {LEAST_STATE_MESSAGE_BYTES} or more"
+            )
+            .into());
         }
         self.confirm_trimming(topic)?;
         Ok(partitions)
@@ -112,6 +157,9 @@ impl Admin {
         match self.delete_before([((topic.into(), 0), 0)]) {
             Err(error) if code_of(&error) == Some(RDKafkaErrorCode::TopicAuthorizationFailed) => {
                 Err(anyhow!("cannot trim `{topic}` (that needs the Delete ACL): {}", explained(&error)).into())
+            }
+            Err(error) if code_of(&error).is_some_and(is_permanent) => {
+                Err(anyhow!("cannot trim `{topic}`, since the broker refuses DeleteRecords: {error}").into())
             }
             _ => Ok(()),
         }
@@ -128,51 +176,80 @@ impl Admin {
             .into())
     }
 
-    /// Creates the sinks' topics and that of the dead letters.
+    /// Creates the sinks' topics and that of the dead letters, and checks that they take what will be written.
     pub fn prepare_outputs(&self, instance: &Instance<'_>, sinks: &[Sink]) -> Result<SizeLimits, Halt> {
-        let (dead_letters, mut limits) = (instance.settings.dead_letter_topic(), SizeLimits::new());
-        for topic in
-            sinks.iter().map(|sink| &sink.topic).chain([&dead_letters]).collect::<std::collections::BTreeSet<_>>()
-        {
-            // A compacted topic refuses records without a key, and would thin out those of other sinks.
-            let mut sharing = sinks.iter().filter(|sink| sink.topic == *topic);
-            let is_compacted = *topic != dead_letters && sharing.all(|sink| sink.tombstones && sink.level.len() > 0);
-            self.create(
-                (instance.settings, &instance.cluster, instance.stop),
-                topic,
-                BROKER_DEFAULT,
-                is_compacted.then_some(("cleanup.policy", "compact")).as_slice(),
-            )?;
-            let limit = self
-                .describe(topic)
-                .ok()
-                .and_then(|described| described.get("max.message.bytes")?.value.as_ref()?.parse().ok());
-            limits.extend(limit.map(|limit| (topic.clone(), limit)));
+        let dead_letters = instance.settings.dead_letter_topic();
+        let topics: BTreeSet<&String> = sinks.iter().map(|sink| &sink.topic).chain([&dead_letters]).collect();
+        let mut limits = SizeLimits::new();
+        for topic in topics {
+            let sharing = || sinks.iter().filter(|sink| sink.topic == *topic);
+            let has_keys = *topic != dead_letters && sharing().all(|sink| sink.level.len() > 0);
+            // Compaction would thin out the records of a sink that is no table.
+            let is_table = has_keys && sharing().all(|sink| sink.tombstones);
+            let required: &[_] = if is_table { &[("cleanup.policy", "compact")] } else { &[] };
+            let new = NewTopic { name: topic, partitions: BROKER_DEFAULT, required, preferred: &[] };
+            self.create((instance.settings, &instance.cluster, instance.stop), &new)?;
+
+            // The right to describe these topics is optional.
+            let Ok(described) = self.describe(topic) else { continue };
+            if !has_keys && setting(&described, "cleanup.policy").is_some_and(|policy| policy.contains("compact")) {
+                return Err(anyhow!(
+                    "the topic `{topic}` is compacted, so it would refuse the records without a key that inphase \
+                     writes there. Use a topic with cleanup.policy=delete"
+                )
+                .into());
+            }
+            limits.extend(size_limit(&described).map(|limit| (topic.clone(), limit)));
         }
         Ok(limits)
     }
 
-    /// Unless it exists. Gives its number of partitions, once the brokers show it.
+    /// The largest batch that a state or exchange topic takes.
+    pub fn internal_limit(&self, topic: &str, stop: &Flag) -> Result<Option<usize>, Halt> {
+        retry(stop, format_args!("read the settings of `{topic}`"), || match self.describe(topic) {
+            // It is gone, which those who use it will find out.
+            Err(KafkaError::AdminOp(RDKafkaErrorCode::UnknownTopicOrPartition)) => Ok(None),
+            described => Ok(size_limit(&described?)),
+        })
+    }
+
+    /// Creates a topic unless it exists. Returns its number of partitions, once the brokers show it.
     pub fn create(
         &self,
         (settings, cluster, stop): (&Settings, &Cluster, &Flag),
-        name: &str,
-        partitions: i32,
-        config: &[(&str, &str)],
+        topic: &NewTopic<'_>,
     ) -> Result<usize, Halt> {
-        let replication = TopicReplication::Fixed(settings.replication_factor.unwrap_or(BROKER_DEFAULT));
-        let topic = NewTopic { name, num_partitions: partitions, replication, config: config.to_vec() };
-        retry(stop, format_args!("create the topic `{name}`"), || {
-            if let Some(partitions) = cluster.partition_count(name)? {
-                return Ok(partitions);
+        let name = topic.name;
+        let replicas = settings.replication_factor.unwrap_or(BROKER_DEFAULT);
+        let mut preferred = topic.preferred;
+        let mut words = String::new();
+        let created = retry(stop, format_args!("create the topic `{name}`"), || {
+            loop {
+                if let Some(partitions) = cluster.partition_count(name)? {
+                    return Ok(partitions);
+                }
+                let config = [topic.required, preferred].concat();
+                let answer = describe::create_topic(self.client.inner(), name, topic.partitions, replicas, &config)?;
+                match answer.code {
+                    RDKafkaErrorCode::NoError if words.is_empty() => tracing::info!("created the topic `{name}`"),
+                    RDKafkaErrorCode::NoError => {
+                        tracing::info!("created the topic `{name}` at the second try; the broker had said: {words}");
+                    }
+                    RDKafkaErrorCode::TopicAlreadyExists => {}
+                    code => {
+                        words = answer.message;
+                        // Services differ in the code with which they forbid a setting.
+                        if !is_retriable(code) && !std::mem::take(&mut preferred).is_empty() {
+                            continue;
+                        }
+                        return Err(KafkaError::AdminOp(code));
+                    }
+                }
+                let unseen = KafkaError::MetadataFetch(RDKafkaErrorCode::UnknownTopicOrPartition);
+                return cluster.partition_count(name)?.ok_or(unseen);
             }
-            match self.runtime.block_on(self.client.create_topics([&topic], &options()))?.pop() {
-                Some(Ok(_)) => tracing::info!("created the topic `{name}`"),
-                None | Some(Err((_, RDKafkaErrorCode::TopicAlreadyExists))) => {}
-                Some(Err((_, code))) => return Err(KafkaError::AdminOp(code)),
-            }
-            cluster.partition_count(name)?.ok_or(KafkaError::MetadataFetch(RDKafkaErrorCode::UnknownTopicOrPartition))
-        })
+        });
+        created.map_err(|halt| with_brokers_words(halt, &words))
     }
 
     fn describe(&self, topic: &str) -> KafkaResult<ConfigResource> {
@@ -210,15 +287,6 @@ impl Admin {
             Some(_) => Err(KafkaError::AdminOp(RDKafkaErrorCode::TopicAlreadyExists)),
             None => Ok(()),
         })
-    }
-
-    /// Deletes the group's exchange topics, but for the one of this many tasks.
-    pub fn delete_spare_exchanges(&self, instance: &Instance<'_>, tasks: usize) -> Result<(), Halt> {
-        let (settings, topics) =
-            (instance.settings, retry(instance.stop, "list topics", || instance.cluster.topics())?);
-        let is_spare =
-            |topic: &&String| is_exchange_topic(&settings.group, topic) && **topic != settings.task_topic(tasks);
-        topics.iter().filter(is_spare).try_for_each(|topic| self.delete_topic(instance, topic))
     }
 
     pub fn delete_group(&self, group: &str) -> KafkaResult<()> {

@@ -1,23 +1,22 @@
 //! Writes the commits of some tasks as one Kafka transaction.
 
 use super::client::{Halt, Logger, REQUEST_TIMEOUT, code_of, explained, is_permanent, retry};
-use super::connection::Connection;
+use super::ownership::OFFSET_MARK;
+use super::producer::{Producer, StateOffsets};
 use super::topics::SizeLimits;
-use super::{Instance, SINK_HEADER, dead_letter};
+use super::versions::{FENCED_OFFSET_COMMIT, NEEDS_KIP_447};
+use super::{Instance, SINK_HEADER, Settings, dead_letter};
 use crate::engine::SinkBatch;
 use crate::plan::Plan;
 use crate::task::{Commit, Encoders};
 use crate::topology::Sink;
-use anyhow::anyhow;
-use parking_lot::Mutex;
-use rdkafka::config::RDKafkaLogLevel;
+use anyhow::{anyhow, bail};
 use rdkafka::consumer::ConsumerGroupMetadata;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::{Header, OwnedHeaders};
-use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
-use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
+use rdkafka::producer::{BaseRecord, Producer as _};
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 use std::collections::HashMap;
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -36,9 +35,6 @@ pub struct Share {
     pub state_end: i64,
 }
 
-/// By task: the offsets of the state records in one transaction.
-pub type StateOffsets = HashMap<usize, Range<i64>>;
-
 /// Who writes, and what.
 pub struct Purpose<'a> {
     pub transactional_id: String,
@@ -46,45 +42,6 @@ pub struct Purpose<'a> {
     /// Whose sinks are written.
     pub plan: &'a Arc<Plan>,
     pub exchange_topic: Option<String>,
-}
-
-struct Context {
-    logger: Logger,
-    state_topic: String,
-    deliveries: Mutex<Deliveries>,
-}
-
-#[derive(Default)]
-struct Deliveries {
-    state_offsets: StateOffsets,
-    first_failure: Option<(String, KafkaError)>,
-}
-
-impl ClientContext for Context {
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.logger.log(level, facility, message);
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.logger.error(error, reason);
-    }
-}
-
-impl ProducerContext for Context {
-    type DeliveryOpaque = ();
-
-    fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
-        match result {
-            Ok(message) if message.topic() == self.state_topic => {
-                let (offsets, offset) = (&mut self.deliveries.lock().state_offsets, message.offset());
-                offsets.entry(message.partition() as usize).or_insert(offset..offset).end = offset + 1;
-            }
-            Ok(_) => {}
-            Err((error, message)) => {
-                self.deliveries.lock().first_failure.get_or_insert_with(|| (message.topic().into(), error.clone()));
-            }
-        }
-    }
 }
 
 pub enum Outcome {
@@ -96,12 +53,16 @@ pub enum Outcome {
 }
 
 pub struct Transactor {
-    producer: Connection<BaseProducer<Context>>,
+    producer: Producer,
+    /// These three are for the producer's successor.
+    settings: Settings,
+    config: ClientConfig,
+    logger: Logger,
     plan: Arc<Plan>,
     encoders: Encoders,
+    state_topic: String,
     dead_letter_topic: String,
     exchange_topic: Option<String>,
-    advertised: Option<String>,
     limits: SizeLimits,
     /// The producer's own limit on a record.
     most_bytes: usize,
@@ -116,9 +77,7 @@ impl Transactor {
         Purpose { transactional_id: id, timeout, plan, exchange_topic }: Purpose<'_>,
         limits: SizeLimits,
     ) -> Result<Self, Halt> {
-        let encoders = Encoders::for_kafka(&plan.topology, |sink, side, schema| {
-            settings.schemas.prefix(sink, side, schema, stop)
-        })?;
+        let encoders = settings.schemas.encoders(&plan.topology, stop)?;
         let smallest =
             limits.values().map(|limit| limit.saturating_sub(RECORD_OVERHEAD).max(1)).fold(BATCH_BYTES, usize::min);
         let config = settings.producer(&id, smallest, timeout);
@@ -132,20 +91,25 @@ impl Transactor {
             number("message.max.bytes")? as usize,
             2 * Duration::from_millis(number("transaction.timeout.ms")?.into()),
         );
-        let context =
-            Context { logger: logger.clone(), state_topic: settings.state_topic(), deliveries: Mutex::default() };
-        let producer: Connection<BaseProducer<_>> = Connection::open(settings, &config, context)?;
+        let mut producer = Producer::open(settings, &config, logger)?;
         retry(stop, format_args!("begin transactions as `{id}`"), || {
-            producer.poll(Duration::ZERO);
-            producer.init_transactions(REQUEST_TIMEOUT)
+            // A producer that a rival has fenced stays so.
+            if producer.client().fatal_error().is_some() {
+                let fresh = Producer::open(settings, &config, logger);
+                producer = fresh.map_err(|error| KafkaError::ClientCreation(error.to_string()))?;
+            }
+            producer.take_epoch()
         })?;
         Ok(Self {
             producer,
+            settings: Settings::clone(settings),
+            config,
+            logger: logger.clone(),
             plan: Arc::clone(plan),
             encoders,
+            state_topic: settings.state_topic(),
             dead_letter_topic: settings.dead_letter_topic(),
             exchange_topic,
-            advertised: settings.advertised.clone(),
             limits,
             most_bytes,
             patience,
@@ -153,23 +117,42 @@ impl Transactor {
     }
 
     pub fn write(&mut self, shares: &[Arc<Share>], proof: &ConsumerGroupMetadata) -> anyhow::Result<Outcome> {
-        *self.producer.context().deliveries.lock() = Deliveries::default();
+        *self.producer.observed() = Default::default();
         let deadline = Instant::now() + self.patience;
-        let error = match self.attempt(shares, proof, deadline) {
-            Ok(()) => {
-                return Ok(Outcome::Committed(std::mem::take(
-                    &mut self.producer.context().deliveries.lock().state_offsets,
-                )));
-            }
-            Err(error) => error,
+        let outcome = self.commit_or_abort(shares, proof, deadline)?;
+        if matches!(outcome, Outcome::Unknown(_)) || self.producer.observed().unanswered_ends == 0 {
+            return Ok(outcome);
+        }
+        // Now, and not at the next write. If this thread is given up meanwhile, its new epoch may fence the
+        // instance's next producer, and it must then have nothing left to write.
+        tracing::warn!("the broker did not answer the end of a transaction at first, so a new producer takes over");
+        self.producer = Producer::open(&self.settings, &self.config, &self.logger)?;
+        Ok(persist(deadline, || self.producer.take_epoch()).map_or_else(Outcome::Unknown, |()| outcome))
+    }
+
+    fn commit_or_abort(
+        &mut self,
+        shares: &[Arc<Share>],
+        proof: &ConsumerGroupMetadata,
+        deadline: Instant,
+    ) -> anyhow::Result<Outcome> {
+        let fenced = self.begin(shares, proof, deadline);
+        // The start has checked some brokers, but the group's coordinator can move to any.
+        if fenced.is_ok() && self.producer.observed().offset_commit_version < Some(FENCED_OFFSET_COMMIT) {
+            _ = self.producer.abort_transaction(REQUEST_TIMEOUT);
+            bail!("the broker that coordinates the group `{}` is too old: {NEEDS_KIP_447}", self.settings.group);
+        }
+        let Err(error) = fenced.and_then(|()| self.send_and_commit(shares, deadline)) else {
+            return Ok(Outcome::Committed(std::mem::take(&mut self.producer.observed().state_offsets)));
         };
-        let failure = self.producer.context().deliveries.lock().first_failure.take();
+        let failure = self.producer.observed().first_failure.take();
         let is_abortable =
             matches!(&error, KafkaError::Transaction(error) if error.txn_requires_abort()) || failure.is_some();
         // Undelivered reports would block the abort.
         let is_aborted = is_abortable
             && self.producer.client().fatal_error().is_none()
             && self
+                .producer
                 .flush(deadline)
                 .and_then(|()| persist(deadline, || self.producer.abort_transaction(REQUEST_TIMEOUT)))
                 .is_ok();
@@ -187,12 +170,15 @@ impl Transactor {
         }
     }
 
-    fn attempt(&mut self, shares: &[Arc<Share>], proof: &ConsumerGroupMetadata, deadline: Instant) -> KafkaResult<()> {
+    /// The offsets are the fence, so each task has one. They go first, so that no record of ours can be open in
+    /// the log unless a new owner's restore is made to wait for it.
+    fn begin(&self, shares: &[Arc<Share>], proof: &ConsumerGroupMetadata, deadline: Instant) -> KafkaResult<()> {
         self.producer.begin_transaction()?;
-        // The offsets are the fence, so each task has one. They go first, so that no record of ours can be open in
-        // the log unless a new owner's restore is made to wait for it.
         let offsets = self.offsets(shares)?;
-        persist(deadline, || self.producer.send_offsets_to_transaction(&offsets, proof, REQUEST_TIMEOUT))?;
+        persist(deadline, || self.producer.send_offsets_to_transaction(&offsets, proof, REQUEST_TIMEOUT))
+    }
+
+    fn send_and_commit(&mut self, shares: &[Arc<Share>], deadline: Instant) -> KafkaResult<()> {
         shares.iter().try_for_each(|share| self.send_output(&share.commit))?;
         self.send_stored(shares, deadline)?;
         persist(deadline, || self.producer.commit_transaction(REQUEST_TIMEOUT))
@@ -201,14 +187,18 @@ impl Transactor {
     fn offsets(&self, shares: &[Arc<Share>]) -> KafkaResult<TopicPartitionList> {
         let mut offsets = TopicPartitionList::new();
         for Share { task, commit, state_end } in shares.iter().map(Arc::as_ref) {
-            let mut state = offsets.add_partition(&self.producer.context().state_topic, *task as i32);
+            let mut state = offsets.add_partition(&self.state_topic, *task as i32);
             state.set_offset(Offset::Offset(*state_end))?;
-            self.advertised.iter().for_each(|address| state.set_metadata(address));
+            if let Some(address) = &self.settings.advertised {
+                state.set_metadata(address);
+            }
             let exchange = self.exchange_topic.as_ref().zip(commit.exchange_offset);
             let exchange = exchange.map(|(topic, offset)| (topic, *task as i32, offset));
             let sources = commit.offsets.iter().map(|(topic, partition, offset)| (topic, *partition, *offset));
             for (topic, partition, offset) in sources.chain(exchange) {
-                offsets.add_partition_offset(topic, partition, Offset::Offset(offset))?;
+                let mut element = offsets.add_partition(topic, partition);
+                element.set_offset(Offset::Offset(offset))?;
+                element.set_metadata(OFFSET_MARK);
             }
         }
         Ok(offsets)
@@ -218,7 +208,7 @@ impl Transactor {
     fn send_stored(&self, shares: &[Arc<Share>], deadline: Instant) -> KafkaResult<()> {
         let mut by_partition: HashMap<(&str, usize), Vec<&[u8]>> = HashMap::new();
         for Share { task, commit, .. } in shares.iter().map(Arc::as_ref) {
-            let own = by_partition.entry((&self.producer.context().state_topic, *task)).or_default();
+            let own = by_partition.entry((&self.state_topic, *task)).or_default();
             own.extend(commit.state.iter().map(|record| &record.0[..]));
             for (topic, (receiver, record)) in self.exchange_topic.iter().cycle().zip(&commit.messages) {
                 by_partition.entry((topic, *receiver)).or_default().push(&record.0);
@@ -229,10 +219,10 @@ impl Transactor {
                 let bytes = records.iter().scan(0, |sum, record| Some(*sum + record.len()).inspect(|&all| *sum = all));
                 let in_a_batch = bytes.take_while(|&bytes| bytes <= BATCH_BYTES / 2).count();
                 for record in records.drain(..in_a_batch.max(RECORDS_IN_FLIGHT).min(records.len())) {
-                    send(&self.producer, BaseRecord::to(topic).partition(partition as i32).payload(record))?;
+                    self.producer.send(BaseRecord::to(topic).partition(partition as i32).payload(record))?;
                 }
             }
-            self.flush(deadline)?;
+            self.producer.flush(deadline)?;
             if by_partition.values().all(Vec::is_empty) {
                 return Ok(());
             }
@@ -244,7 +234,7 @@ impl Transactor {
         let (topic, topology) = (&self.dead_letter_topic, &self.plan.topology);
         let mut letters = commit.dead_letters.iter();
         letters.try_for_each(|letter| {
-            send(&self.producer, dead_letter::record(topic, letter, topology, self.room_in(topic)))
+            self.producer.send(dead_letter::record(topic, letter, topology, self.room_in(topic)))
         })
     }
 
@@ -268,51 +258,12 @@ impl Transactor {
                 // Without a key, any partition would do for Java, but a row's records must stay in order.
                 let partition = key.is_none().then_some(0);
                 let headers = header.clone().map(|header| OwnedHeaders::new().insert(header));
-                return send(producer, BaseRecord { key, payload, partition, headers, ..BaseRecord::to(topic) });
+                return producer.send(BaseRecord { key, payload, partition, headers, ..BaseRecord::to(topic) });
             }
             let cause = format!("a record of {bytes} bytes does not fit in `{topic}` (see `max.message.bytes`)");
-            producer.context().logger.warn(format_args!("sink `{name}`: {cause}; its start goes to the dead letters"));
-            send(producer, dead_letter::too_large(&self.dead_letter_topic, name, payload.or(key), &cause))
+            self.logger.warn(format_args!("sink `{name}`: {cause}; its start goes to the dead letters"));
+            producer.send(dead_letter::too_large(&self.dead_letter_topic, name, payload.or(key), &cause))
         })
-    }
-
-    /// The crate's own flush sleeps in steps of 100 ms, which would be most of a commit's time.
-    fn flush(&self, deadline: Instant) -> KafkaResult<()> {
-        while serve_deliveries(&self.producer) > 0 {
-            if Instant::now() >= deadline {
-                return Err(KafkaError::Flush(RDKafkaErrorCode::OperationTimedOut));
-            }
-            self.producer.hurry();
-        }
-        Ok(())
-    }
-}
-
-/// Gives how many records and events are left.
-fn serve_deliveries(producer: &BaseProducer<Context>) -> i32 {
-    loop {
-        let before = producer.in_flight_count();
-        producer.poll(Duration::ZERO);
-        match producer.in_flight_count() {
-            0 => return 0,
-            left if left < before => {}
-            left => return left,
-        }
-    }
-}
-
-fn send(producer: &Connection<BaseProducer<Context>>, mut record: BaseRecord<'_, [u8], [u8]>) -> KafkaResult<()> {
-    loop {
-        match producer.send(record) {
-            Ok(()) => return Ok(()),
-            Err((KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull), unsent)) => record = unsent,
-            Err((error, unsent)) => {
-                producer.context().deliveries.lock().first_failure.get_or_insert((unsent.topic.into(), error.clone()));
-                return Err(error);
-            }
-        }
-        producer.hurry();
-        serve_deliveries(producer);
     }
 }
 

@@ -9,6 +9,7 @@ mod metrics;
 pub mod notices;
 mod page;
 mod panel;
+pub mod server;
 mod status;
 mod traffic;
 

@@ -3,7 +3,7 @@
 use super::{Column, ColumnId, Fingerprint, Intake, Op, Plan};
 use crate::expr::duration;
 use crate::expr::functions::Family;
-use crate::topology::Trigger;
+use crate::topology::{Sink, Trigger};
 use std::collections::{BTreeSet, HashSet};
 use std::fmt;
 
@@ -15,6 +15,8 @@ pub struct Edit {
     removed: Vec<String>,
     /// Each piece of state that is lost, in words.
     pub dropped: Vec<String>,
+    /// The topics that a sink no longer writes to.
+    pub left_topics: BTreeSet<String>,
     /// The sinks whose condition rests on something that starts empty.
     shaken_alerts: Vec<String>,
     /// The sinks that must look at every row again, by their new numbers.
@@ -75,12 +77,20 @@ impl Edit {
         edit.drop_sources(old, &staying);
         edit.drop_functions(old, &staying);
         edit.follow_sinks(old, new);
+        edit.left_topics = left_topics(&old.topology.sinks, &new.topology.sinks);
         // With a source, rows may go, and so change what an unchanged sink shows.
         let loses_source = old.inlets.iter().any(|inlet| !staying.contains(&inlet.fingerprint));
         let renewed =
             sinks(new).filter(|(_, column)| loses_source || !old_prints.contains(&new.sink_fingerprint(column)));
         edit.renewed_sinks = renewed.map(|(id, _)| id).collect();
         edit
+    }
+
+    /// The flags that `run` needs for this edit, less those that are given.
+    pub fn missing_flags(&self, drops_state: bool, leaves_topics: &[String]) -> Vec<String> {
+        let drop_state = (!self.dropped.is_empty() && !drops_state).then(|| "--drop-state".to_string());
+        let unnamed = self.left_topics.iter().filter(|topic| !leaves_topics.contains(topic));
+        drop_state.into_iter().chain(unnamed.map(|topic| format!("--leave-topic {topic}"))).collect()
     }
 
     fn drop_sources(&mut self, old: &Plan, staying: &HashSet<Fingerprint>) {
@@ -139,6 +149,15 @@ impl Edit {
     }
 }
 
+/// A topic is left if its sink moves to another, or if no sink writes to it any more. A renamed sink leaves none.
+fn left_topics(old: &[Sink], new: &[Sink]) -> BTreeSet<String> {
+    let leaves = |sink: &&Sink| match new.iter().find(|heir| heir.name == sink.name) {
+        Some(heir) => heir.topic != sink.topic,
+        None => new.iter().all(|other| other.topic != sink.topic),
+    };
+    old.iter().filter(leaves).map(|sink| sink.topic.clone()).collect()
+}
+
 /// Whether a column rests on a field or a function over time that is not among those `known`.
 fn starts_empty(plan: &Plan, column: ColumnId, known: &HashSet<Fingerprint>) -> bool {
     let (mut stack, mut visited) = (vec![column], HashSet::new());
@@ -167,6 +186,9 @@ impl fmt::Display for Edit {
             writeln!(f, "{fate}: {}", names.join(", "))?;
         }
         self.dropped.iter().try_for_each(|what| writeln!(f, "drops the state of {what}"))?;
+        for topic in &self.left_topics {
+            writeln!(f, "leaves the topic `{topic}` behind")?;
+        }
         for sink in &self.shaken_alerts {
             writeln!(
                 f,

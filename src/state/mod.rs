@@ -19,5 +19,5 @@ pub use log::{LogReader, StoredState};
 pub use progress::{
     Channel, Drain, ExchangeProgress, Idle, InputTime, LaneProgress, Progress, Reading, Standing, TopicId,
 };
-pub use record::{Layout, Manifest, MessagePart, StateRecord};
+pub use record::{Layout, MOST_PART_BYTES, Manifest, MessagePart, StateRecord};
 pub use snapshot::{Section, SectionWriter, Sections, Snapshot, Upload};

@@ -10,7 +10,7 @@ const VERSION: u16 = 1;
 const HEADER_LEN: usize = 10;
 
 /// Well under the megabyte that brokers take by default.
-pub(super) const MOST_PART_BYTES: usize = 256 << 10;
+pub const MOST_PART_BYTES: usize = 256 << 10;
 
 /// What all of a group's tasks agree on. It changes for all of them in one transaction.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,6 +66,11 @@ impl StateRecord {
         bytes::put(&mut out, header);
         out.extend_from_slice(body);
         Self::resealed(out)
+    }
+
+    /// Whether some release of inphase wrote these bytes, in whatever format and however damaged they are.
+    pub fn has_magic(value: &[u8]) -> bool {
+        value.starts_with(MAGIC)
     }
 
     /// With the checksum of what it now holds.

@@ -51,6 +51,7 @@ impl LateCause {
 pub struct Example {
     pub partition: i32,
     pub offset: i64,
+    /// It goes into logs, so it quotes nothing of the record.
     pub cause: String,
 }
 
@@ -82,8 +83,8 @@ impl SourceCounts {
     pub(super) fn count_rejection(&mut self, letter: &DeadLetter, rejection: &Rejection) {
         let (count, example) = &mut self.turned_away[rejection.reason as usize];
         *count += 1;
-        *example =
-            Some(Example { partition: letter.partition, offset: letter.record.offset, cause: rejection.cause.clone() });
+        let cause = rejection.cause.without_value.clone();
+        *example = Some(Example { partition: letter.partition, offset: letter.record.offset, cause });
     }
 }
 

@@ -1,7 +1,7 @@
 //! Takes decoded records in offset order: moves watermarks, decides lateness, and files each under its phase.
 
 use super::{LateCause, PartitionId, Reason, Task};
-use crate::codec::{Decoded, Encoding, NO_TIME, OwnedRecord, RawRecords, Verdict};
+use crate::codec::{Cause, Decoded, Encoding, NO_TIME, OwnedRecord, RawRecords, Verdict};
 use crate::expr::time;
 use crate::state::{FiledBatch, Parcel};
 use crate::topology::{LatePolicy, Phase};
@@ -22,7 +22,7 @@ pub struct DeadLetter {
 pub struct Rejection {
     pub source: usize,
     pub reason: Reason,
-    pub cause: String,
+    pub cause: Cause,
 }
 
 impl Task {
@@ -106,10 +106,9 @@ impl Task {
                         counts.count_late(cause, lane.newest().unwrap_or(time).saturating_sub(time));
                         if late_policy == LatePolicy::DeadLetter {
                             let (time, open) = (time::show(time), time::show(length.start(first_open)));
-                            reject(
-                                Reason::Late,
-                                format!("its time is {time}, and the phases before {open} were closed {}", cause.by()),
-                            );
+                            let closed = format!("the phases before {open} were closed {}", cause.by());
+                            let with_value = format!("its time is {time}, and {closed}");
+                            reject(Reason::Late, Cause { with_value, without_value: closed });
                             continue;
                         }
                     }

@@ -169,3 +169,8 @@ fn read(text: &str, diagnostics: &mut Diagnostics) -> Option<Topology> {
         sinks,
     })
 }
+
+/// Where a group writes the records that its sources turn away.
+pub fn dead_letter_topic(group: &str) -> String {
+    format!("{group}-dead-letters")
+}

@@ -176,6 +176,7 @@ fn settings(brokers: String) -> Result<Settings> {
         emit_from: Some(clock::now()),
         tasks: None,
         drops_state: false,
+        leaves_topics: Vec::new(),
         skips_lost: true,
         drains: false,
         until: None,

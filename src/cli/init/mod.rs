@@ -4,7 +4,7 @@ mod guess;
 
 use super::common::{Failure, Outcome, say};
 use super::deployment::{self, GroupArgs};
-use crate::codec::avro::{NoSchemas, Schemas, Side};
+use crate::codec::avro::{NoSchemas, Schemas, Side, Subject};
 use crate::codec::survey::survey;
 use crate::codec::{Encoding, OwnedRecords};
 use crate::kafka::{self, Flag};
@@ -46,8 +46,9 @@ pub fn run(args: &Args) -> Outcome {
         }
     };
     records.records.retain(|record| record.payload.is_some() && record.flaw.is_none());
-    let [payloads, keys] = [Side::Payload, Side::Key]
-        .map(|side| survey(&records, side, &schemas).map_err(|why| anyhow!("{origin}: {why}")));
+    let [payloads, keys] = [Side::Payload, Side::Key].map(|side| {
+        survey(&records, Subject { topic: topic.clone(), side }, &schemas).map_err(|why| anyhow!("{origin}: {why}"))
+    });
     let (payloads, keys) = (payloads?, keys?);
     if payloads.members.is_empty() {
         return Err(anyhow!("{origin} has no records of JSON, CSV or Avro to guess from").into());
@@ -55,9 +56,8 @@ pub fn run(args: &Args) -> Outcome {
 
     let text = guess::topology(&topic, &payloads, &keys, records.records.len());
     let Some(path) = &args.output else { return Ok(std::io::stdout().write_all(text.as_bytes())?) };
-    let file = std::fs::File::create_new(path);
-    file.map_err(|error| Failure::Usage(format!("cannot create {}: {error}", path.display())))?
-        .write_all(text.as_bytes())?;
+    super::output_file::write_new(path, text.as_bytes())
+        .map_err(|error| Failure::Usage(format!("cannot create {}: {error}", path.display())))?;
     say(format_args!("wrote {}", path.display()));
     Ok(())
 }

@@ -158,7 +158,7 @@ impl Prepared {
         if letters.len() != self.dead_letters {
             problems += &format!("  {} dead letters, where `dead_letters` is {}\n", letters.len(), self.dead_letters);
             for letter in letters.iter().take(5) {
-                problems += &format!("    from `{}`: {}\n", letter.topic, letter.rejections[0].cause);
+                problems += &format!("    from `{}`: {}\n", letter.topic, letter.rejections[0].cause.with_value);
             }
         }
         let mut notes = Vec::new();

@@ -81,6 +81,7 @@ impl<'a> Datum<'a> {
         match &schema.types[ty] {
             (_, Some(size)) => self.take(*size).map(drop),
             (Type::Leaf(Leaf::Long | Leaf::Time { .. }) | Type::Enum(_), _) => self.long().map(drop),
+            (Type::Leaf(Leaf::Rest), _) => self.take(self.0.len()).map(drop),
             (Type::Leaf(_), _) => self.bytes(None).map(drop),
             (nested, _) => self.skip_nested(schema, nested, depth + 1),
         }
@@ -124,10 +125,8 @@ impl<'a> Datum<'a> {
                 Token::Double(ryu::Buffer::new().format(f32::from_le_bytes(self.array()?)).parse().unwrap_or(f64::NAN))
             }
             Leaf::Double => Token::Double(f64::from_le_bytes(self.array()?)),
-            Leaf::Bytes(size) => {
-                let bytes = self.bytes(size)?;
-                Token::Text(str::from_utf8(bytes).map_or_else(|_| hex(bytes).into(), Cow::Borrowed))
-            }
+            Leaf::Bytes(size) => text_or_hex(self.bytes(size)?),
+            Leaf::Rest => text_or_hex(self.take(self.0.len())?),
             Leaf::Decimal { size, scale } => decimal(self.bytes(size)?, scale.into())?,
             Leaf::BigDecimal => {
                 let mut inner = Datum(self.bytes(None)?);
@@ -140,6 +139,11 @@ impl<'a> Datum<'a> {
             Leaf::Time { unit, is_local } => Token::Time { count: self.long()?, unit, is_local },
         })
     }
+}
+
+#[inline(always)]
+fn text_or_hex(bytes: &[u8]) -> Token<'_> {
+    Token::Text(str::from_utf8(bytes).map_or_else(|_| hex(bytes).into(), Cow::Borrowed))
 }
 
 pub fn hex(bytes: &[u8]) -> String {

@@ -25,7 +25,7 @@ impl fmt::Display for SchemaId {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Side {
     Key,
     Payload,
@@ -38,6 +38,19 @@ impl Side {
             Side::Key => "__key_schema_id",
             Side::Payload => "__value_schema_id",
         }
+    }
+}
+
+/// Where a registry keeps the schemas of a topic's keys or values, under Confluent's default naming.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Subject {
+    pub topic: String,
+    pub side: Side,
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.topic, if self.side == Side::Key { "key" } else { "value" })
     }
 }
 
@@ -72,7 +85,7 @@ pub enum Lookup {
 /// A driver's knowledge of schemas. It may wait as long as it likes.
 pub trait Schemas: Send + Sync {
     /// `None` if there is no registry.
-    fn registered(&self, id: SchemaId) -> Option<Lookup>;
+    fn registered(&self, id: SchemaId, subject: &Subject) -> Option<Lookup>;
     /// The one in a file that the topology names.
     fn local(&self, path: &str) -> Option<Arc<Schema>>;
 }
@@ -81,7 +94,7 @@ pub trait Schemas: Send + Sync {
 pub struct NoSchemas;
 
 impl Schemas for NoSchemas {
-    fn registered(&self, _: SchemaId) -> Option<Lookup> {
+    fn registered(&self, _: SchemaId, _: &Subject) -> Option<Lookup> {
         None
     }
 

@@ -11,7 +11,7 @@ mod tests;
 mod write;
 
 pub use datum::Datum;
-pub use framing::{Lookup, NoSchemas, SINGLE_OBJECT, SchemaId, Schemas, Side, confluent_prefix};
+pub use framing::{Lookup, NoSchemas, SINGLE_OBJECT, SchemaId, Schemas, Side, Subject, confluent_prefix};
 pub use scanner::{Plans, Scanner, Trouble};
 pub use schema::Schema;
 pub use write::AvroEncoder;

@@ -1,6 +1,6 @@
 //! Finds each record's schema, and the plan for it.
 
-use super::framing::{Lookup, SINGLE_OBJECT, SchemaId, Schemas, confluent_prefix};
+use super::framing::{Lookup, SINGLE_OBJECT, SchemaId, Schemas, Subject, confluent_prefix};
 use super::plan::ReadPlan;
 use super::schema::Schema;
 use crate::codec::token::Token;
@@ -26,22 +26,23 @@ type Compiled = Result<Arc<ReadPlan>, Trouble>;
 /// What one source reads of its payloads or of its keys. Threads share it, and it keeps each plan that it makes.
 pub struct Plans {
     paths: Vec<String>,
+    subject: Subject,
     schemas: Arc<dyn Schemas>,
     local: Option<(Arc<Schema>, Compiled)>,
     registered: RwLock<HashMap<SchemaId, Arc<ReadPlan>>>,
 }
 
 impl Plans {
-    pub fn new(paths: &[String], schemas: &Arc<dyn Schemas>, file: Option<&str>) -> Self {
+    pub fn new(paths: &[String], subject: Subject, schemas: &Arc<dyn Schemas>, file: Option<&str>) -> Self {
         let local = file.and_then(|path| schemas.local(path)).map(|schema| (schema.clone(), compile(&schema, paths)));
-        Self { paths: paths.to_vec(), schemas: schemas.clone(), local, registered: RwLock::default() }
+        Self { paths: paths.to_vec(), subject, schemas: schemas.clone(), local, registered: RwLock::default() }
     }
 
     fn registered(&self, id: SchemaId) -> Compiled {
         if let Some(plan) = self.registered.read().get(&id) {
             return Ok(plan.clone());
         }
-        match self.schemas.registered(id).ok_or(Trouble::NoRegistry(id))? {
+        match self.schemas.registered(id, &self.subject).ok_or(Trouble::NoRegistry(id))? {
             Lookup::Avro(schema) => {
                 compile(&schema, &self.paths).inspect(|plan| _ = self.registered.write().insert(id, plan.clone()))
             }

@@ -17,6 +17,8 @@ pub enum Leaf {
     Double,
     /// A string or bytes, or of a fixed size.
     Bytes(Option<usize>),
+    /// All the bytes that are left, with no length before them.
+    Rest,
     Decimal {
         size: Option<usize>,
         scale: u32,
@@ -65,6 +67,15 @@ impl Schema {
             root = parser.parse(&json.map_err(|error| format!("it is not JSON: {error}"))?, "")?;
         }
         Ok(Schema { types: parser.types, root, fingerprint: None })
+    }
+
+    /// Confluent's serializers write the datum of a schema that is just `"bytes"` without its length.
+    pub fn unframed_if_bytes(mut self, text: &str) -> Schema {
+        let json: Value = serde_json::from_str(text).unwrap_or_default();
+        if json == "bytes" || (json["type"] == "bytes" && json["logicalType"].is_null()) {
+            self.types[self.root] = (Type::Leaf(Leaf::Rest), None);
+        }
+        self
     }
 
     /// The first paths to values through records and unions, down to some depth.

@@ -5,6 +5,8 @@
 //! and is used only under that lock.
 #![allow(unsafe_code)]
 
+#[cfg(feature = "msk-iam")]
+mod aws;
 mod source;
 
 use super::client::{Flag, Halt, Throttle};
@@ -43,7 +45,7 @@ impl Drop for Supply {
 
 impl Tokens {
     /// Takes out the properties that say where tokens come from.
-    pub fn take_from(properties: &mut BTreeMap<String, String>) -> Result<Option<Arc<Self>>, String> {
+    pub fn take_from(properties: &mut BTreeMap<String, String>, brokers: &str) -> Result<Option<Arc<Self>>, String> {
         let pairs = properties.remove("sasl.oauthbearer.extensions").unwrap_or_default();
         let mut extensions = Vec::new();
         for pair in pairs.split(',').filter(|pair| !pair.is_empty()) {
@@ -52,7 +54,8 @@ impl Tokens {
             let both = both.and_then(|(name, value)| Some([CString::new(name).ok()?, CString::new(value).ok()?]));
             extensions.extend(both.ok_or("`sasl.oauthbearer.extensions` is a list of name=value, with commas")?);
         }
-        Ok(Source::take_from(properties)?.map(|source| Arc::new(Self { source, extensions, held: Mutex::default() })))
+        Ok(Source::take_from(properties, brokers)?
+            .map(|source| Arc::new(Self { source, extensions, held: Mutex::default() })))
     }
 
     /// Waits for the first token, and from then on renews it for as long as anything holds `self`.

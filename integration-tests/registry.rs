@@ -1,0 +1,189 @@
+//! Registries that are down, that refuse, or that answer in ways of their own.
+
+use crate::avro::READINGS;
+use crate::support::process::{self, make_certificate};
+use crate::support::registry::{apicurio, confluent, stand_in};
+use crate::support::scene::Scene;
+use crate::support::server::Server;
+use crate::support::{call, free_ports};
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::BaseRecord;
+use serde_json::{Value, json};
+
+/// Its records are bare numbers.
+const NUMBERS: &str = r#"
+name = "numbers"
+phase = "1s"
+[sources.s]
+topic = "in"
+format = "avro"
+key = []
+fields = { x = { path = "$value" } }
+[sinks.out]
+topic = "out"
+fields = { total = "sum(s.x, 1d)" }
+"#;
+
+/// Sends the Avro long 7 under a schema's id.
+fn send_seven(scene: &Scene, id: u32) {
+    let payload = [&[0][..], &id.to_be_bytes(), &[14]].concat();
+    scene.writer.send(BaseRecord::to(&scene.topic("in")).payload(&payload[..]));
+    scene.writer.flush();
+}
+
+fn total(scene: &Scene) -> Value {
+    scene.output("out").pop().map_or(Value::Null, |mut record| record["total"].take())
+}
+
+/// A registry that answers by a request's decoded path and query.
+fn scripted(answer: impl Fn(&str) -> (u16, Value) + Send + 'static) -> Server {
+    Server::start(move |request| {
+        let (status, body) = answer(&percent_encoding::percent_decode_str(&request.path).decode_utf8_lossy());
+        (status, body.to_string())
+    })
+}
+
+fn error(status: u16, code: u32) -> (u16, Value) {
+    (status, json!({"error_code": code, "message": "no"}))
+}
+
+#[test]
+fn a_registry_that_is_down_or_wrong_makes_no_dead_letter() {
+    let scene = Scene::new(&READINGS.replace("format = \"avro\"\nkey_format = \"avro\"", ""), &[("in", 1)]);
+    let (_server, address) = stand_in(&scene, &[]);
+    let (url, down) = (format!("http://{address}"), scene.folder.path().join("down"));
+    confluent(&scene, "produce_with_guids", &url, "in");
+    scene
+        .start(&format!("--schema-registry {url}/elsewhere"))
+        .finish()
+        .expect(1, &["does not answer as a schema registry"]);
+
+    std::fs::write(&down, "").unwrap();
+    let waiting = |flags: &str| {
+        let instance = scene.start(&format!("--schema-registry {url} {flags}"));
+        assert!(instance.says("waiting for the schema registry").contains("HTTP 503"));
+        instance
+    };
+    waiting("").stop();
+    let instance = waiting("--drain");
+    std::fs::remove_file(down).unwrap();
+    instance.finish().expect(0, &["having read 3 records"]);
+    assert_eq!(scene.output("out").len(), 3);
+    scene.assert_dead_letters(&[]);
+}
+
+#[test]
+fn the_registry_takes_tls_and_credentials_that_no_log_shows() {
+    let scene = Scene::new(READINGS, &[("in", 1)]);
+    make_certificate(scene.folder.path(), "registry");
+    std::fs::write(scene.folder.path().join("token"), "hunter2-token\n").unwrap();
+    // The first is `me:hunter2@`.
+    let accepted = [
+        "--authorization",
+        "Basic bWU6aHVudGVyMkA=",
+        "--authorization",
+        "Bearer hunter2-token",
+        "--tls",
+        "registry.pem",
+    ];
+    let (_server, address) = stand_in(&scene, &accepted);
+
+    let run = |user: &str, variables: &[(&str, &str)]| {
+        let mut command = scene.command(&format!("--drain --schema-registry https://{user}{address}"));
+        command
+            .env("RUST_LOG", "trace")
+            .envs(variables.iter().map(|(name, value)| (format!("INPHASE_SCHEMA_REGISTRY_{name}"), value)));
+        let finished = process::finish(&mut command);
+        assert!(!finished.log.contains("hunter2") && !finished.log.contains("bWU6aHVudGVy"), "{}", finished.log);
+        finished
+    };
+    let trust = ("CA_FILE", "registry.crt");
+    run("me:hunter2%40@", &[]).expect(1, &["is not trusted"]);
+    run("me:hunter2@", &[trust]).expect(1, &["refused this instance's credentials"]);
+    run("me:hunter2%40@", &[trust]).expect(0, &["drained"]);
+    run("", &[trust, ("USER", "me"), ("PASSWORD", "hunter2@")]).expect(0, &["drained"]);
+    run("", &[trust, ("TOKEN_FILE", "token")]).expect(0, &["drained"]);
+}
+
+#[test]
+fn of_several_servers_the_one_that_answers_is_used() {
+    let scene = Scene::new(NUMBERS, &[("in", 1)]);
+    let path = format!("{}/subjects/{}-value/versions", apicurio(), scene.topic("in"));
+    let registered: Value = call(&path, Some(&json!({"schema": r#""long""#}))).unwrap().1.parse().unwrap();
+    send_seven(&scene, registered["id"].as_u64().unwrap() as u32);
+    // This registry has no route for the GUIDs that newer serializers put in a header.
+    let guid = OwnedHeaders::new().insert(Header { key: "__value_schema_id", value: Some(&[1; 17][..]) });
+    scene.writer.send(BaseRecord::to(&scene.topic("in")).payload(&[14][..]).headers(guid));
+    scene.writer.flush();
+
+    let failing = scripted(|_| error(503, 50301));
+    let list = format!("http://127.0.0.1:{},http://{},{}", free_ports::<1>()[0], failing.address, apicurio());
+    assert!(!scene.drain(&format!("--schema-registry {list}")).log.contains("waiting for the schema registry"));
+    assert_eq!((total(&scene), failing.requests().len()), (json!(7), 1));
+    scene.assert_dead_letters(&["for which the registry answers HTTP 404"]);
+}
+
+/// As Confluent's does: an id is looked for in the subject's context, and without a subject in the default one.
+#[test]
+fn an_id_is_looked_up_in_the_context_of_its_topic() {
+    let scene = Scene::new(NUMBERS, &[("in", 1)]);
+    let subject = format!("{}-value", scene.topic("in"));
+    let registry = scripted(move |path| match path.split_once("?subject=") {
+        Some(("/schemas/ids/1", asked)) if asked == subject => {
+            let references = json!([{"name": "Amount", "subject": "amounts", "version": 1}]);
+            (200, json!({"subject": format!(":.shop:{subject}"), "schema": r#""Amount""#, "references": references}))
+        }
+        Some(_) => error(404, 40403),
+        None if path.starts_with("/subjects/:.shop:amounts/versions/1") => (
+            200,
+            json!({"schema": r#"{"type": "enum", "name": "Amount", "symbols": ["0", "1", "2", "3", "4", "5", "6", "70"]}"#}),
+        ),
+        None if path == "/schemas/ids/1" || path == "/schemas/ids/2" => (200, json!({"schema": r#""long""#})),
+        None => error(404, 40401),
+    });
+    send_seven(&scene, 1);
+    // This one's subject is named after its record.
+    send_seven(&scene, 2);
+    scene.drain(&format!("--schema-registry http://{}", registry.address));
+    assert_eq!(total(&scene), 77);
+}
+
+#[test]
+fn whatever_a_registry_answers_for_one_id_the_job_goes_on() {
+    let scene = Scene::new(NUMBERS, &[("in", 1)]);
+    let registry = scripted(|path| match path.split('?').next().unwrap() {
+        "/schemas/ids/1" => (200, json!({"schema": r#""long""#})),
+        "/schemas/ids/2" => error(404, 40401),
+        "/schemas/ids/3" => error(403, 40301),
+        "/schemas/ids/4" => error(400, 0),
+        _ => (200, json!([1])),
+    });
+    for id in [2, 3, 4, 1] {
+        send_seven(&scene, id);
+    }
+    scene.drain(&format!("--schema-registry http://me:secret@{}", registry.address));
+    assert_eq!(total(&scene), 7);
+    scene.assert_dead_letters(&["which the registry does not have", "HTTP 403", "HTTP 400"]);
+}
+
+#[test]
+fn a_missing_right_is_named_even_by_a_registry_that_says_not_found() {
+    let scene = Scene::new(NUMBERS, &[("in", 1)]);
+    send_seven(&scene, 1);
+    let subject = format!("`{}-value`", scene.topic("in"));
+    // As Karapace does, for a user who may read only these subjects.
+    let hiding = |visible: Value| {
+        scripted(move |path| match path {
+            "/subjects" => (200, visible.clone()),
+            _ => error(404, if path.starts_with("/schemas") { 40403 } else { 40401 }),
+        })
+    };
+    let drain =
+        |registry: Server| scene.start(&format!("--drain --schema-registry http://me:secret@{}", registry.address));
+
+    drain(scripted(|_| error(403, 40301))).finish().expect(1, &["HTTP 403", &subject]);
+    drain(hiding(json!([]))).finish().expect(1, &["shows this user no subject at all", &subject]);
+    scene.assert_dead_letters(&[]);
+    drain(hiding(json!(["another"]))).finish().expect(0, &["hides from this user", &subject, "ACLs"]);
+    scene.assert_dead_letters(&["hides from this user"]);
+}

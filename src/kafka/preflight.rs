@@ -1,0 +1,35 @@
+//! Tries all that Kafka or the registry could refuse an edited topology, before the edit touches any state.
+//!
+//! An edit cannot be undone once it is committed, since it may have dropped state. In a rolling update the old
+//! instances also stop as soon as the new ones report ready. So a refusal must come before either.
+
+use super::Instance;
+use super::client::Halt;
+use super::describe::Right;
+use crate::topology::Format;
+use anyhow::anyhow;
+
+pub fn check(instance: &Instance<'_>) -> Result<(), Halt> {
+    try_everything(instance).map_err(|halt| halt.context("the edit was not made, and the group's state is as it was"))
+}
+
+fn try_everything(instance: &Instance<'_>) -> Result<(), Halt> {
+    let Instance { settings, plan, cluster, stop, .. } = instance;
+    let topology = &plan.topology;
+    for source in &topology.sources {
+        if let Some(registry) = settings.schemas.registry.as_ref().filter(|_| source.format == Format::Avro) {
+            registry.check_login(&source.topic, stop)?;
+        }
+    }
+    settings.schemas.encoders(topology, stop)?;
+    instance.prepare_outputs(plan)?;
+
+    let reads = topology.sources.iter().map(|source| (&source.topic, Right::Read));
+    let writes = topology.sinks.iter().map(|sink| (&sink.topic, Right::Write));
+    for (topic, right) in reads.chain(writes) {
+        if cluster.is_denied(topic, right, stop)? {
+            return Err(anyhow!("this user lacks the {right:?} ACL on the topic `{topic}`").into());
+        }
+    }
+    Ok(())
+}
