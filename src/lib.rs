@@ -2,22 +2,16 @@
 
 mod cli;
 mod clock;
-mod codec;
-mod engine;
-mod expr;
+mod figure;
+mod files;
 mod forward;
-#[cfg(test)]
-mod fuzz;
 mod http;
-mod inspect;
 mod kafka;
-mod observe;
-mod phase;
-mod plan;
-mod replay;
-mod state;
-mod task;
-mod topology;
+mod logging;
+mod monitor;
+mod server;
+mod settings;
+mod tools;
 
 pub use cli::main;
 

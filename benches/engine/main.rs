@@ -1,28 +1,12 @@
 //! The engine without Kafka or decoding, beside timely and csp. Arguments choose among the parts `peers` and `deep`.
 
-#[allow(dead_code, unused_imports)]
-#[path = "../../src/engine/mod.rs"]
-mod engine;
-#[allow(dead_code, unused_imports)]
-#[path = "../../src/expr/mod.rs"]
-mod expr;
-#[allow(dead_code, unused_imports)]
-#[path = "../../src/plan/mod.rs"]
-mod plan;
-#[allow(dead_code, unused_imports)]
-#[path = "../../src/state/mod.rs"]
-mod state;
-#[allow(dead_code, unused_imports)]
-#[path = "../../src/topology/mod.rs"]
-mod topology;
-
 mod dataflow;
 #[path = "../graph.rs"]
 mod graph;
 mod ours;
 mod readings;
 
-use engine::Policy;
+use inphase_core::dataflow::Policy;
 use readings::{Measured, Readings};
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};

@@ -1,11 +1,10 @@
 //! Our engine, given records as the decoder leaves them.
 
-use crate::engine::{Engine, Event, Execution, OnArrival, Policy};
-use crate::expr::{Array, Cell};
-use crate::plan::Plan;
 use crate::readings::{self, Measured, Readings};
-use crate::state::{Batch, Parcel};
-use crate::topology::{Phase, Topology};
+use inphase_core::data::{Array, Batch, Cell, Parcel, Phase};
+use inphase_core::dataflow::{Engine, Event, Execution, OnArrival, Policy};
+use inphase_core::lang::topology::Topology;
+use inphase_core::plan::Plan;
 use std::sync::Arc;
 use std::time::Instant;
 

@@ -1,17 +1,20 @@
 //! `inphase state` and `inphase why`: of a running group, or of files.
 
 use super::common::{self, ExecutionArgs, Failure, InputArgs, Outcome, Warnings};
-use super::deployment::{self, GroupArgs};
-use crate::engine::View;
-use crate::expr::time;
+use crate::files::{DecimalMark, Input, Origins};
 use crate::http;
-use crate::inspect::{self, Entry, Filter, Found, Inquiry, Question, StateAnswer, WhyAnswer, Witness};
 use crate::kafka::Directory;
-use crate::plan::Plan;
-use crate::plan::stages::Staging;
-use crate::replay::{DecimalMark, Input, Origins};
+use crate::settings::deployment;
+use crate::settings::deployment::GroupArgs;
 use anyhow::{Context, anyhow};
-use serde::{Serialize, de::DeserializeOwned};
+use inphase_core::dataflow::View;
+use inphase_core::lang::expr::time;
+use inphase_core::plan::Plan;
+use inphase_core::plan::stages::Staging;
+use inphase_core::query;
+use inphase_core::query::{Entry, Filter, Found, Inquiry, Question, StateAnswer, WhyAnswer, Witness};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use std::fmt::Display;
 use std::io::Write;
 use std::path::PathBuf;
@@ -72,7 +75,7 @@ pub fn state(args: &Args) -> Outcome {
 pub fn why(WhyArgs { sink, shared: args }: &WhyArgs) -> Outcome {
     let plan = common::load(&args.topology, Warnings::Hidden)?;
     let (sink, filter) =
-        (inspect::find_sink(&plan.topology, sink.as_deref())?, Filter::parse(&plan.topology, &args.keys)?);
+        (query::find_sink(&plan.topology, sink.as_deref())?, Filter::parse(&plan.topology, &args.keys)?);
     let answer: WhyAnswer = match args.replay(&plan)? {
         None => args.ask_group(&plan, &format!("why?sink={}", http::escaped(&plan.topology.sinks[sink].name)))?,
         Some(replayed) => {

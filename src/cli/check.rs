@@ -1,7 +1,7 @@
 //! `inphase check`
 
 use super::common::{self, Failure, Outcome, Warnings};
-use crate::plan::Edit;
+use inphase_core::plan::Edit;
 use std::io::Write;
 use std::path::PathBuf;
 
@@ -19,7 +19,7 @@ pub fn run(args: &Args) -> Outcome {
         (args.against.as_ref().map(|path| common::load(path, Warnings::Hidden)).transpose()?, Vec::new());
     for path in &args.topologies {
         let loaded = common::load(path, Warnings::Shown);
-        match loaded.and_then(|plan| super::schemas::files(&plan.topology, path).map(|_| plan)) {
+        match loaded.and_then(|plan| crate::settings::schemas::files(&plan.topology, path).map(|_| plan)) {
             Ok(plan) => {
                 writeln!(std::io::stdout(), "{}: ok", path.display())?;
                 old.iter().try_for_each(|old| show(&Edit::between(old, &plan)))?;

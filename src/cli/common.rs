@@ -1,13 +1,14 @@
 //! What several commands share: failures and their exit codes, loading a topology, and common flags.
 
-use crate::engine::{Execution, Policy};
-use crate::expr::time;
-use crate::plan::Plan;
-use crate::plan::stages::Staging;
-use crate::replay::{self, DecimalMark, Feeds, Input, Manner, Origins};
-use crate::task::{Commit, TaskOptions};
-use crate::topology::{MOST_BYTES, Topology};
-use clap::builder::PossibleValue;
+use crate::files;
+use crate::files::{DecimalMark, Feeds, Input, Manner, Origins};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use inphase_core::dataflow::{Execution, Policy};
+use inphase_core::lang::expr::time;
+use inphase_core::lang::topology::{MOST_BYTES, Topology};
+use inphase_core::plan::Plan;
+use inphase_core::plan::stages::Staging;
+use inphase_core::task::{Commit, TaskOptions};
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Read, Write};
 use std::path::Path;
@@ -35,14 +36,14 @@ impl Failure {
             // Whoever reads the output has had enough of it.
             Failure::Running(error) if error.downcast_ref().is_some_and(is_closed_pipe) => return ExitCode::SUCCESS,
             Failure::Running(error)
-                if error.is::<crate::kafka::Refusal>() || error.is::<crate::inspect::BadQuestion>() =>
+                if error.is::<crate::kafka::Refusal>() || error.is::<inphase_core::query::BadQuestion>() =>
             {
                 (2, error.to_string())
             }
             Failure::Running(error) => (1, format!("{error:#}")),
             Failure::Usage(message) => (2, message),
         };
-        if super::logging::is_json() {
+        if crate::logging::is_json() {
             tracing::error!("{message}")
         } else {
             say(format_args!("error: {message}"))
@@ -80,7 +81,7 @@ pub fn read_text(path: &Path) -> Result<String, Failure> {
         return Err(unreadable(&format_args!("it is over the limit of {} MiB", MOST_BYTES >> 20)));
     }
     let mut text = Vec::new();
-    replay::as_utf8(&bytes, &bytes[..]).read_to_end(&mut text).map_err(|error| unreadable(&error))?;
+    files::as_utf8(&bytes, &bytes[..]).read_to_end(&mut text).map_err(|error| unreadable(&error))?;
     String::from_utf8(text).map_err(|error| {
         let line =
             1 + error.as_bytes()[..error.utf8_error().valid_up_to()].iter().filter(|&&byte| byte == b'\n').count();
@@ -99,7 +100,7 @@ pub fn load(path: &Path, warnings: Warnings) -> Result<Arc<Plan>, Failure> {
     let text = read_text(path)?;
     let (topology, diagnostics) = Topology::load(&text);
     if topology.is_none() || warnings == Warnings::Shown {
-        let is_logged = super::logging::is_json();
+        let is_logged = crate::logging::is_json();
         match diagnostics.render(&path.display().to_string(), &text, stderr_has_colour() && !is_logged) {
             rendered if is_logged && !rendered.is_empty() => tracing::warn!("{rendered}"),
             rendered => _ = io::stderr().write_all(rendered.as_bytes()),
@@ -111,20 +112,15 @@ pub fn load(path: &Path, warnings: Warnings) -> Result<Arc<Plan>, Failure> {
     })
 }
 
-impl clap::ValueEnum for Policy {
-    fn value_variants<'a>() -> &'a [Self] {
-        &Policy::ALL
-    }
-
-    fn to_possible_value(&self) -> Option<PossibleValue> {
-        Some(PossibleValue::new(self.name()))
-    }
+pub fn policy(name: &str) -> Result<Policy, String> {
+    let found = Policy::ALL.into_iter().find(|policy| policy.name() == name);
+    found.ok_or_else(|| format!("`{name}` is none of {:?}", Policy::ALL.map(Policy::name)))
 }
 
 #[derive(clap::Args)]
 pub struct ExecutionArgs {
     /// How phases are scheduled; the output is the same under each [default: m-threshold]
-    #[arg(long)]
+    #[arg(long, value_parser = PossibleValuesParser::new(Policy::ALL.map(Policy::name)).try_map(|name| policy(&name)))]
     pub scheduler: Option<Policy>,
     /// Threads for decoding and the graph [default: one for each core]
     #[arg(long, value_name = "N")]
@@ -187,7 +183,7 @@ impl InputArgs {
         plan: &Arc<Plan>,
         options: TaskOptions,
         commit: impl FnMut(Commit, &Origins) -> anyhow::Result<()>,
-    ) -> anyhow::Result<replay::Outcome> {
+    ) -> anyhow::Result<files::Outcome> {
         self.replay_in_stages(&Staging::new(plan, 1), options, commit)
     }
 
@@ -196,7 +192,7 @@ impl InputArgs {
         staging: &Arc<Staging>,
         options: TaskOptions,
         commit: impl FnMut(Commit, &Origins) -> anyhow::Result<()>,
-    ) -> anyhow::Result<replay::Outcome> {
+    ) -> anyhow::Result<files::Outcome> {
         Feeds::open(&staging.plan, &self.inputs, Manner { sorts: self.sort, decimal_mark: self.decimal })?.replay(
             staging,
             options,

@@ -1,14 +1,16 @@
 //! `inphase forward`
 
 use super::common::{self, Failure, Outcome, Warnings};
-use super::deployment::{self, GroupArgs, listed};
-use super::settings::Layers;
-use super::{logging, service};
-use crate::expr::duration;
+use super::service;
 use crate::forward::{self, Alertmanager, Endpoint, Route, Target, label_name};
 use crate::kafka::{Place, Settings};
-use crate::topology::{Format, Framing, Trigger};
-use crate::{http, inspect};
+use crate::settings::deployment;
+use crate::settings::deployment::{GroupArgs, listed};
+use crate::settings::layers::Layers;
+use crate::{http, logging};
+use inphase_core::data::duration;
+use inphase_core::lang::topology::{Format, Framing, Trigger};
+use inphase_core::query;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -85,7 +87,7 @@ pub fn run(args: &Args) -> Outcome {
     ])?;
     logging::start("info", layers.get("log_format", logging::Format::parse)?.unwrap_or_default());
     let topology = common::load(&args.topology, Warnings::Hidden)?.topology.clone();
-    let id = inspect::find_sink(&topology, args.sink.as_deref())?;
+    let id = query::find_sink(&topology, args.sink.as_deref())?;
     let sink = &topology.sinks[id];
     let settings = Settings { drains: args.drain, ..deployment::connection(&layers, &topology.name)? };
     if sink.format == Format::Avro && sink.framing == Framing::Registry && settings.schemas.registry.is_none() {

@@ -2,26 +2,16 @@
 
 mod ask;
 mod check;
-mod common;
-mod compare;
-mod demo;
-mod deployment;
+pub mod common;
 mod examples;
-mod explain;
 mod forward;
-mod init;
-mod logging;
-mod output_file;
-mod replay;
-mod report;
+pub mod replay;
 mod rescale;
 mod reset;
 mod run;
-mod schemas;
-mod service;
-mod settings;
-mod test;
+pub mod service;
 
+use crate::tools::{compare, demo, explain, init, test};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use common::Failure;
 use std::io::Write;

@@ -1,14 +1,17 @@
 //! `inphase replay`
 
 use super::common::{self, ExecutionArgs, Failure, InputArgs, Outcome, Warnings, say};
-use super::output_file::OutputFile;
-use super::report::{self, Gatherer};
-use crate::observe::notices::{self, records};
-use crate::plan::stages::Staging;
-use crate::replay::{self, Origins};
-use crate::task::{Counts, DeadLetter, Encoders, LateCause, SourceCounts};
-use crate::topology::{TimeFormat, Topology};
+use crate::files;
+use crate::files::Origins;
+use crate::files::output::OutputFile;
+use crate::monitor::notices;
+use crate::monitor::notices::records;
+use crate::tools::report;
+use crate::tools::report::Gatherer;
 use anyhow::Context;
+use inphase_core::lang::topology::{TimeFormat, Topology};
+use inphase_core::plan::stages::Staging;
+use inphase_core::task::{Counts, DeadLetter, Encoders, LateCause, SourceCounts};
 use serde_json::json;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -28,7 +31,7 @@ pub struct Args {
     #[arg(long = "key", value_name = "NAME=VALUE", requires = "report")]
     keys: Vec<String>,
     /// Run it as this many tasks would, in one process; the output is the same
-    #[arg(long, value_name = "N", default_value = "1", value_parser = super::deployment::task_count)]
+    #[arg(long, value_name = "N", default_value = "1", value_parser = crate::settings::deployment::task_count)]
     tasks: usize,
     #[command(flatten)]
     execution: ExecutionArgs,
@@ -135,7 +138,7 @@ fn write_letter(out: &mut impl Write, topology: &Topology, origins: &Origins, le
     Ok(())
 }
 
-pub fn warn(topology: &Topology, replay::Outcome { counts, origins, .. }: &replay::Outcome) {
+pub fn warn(topology: &Topology, files::Outcome { counts, origins, .. }: &files::Outcome) {
     for (source, counts) in topology.sources.iter().zip(&counts.sources) {
         let place = |partition, offset| origins[&(source.topic.clone(), partition)].place(partition, offset);
         for (kind, notice) in notices::notices(source, &SourceCounts::default(), counts, place) {

@@ -1,9 +1,10 @@
 //! `inphase rescale`
 
 use super::common::{self, Outcome, Warnings, say};
-use super::deployment::{self, GroupArgs, listed, raised};
-use super::{logging, service};
-use crate::kafka;
+use super::service;
+use crate::settings::deployment;
+use crate::settings::deployment::{GroupArgs, listed, raised};
+use crate::{kafka, logging};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]

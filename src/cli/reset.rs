@@ -1,9 +1,10 @@
 //! `inphase reset`
 
 use super::common::{self, Failure, Outcome, Warnings, say};
-use super::deployment::{self, GroupArgs};
 use crate::kafka::{self, Refusal};
-use crate::topology::Trigger;
+use crate::settings::deployment;
+use crate::settings::deployment::GroupArgs;
+use inphase_core::lang::topology::Trigger;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
@@ -20,7 +21,7 @@ pub struct Args {
 pub fn run(args: &Args) -> Outcome {
     let plan = common::load(&args.topology, Warnings::Hidden)?;
     let settings = deployment::settings(&args.group.layers(&[])?, &plan.topology, &args.topology)?;
-    super::logging::start("info", super::logging::Format::Text);
+    crate::logging::start("info", crate::logging::Format::Text);
     let group = &settings.group;
     if kafka::reset(&settings, &plan, |topics| if args.yes { Ok(true) } else { ask(group, topics) })? {
         say(format_args!("the group `{group}` has no state or offsets, and its next start is a first start"));

@@ -1,13 +1,15 @@
 //! `inphase run`
 
 use super::common::{self, ExecutionArgs, Failure, Outcome, Warnings};
-use super::deployment::{self, GroupArgs, listed, raised};
-use super::settings::Layers;
-use super::{logging, service};
+use super::service;
 use crate::kafka::{self, Directory, Settings};
-use crate::observe::notices::records;
-use crate::observe::{Observer, Panel};
-use crate::task::{Commit, Encoders};
+use crate::logging;
+use crate::monitor::notices::records;
+use crate::monitor::{Observer, Panel};
+use crate::settings::deployment;
+use crate::settings::deployment::{GroupArgs, listed, raised};
+use crate::settings::layers::Layers;
+use inphase_core::task::{Commit, Encoders};
 use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -75,7 +77,7 @@ pub fn run(args: &Args) -> Outcome {
     let plan = common::load(&args.topology, Warnings::Shown)?;
     let mut settings = deployment::settings(&layers, &plan.topology, &args.topology)?;
     let is_dry = layers.flag("dry_run")?;
-    super::schemas::require_registry(&settings.schemas, &plan.topology, !is_dry)?;
+    crate::settings::schemas::require_registry(&settings.schemas, &plan.topology, !is_dry)?;
     let (token, authorization) = deployment::api_token(&layers)?;
     let observer =
         Observer::new(&plan, &settings.group, Panel::new(Box::new(directory(settings.clone())), authorization))?;

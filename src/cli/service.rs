@@ -2,7 +2,8 @@
 
 use super::common::Failure;
 use crate::kafka::Flag;
-use crate::observe::{Access, Observer, http, server};
+use crate::monitor::Observer;
+use crate::server::{Access, connections, routes};
 use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
@@ -32,8 +33,8 @@ pub fn start(address: Option<&str>, token: Option<String>, observer: &Arc<Observ
     let address = listener.local_addr()?;
     let runtime = runtime()?;
     let entered = runtime.enter();
-    let routes = http::routes(observer.clone(), Access::new(address.ip(), token));
-    runtime.spawn(server::serve(tokio::net::TcpListener::from_std(listener)?, routes));
+    let routes = routes::routes(observer.clone(), Access::new(address.ip(), token));
+    runtime.spawn(connections::serve(tokio::net::TcpListener::from_std(listener)?, routes));
     drop(entered);
     Ok(Service { address, stop: run_until_signals(runtime, "stopping after a last checkpoint")? })
 }

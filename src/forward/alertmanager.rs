@@ -4,11 +4,11 @@
 use super::Endpoint;
 use super::reader::Delivery;
 use crate::clock;
-use crate::engine::{SinkBatch, Status};
-use crate::expr::{Value, time};
 use crate::kafka::{Flag, Halt};
-use crate::state::key;
-use crate::topology::Topology;
+use inphase_core::data::{Value, key};
+use inphase_core::dataflow::{SinkBatch, Status};
+use inphase_core::lang::expr::time;
+use inphase_core::lang::topology::Topology;
 use serde_json::{Map, Value as Json, json};
 use smol_str::SmolStr;
 use std::collections::BTreeMap;

@@ -10,8 +10,8 @@ pub use alertmanager::{Alertmanager, label_name};
 pub use endpoint::Endpoint;
 
 use crate::kafka::{Flag, Follower, Halt, Place, Settings};
-use crate::task::Encoders;
-use crate::topology::Topology;
+use inphase_core::lang::topology::Topology;
+use inphase_core::task::Encoders;
 use reader::SinkReader;
 
 pub enum Target {

@@ -1,12 +1,12 @@
 //! A sink's records as its rows again, by reading them as a source would.
 
-use crate::codec::avro::{AvroEncoder, Schema};
-use crate::codec::{Decoder, Encoding, OwnedRecords, RawRecords, Verdict};
-use crate::engine::{SinkBatch, SinkRow, Status};
-use crate::expr::{Type, Value};
 use crate::kafka::{Catalogue, Flag, Followed, SINK_HEADER};
-use crate::topology::{Field, FieldType, Format, Framing, Path, Source, Topology, Trigger};
 use anyhow::{Result, anyhow};
+use inphase_core::data::{Type, Value};
+use inphase_core::dataflow::{SinkBatch, SinkRow, Status};
+use inphase_core::format::avro::{AvroEncoder, Schema};
+use inphase_core::format::{Decoder, Encoding, OwnedRecords, RawRecords, Verdict};
+use inphase_core::lang::topology::{Field, FieldType, Format, Framing, Path, Source, Topology, Trigger};
 use std::sync::Arc;
 
 pub struct Delivery {

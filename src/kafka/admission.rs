@@ -9,9 +9,9 @@ use super::group::{Group, Tenure};
 use super::settings::Settings;
 use super::stored::Store;
 use super::{Instance, migration, preflight};
-use crate::plan::{Edit, Plan};
-use crate::state::Layout;
-use crate::task::{Activity, Report};
+use inphase_core::checkpoint::Layout;
+use inphase_core::plan::{Edit, Plan};
+use inphase_core::task::{Activity, Report};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 

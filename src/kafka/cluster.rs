@@ -4,9 +4,9 @@ use super::client::{Flag, Halt, Logger, REQUEST_TIMEOUT, Throttle, explained, is
 use super::connection::Connection;
 use super::describe::{self, Member, Right};
 use super::settings::Settings;
-use crate::expr::duration::MILLISECOND;
-use crate::expr::time::Start;
 use anyhow::{Context, anyhow};
+use inphase_core::data::duration::MILLISECOND;
+use inphase_core::lang::expr::time::Start;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::{Offset, TopicPartitionList};
@@ -48,7 +48,7 @@ impl Cluster {
         }
     }
 
-    pub fn topic_id(&self, topic: &str) -> KafkaResult<crate::state::TopicId> {
+    pub fn topic_id(&self, topic: &str) -> KafkaResult<inphase_core::checkpoint::TopicId> {
         Ok(describe::topic(self.probe.client(), topic, false)?.id)
     }
 

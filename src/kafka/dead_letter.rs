@@ -1,7 +1,7 @@
 //! A dead letter as a Kafka record: the original, with headers that say where it came from and why.
 
-use crate::task::DeadLetter;
-use crate::topology::Topology;
+use inphase_core::lang::topology::Topology;
+use inphase_core::task::DeadLetter;
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::BaseRecord;
 

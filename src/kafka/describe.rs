@@ -4,7 +4,7 @@
 #![allow(unsafe_code)]
 
 use super::client::{Logger, REQUEST_TIMEOUT};
-use crate::state::TopicId;
+use inphase_core::checkpoint::TopicId;
 use rdkafka::bindings as sys;
 use rdkafka::client::Client;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};

@@ -6,11 +6,11 @@ use super::readers::{self, Readers, Round};
 use super::sources::{News, Sources};
 use super::{Instance, POLL_EVERY, Settings};
 use crate::clock;
-use crate::plan::Plan;
-use crate::plan::stages::Staging;
-use crate::task::{Activity, Commit, Cut, Enquiry, Report, Restored, Task, TaskOptions};
 use anyhow::Result;
 use crossbeam_channel::Receiver;
+use inphase_core::plan::Plan;
+use inphase_core::plan::stages::Staging;
+use inphase_core::task::{Activity, Commit, Cut, Enquiry, Report, Restored, Task, TaskOptions};
 use rdkafka::consumer::BaseConsumer;
 use std::sync::Arc;
 

@@ -6,8 +6,8 @@ use super::connection::Connection;
 use super::describe;
 use super::queue::owned;
 use super::settings::Settings;
-use crate::codec::OwnedRecord;
 use anyhow::{Result, anyhow};
+use inphase_core::format::OwnedRecord;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{Message, Offset, TopicPartitionList};
@@ -146,7 +146,8 @@ impl<'a> Follower<'a> {
         if new.is_empty() {
             return Ok(());
         }
-        let start = if self.places.is_empty() { self.settings.start } else { crate::expr::time::Start::Earliest };
+        let start =
+            if self.places.is_empty() { self.settings.start } else { inphase_core::lang::expr::time::Start::Earliest };
         let firsts = retry(self.stop, "find where to start reading", || self.cluster.first_offsets(new, start))?;
         let ends = retry(self.stop, "find where the topic ends", || self.cluster.edges(new, Offset::End))?;
         let oldest = retry(self.stop, "find where the topic begins", || self.cluster.edges(new, Offset::Beginning))?;

@@ -3,8 +3,8 @@
 use super::Instance;
 use super::cluster::TopicPartition;
 use super::topics::Admin;
-use crate::state::TopicId;
 use crossbeam_channel::Receiver;
+use inphase_core::checkpoint::TopicId;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 

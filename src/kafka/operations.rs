@@ -5,8 +5,8 @@ use super::cluster::Cluster;
 use super::stored::Store;
 use super::topics::{Admin, NewTopic};
 use super::{Instance, Settings, admission, ownership};
-use crate::plan::Plan;
 use anyhow::{Result, anyhow};
+use inphase_core::plan::Plan;
 use std::sync::Arc;
 
 fn refuse_if_running(instance: &Instance<'_>) -> Result<(), Halt> {

@@ -6,8 +6,8 @@
 use super::Instance;
 use super::client::Halt;
 use super::describe::Right;
-use crate::topology::Format;
 use anyhow::anyhow;
+use inphase_core::lang::topology::Format;
 
 pub fn check(instance: &Instance<'_>) -> Result<(), Halt> {
     try_everything(instance).map_err(|halt| halt.context("the edit was not made, and the group's state is as it was"))

@@ -9,7 +9,7 @@
 #![allow(unsafe_code)]
 
 use super::client::Logger;
-use crate::codec::{Header, OwnedRecord, Raw, RawRecords};
+use inphase_core::format::{Header, OwnedRecord, Raw, RawRecords};
 use rdkafka::bindings::{self as sys, rd_kafka_message_t as Message};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode;

@@ -1,9 +1,9 @@
 //! What a deployment chooses, and the librdkafka properties of each client.
 
 use super::wire_log;
-use crate::engine::Execution;
-use crate::expr::time::Start;
-use crate::topology::dead_letter_topic;
+use inphase_core::dataflow::Execution;
+use inphase_core::lang::expr::time::Start;
+use inphase_core::lang::topology::dead_letter_topic;
 use rdkafka::ClientConfig;
 use std::collections::BTreeMap;
 use std::time::Duration;

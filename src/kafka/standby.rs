@@ -3,7 +3,7 @@
 use super::client::Halt;
 use super::group::Group;
 use super::{Duty, Instance};
-use crate::task::{Activity, Report};
+use inphase_core::task::{Activity, Report};
 use std::time::{Duration, Instant};
 
 const LOOK_EVERY: Duration = Duration::from_secs(5);

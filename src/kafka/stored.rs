@@ -7,11 +7,11 @@
 use super::Instance;
 use super::client::{Flag, Halt, Logger, REQUEST_TIMEOUT, Throttle, code_of, explained, is_permanent, retry};
 use super::connection::Connection;
-use crate::plan::Plan;
-use crate::state::{Corrupt, Layout, LogReader, StateRecord, StoredState};
-use crate::task::Task;
-use crate::topology::Topology;
 use anyhow::anyhow;
+use inphase_core::checkpoint::{Corrupt, Layout, LogReader, StateRecord, StoredState};
+use inphase_core::lang::topology::Topology;
+use inphase_core::plan::Plan;
+use inphase_core::task::Task;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{Message, Offset, TopicPartitionList};

@@ -1,10 +1,9 @@
 //! Where OAUTHBEARER tokens come from: a file that something else keeps fresh, an endpoint for client credentials, or
 //! AWS's credentials.
 
-use crate::clock;
-use crate::expr::duration::MILLISECOND;
-use crate::http;
+use crate::{clock, http};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use inphase_core::data::duration::MILLISECOND;
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::time::Duration;

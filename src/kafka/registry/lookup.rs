@@ -5,10 +5,10 @@
 //! second question, which no record has a say in, decides: what does it show of the topic's own subject?
 
 use super::client::{Answer, Client, RegistryServer};
-use crate::codec::avro::{Lookup, Schema, SchemaId, Side, Subject};
 use crate::http::escaped;
 use crate::kafka::client::{Flag, Halt};
 use anyhow::anyhow;
+use inphase_core::format::avro::{Lookup, Schema, SchemaId, Side, Subject};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use std::collections::HashMap;

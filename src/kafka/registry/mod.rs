@@ -7,10 +7,10 @@ pub use client::RegistryServer;
 pub use lookup::Registry;
 
 use super::client::{Flag, Halt};
-use crate::codec::avro::{Lookup, SINGLE_OBJECT, Schema, SchemaId, Schemas, Side, Subject};
-use crate::task::Encoders;
-use crate::topology::{Framing, Sink, Topology};
 use anyhow::Context;
+use inphase_core::format::avro::{Lookup, SINGLE_OBJECT, Schema, SchemaId, Schemas, Side, Subject};
+use inphase_core::lang::topology::{Framing, Sink, Topology};
+use inphase_core::task::Encoders;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -24,7 +24,7 @@ pub struct Catalogue {
 impl Catalogue {
     /// For a task, whose waits end when `stop` is raised.
     pub fn until(&self, stop: &Flag) -> Arc<dyn Schemas> {
-        Arc::new((self.clone(), stop.clone()))
+        Arc::new(Waiting(self.clone(), stop.clone()))
     }
 
     /// Registers the sinks' schemas, and returns encoders that name them.
@@ -51,7 +51,9 @@ impl Catalogue {
     }
 }
 
-impl Schemas for (Catalogue, Flag) {
+struct Waiting(Catalogue, Flag);
+
+impl Schemas for Waiting {
     fn registered(&self, id: SchemaId, subject: &Subject) -> Option<Lookup> {
         Some(self.0.registry.as_ref()?.find(id, subject, &self.1).unwrap_or_else(|halt| match halt {
             Halt::Stopped => Lookup::Unavailable("stopped while waiting for the schema registry".into()),

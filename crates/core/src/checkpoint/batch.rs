@@ -1,0 +1,66 @@
+//! The stored form of a batch of records.
+
+use super::bytes::{self, Corrupt, Reader};
+use crate::data::{Array, Batch, Cell, FiledBatch, Parcel, Phase, each_type};
+use std::sync::Arc;
+
+/// Writes parcels of one batch, column by column, with times and offsets as steps.
+pub(super) fn write(out: &mut Vec<u8>, parcels: &[(Phase, Parcel)]) {
+    let Some((_, Parcel { batch, .. })) = parcels.first() else { return };
+    bytes::put(out, &(batch.source, batch.partition, parcels.len()));
+    parcels.iter().for_each(|(phase, parcel)| bytes::put(out, &(phase, parcel.rows.len())));
+    let (mut time, mut offset) = (0_i64, 0_i64);
+    for row in parcels.iter().flat_map(|(_, parcel)| parcel.rows.clone()) {
+        bytes::put_signed(out, batch.times[row].wrapping_sub(time));
+        bytes::put_signed(out, batch.offsets[row].wrapping_sub(offset));
+        bytes::put_unsigned(out, (batch.key(row).len() as u64) << 1 | u64::from(batch.deletes[row]));
+        (time, offset) = (batch.times[row], batch.offsets[row]);
+    }
+    let key_ranges =
+        parcels.iter().map(|(_, parcel)| batch.key_start(parcel.rows.start)..batch.key_start(parcel.rows.end));
+    bytes::put_unsigned(out, key_ranges.clone().map(|range| range.len() as u64).sum());
+    key_ranges.for_each(|range| out.extend_from_slice(batch.keys[range].as_bytes()));
+    for field in &batch.fields {
+        for (_, Parcel { rows, .. }) in parcels {
+            match field {
+                Array::Number(numbers) => out.extend(numbers[rows.clone()].iter().flat_map(|x| x.to_le_bytes())),
+                _ => {
+                    each_type!(field, T => field.cells::<T>()[rows.clone()].iter().for_each(|cell| bytes::put(out, cell)))
+                }
+            }
+        }
+    }
+}
+
+pub(super) fn read(reader: &mut Reader<'_>, formats: &[Vec<Array>]) -> Result<FiledBatch, Corrupt> {
+    let (source, partition): (usize, i32) = reader.take()?;
+    let format = formats.get(source).ok_or_else(|| Corrupt::new("records of an unknown source"))?;
+    let (mut runs, mut len) = (Vec::new(), 0);
+    for _ in 0..reader.count()? {
+        let (phase, count): (Phase, usize) = (reader.take()?, reader.count()?);
+        runs.push((phase, len..len + count));
+        len += count;
+    }
+    let mut batch = Batch::new(source, format.iter().cloned(), partition, len.min(reader.0.len()));
+    let (mut time, mut offset, mut key_end) = (0_i64, 0_i64, 0_usize);
+    for _ in 0..len {
+        let (time_step, offset_step, key): (i64, i64, usize) = reader.take()?;
+        (time, offset, key_end) =
+            (time.wrapping_add(time_step), offset.wrapping_add(offset_step), key_end.saturating_add(key >> 1));
+        batch.times.push(time);
+        batch.offsets.push(offset);
+        batch.deletes.push(key & 1 == 1);
+        batch.key_ends.push(key_end);
+    }
+    batch.keys = reader.take()?;
+    if !batch.key_ends.iter().all(|&end| batch.keys.is_char_boundary(end)) {
+        return Err(Corrupt::new("keys that do not match their lengths"));
+    }
+    for field in &mut batch.fields {
+        for _ in 0..len {
+            each_type!(&*field, T => T::vec(field).push(reader.take()?));
+        }
+    }
+    let batch = Arc::new(batch);
+    Ok(runs.into_iter().map(|(phase, rows)| (phase, Parcel { batch: batch.clone(), rows })).collect())
+}

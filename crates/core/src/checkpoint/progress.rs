@@ -1,0 +1,96 @@
+//! How far a task has come, as it is stored with each journal entry and told to the other tasks.
+
+use crate::data::Phase;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// What Kafka calls a topic for as long as it exists.
+pub type TopicId = [i64; 2];
+
+/// How far one source has read one partition.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LaneProgress {
+    pub source: usize,
+    pub partition: i32,
+    pub next_offset: i64,
+    /// The newest event time seen.
+    pub newest: Option<i64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reading {
+    /// Phases before this one were closed by a drain, whatever the watermarks said.
+    pub drained_to: Phase,
+    /// The event time from which time runs on when all input is idle.
+    pub newest: Option<i64>,
+    /// When a record last moved event time, by the clock.
+    pub moved_at: i64,
+    pub topic_ids: BTreeMap<String, TopicId>,
+    pub lanes: Vec<LaneProgress>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    /// By stage: the first phase that has not run.
+    pub frontiers: Vec<Phase>,
+    pub reading: Reading,
+    /// Unless the task is the only one.
+    pub exchange: Option<ExchangeProgress>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ExchangeProgress {
+    /// The first offset of a message that is not yet whole, or else `read_to`.
+    pub resume_at: i64,
+    pub read_to: i64,
+    pub promised: Phase,
+    /// By task, this one included.
+    pub channels: Vec<Channel>,
+}
+
+/// The messages between this task and one other.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Channel {
+    pub sent: u64,
+    pub received: u64,
+    /// As of the last that was received.
+    pub standing: Standing,
+}
+
+/// What a task tells all tasks, after the records that it vouches for.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Standing {
+    /// It will send no more source records for phases before this one.
+    pub promised: Phase,
+    /// By stage: nor rows for phases before this one.
+    pub frontiers: Vec<Phase>,
+    pub time: InputTime,
+    pub drain: Option<Arc<Drain>>,
+}
+
+/// What some partitions, taken together, say of event time. With neither `held_at` nor `idle`, all have ended.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct InputTime {
+    /// The first open phase of those that are neither idle nor ended.
+    pub held_at: Option<Phase>,
+    pub idle: Option<Idle>,
+    pub newest: Option<i64>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Idle {
+    /// From when a record last moved time to when all are known to have been idle. Being a length of time, it
+    /// means the same on machines whose clocks differ.
+    pub quiet_for: i64,
+    pub longest_wait: i64,
+}
+
+/// Where a drain stops.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Drain {
+    /// By topic, its id, and partition.
+    pub ends: BTreeMap<(String, TopicId, i32), i64>,
+    /// The first phase not to run.
+    pub until: Option<Phase>,
+}

@@ -1,0 +1,93 @@
+//! Decoded records, by column. The same batch is journalled, waits in an open phase, and enters the graph.
+
+use super::{Array, Cell, Phase, each_type};
+use std::ops::Range;
+use std::sync::Arc;
+
+/// Records of one source from one partition, in offset order. Or the rows of one feed from one task: those have
+/// their phase as their time.
+#[derive(Debug, Clone)]
+pub struct Batch {
+    /// The inlet's number.
+    pub source: usize,
+    pub partition: i32,
+    pub times: Vec<i64>,
+    pub offsets: Vec<i64>,
+    /// Tombstones, and records for which `delete_when` is true.
+    pub deletes: Vec<bool>,
+    /// All the keys, end to end.
+    pub keys: String,
+    pub key_ends: Vec<usize>,
+    pub fields: Vec<Array>,
+}
+
+/// Consecutive records of a batch that belong to one phase.
+#[derive(Debug, Clone)]
+pub struct Parcel {
+    pub batch: Arc<Batch>,
+    pub rows: Range<usize>,
+}
+
+/// Parcels of one batch, each with its phase.
+pub type FiledBatch = Vec<(Phase, Parcel)>;
+
+impl Batch {
+    /// `format` has an empty array for each field.
+    pub fn new(source: usize, format: impl IntoIterator<Item = Array>, partition: i32, capacity: usize) -> Self {
+        let field = |mut array: Array| {
+            each_type!(&array, T => T::vec(&mut array).reserve_exact(capacity));
+            array
+        };
+        Self {
+            source,
+            partition,
+            times: Vec::with_capacity(capacity),
+            offsets: Vec::with_capacity(capacity),
+            deletes: Vec::with_capacity(capacity),
+            keys: String::with_capacity(capacity * 8),
+            key_ends: Vec::with_capacity(capacity),
+            fields: format.into_iter().map(field).collect(),
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.offsets.len()
+    }
+
+    pub(crate) fn key_start(&self, row: usize) -> usize {
+        row.checked_sub(1).map_or(0, |before| self.key_ends[before])
+    }
+
+    #[inline]
+    pub fn key(&self, row: usize) -> &str {
+        &self.keys[self.key_start(row)..self.key_ends[row]]
+    }
+
+    /// A batch of only these rows, so that what was filtered out takes no memory while its phase is open.
+    pub fn select(&self, rows: &[usize]) -> Batch {
+        fn pick<T: Clone>(all: &[T], rows: &[usize]) -> Vec<T> {
+            rows.iter().map(|&row| all[row].clone()).collect()
+        }
+        let mut keys = String::new();
+        let mut add_key = |row: usize| {
+            keys.push_str(self.key(row));
+            keys.len()
+        };
+        let key_ends = rows.iter().map(|&row| add_key(row)).collect();
+        let field = |all: &Array| {
+            let mut picked = Array::default();
+            each_type!(all, T => *T::vec(&mut picked) = pick(all.cells(), rows));
+            picked
+        };
+        Batch {
+            source: self.source,
+            partition: self.partition,
+            times: pick(&self.times, rows),
+            offsets: pick(&self.offsets, rows),
+            deletes: pick(&self.deletes, rows),
+            keys,
+            key_ends,
+            fields: self.fields.iter().map(field).collect(),
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! What every other module speaks of: values, keys, batches of records, and time.
+
+mod batch;
+pub mod duration;
+pub mod key;
+mod phase;
+pub mod short;
+mod value;
+
+pub use batch::{Batch, FiledBatch, Parcel};
+pub use phase::{Phase, PhaseLength};
+pub(crate) use value::each_type;
+pub use value::{Array, Cell, Text, Truth, Type, Value, finite};

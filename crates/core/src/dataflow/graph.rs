@@ -1,0 +1,313 @@
+//! The vertices, their columns and their scheduler. It hands out jobs that own all they need, so that any
+//! thread can run one without a lock.
+
+use super::changes::Changes;
+use super::column::{Column, Tally};
+use super::history::{Draft, History, Version};
+use super::operators::{Adoption, Exported, Saved, SinkBatch};
+use super::scheduler::{Moment, Policy, Scheduler, Ticket};
+use super::sources::Intake;
+use super::vertex::{Circuit, Vertex};
+use super::view::View;
+use crate::checkpoint::{Corrupt, Section, Sections};
+use crate::data::{Parcel, Phase};
+use crate::lang::topology::Level;
+use crate::plan::{ColumnId, Plan, VertexId};
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+const INTAKE: VertexId = 0;
+
+/// What leaves the graph, in order of time.
+pub enum Event {
+    /// A phase's sink records, in the order of the sinks.
+    Written(Vec<SinkBatch>),
+    /// What a phase sends to later stages.
+    Exported(Vec<Exported>),
+    /// A marker has passed every vertex. It has their state if it asked for it.
+    Marker(Vec<Section>),
+    View(Box<View>),
+}
+
+/// What the graph holds, and where its time has gone.
+#[derive(Clone, Default)]
+pub struct Census {
+    pub rows: Vec<(Level, usize)>,
+    /// By sink.
+    pub firing: Vec<usize>,
+    /// By vertex, in nanoseconds.
+    pub busy: Vec<u64>,
+    pub in_flight: usize,
+}
+
+pub struct Graph {
+    plan: Arc<Plan>,
+    pub scheduler: Scheduler,
+    /// `None` while a job has the vertex.
+    vertices: Vec<Option<Vertex>>,
+    /// By vertex: the columns of other vertices that it reads.
+    reads: Vec<Vec<ColumnId>>,
+    /// By column, in rising order.
+    readers: Vec<Vec<VertexId>>,
+    histories: Vec<History>,
+    /// By vertex: how many rows it computed when it last ran, as a guess at what its timers will bring.
+    last_effort: Vec<u64>,
+    input: BTreeMap<Phase, Vec<Parcel>>,
+    pub waiting_records: usize,
+    markers_sent: u64,
+    /// The state collected so far by each marker that asked for it.
+    saving: BTreeMap<u64, Vec<Section>>,
+    /// Likewise, views.
+    viewing: BTreeMap<u64, View>,
+    /// By vertex, for each of its columns. Empty while a job has them.
+    changes: Vec<Vec<Arc<Changes>>>,
+    restored_at: Phase,
+    written: BTreeMap<Phase, Vec<SinkBatch>>,
+    exported: BTreeMap<Phase, Vec<Exported>>,
+    pub events: VecDeque<Event>,
+    /// By column.
+    pub tallies: Vec<Tally>,
+    pub census: Census,
+}
+
+pub struct Job {
+    pub ticket: Ticket,
+    /// Roughly how many rows it will touch.
+    pub effort: u64,
+    vertex: Vertex,
+    inputs: Vec<Version>,
+    duty: Duty,
+}
+
+enum Duty {
+    Pass,
+    Run { parcels: Vec<Parcel>, drafts: Vec<Draft>, changes: Vec<Arc<Changes>> },
+    Save { own: Vec<Version> },
+}
+
+pub struct Done {
+    ticket: Ticket,
+    vertex: Vertex,
+    columns: Vec<Column>,
+    changes: Vec<Arc<Changes>>,
+    sections: Vec<Section>,
+    nanos: u64,
+}
+
+impl Job {
+    pub fn run(self, stopwatch: Option<fn() -> u64>) -> Done {
+        let Job { ticket, vertex, inputs, duty, .. } = self;
+        let phase = ticket.moment.phase;
+        let inputs: Vec<_> = inputs.iter().map(|version| version.as_of(phase)).collect();
+        let mut done =
+            Done { ticket, vertex, columns: Vec::new(), changes: Vec::new(), sections: Vec::new(), nanos: 0 };
+        match duty {
+            Duty::Pass => {}
+            Duty::Run { parcels, drafts, mut changes } => {
+                let began = stopwatch.map(|read| read());
+                done.columns = drafts.into_iter().map(Draft::into_column).collect();
+                done.vertex.run(phase, parcels, &inputs, &mut done.columns);
+                for (changes, column) in changes.iter_mut().zip(&done.columns).filter(|(_, c)| !c.changed.is_empty()) {
+                    Arc::make_mut(changes).note(column, phase);
+                }
+                done.changes = changes;
+                done.nanos = stopwatch.zip(began).map_or(0, |(read, began)| read() - began);
+            }
+            Duty::Save { own } => {
+                done.sections =
+                    done.vertex.save(&inputs, &own.iter().map(|version| version.as_of(phase)).collect::<Vec<_>>());
+            }
+        }
+        done
+    }
+}
+
+impl Graph {
+    pub fn new(plan: &Arc<Plan>, policy: Policy, emit_from: Phase) -> Self {
+        let mut readers = vec![Vec::new(); plan.columns.len()];
+        let mut reads = Vec::new();
+        for (vertex, own) in plan.vertices.iter().enumerate() {
+            let mut outer: Vec<_> = own.iter().flat_map(|&id| plan.columns[id].inputs.iter().copied()).collect();
+            outer.sort_unstable();
+            outer.dedup();
+            outer.retain(|id| own.binary_search(id).is_err());
+            outer.iter().for_each(|&id| readers[id].push(vertex));
+            reads.push(outer);
+        }
+        let vertex = |id: VertexId| match id {
+            INTAKE => Vertex::Intake(Box::new(Intake::new(plan))),
+            _ => Vertex::Circuit(Circuit::new(plan, &plan.vertices[id], &reads[id], emit_from)),
+        };
+        Self {
+            plan: plan.clone(),
+            scheduler: Scheduler::new(plan.shape.clone(), policy),
+            vertices: (0..plan.vertices.len()).map(vertex).map(Some).collect(),
+            reads,
+            readers,
+            histories: plan.columns.iter().map(|column| History::new(column.empty.clone())).collect(),
+            last_effort: vec![0; plan.vertices.len()],
+            input: BTreeMap::new(),
+            waiting_records: 0,
+            markers_sent: 0,
+            saving: BTreeMap::new(),
+            viewing: BTreeMap::new(),
+            changes: plan.vertices.iter().map(|own| own.iter().map(|_| Arc::default()).collect()).collect(),
+            restored_at: Phase::MIN,
+            written: BTreeMap::new(),
+            exported: BTreeMap::new(),
+            events: VecDeque::new(),
+            tallies: vec![Tally::default(); plan.columns.len()],
+            census: Census {
+                firing: vec![0; plan.topology.sinks.len()],
+                busy: vec![0; plan.vertices.len()],
+                ..Census::default()
+            },
+        }
+    }
+
+    /// Brings a new graph to its state after `phase`. Stateful columns load; the rest are computed from them.
+    /// Gives all the rows of its feeds.
+    pub fn restore(
+        &mut self,
+        phase: Phase,
+        sections: &Sections<'_>,
+        mut parcels: Vec<Parcel>,
+        adoption: Option<Adoption<'_>>,
+    ) -> Result<Vec<Exported>, Corrupt> {
+        let (plan, mut exported) = (self.plan.clone(), Vec::new());
+        let blank =
+            |id: VertexId| plan.vertices[id].iter().map(|&id| Column::new(plan.columns[id].empty.clone())).collect();
+        let Some((Some(Vertex::Intake(intake)), circuits)) = self.vertices.split_first_mut() else { unreachable!() };
+        for id in 0..plan.vertices.len() {
+            let mut columns: Vec<Column> = blank(id);
+            if let Some(Some(Vertex::Circuit(circuit))) = id.checked_sub(1).map(|index| &mut circuits[index]) {
+                let versions: Vec<_> = self.reads[id].iter().map(|&read| self.histories[read].as_of(phase)).collect();
+                let inputs: Vec<_> = versions.iter().map(|version| version.as_of(phase)).collect();
+                let saved = |column: ColumnId| Saved { sections, column: &plan.columns[column], intake, adoption };
+                circuit.restore(phase, &inputs, &mut columns, saved)?;
+            } else {
+                intake.restore(phase, sections, std::mem::take(&mut parcels), &mut columns)?;
+            }
+            for (&column, mut version) in plan.vertices[id].iter().zip(columns) {
+                exported.extend(version.exported.take());
+                self.histories[column].draft(None);
+                self.histories[column].publish(phase, version);
+            }
+        }
+        self.scheduler.close(phase, &[]);
+        for (id, vertex) in self.vertices.iter().flatten().enumerate() {
+            if vertex.next_wake().is_some_and(|wake| wake < phase) {
+                return Err(Corrupt::new("a timer for a phase that had already run"));
+            }
+            self.scheduler.set_wake(id, vertex.next_wake());
+            vertex.count(&mut self.census);
+        }
+        self.restored_at = phase;
+        Ok(exported)
+    }
+
+    /// Closes all phases up to this one, which has these records.
+    pub fn close(&mut self, phase: Phase, parcels: Vec<Parcel>) {
+        self.scheduler.close(phase, if parcels.is_empty() { &[] } else { &[INTAKE] });
+        if !parcels.is_empty() {
+            self.waiting_records += parcels.iter().map(|parcel| parcel.rows.len()).sum::<usize>();
+            self.input.insert(phase, parcels);
+        }
+    }
+
+    pub fn mark(&mut self, saves_state: bool) {
+        self.markers_sent += 1;
+        self.scheduler.mark(self.markers_sent);
+        if saves_state {
+            self.saving.insert(self.markers_sent, Vec::new());
+        }
+    }
+
+    pub fn look(&mut self) {
+        self.mark(false);
+        self.viewing.insert(self.markers_sent, View::new(&self.plan, self.scheduler.closed_through, self.restored_at));
+    }
+
+    pub fn next(&mut self) -> Option<Job> {
+        let ticket = self.scheduler.next()?;
+        let Ticket { vertex: id, moment: Moment { phase, marker }, .. } = ticket;
+        let vertex = self.vertices[id].take().expect("a vertex runs one job at a time");
+        if let Some(view) = marker.and_then(|marker| self.viewing.get_mut(&marker)) {
+            let own = self.plan.vertices[id].iter().zip(&self.changes[id]);
+            view.columns
+                .extend(own.map(|(&column, changes)| (column, (self.histories[column].as_of(phase), changes.clone()))));
+            vertex.show(view);
+        }
+        if ticket.is_null || marker.is_some_and(|marker| !self.saving.contains_key(&marker)) {
+            return Some(Job { ticket, effort: 0, vertex, inputs: Vec::new(), duty: Duty::Pass });
+        }
+        let views =
+            |columns: &[ColumnId]| columns.iter().map(|&id| self.histories[id].as_of(phase)).collect::<Vec<_>>();
+        let (inputs, own) = (views(&self.reads[id]), &self.plan.vertices[id]);
+        if marker.is_some() {
+            let effort = inputs.first().map_or(u64::MAX, |rows| rows.as_of(phase).cells.len() as u64);
+            return Some(Job { ticket, effort, vertex, duty: Duty::Save { own: views(own) }, inputs });
+        }
+        let parcels = if id == INTAKE { self.input.remove(&phase).unwrap_or_default() } else { Vec::new() };
+        let records: usize = parcels.iter().map(|parcel| parcel.rows.len()).sum();
+        self.waiting_records -= records;
+        let news = inputs.iter().map(|version| version.as_of(phase));
+        let news: usize =
+            news.map(|input| input.changed.word_count() * 16 + input.records.map_or(0, |r| r.slots.len())).sum();
+        let oldest = self.scheduler.oldest().map(|moment| moment.phase);
+        let draft = |&column: &ColumnId| {
+            let has_earlier_reader = self.readers[column].last().is_some_and(|&last| last >= ticket.done_before);
+            self.histories[column].draft(oldest.filter(|_| has_earlier_reader))
+        };
+        let drafts = own.iter().map(draft).collect();
+        let duty = Duty::Run { parcels, drafts, changes: std::mem::take(&mut self.changes[id]) };
+        Some(Job { ticket, effort: self.last_effort[id].max((records + news) as u64), vertex, inputs, duty })
+    }
+
+    pub fn complete(&mut self, done: Done) {
+        let Done { ticket, vertex, columns, changes, sections, nanos } = done;
+        let Moment { phase, marker } = ticket.moment;
+        let mut receivers = Vec::new();
+        if !columns.is_empty() {
+            self.last_effort[ticket.vertex] = columns.iter().map(|column| column.tally.computed).sum();
+            self.changes[ticket.vertex] = changes;
+            self.census.busy[ticket.vertex] += nanos;
+            vertex.count(&mut self.census);
+        }
+        for (&id, mut column) in self.plan.vertices[ticket.vertex].iter().zip(columns) {
+            if column.fresh().has_news() {
+                receivers.extend(&self.readers[id]);
+            }
+            if let Some(batch) = column.written.take() {
+                self.written.entry(phase).or_default().push(batch);
+            }
+            if let Some(rows) = column.exported.take() {
+                self.exported.entry(phase).or_default().push(rows);
+            }
+            self.tallies[id] += column.tally;
+            self.histories[id].publish(phase, column);
+        }
+        if let Some(saved) = marker.and_then(|marker| self.saving.get_mut(&marker)) {
+            saved.extend(sections);
+        }
+        receivers.sort_unstable();
+        receivers.dedup();
+        self.scheduler.complete(ticket, &receivers, vertex.next_wake());
+        self.vertices[ticket.vertex] = Some(vertex);
+
+        while let Some(Moment { phase, marker }) = self.scheduler.retire() {
+            if let Some(marker) = marker {
+                self.events.push_back(match self.viewing.remove(&marker) {
+                    Some(view) => Event::View(Box::new(view)),
+                    None => Event::Marker(self.saving.remove(&marker).unwrap_or_default()),
+                });
+                continue;
+            }
+            self.events.extend(self.exported.remove(&phase).map(Event::Exported));
+            if let Some(mut batches) = self.written.remove(&phase) {
+                batches.sort_unstable_by_key(|batch| batch.sink);
+                self.events.push_back(Event::Written(batches));
+            }
+        }
+    }
+}

@@ -1,0 +1,225 @@
+//! The Δ engine: it takes closed phases and markers, and gives sink records and state.
+//!
+//! The calling thread runs small jobs itself, since waking another costs more than most activations. Large
+//! ones go to helpers from a pool, which keep taking jobs until there are none.
+
+mod changes;
+mod column;
+mod exact;
+mod functions;
+mod graph;
+mod history;
+mod members;
+mod on_arrival;
+mod operators;
+mod scheduler;
+mod slots;
+mod sources;
+#[cfg(test)]
+pub mod tests;
+mod timers;
+mod vertex;
+mod view;
+
+pub use column::Tally;
+pub use graph::{Census, Event};
+pub use on_arrival::{Explosion, OnArrival};
+pub use operators::{Adoption, Exported, SinkBatch, SinkRow, Status};
+pub use scheduler::{MOST_IN_FLIGHT, Policy, SchedulerCounts};
+pub use slots::Slot;
+pub use view::{Rows, View};
+
+use crate::checkpoint::{Corrupt, Sections};
+use crate::data::{Parcel, Phase};
+use crate::lang::topology::Level;
+use crate::plan::Plan;
+use graph::{Graph, Job};
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use rayon::ThreadPool;
+use std::sync::Arc;
+
+/// How a graph is run. None of it changes the output.
+#[derive(Clone)]
+pub struct Execution {
+    pub policy: Policy,
+    /// `None` keeps all work on the calling thread.
+    pub pool: Option<Arc<ThreadPool>>,
+    /// A job of fewer rows is not worth another thread.
+    pub least_shared_rows: u64,
+    /// Without a pool: start every job that may start before ending any, as a core for each would. That shows how
+    /// far a policy lets phases overlap, the same in every run.
+    pub runs_in_waves: bool,
+    /// With more rows than this at one level, a task takes no more records.
+    pub most_keys: usize,
+    /// Gives nanoseconds, if the time of each job is wanted.
+    pub stopwatch: Option<fn() -> u64>,
+}
+
+impl Execution {
+    pub fn new(policy: Policy, threads: usize) -> Result<Self, rayon::ThreadPoolBuildError> {
+        let builder =
+            rayon::ThreadPoolBuilder::new().num_threads(threads).thread_name(|index| format!("worker-{index}"));
+        let pool = (threads > 1).then(|| builder.build().map(Arc::new)).transpose()?;
+        Ok(Self { policy, pool, least_shared_rows: 2048, runs_in_waves: false, most_keys: 20_000_000, stopwatch: None })
+    }
+}
+
+struct Shared {
+    state: Mutex<State>,
+    progress: Condvar,
+    execution: Execution,
+}
+
+struct State {
+    graph: Graph,
+    /// One less than the pool's size, which leaves room for the calling thread or for decoding.
+    free_helpers: usize,
+}
+
+pub struct Engine(Arc<Shared>);
+
+/// How far the graph has come, for deciding what to give it next.
+pub struct Load {
+    /// The oldest phase still in the graph.
+    pub oldest: Option<Phase>,
+    pub next_timer: Option<Phase>,
+    /// Records of closed phases that the intake has not taken.
+    pub waiting_records: usize,
+}
+
+impl Engine {
+    pub fn new(plan: &Arc<Plan>, execution: Execution, emit_from: Phase) -> Self {
+        let free_helpers = execution.pool.as_ref().map_or(0, |pool| pool.current_num_threads() - 1);
+        let state = Mutex::new(State { graph: Graph::new(plan, execution.policy, emit_from), free_helpers });
+        Self(Arc::new(Shared { state, progress: Condvar::new(), execution }))
+    }
+
+    /// Only on a new engine.
+    pub fn restore(&mut self, phase: Phase, sections: &Sections<'_>) -> Result<(), Corrupt> {
+        self.0.state.lock().graph.restore(phase, sections, Vec::new(), None).map(drop)
+    }
+
+    /// Like `restore`, from the state of another layout. What has no state begins as if every row had appeared
+    /// in `phase`. `parcels` are all the rows of the feeds that it takes, and it gives all those that it sends.
+    pub fn adopt(
+        &mut self,
+        phase: Phase,
+        sections: &Sections<'_>,
+        parcels: Vec<Parcel>,
+        adoption: Adoption<'_>,
+    ) -> Result<Vec<Exported>, Corrupt> {
+        self.0.state.lock().graph.restore(phase, sections, parcels, Some(adoption))
+    }
+
+    /// Closes all phases up to this one, which has these records.
+    pub fn close(&mut self, phase: Phase, parcels: Vec<Parcel>) {
+        self.0.state.lock().graph.close(phase, parcels);
+    }
+
+    /// Sends a marker after the closed phases.
+    pub fn mark(&mut self, saves_state: bool) {
+        self.0.state.lock().graph.mark(saves_state);
+    }
+
+    /// Sends a marker after the closed phases, which gathers a view.
+    pub fn look(&mut self) {
+        self.0.state.lock().graph.look();
+    }
+
+    pub fn load(&self) -> Load {
+        let graph = &self.0.state.lock().graph;
+        let oldest = graph.scheduler.oldest().map(|moment| moment.phase);
+        Load { oldest, next_timer: graph.scheduler.next_timer(), waiting_records: graph.waiting_records }
+    }
+
+    /// Gets all the work going that can go, and returns when what is left is in the helpers' hands.
+    pub fn start_work(&mut self) {
+        let mut state = self.0.state.lock();
+        while (state.free_helpers > 0 || self.0.execution.pool.is_none()) && self.0.take_job(&mut state) {}
+    }
+
+    /// Works, and waits for the helpers, until the oldest phase or marker has left the graph.
+    pub fn finish_oldest(&mut self) {
+        let mut state = self.0.state.lock();
+        let oldest = state.graph.scheduler.oldest();
+        while oldest.is_some() && state.graph.scheduler.oldest() == oldest {
+            if !self.0.take_job(&mut state) {
+                self.0.progress.wait(&mut state);
+            }
+        }
+    }
+
+    pub fn next_event(&mut self) -> Option<Event> {
+        self.0.state.lock().graph.events.pop_front()
+    }
+
+    /// Each column's work so far, and the scheduler's.
+    pub fn counts(&self) -> (Vec<Tally>, SchedulerCounts) {
+        let graph = &self.0.state.lock().graph;
+        (graph.tallies.clone(), graph.scheduler.counts)
+    }
+
+    /// How many rows each level had when the intake last ran.
+    pub fn rows(&self) -> Vec<(Level, usize)> {
+        self.0.state.lock().graph.census.rows.clone()
+    }
+
+    pub fn census(&self) -> Census {
+        let graph = &self.0.state.lock().graph;
+        Census { in_flight: graph.scheduler.in_flight, ..graph.census.clone() }
+    }
+
+    pub fn reset_counts(&mut self) {
+        let graph = &mut self.0.state.lock().graph;
+        graph.tallies.fill(Tally::default());
+        graph.census.busy.fill(0);
+        graph.scheduler.counts = SchedulerCounts::default();
+    }
+}
+
+impl Shared {
+    /// Runs the next job or gives it to a helper. False if there is none.
+    fn take_job(self: &Arc<Self>, state: &mut MutexGuard<'_, State>) -> bool {
+        let Some(job) = state.graph.next() else { return false };
+        if self.is_worth_sharing(&job, state) {
+            self.share(job, state);
+        } else if self.execution.runs_in_waves {
+            let wave: Vec<_> = std::iter::successors(Some(job), |_| state.graph.next()).collect();
+            wave.into_iter().for_each(|job| self.run(job, state));
+        } else {
+            self.run(job, state);
+        }
+        true
+    }
+
+    fn is_worth_sharing(&self, job: &Job, state: &State) -> bool {
+        state.free_helpers > 0 && job.effort >= self.execution.least_shared_rows
+    }
+
+    fn run(&self, job: Job, state: &mut MutexGuard<'_, State>) {
+        let done = MutexGuard::unlocked(state, || job.run(self.execution.stopwatch));
+        state.graph.complete(done);
+    }
+
+    fn share(self: &Arc<Self>, first: Job, state: &mut State) {
+        state.free_helpers -= 1;
+        let shared = self.clone();
+        self.execution.pool.as_ref().expect("helpers come from a pool").spawn(move || {
+            let done = first.run(shared.execution.stopwatch);
+            let mut state = shared.state.lock();
+            state.graph.complete(done);
+            while let Some(job) = state.graph.next() {
+                shared.progress.notify_one();
+                // While this one runs, other helpers may as well take what else is ready.
+                while shared.is_worth_sharing(&job, &state)
+                    && let Some(other) = state.graph.next()
+                {
+                    shared.share(other, &mut state);
+                }
+                shared.run(job, &mut state);
+            }
+            state.free_helpers += 1;
+            shared.progress.notify_one();
+        });
+    }
+}

@@ -1,0 +1,55 @@
+//! Sends a later stage the rows that were born, died or changed.
+
+use super::Operator;
+use crate::data::{Array, Cell, Phase, Text, each_type};
+use crate::dataflow::column::{Column, Input};
+use crate::dataflow::slots::{SlotSet, entry};
+use smol_str::SmolStr;
+
+/// What one feed carries in one phase.
+#[derive(Debug, Clone)]
+pub struct Exported {
+    pub feed: usize,
+    pub phase: Phase,
+    /// Each with whether its row has died.
+    pub keys: Vec<(SmolStr, bool)>,
+    pub fields: Vec<Array>,
+}
+
+pub struct Export {
+    feed: usize,
+    /// By slot. A row's key is gone from `Rows` by the time that its death is seen.
+    keys: Vec<Text>,
+    dirty: SlotSet,
+}
+
+impl Export {
+    pub fn new(feed: usize) -> Self {
+        Self { feed, keys: Vec::new(), dirty: SlotSet::default() }
+    }
+}
+
+impl Operator for Export {
+    fn run(&mut self, phase: Phase, inputs: &[Input<'_>], out: &mut Column) {
+        self.dirty.unite(inputs.iter().map(|input| input.changed));
+        let (mut slots, mut keys) = (Vec::new(), Vec::new());
+        for slot in self.dirty.iter() {
+            let now: Text = inputs[0].get(slot);
+            let before = std::mem::replace(entry(&mut self.keys, slot), now.clone());
+            let has_died = now.is_none();
+            if let Some(key) = now.or(before) {
+                keys.push((key, has_died));
+                slots.push(slot);
+            }
+        }
+        self.dirty.clear();
+        let field = |input: &Input<'_>| {
+            let mut values = Array::default();
+            each_type!(input.cells, T => *T::vec(&mut values) = slots.iter().map(|&slot| input.get(slot)).collect());
+            values
+        };
+        out.tally.computed = slots.len() as u64;
+        let fields = inputs[1..].iter().map(field).collect();
+        out.exported = (!keys.is_empty()).then_some(Exported { feed: self.feed, phase, keys, fields });
+    }
+}

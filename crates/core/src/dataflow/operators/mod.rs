@@ -1,0 +1,110 @@
+//! Operators: each keeps one column up to date from the changes in others.
+
+mod aggregate;
+mod delay;
+mod export;
+mod gather;
+mod iterate;
+mod per_row;
+mod plain;
+mod sink;
+
+pub use aggregate::{Aggregate, across_rows};
+pub use delay::delay;
+pub use export::Exported;
+pub use per_row::{Args, RowFunction, Wake, per_row};
+pub use sink::{SinkBatch, SinkRow, Status};
+
+use super::column::{Column, Input};
+use super::functions;
+use super::slots::Slot;
+use super::sources::Intake;
+use crate::checkpoint::{Corrupt, SectionWriter, Sections};
+use crate::data::Phase;
+use crate::plan::{self, ColumnId, Op, Plan};
+use serde::Deserialize;
+use std::sync::Arc;
+
+pub trait Operator: Send {
+    /// May be called in a phase with nothing new for it, and must then change nothing.
+    fn run(&mut self, phase: Phase, inputs: &[Input<'_>], out: &mut Column);
+
+    /// Whether `run` leaves its argument alone, and `absorb` reads it once the whole circuit has run.
+    fn is_delay(&self) -> bool {
+        false
+    }
+
+    fn absorb(&mut self, _phase: Phase, _inputs: &[Input<'_>]) {}
+
+    fn next_wake(&self) -> Option<Phase> {
+        None
+    }
+
+    /// For a sink: its number, and the alerts that are firing, each with the phase in which it fired.
+    fn alerts(&self) -> Option<(usize, &foldhash::HashMap<Slot, Phase>)> {
+        None
+    }
+
+    /// An operator whose column follows from its inputs as they are now saves nothing.
+    fn save(&self, _rows: Input<'_>, _out: Input<'_>, _writer: &mut SectionWriter) {}
+
+    /// The inputs arrive as if all their rows had been born in `phase`, the last that ran.
+    fn restore(
+        &mut self,
+        phase: Phase,
+        inputs: &[Input<'_>],
+        _saved: &Saved<'_>,
+        out: &mut Column,
+    ) -> Result<(), Corrupt> {
+        self.run(phase, inputs, out);
+        Ok(())
+    }
+}
+
+/// State that is taken over from another layout, where the rows and what is computed of them may have differed.
+#[derive(Clone, Copy)]
+pub struct Adoption<'a> {
+    pub renewed_sinks: &'a [usize],
+}
+
+/// What one operator saved.
+pub struct Saved<'a> {
+    pub sections: &'a Sections<'a>,
+    pub column: &'a plan::Column,
+    pub intake: &'a Intake,
+    pub adoption: Option<Adoption<'a>>,
+}
+
+impl<'a> Saved<'a> {
+    /// Also visits the rows that do not exist, which have no slot.
+    pub fn each_by_key<T: Deserialize<'a>>(&self, mut visit: impl FnMut(&str, Option<Slot>, T)) -> Result<(), Corrupt> {
+        self.sections.each(self.column.fingerprint, |key, state| {
+            visit(key, self.intake.slot(self.column.level, key), state);
+            Ok(())
+        })
+    }
+
+    pub fn each<T: Deserialize<'a>>(&self, mut visit: impl FnMut(Slot, T)) -> Result<(), Corrupt> {
+        self.sections.each(self.column.fingerprint, |key, state| {
+            match self.intake.slot(self.column.level, key) {
+                Some(slot) => visit(slot, state),
+                None if self.adoption.is_some() => {}
+                None => return Err(Corrupt::new("state of a row that does not exist")),
+            }
+            Ok(())
+        })
+    }
+}
+
+pub fn build(plan: &Arc<Plan>, id: ColumnId, emit_from: Phase) -> Box<dyn Operator> {
+    let column = &plan.columns[id];
+    match &column.op {
+        Op::Plain(program) => Box::new(plain::Plain::new(program.clone())),
+        Op::Gather => Box::new(gather::Gather::default()),
+        Op::Loop(_) => Box::new(iterate::Iterate::new(plan.clone(), id)),
+        Op::Sink(sink) => Box::new(sink::SinkOperator::new(*sink, &plan.topology.sinks[*sink], emit_from)),
+        Op::Export(feed) => Box::new(export::Export::new(*feed)),
+        Op::Aggregate(..) | Op::Timed { .. } | Op::Model { .. } => functions::build(plan, column),
+        Op::Intake(_) | Op::LoopValue | Op::Elsewhere => unreachable!("no operator writes these"),
+    }
+}

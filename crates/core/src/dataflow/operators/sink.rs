@@ -1,0 +1,224 @@
+//! Decides which rows a sink writes in a phase.
+
+use super::{Adoption, Operator, Saved};
+use crate::checkpoint::{Corrupt, SectionWriter};
+use crate::data::{Cell, Phase, Truth, Value};
+use crate::dataflow::column::{Column, Input};
+use crate::dataflow::slots::{Slot, SlotSet};
+use crate::lang::topology::{Sink, Trigger};
+use foldhash::{HashMap, HashSet};
+use smol_str::SmolStr;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Status {
+    Current,
+    Firing,
+    Resolved,
+    Deleted,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct SinkRow {
+    pub key: SmolStr,
+    pub status: Status,
+    /// Empty for a tombstone.
+    pub fields: Vec<Value>,
+}
+
+/// What one sink writes in one phase, sorted by key.
+#[derive(Debug, Clone, PartialEq)]
+pub struct SinkBatch {
+    pub sink: usize,
+    pub phase: Phase,
+    pub rows: Vec<SinkRow>,
+}
+
+/// What is saved of a row.
+#[derive(serde::Serialize, serde::Deserialize)]
+enum Owed {
+    Farewell,
+    Renewal,
+    /// A farewell, for an alert that fired in this phase.
+    Resolution(Phase),
+}
+
+pub struct SinkOperator {
+    sink: usize,
+    trigger: Trigger,
+    tombstones: bool,
+    emit_from: Phase,
+    /// The rows whose death must be written, with what to write: alerts that are firing, with their fields as
+    /// they now are, and rows that are owed a tombstone.
+    farewells: HashMap<Slot, SinkRow>,
+    fired_at: HashMap<Slot, Phase>,
+    /// For `when`: the rows of which it is true.
+    holding: HashSet<Slot>,
+    /// After an edit, and until the next phase: the rows to write as if the sink were new.
+    renewed: HashSet<Slot>,
+    /// Likewise: the keys of rows that the edit removed while they were owed a farewell.
+    orphans: Vec<SmolStr>,
+    last_phase: Option<Phase>,
+    dirty: SlotSet,
+}
+
+impl SinkOperator {
+    pub fn new(sink: usize, settings: &Sink, emit_from: Phase) -> Self {
+        let (farewells, fired_at, holding, renewed, orphans, dirty) = Default::default();
+        Self {
+            sink,
+            trigger: settings.trigger,
+            tombstones: settings.tombstones,
+            emit_from,
+            farewells,
+            fired_at,
+            holding,
+            renewed,
+            orphans,
+            last_phase: None,
+            dirty,
+        }
+    }
+
+    fn row(&self, key: &str, status: Status, slot: Slot, inputs: &[Input<'_>]) -> SinkRow {
+        let fields = &inputs[if self.trigger == Trigger::Change { 1 } else { 2 }..];
+        let fields = if status == Status::Deleted { &[] } else { fields };
+        SinkRow {
+            key: key.into(),
+            status,
+            fields: fields.iter().map(|field| field.cells.value(slot as usize)).collect(),
+        }
+    }
+
+    fn note_farewell(&mut self, key: &str, slot: Slot, inputs: &[Input<'_>]) {
+        self.farewells.insert(slot, self.farewell(key, slot, inputs));
+    }
+
+    fn farewell(&self, key: &str, slot: Slot, inputs: &[Input<'_>]) -> SinkRow {
+        self.row(key, if self.trigger == Trigger::Alert { Status::Resolved } else { Status::Deleted }, slot, inputs)
+    }
+
+    /// What to write of a row that exists. In the first phase that writes, nothing has been written before.
+    fn status(&mut self, key: &str, slot: Slot, inputs: &[Input<'_>], is_first: bool) -> Option<Status> {
+        match self.trigger {
+            Trigger::Change if is_first || self.renewed.contains(&slot) => {
+                let is_shown = |field: &Input<'_>| {
+                    field.cells.value(slot as usize) != Value::Null || (!is_first && field.changed.contains(slot))
+                };
+                inputs[1..].iter().any(is_shown).then_some(Status::Current)
+            }
+            Trigger::Change => inputs[1..].iter().any(|field| field.changed.contains(slot)).then_some(Status::Current),
+            Trigger::When if inputs[1].get::<Truth>(slot).is_true() => {
+                self.holding.insert(slot);
+                Some(Status::Current)
+            }
+            Trigger::When => {
+                self.holding.remove(&slot);
+                None
+            }
+            Trigger::Alert => {
+                let was_firing = self.farewells.contains_key(&slot);
+                let condition: Truth = inputs[1].get(slot);
+                if condition.is_true() || (was_firing && condition == Truth::Null) {
+                    self.note_farewell(key, slot, inputs);
+                    if is_first || !was_firing {
+                        self.fired_at.extend(self.last_phase.map(|phase| (slot, phase)));
+                    }
+                    (is_first || !was_firing).then_some(Status::Firing)
+                } else {
+                    if was_firing {
+                        self.fired_at.remove(&slot);
+                    }
+                    (was_firing && self.farewells.remove(&slot).is_some() && !is_first).then_some(Status::Resolved)
+                }
+            }
+        }
+    }
+}
+
+impl Operator for SinkOperator {
+    fn run(&mut self, phase: Phase, inputs: &[Input<'_>], out: &mut Column) {
+        let (rows, is_first, is_writing) = (inputs[0], phase == self.emit_from, phase >= self.emit_from);
+        self.last_phase = Some(phase);
+        let mut dirty = std::mem::take(&mut self.dirty);
+        dirty.unite(inputs.iter().map(|input| input.changed));
+        if is_first {
+            rows.keys().for_each(|(slot, _)| dirty.insert(slot));
+        } else if is_writing {
+            self.holding.iter().for_each(|&slot| dirty.insert(slot));
+        }
+        self.renewed.iter().for_each(|&slot| dirty.insert(slot));
+        let orphans = std::mem::take(&mut self.orphans).into_iter().filter(|_| is_writing && !is_first);
+        let mut written: Vec<_> = orphans.map(|key| self.farewell(&key, Slot::NULL, inputs)).collect();
+        for slot in dirty.iter() {
+            let Some(key) = rows.key(slot) else {
+                self.holding.remove(&slot);
+                self.fired_at.remove(&slot);
+                written.extend(self.farewells.remove(&slot).filter(|_| is_writing && !is_first));
+                continue;
+            };
+            if let Some(status) = self.status(key, slot, inputs, is_first).filter(|_| is_writing) {
+                written.push(self.row(key, status, slot, inputs));
+                if self.tombstones && !self.farewells.contains_key(&slot) {
+                    self.note_farewell(key, slot, inputs);
+                }
+            }
+        }
+        out.tally.computed = dirty.len() as u64;
+        dirty.clear();
+        self.dirty = dirty;
+        self.renewed = HashSet::default();
+        // Stable, since an orphan's key may be back already.
+        written.sort_by(|a, b| a.key.cmp(&b.key));
+        out.written = (!written.is_empty()).then_some(SinkBatch { sink: self.sink, phase, rows: written });
+    }
+
+    fn next_wake(&self) -> Option<Phase> {
+        let next = self.last_phase? + 1;
+        if !self.renewed.is_empty() || !self.orphans.is_empty() {
+            return Some(next);
+        }
+        (next <= self.emit_from || !self.holding.is_empty()).then_some(next.max(self.emit_from))
+    }
+
+    fn alerts(&self) -> Option<(usize, &HashMap<Slot, Phase>)> {
+        Some((self.sink, &self.fired_at))
+    }
+
+    fn save(&self, rows: Input<'_>, _: Input<'_>, writer: &mut SectionWriter) {
+        for (slot, row) in &self.farewells {
+            writer.put(&row.key, &self.fired_at.get(slot).map_or(Owed::Farewell, |&phase| Owed::Resolution(phase)));
+        }
+        self.orphans.iter().for_each(|key| writer.put(key, &Owed::Farewell));
+        self.renewed.iter().filter_map(|&slot| rows.key(slot)).for_each(|key| writer.put(key, &Owed::Renewal));
+    }
+
+    fn restore(
+        &mut self,
+        phase: Phase,
+        inputs: &[Input<'_>],
+        saved: &Saved<'_>,
+        _: &mut Column,
+    ) -> Result<(), Corrupt> {
+        self.last_phase = Some(phase);
+        if self.trigger == Trigger::When {
+            self.holding.extend(inputs[1].changed.iter().filter(|&slot| inputs[1].get::<Truth>(slot).is_true()));
+        }
+        // To look at an alert again writes nothing unless its condition is no longer as it was.
+        let is_renewed =
+            |adoption: Adoption<'_>| self.trigger == Trigger::Alert || adoption.renewed_sinks.contains(&self.sink);
+        if saved.adoption.is_some_and(is_renewed) {
+            self.renewed.extend(inputs[0].changed.iter());
+        }
+        let has_farewells = self.tombstones || self.trigger == Trigger::Alert;
+        saved.each_by_key(|key, slot, owed| match (owed, slot) {
+            (Owed::Renewal, slot) => self.renewed.extend(slot),
+            _ if !has_farewells => {}
+            (_, None) => self.orphans.push(key.into()),
+            (owed, Some(slot)) => {
+                self.note_farewell(key, slot, inputs);
+                let fired_at = if let Owed::Resolution(fired_at) = owed { fired_at } else { phase };
+                self.fired_at.extend((self.trigger == Trigger::Alert).then_some((slot, fired_at)));
+            }
+        })
+    }
+}

@@ -1,0 +1,281 @@
+//! What one source remembers of each key: which record was its last, and until when that holds.
+
+use super::tables::{TableId, Tables};
+use crate::checkpoint::{Corrupt, Section, SectionWriter, Sections};
+use crate::data::{Array, Cell, Parcel, Phase, Value, each_type};
+use crate::dataflow::column::{Column, Input, Records};
+use crate::dataflow::slots::{Slot, entry};
+use crate::dataflow::timers::Timers;
+use crate::plan::Fingerprint;
+use std::sync::Arc;
+
+/// Event time, partition and offset. The greatest is a key's last record.
+type Rank = (i64, i32, i64);
+
+const NO_RECORD: u32 = u32::MAX;
+
+#[derive(Clone, Copy)]
+struct Last {
+    time: i64,
+    offset: i64,
+    partition: i32,
+    /// Its place among this phase's records, until its fields have been written.
+    arrival: u32,
+}
+
+impl Default for Last {
+    fn default() -> Self {
+        Self { time: i64::MIN, offset: i64::MIN, partition: i32::MIN, arrival: NO_RECORD }
+    }
+}
+
+impl Last {
+    fn rank(&self) -> Rank {
+        (self.time, self.partition, self.offset)
+    }
+}
+
+/// By slot, shared with a view.
+pub struct LastRecords(Arc<Vec<Last>>);
+
+impl LastRecords {
+    pub fn get(&self, slot: Slot) -> Option<Rank> {
+        self.0.get(slot as usize).map(Last::rank).filter(|rank| *rank != Last::default().rank())
+    }
+}
+
+/// Its column is its state: a field that has gone stale never comes back without a new record.
+pub struct FieldOutput {
+    pub output: usize,
+    pub default: Value,
+    pub fingerprint: Fingerprint,
+}
+
+pub struct SourceSetup {
+    pub number: usize,
+    pub table: TableId,
+    pub fingerprint: Fingerprint,
+    pub fields: Vec<FieldOutput>,
+    pub records_output: Option<usize>,
+    /// In phases.
+    pub stale_after: Option<i64>,
+    pub forget_after: Option<i64>,
+}
+
+pub struct SourceState {
+    pub setup: SourceSetup,
+    /// `shared` has it between phases.
+    last: Vec<Last>,
+    shared: Arc<Vec<Last>>,
+    is_remembered: Vec<bool>,
+    staling: Timers,
+    forgetting: Timers,
+    /// The slot of each of this phase's records.
+    slots: Vec<Slot>,
+}
+
+impl SourceState {
+    pub fn new(setup: SourceSetup) -> Self {
+        let (staling, forgetting) = Default::default();
+        Self {
+            setup,
+            last: Vec::new(),
+            shared: Arc::default(),
+            is_remembered: Vec::new(),
+            staling,
+            forgetting,
+            slots: Vec::new(),
+        }
+    }
+
+    pub fn next_wake(&self) -> Option<Phase> {
+        [self.staling.next(), self.forgetting.next()].into_iter().flatten().min()
+    }
+
+    pub fn last_records(&self) -> LastRecords {
+        LastRecords(self.shared.clone())
+    }
+
+    fn swap_shared(&mut self) {
+        std::mem::swap(&mut self.last, Arc::make_mut(&mut self.shared));
+    }
+
+    pub fn run(
+        &mut self,
+        phase: Phase,
+        timers_of: Phase,
+        parcels: &[Parcel],
+        tables: &mut Tables,
+        outputs: &mut [Column],
+    ) {
+        if parcels.is_empty() && self.next_wake().is_none_or(|wake| wake > timers_of) {
+            return;
+        }
+        self.swap_shared();
+        self.find_last_records(parcels, tables);
+        let (mut first, mut winners) = (0, Vec::new());
+        for parcel in parcels {
+            winners.clear();
+            for (arrival, row) in (first..).zip(parcel.rows.clone()) {
+                let slot = self.slots[arrival];
+                let last = &mut self.last[slot as usize];
+                if last.arrival == arrival as u32 {
+                    last.arrival = NO_RECORD;
+                    if parcel.batch.deletes[row] {
+                        self.forget(slot, tables, outputs);
+                    } else {
+                        self.remember(slot, tables);
+                        self.staling.set(slot, self.setup.stale_after.map(|n| phase + n));
+                        winners.push((slot, row));
+                    }
+                }
+            }
+            first += parcel.rows.len();
+            for (field, values) in self.setup.fields.iter().zip(&parcel.batch.fields) {
+                let out = &mut outputs[field.output];
+                out.tally.computed += winners.len() as u64;
+                each_type!(values, T => for &(slot, row) in &winners {
+                    out.set(slot, T::clone(&values.cells()[row]));
+                });
+            }
+        }
+        // Records come first: one that arrives in the very phase of forgetting keeps its key.
+        if let Some(n) = self.setup.forget_after {
+            for &slot in self.slots.iter().filter(|&&slot| self.is_remembered[slot as usize]) {
+                self.forgetting.set(slot, Some(phase + n));
+            }
+        }
+        let mut forgotten = Vec::new();
+        self.forgetting.fire(timers_of, |slot| forgotten.push(slot));
+        forgotten.into_iter().for_each(|slot| self.forget(slot, tables, outputs));
+        self.staling.fire(timers_of, |slot| self.setup.write_defaults(slot, outputs));
+        if let Some(output) = self.setup.records_output {
+            outputs[output].records = self.counted_records(parcels);
+        }
+        self.swap_shared();
+    }
+
+    fn find_last_records(&mut self, parcels: &[Parcel], tables: &mut Tables) {
+        self.slots.clear();
+        for Parcel { batch, rows } in parcels {
+            // Two tight loops rather than one, so that the processor overlaps their cache misses.
+            let first = self.slots.len();
+            tables.extend_slots(self.setup.table, rows.clone().map(|row| batch.key(row)), &mut self.slots);
+            let len = tables.all[self.setup.table].rows.len();
+            self.last.resize(len, Last::default());
+            self.is_remembered.resize(len, false);
+            for (arrival, row) in (first..).zip(rows.clone()) {
+                let (time, offset, partition) = (batch.times[row], batch.offsets[row], batch.partition);
+                let last = &mut self.last[self.slots[arrival] as usize];
+                if (time, partition, offset) >= last.rank() {
+                    *last = Last { time, offset, partition, arrival: arrival as u32 };
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn remember(&mut self, slot: Slot, tables: &mut Tables) {
+        if !std::mem::replace(&mut self.is_remembered[slot as usize], true) {
+            tables.change_with_parents(self.setup.table, slot, |row| row.remembered += 1);
+        }
+    }
+
+    fn forget(&mut self, slot: Slot, tables: &mut Tables, outputs: &mut [Column]) {
+        self.last[slot as usize] = Last::default();
+        if std::mem::take(&mut self.is_remembered[slot as usize]) {
+            tables.change_with_parents(self.setup.table, slot, |row| row.remembered -= 1);
+            self.staling.set(slot, None);
+            self.forgetting.set(slot, None);
+            self.setup.write_defaults(slot, outputs);
+        }
+    }
+
+    /// Leaves out tombstones, and the records of a key that one has just deleted.
+    fn counted_records(&self, parcels: &[Parcel]) -> Option<Records> {
+        let mut records = Records { slots: Vec::new(), fields: vec![Array::default(); self.setup.fields.len()] };
+        let (mut slots, mut counted) = (self.slots.iter(), Vec::new());
+        for Parcel { batch, rows } in parcels {
+            counted.clear();
+            for (row, &slot) in rows.clone().zip(&mut slots) {
+                if !batch.deletes[row] && self.is_remembered[slot as usize] {
+                    counted.push(row);
+                    records.slots.push(slot);
+                }
+            }
+            for (all, values) in records.fields.iter_mut().zip(&batch.fields) {
+                each_type!(values, T => T::vec(all).extend(counted.iter().map(|&row| T::clone(&values.cells()[row]))));
+            }
+        }
+        (!records.slots.is_empty()).then_some(records)
+    }
+
+    pub fn save(&self, tables: &Tables, outputs: &[Input<'_>]) -> Vec<Section> {
+        let slots = (0..).zip(&self.is_remembered).filter(|(_, is_remembered)| **is_remembered).map(|(slot, _)| slot);
+        let keys = slots.map(|slot: Slot| (slot, &tables.row(self.setup.table, slot).key));
+        let mut writer = SectionWriter::new(self.setup.fingerprint);
+        for (slot, key) in keys.clone() {
+            writer.put(key, &(self.shared[slot as usize].rank(), self.staling.due(slot), self.forgetting.due(slot)));
+        }
+        let mut sections: Vec<_> = writer.finish().collect();
+        for (index, field) in self.setup.fields.iter().enumerate() {
+            // Fields with one path have one fingerprint, and the same rows.
+            if self.setup.fields[..index].iter().any(|twin| twin.fingerprint == field.fingerprint) {
+                continue;
+            }
+            let (mut writer, column) = (SectionWriter::new(field.fingerprint), outputs[field.output]);
+            each_type!(column.cells, T => keys.clone().for_each(|(slot, key)| writer.put(key, &column.get::<T>(slot))));
+            sections.extend(writer.finish());
+        }
+        sections
+    }
+
+    pub fn restore(
+        &mut self,
+        sections: &Sections<'_>,
+        tables: &mut Tables,
+        outputs: &mut [Column],
+    ) -> Result<(), Corrupt> {
+        let table = self.setup.table;
+        sections.each(self.setup.fingerprint, |key, ((time, partition, offset), stale, forget): (Rank, _, _)| {
+            let slot = tables.slot(table, key);
+            *entry(Arc::make_mut(&mut self.shared), slot) = Last { time, offset, partition, arrival: NO_RECORD };
+            entry(&mut self.is_remembered, slot);
+            self.remember(slot, tables);
+            self.staling.set(slot, stale);
+            self.forgetting.set(slot, forget);
+            Ok(())
+        })?;
+        for field in &self.setup.fields {
+            let out = &mut outputs[field.output];
+            each_type!(&out.cells, T => sections.each(field.fingerprint, |key, value: T| {
+                let unknown = || Corrupt::new("a field of a key that its source lacks");
+                out.set(tables.find(table, key).ok_or_else(unknown)?, value);
+                Ok(())
+            }))?;
+        }
+        Ok(())
+    }
+}
+
+impl SourceSetup {
+    fn write_defaults(&self, slot: Slot, outputs: &mut [Column]) {
+        for field in &self.fields {
+            let out = &mut outputs[field.output];
+            each_type!(&out.cells, T => out.set(slot, T::from_value(&field.default)));
+        }
+    }
+
+    pub fn row_appeared(&self, slot: Slot, outputs: &mut [Column]) {
+        for field in self.fields.iter().filter(|field| field.default != Value::Null) {
+            let out = &mut outputs[field.output];
+            if out.cells.value(slot as usize) == Value::Null {
+                each_type!(&out.cells, T => out.set(slot, T::from_value(&field.default)));
+            }
+        }
+    }
+
+    pub fn row_vanished(&self, slot: Slot, outputs: &mut [Column]) {
+        self.fields.iter().for_each(|field| outputs[field.output].set_null(slot));
+    }
+}

@@ -1,0 +1,65 @@
+//! At most one timer for each row. Putting one off, which most records do, only writes a number.
+
+use super::slots::{Slot, entry};
+use crate::data::Phase;
+use std::collections::BTreeMap;
+
+const NEVER: Phase = Phase::MAX;
+
+#[derive(Clone, Copy)]
+struct Timer {
+    due: Phase,
+    /// The phase under which the row is queued, which is no later than `due`.
+    queued: Phase,
+}
+
+impl Default for Timer {
+    fn default() -> Self {
+        Self { due: NEVER, queued: NEVER }
+    }
+}
+
+#[derive(Default)]
+pub struct Timers {
+    by_slot: Vec<Timer>,
+    queue: BTreeMap<Phase, Vec<Slot>>,
+}
+
+impl Timers {
+    #[inline]
+    pub fn set(&mut self, slot: Slot, due: Option<Phase>) {
+        if due.is_none() && slot as usize >= self.by_slot.len() {
+            return;
+        }
+        let timer = entry(&mut self.by_slot, slot);
+        timer.due = due.unwrap_or(NEVER);
+        if timer.due < timer.queued {
+            timer.queued = timer.due;
+            self.queue.entry(timer.due).or_default().push(slot);
+        }
+    }
+
+    pub fn due(&self, slot: Slot) -> Option<Phase> {
+        self.by_slot.get(slot as usize).map(|timer| timer.due).filter(|&due| due != NEVER)
+    }
+
+    /// No timer is due before this phase.
+    pub fn next(&self) -> Option<Phase> {
+        self.queue.first_key_value().map(|(&phase, _)| phase)
+    }
+
+    pub fn fire(&mut self, phase: Phase, mut wake: impl FnMut(Slot)) {
+        while let Some(first) = self.queue.first_entry().filter(|first| *first.key() <= phase) {
+            let (queued, slots) = first.remove_entry();
+            for slot in slots {
+                let timer = &mut self.by_slot[slot as usize];
+                if timer.queued == queued {
+                    match std::mem::take(timer).due {
+                        due if due <= phase => wake(slot),
+                        later => self.set(slot, Some(later)),
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! A vertex: the intake, or a circuit of operators. Most circuits have one; a cycle through `prev` has several.
+
+use super::column::{Column, Input};
+use super::graph::Census;
+use super::operators::{self, Operator, Saved};
+use super::sources::Intake;
+use super::view::View;
+use crate::checkpoint::{Corrupt, Section, SectionWriter};
+use crate::data::{Parcel, Phase};
+use crate::plan::{ColumnId, Fingerprint, Plan};
+use std::collections::HashMap;
+use std::sync::Arc;
+
+#[derive(Clone, Copy)]
+enum Port {
+    Outer(usize),
+    Own(usize),
+}
+
+struct Step {
+    operator: Box<dyn Operator>,
+    ports: Vec<Port>,
+    column: ColumnId,
+    fingerprint: Fingerprint,
+}
+
+/// Operators that run one after another, each writing one of the circuit's own columns.
+pub struct Circuit(Vec<Step>);
+
+fn inputs<'a>(ports: &[Port], outer: &[Input<'a>], own: &'a [Column]) -> Vec<Input<'a>> {
+    let input = |port: &Port| match *port {
+        Port::Outer(index) => outer[index],
+        Port::Own(index) => own[index].fresh(),
+    };
+    ports.iter().map(input).collect()
+}
+
+impl Circuit {
+    /// Computes the columns `own` from those in `outer`.
+    pub fn new(plan: &Arc<Plan>, own: &[ColumnId], outer: &[ColumnId], emit_from: Phase) -> Self {
+        let outer_ports = outer.iter().enumerate().map(|(index, &id)| (id, Port::Outer(index)));
+        let ports: HashMap<_, _> =
+            outer_ports.chain(own.iter().enumerate().map(|(i, &id)| (id, Port::Own(i)))).collect();
+        let step = |&column: &ColumnId| Step {
+            operator: operators::build(plan, column, emit_from),
+            ports: plan.columns[column].inputs.iter().map(|input| ports[input]).collect(),
+            column,
+            fingerprint: plan.columns[column].fingerprint,
+        };
+        Self(own.iter().map(step).collect())
+    }
+
+    pub fn run(&mut self, phase: Phase, outer: &[Input<'_>], own: &mut [Column]) {
+        for (index, step) in self.0.iter_mut().enumerate() {
+            let mut out = std::mem::take(&mut own[index]);
+            step.operator.run(phase, &inputs(&step.ports, outer, own), &mut out);
+            own[index] = out;
+        }
+        for step in self.0.iter_mut().filter(|step| step.operator.is_delay()) {
+            step.operator.absorb(phase, &inputs(&step.ports, outer, own));
+        }
+    }
+
+    pub fn restore<'s>(
+        &mut self,
+        phase: Phase,
+        outer: &[Input<'_>],
+        own: &mut [Column],
+        saved: impl Fn(ColumnId) -> Saved<'s>,
+    ) -> Result<(), Corrupt> {
+        for (index, step) in self.0.iter_mut().enumerate() {
+            let mut out = std::mem::take(&mut own[index]);
+            step.operator.restore(phase, &inputs(&step.ports, outer, own), &saved(step.column), &mut out)?;
+            own[index] = out;
+        }
+        // A delay that is new must be told of what its argument already is.
+        for step in self.0.iter_mut().filter(|step| saved(step.column).adoption.is_some()) {
+            step.operator.absorb(phase, &inputs(&step.ports, outer, own));
+        }
+        Ok(())
+    }
+}
+
+pub enum Vertex {
+    Intake(Box<Intake>),
+    Circuit(Circuit),
+}
+
+impl Vertex {
+    pub fn run(&mut self, phase: Phase, parcels: Vec<Parcel>, outer: &[Input<'_>], own: &mut [Column]) {
+        match self {
+            Vertex::Intake(intake) => intake.run(phase, parcels, own),
+            Vertex::Circuit(circuit) => circuit.run(phase, outer, own),
+        }
+        for column in own {
+            column.changed.sort();
+            column.tally.changed = column.changed.len() as u64;
+            column.tally.suppressed = column.tally.computed.saturating_sub(column.tally.changed);
+        }
+    }
+
+    pub fn next_wake(&self) -> Option<Phase> {
+        match self {
+            Vertex::Intake(intake) => intake.next_wake(),
+            Vertex::Circuit(circuit) => circuit.0.iter().filter_map(|step| step.operator.next_wake()).min(),
+        }
+    }
+
+    pub fn count(&self, census: &mut Census) {
+        match self {
+            Vertex::Intake(intake) => {
+                census.rows.clear();
+                census.rows.extend(intake.rows());
+            }
+            Vertex::Circuit(circuit) => {
+                let sinks = circuit.0.iter().filter_map(|step| step.operator.alerts());
+                sinks.for_each(|(sink, firing)| census.firing[sink] = firing.len());
+            }
+        }
+    }
+
+    /// Adds what its columns do not show.
+    pub fn show(&self, view: &mut View) {
+        match self {
+            Vertex::Intake(intake) => view.last_records.extend(intake.last_records()),
+            Vertex::Circuit(circuit) => view.firing.extend(circuit.0.iter().filter_map(|step| {
+                Some((step.column, step.operator.alerts()?.1.iter().map(|(&slot, &phase)| (slot, phase)).collect()))
+            })),
+        }
+    }
+
+    pub fn save(&self, outer: &[Input<'_>], own: &[Input<'_>]) -> Vec<Section> {
+        let steps = match self {
+            Vertex::Intake(intake) => return intake.save(own),
+            Vertex::Circuit(circuit) => circuit.0.iter().zip(own),
+        };
+        let save = |(step, &out): (&Step, &Input<'_>)| {
+            let mut writer = SectionWriter::new(step.fingerprint);
+            if let Port::Outer(rows) = step.ports[0] {
+                step.operator.save(outer[rows], out, &mut writer);
+            }
+            writer.finish()
+        };
+        steps.flat_map(save).collect()
+    }
+}

@@ -1,0 +1,58 @@
+//! A sink's rows as Avro, and the schemas that they have.
+
+use crate::checkpoint::put_signed;
+use crate::data::{Type, Value, key};
+use crate::lang::topology::{Sink, Topology, Trigger};
+use serde_json::json;
+
+fn push_text(out: &mut Vec<u8>, text: &str) {
+    put_signed(out, text.len() as i64);
+    out.extend_from_slice(text.as_bytes());
+}
+
+pub struct AvroEncoder {
+    key_names: usize,
+    pub schema: String,
+    /// A string if the key has one name, and otherwise a record of strings.
+    pub key_schema: String,
+}
+
+impl AvroEncoder {
+    /// Every field may be null, and has that as its default, so that an edit of the fields is a compatible change.
+    pub fn new(topology: &Topology, sink: &Sink) -> Self {
+        let keys: Vec<_> = topology.names(sink.level).map(|name| json!({"name": name, "type": "string"})).collect();
+        let time = json!({"name": "time", "type": {"type": "long", "logicalType": "timestamp-millis"}});
+        let status = (sink.trigger == Trigger::Alert).then(|| json!({"name": "status", "type": "string"}));
+        let fields = sink.fields.iter().map(|(name, term)| {
+            let ty = match term.ty {
+                Type::Number => "double",
+                Type::Bool => "boolean",
+                Type::Text => "string",
+            };
+            json!({"name": name, "type": ["null", ty], "default": null})
+        });
+        let fields: Vec<_> = [time].into_iter().chain(keys.clone()).chain(status).chain(fields).collect();
+        let record = |name: &str, fields| json!({"type": "record", "name": name, "namespace": format!("inphase.{}", sink.name), "fields": fields});
+        let key_schema = if keys.len() == 1 { json!("string") } else { record("Key", keys.clone()) };
+        Self { key_names: keys.len(), schema: record("Value", fields).to_string(), key_schema: key_schema.to_string() }
+    }
+
+    pub fn push_key(&self, out: &mut Vec<u8>, key: &str) {
+        key::values(key).take(self.key_names).for_each(|value| push_text(out, &value));
+    }
+
+    pub fn push_record(&self, out: &mut Vec<u8>, millis: i64, key: &str, status: Option<&str>, fields: &[Value]) {
+        put_signed(out, millis);
+        self.push_key(out, key);
+        status.into_iter().for_each(|status| push_text(out, status));
+        for value in fields {
+            put_signed(out, i64::from(*value != Value::Null));
+            match value {
+                Value::Null => {}
+                Value::Number(x) => out.extend(x.to_le_bytes()),
+                Value::Bool(flag) => out.push(u8::from(*flag)),
+                Value::Text(text) => push_text(out, text),
+            }
+        }
+    }
+}

@@ -1,0 +1,366 @@
+//! Decodes a batch of records for one source. It depends on no other batch, so any thread can do it.
+//!
+//! The contract takes a record step by step, and stops at the first step that fails or filters it. Here every
+//! step is done for the whole batch, and each record's earliest failure is weighed afterwards.
+
+use super::avro::{Schemas, Side, Subject};
+use super::document::{Document, Wanted};
+use super::raw::{Encoding, Raw, RawRecords};
+use super::token::{Mismatch, Token};
+use crate::data::duration::MILLISECOND;
+use crate::data::{Array, Batch, Cell, Text, Truth, duration, key};
+use crate::lang::expr::{Program, Registers, time};
+use crate::lang::topology::{FieldType, Path, Source, Term, TimeFormat};
+use std::sync::Arc;
+
+/// The time of a record whose time is unknown.
+pub const NO_TIME: i64 = i64::MIN;
+/// Of a payload, unpacked. Sixteen times what Kafka takes by default.
+pub const MOST_RECORD_BYTES: usize = 16 << 20;
+/// Of each of a key's values.
+const MOST_KEY_BYTES: usize = 8192;
+/// Leaves room for the arithmetic on phases. It is in 1678.
+const EARLIEST_TIME: i64 = -9_200_000_000_000_000_000;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Verdict {
+    /// It counts, or it deletes its key. A tombstone may still lack its time.
+    Taken,
+    Filtered,
+    /// A tombstone without a key or a timestamp.
+    Skipped,
+    Future,
+    Malformed(Part),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Part {
+    Size,
+    Time,
+    Key(u32),
+    Field(u32),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Step {
+    Where,
+    Key,
+    DeleteWhen,
+    Fields,
+}
+
+/// The batch has a row for every record, whatever its verdict.
+pub struct Decoded {
+    pub batch: Batch,
+    pub verdicts: Vec<Verdict>,
+    /// By field: whether any record had it.
+    pub had_field: Vec<bool>,
+    /// If so, none of it holds: a schema could not be had, for this reason.
+    pub blocked: Option<String>,
+}
+
+/// Why a record was turned away, in words.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Cause {
+    /// For the dead letter, which has the whole record anyway.
+    pub with_value: String,
+    /// For logs, which more people read than may read the topic.
+    pub without_value: String,
+}
+
+impl From<String> for Cause {
+    /// For words that quote nothing of the record.
+    fn from(words: String) -> Self {
+        Self { with_value: words.clone(), without_value: words }
+    }
+}
+
+#[derive(Clone)]
+enum Place {
+    /// A token of the payload, or of the key.
+    Payload(usize),
+    Key(usize),
+    Header(String),
+}
+
+pub struct Decoder {
+    id: usize,
+    source: Source,
+    of_payload: Wanted,
+    of_key: Wanted,
+    time: Option<Place>,
+    key: Vec<Place>,
+    /// With the first step that reads each.
+    fields: Vec<(Place, Step)>,
+    filter: Option<Program>,
+    delete_when: Option<Program>,
+}
+
+/// One record at a time, opened.
+struct Cursor<'d, 'a, R> {
+    records: &'a R,
+    index: usize,
+    raw: Raw<'a>,
+    payload: Document<'d, 'a>,
+    key: Document<'d, 'a>,
+    other: Token<'a>,
+}
+
+impl<'a, R: RawRecords> Cursor<'_, 'a, R> {
+    #[inline]
+    fn open(&mut self, index: usize) {
+        (self.index, self.raw) = (index, self.records.get(index));
+        self.payload.open(self.raw.payload.filter(|_| !self.is_too_large()), self.records, index);
+        self.key.open(self.raw.key, self.records, index);
+    }
+
+    #[inline]
+    fn is_too_large(&self) -> bool {
+        self.raw.payload.is_some_and(|bytes| bytes.len() > MOST_RECORD_BYTES)
+    }
+
+    #[inline(always)]
+    fn find(&mut self, place: &Place) -> &Token<'a> {
+        let text = |bytes| str::from_utf8(bytes).map_or(Token::Unreadable, |text| Token::Text(text.into()));
+        self.other = match place {
+            Place::Payload(index) => return &self.payload.tokens[*index],
+            Place::Key(index) => return &self.key.tokens[*index],
+            Place::Header(name) => self.records.header(self.index, name).map_or(Token::Missing, text),
+        };
+        &self.other
+    }
+}
+
+impl Decoder {
+    pub fn new(id: usize, source: &Source, schemas: &Arc<dyn Schemas>) -> Self {
+        let paths = source.time.iter().chain(source.key.iter().map(|(_, path)| path));
+        let paths: Vec<&Path> = paths.chain(source.fields.iter().map(|field| &field.path)).collect();
+        let (mut members, mut key_members) = (Vec::new(), Vec::new());
+        for path in &paths {
+            match path {
+                Path::Member(path) if !members.contains(path) => members.push(path.clone()),
+                Path::KeyMember(path) if !key_members.contains(path) => key_members.push(path.clone()),
+                _ => {}
+            }
+        }
+        let wanted = |side, members: &[String], whole: Path, file: &Option<String>| {
+            let subject = Subject { topic: source.topic.clone(), side };
+            Wanted::new(subject, source.format, members.to_vec(), paths.contains(&&whole), schemas, file.as_deref())
+        };
+        let of_payload = wanted(Side::Payload, &members, Path::Value, &source.schema);
+        let of_key = wanted(Side::Key, &key_members, Path::Key, &source.key_schema);
+        let index = |members: &[String], path: &String| members.iter().take_while(|known| *known != path).count();
+        let mut place = |path: &Path| match path {
+            Path::Member(path) => Place::Payload(index(&members, path)),
+            Path::KeyMember(path) => Place::Key(index(&key_members, path)),
+            Path::Value => Place::Payload(of_payload.whole()),
+            Path::Key => Place::Key(of_key.whole()),
+            Path::Header(name) => Place::Header(name.clone()),
+        };
+        let [filter, delete_when] =
+            [&source.filter, &source.delete_when].map(|term| term.as_ref().map(Term::record_program));
+        let reads =
+            |program: &Option<Program>, field| program.iter().flat_map(Program::inputs).any(|input| input == field);
+        let step = |field| match (reads(&filter, field), reads(&delete_when, field)) {
+            (true, _) => Step::Where,
+            (_, true) => Step::DeleteWhen,
+            _ => Step::Fields,
+        };
+        let time = source.time.as_ref().map(&mut place);
+        let key = source.key.iter().map(|(_, path)| place(path)).collect();
+        let fields = source.fields.iter().enumerate().map(|(index, field)| (place(&field.path), step(index))).collect();
+        Self { id, source: source.clone(), of_payload, of_key, time, key, fields, filter, delete_when }
+    }
+
+    fn cursor<'a, R: RawRecords>(&self, records: &'a R, expected: usize) -> Cursor<'_, 'a, R> {
+        let raw = Raw { offset: 0, timestamp: None, key: None, payload: None };
+        let [payload, key] =
+            [&self.of_payload, &self.of_key].map(|wanted| Document::new(wanted, records.encoding(), expected));
+        Cursor { records, index: 0, raw, payload, key, other: Token::Missing }
+    }
+
+    /// `now` is the clock, for `max_future`.
+    pub fn decode(&self, records: &impl RawRecords, partition: i32, now: i64) -> Decoded {
+        let len = records.len();
+        let batch = Batch::new(self.id, self.source.format_of_fields(), partition, len);
+        let mut decoded = Decoded {
+            batch,
+            verdicts: Vec::with_capacity(len),
+            had_field: vec![false; self.fields.len()],
+            blocked: None,
+        };
+        let latest = i128::from(now) + i128::from(self.source.max_future);
+        let mut failures = Vec::new();
+        let mut cursor = self.cursor(records, len);
+        for index in 0..len {
+            cursor.open(index);
+            let is_tombstone = cursor.raw.payload.is_none();
+            let (time, mut verdict) = match self.event_time(&mut cursor) {
+                _ if cursor.is_too_large() => (NO_TIME, Verdict::Malformed(Part::Size)),
+                _ if is_tombstone && self.time.is_some() => (NO_TIME, Verdict::Taken),
+                Some(time) if time > latest => (NO_TIME, Verdict::Future),
+                Some(time) if (EARLIEST_TIME.into()..=i64::MAX.into()).contains(&time) => (time as i64, Verdict::Taken),
+                _ if is_tombstone => (NO_TIME, Verdict::Skipped),
+                _ => (NO_TIME, Verdict::Malformed(Part::Time)),
+            };
+            let key_failure = self.read_key(&mut cursor, &mut decoded.batch);
+            let field_failure = self.read_fields(&mut cursor, &mut decoded);
+            if is_tombstone {
+                verdict = if key_failure.is_some() && verdict == Verdict::Taken { Verdict::Skipped } else { verdict };
+            } else if let Some(failure) =
+                [key_failure, field_failure].into_iter().flatten().min_by_key(|failure| failure.0)
+            {
+                failures.push((index, failure));
+            }
+            decoded.batch.times.push(time);
+            decoded.batch.offsets.push(cursor.raw.offset);
+            decoded.batch.deletes.push(is_tombstone);
+            decoded.verdicts.push(verdict);
+        }
+        if self.filter.is_some() || self.delete_when.is_some() || !failures.is_empty() {
+            self.weigh(&mut decoded, failures);
+        }
+        Decoded { blocked: cursor.payload.blocked.or(cursor.key.blocked), ..decoded }
+    }
+
+    #[inline]
+    fn event_time<R: RawRecords>(&self, cursor: &mut Cursor<'_, '_, R>) -> Option<i128> {
+        match &self.time {
+            None => cursor.raw.timestamp.map(|millis| i128::from(millis) * i128::from(MILLISECOND)),
+            Some(place) => cursor.find(place).instant(&self.source.time_format, &self.source.timezone),
+        }
+    }
+
+    #[inline]
+    fn read_key<R: RawRecords>(&self, cursor: &mut Cursor<'_, '_, R>, batch: &mut Batch) -> Option<(Step, Part)> {
+        let mut failure = None;
+        for (index, place) in self.key.iter().enumerate() {
+            if index > 0 {
+                batch.keys.push(key::SEPARATOR);
+            }
+            match cursor.find(place).text() {
+                Ok(Some(value)) if value.len() <= MOST_KEY_BYTES => key::push_value(&mut batch.keys, &value),
+                _ => failure = failure.or(Some((Step::Key, Part::Key(index as u32)))),
+            }
+        }
+        batch.key_ends.push(batch.keys.len());
+        failure
+    }
+
+    #[inline]
+    fn read_fields<R: RawRecords>(
+        &self,
+        cursor: &mut Cursor<'_, '_, R>,
+        decoded: &mut Decoded,
+    ) -> Option<(Step, Part)> {
+        #[inline]
+        fn push<T: Cell>(column: &mut Array, value: Result<T, Mismatch>, field: &crate::lang::topology::Field) -> bool {
+            let is_readable = value.is_ok();
+            T::vec(column)
+                .push(value.ok().filter(|value| !value.is_null()).unwrap_or_else(|| T::from_value(&field.default)));
+            is_readable
+        }
+        let (is_tabular, mut failure) = (matches!(cursor.records.encoding(), Encoding::Table), None::<(Step, Part)>);
+        for (index, ((place, step), field)) in self.fields.iter().zip(&self.source.fields).enumerate() {
+            let (token, column) = (cursor.find(place), &mut decoded.batch.fields[index]);
+            decoded.had_field[index] |= !matches!(token, Token::Missing | Token::Unreadable);
+            let is_readable = match field.ty {
+                FieldType::Number => push(column, token.number(is_tabular), field),
+                FieldType::Bool => push(column, token.truth(is_tabular), field),
+                FieldType::Text => push::<Text>(column, token.text().map(|text| text.map(Into::into)), field),
+                FieldType::Time => push(column, token.seconds(is_tabular, &self.source.timezone), field),
+            };
+            if !is_readable && failure.is_none_or(|(earliest, _)| *step < earliest) {
+                failure = Some((*step, Part::Field(index as u32)));
+            }
+        }
+        failure
+    }
+
+    /// Applies `where` and `delete_when`, and each failure that they do not excuse.
+    fn weigh(&self, Decoded { batch, verdicts, .. }: &mut Decoded, failures: Vec<(usize, (Step, Part))>) {
+        let mut registers = Registers::default();
+        let [passes, deletes] = [&self.filter, &self.delete_when]
+            .map(|program| program.as_ref().map(|program| program.map(batch.len(), &batch.fields, &mut registers)));
+        let mut failures = failures.into_iter().peekable();
+        for (row, verdict) in verdicts.iter_mut().enumerate() {
+            let failure = failures.next_if(|&(failed, _)| failed == row).map(|(_, failure)| failure);
+            if *verdict != Verdict::Taken || batch.deletes[row] {
+                continue;
+            }
+            let holds = |results: &Array| results.cells::<Truth>()[row].is_true();
+            let is_deleted = deletes.as_ref().is_some_and(holds);
+            *verdict = match failure {
+                Some((Step::Where, part)) => Verdict::Malformed(part),
+                _ if !passes.as_ref().is_none_or(holds) => Verdict::Filtered,
+                Some((step, part)) if step < Step::Fields || !is_deleted => Verdict::Malformed(part),
+                _ => Verdict::Taken,
+            };
+            batch.deletes[row] = is_deleted;
+        }
+    }
+
+    /// Why a record was turned away, in words.
+    pub fn explain(&self, records: &impl RawRecords, index: usize, verdict: Verdict) -> Cause {
+        let mut cursor = self.cursor(records, 1);
+        cursor.open(index);
+        let source = &self.source;
+        let (what, path, place, wanted) = match (verdict, source.time.as_ref().zip(self.time.as_ref())) {
+            (Verdict::Malformed(Part::Key(index)), _) => {
+                let (name, path) = &source.key[index as usize];
+                (format!("key `{name}`"), path, &self.key[index as usize], "text or a number".into())
+            }
+            (Verdict::Malformed(Part::Field(index)), _) => {
+                let field = &source.fields[index as usize];
+                let wanted =
+                    if field.ty == FieldType::Time { "a time".into() } else { field.ty.value_type().to_string() };
+                (format!("field `{}`", field.name), &field.path, &self.fields[index as usize].0, wanted)
+            }
+            (Verdict::Malformed(Part::Time), Some((path, place))) => {
+                let wanted = match &source.time_format {
+                    TimeFormat::Pattern(pattern) => format!("a time in the `time_format` {pattern:?}"),
+                    _ => "a date such as 2026-01-31T08:00:00Z or an epoch number, from 1678 on (see `time_format`)"
+                        .into(),
+                };
+                ("time".into(), path, place, wanted)
+            }
+            (Verdict::Malformed(Part::Size), _) => {
+                return format!("the payload is over the limit of {} MiB", MOST_RECORD_BYTES >> 20).into();
+            }
+            (Verdict::Malformed(Part::Time), None) => {
+                let words = "the record has no Kafka timestamp, and the source names no `time` to use instead";
+                return words.to_string().into();
+            }
+            _ => {
+                let nanos = self.event_time(&mut cursor).unwrap_or_default();
+                let time = time::show_millis((nanos / i128::from(MILLISECOND)).try_into().unwrap_or(i64::MAX));
+                let fault =
+                    format!("is more than `max_future` ({}) ahead of the clock", duration::show(source.max_future));
+                return Cause {
+                    with_value: format!("its time, {time}, {fault}"),
+                    without_value: format!("its time {fault}"),
+                };
+            }
+        };
+        let raw = cursor.raw;
+        let words = match (&cursor.find(place).clone(), place) {
+            (Token::Unreadable, Place::Payload(_)) => records
+                .to_owned(index)
+                .flaw
+                .unwrap_or_else(|| format!("the payload {}", cursor.payload.fault(raw.payload.unwrap_or_default()))),
+            (Token::Unreadable, Place::Key(_)) => {
+                format!("the Kafka key {}", cursor.key.fault(raw.key.unwrap_or_default()))
+            }
+            (Token::Unreadable, _) => format!("the {what}, at `{path}`, is not UTF-8 text"),
+            (token @ (Token::Missing | Token::Null), _) => format!("the {what}, at `{path}`, is {}", token.describe()),
+            (token, _) if matches!(verdict, Verdict::Malformed(Part::Key(_))) && token.text().is_ok() => {
+                format!("the {what}, at `{path}`, is over the limit of {MOST_KEY_BYTES} bytes")
+            }
+            (token, _) => {
+                let words = |found: &str| format!("the {what}, at `{path}`, is {found}, which is not {wanted}");
+                return Cause { with_value: words(&token.describe()), without_value: words(token.kind()) };
+            }
+        };
+        words.into()
+    }
+}

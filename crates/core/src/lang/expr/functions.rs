@@ -1,0 +1,206 @@
+//! Every function's name and signature. A plain function names its kernel here; the others have a line
+//! in the engine's table too.
+
+use super::plain::{self, Kernel};
+use super::relevance::Terms;
+use crate::data::Type;
+use jiff::tz::TimeZone;
+use regex::Regex;
+use std::sync::Arc;
+
+#[derive(Debug, Clone, Copy)]
+pub enum Family {
+    Plain(Kernel),
+    Clock,
+    OverRecords,
+    OverPhases,
+    AcrossRows,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Param {
+    Of(Type),
+    /// Any type, but the same for all such parameters of a call.
+    Alike,
+    Any,
+    /// A source's bare name.
+    Source,
+    SourceOrAny,
+    /// A node's bare name.
+    Node,
+    // The rest are literals, which end up in `Literals`.
+    Window,
+    Fraction,
+    Floor,
+    Regex,
+    Zone,
+    Pattern,
+    Terms,
+}
+
+#[derive(Debug)]
+pub struct Function {
+    pub name: &'static str,
+    pub family: Family,
+    pub params: &'static [Param],
+    /// How many arguments it takes. Any beyond `params` are like the last.
+    pub arity: (usize, usize),
+    /// `None` is the type of the `Alike` arguments.
+    pub returns: Option<Type>,
+    pub usage: &'static str,
+}
+
+/// The arguments of a call that must be written out.
+#[derive(Debug, Clone, Default)]
+pub struct Literals {
+    /// In nanoseconds.
+    pub window: Option<i64>,
+    pub number: Option<f64>,
+    /// A regex, zone, pattern or list of terms as it was written.
+    pub text: Option<String>,
+    pub regex: Option<Regex>,
+    pub zone: Option<TimeZone>,
+    pub terms: Option<Arc<Terms>>,
+}
+
+impl Function {
+    pub fn param(&self, index: usize) -> Param {
+        self.params[index.min(self.params.len() - 1)]
+    }
+
+    /// Whether it reads its argument only as of earlier phases, and so may close a cycle.
+    pub fn is_delay(&self) -> bool {
+        matches!(self.name, "prev" | "delay")
+    }
+
+    const fn last_optional(mut self) -> Self {
+        self.arity.0 -= 1;
+        self
+    }
+
+    const fn last_repeats(mut self) -> Self {
+        self.arity.1 = usize::MAX;
+        self
+    }
+}
+
+/// The function of that name, as called with a `by` or without.
+pub fn find(name: &str, has_by: bool) -> Option<&'static Function> {
+    FUNCTIONS.iter().find(|f| f.name == name && matches!(f.family, Family::AcrossRows) == has_by)
+}
+
+const fn f(
+    name: &'static str,
+    family: Family,
+    params: &'static [Param],
+    returns: Option<Type>,
+    usage: &'static str,
+) -> Function {
+    Function { name, family, params, arity: (params.len(), params.len()), returns, usage }
+}
+
+use Family::{AcrossRows, Clock, OverPhases, OverRecords, Plain};
+use Param::{Alike, Any, Window};
+const N: Param = Param::Of(Type::Number);
+const B: Param = Param::Of(Type::Bool);
+const T: Param = Param::Of(Type::Text);
+const NUMBER: Option<Type> = Some(Type::Number);
+const BOOL: Option<Type> = Some(Type::Bool);
+const TEXT: Option<Type> = Some(Type::Text);
+const ALIKE: Option<Type> = None;
+
+#[rustfmt::skip]
+pub static FUNCTIONS: &[Function] = &[
+    f("+", Plain(plain::add), &[N, N], NUMBER, "x + y"),
+    f("-", Plain(plain::subtract), &[N, N], NUMBER, "x - y"),
+    f("*", Plain(plain::multiply), &[N, N], NUMBER, "x * y"),
+    f("/", Plain(plain::divide), &[N, N], NUMBER, "x / y"),
+    f("%", Plain(plain::remainder), &[N, N], NUMBER, "x % y"),
+    f("unary -", Plain(plain::negate), &[N], NUMBER, "-x"),
+    f("<", Plain(plain::less), &[N, N], BOOL, "x < y"),
+    f("<=", Plain(plain::less_or_equal), &[N, N], BOOL, "x <= y"),
+    f(">", Plain(plain::greater), &[N, N], BOOL, "x > y"),
+    f(">=", Plain(plain::greater_or_equal), &[N, N], BOOL, "x >= y"),
+    f("==", Plain(plain::equal), &[Alike, Alike], BOOL, "a == b"),
+    f("!=", Plain(plain::unequal), &[Alike, Alike], BOOL, "a != b"),
+    f("in", Plain(plain::among), &[Alike, Alike], BOOL, "a in (b, …)").last_repeats(),
+    f("and", Plain(plain::and), &[B, B], BOOL, "c and d"),
+    f("or", Plain(plain::or), &[B, B], BOOL, "c or d"),
+    f("not", Plain(plain::not), &[B], BOOL, "not c"),
+    f("if", Plain(plain::choose), &[B, Alike, Alike], ALIKE, "if(c, a, b)"),
+    f("coalesce", Plain(plain::coalesce), &[Alike], ALIKE, "coalesce(a, …)").last_repeats(),
+    f("is_null", Plain(plain::is_null), &[Any], BOOL, "is_null(a)"),
+    f("least", Plain(plain::least), &[N], NUMBER, "least(x, …)").last_repeats(),
+    f("greatest", Plain(plain::greatest), &[N], NUMBER, "greatest(x, …)").last_repeats(),
+    f("at_least", Plain(plain::at_least), &[N, B], BOOL, "at_least(2, c, …)").last_repeats(),
+    f("abs", Plain(plain::abs), &[N], NUMBER, "abs(x)"),
+    f("sqrt", Plain(plain::sqrt), &[N], NUMBER, "sqrt(x)"),
+    f("ln", Plain(plain::ln), &[N], NUMBER, "ln(x)"),
+    f("exp", Plain(plain::exp), &[N], NUMBER, "exp(x)"),
+    f("pow", Plain(plain::pow), &[N, N], NUMBER, "pow(x, y)"),
+    f("floor", Plain(plain::floor), &[N], NUMBER, "floor(x)"),
+    f("ceil", Plain(plain::ceil), &[N], NUMBER, "ceil(x)"),
+    f("round", Plain(plain::round), &[N, N], NUMBER, "round(x, 2)").last_optional(),
+    f("lower", Plain(plain::lower), &[T], TEXT, "lower(t)"),
+    f("contains", Plain(plain::contains), &[T, T], BOOL, "contains(t, 'part')"),
+    f("starts_with", Plain(plain::starts_with), &[T, T], BOOL, "starts_with(t, 'start')"),
+    f("matches", Plain(plain::matches), &[T, Param::Regex], BOOL, "matches(t, 'regex')"),
+    f("format", Plain(plain::format), &[Param::Pattern, Any], TEXT, "format('{} is at {}', a, b)")
+        .last_optional().last_repeats(),
+    f("relevance", Plain(plain::relevance), &[T, Param::Terms], NUMBER, "relevance(t, 'fever rash')"),
+
+    f("now", Clock, &[], NUMBER, "now()"),
+    f("hour", Clock, &[Param::Zone], NUMBER, "hour('Europe/Oslo')").last_optional(),
+    f("weekday", Clock, &[Param::Zone], NUMBER, "weekday('Europe/Oslo')").last_optional(),
+    f("every", Clock, &[Window], BOOL, "every(1m)"),
+
+    f("count", OverRecords, &[Param::SourceOrAny, Window], NUMBER, "count(source, 5m)"),
+    f("sum", OverRecords, &[N, Window], NUMBER, "sum(source.x, 5m)"),
+    f("distinct", OverRecords, &[Any, Window], NUMBER, "distinct(source.x, 5m)"),
+    f("avg", OverRecords, &[N, Window], NUMBER, "avg(source.x, 5m)"),
+    f("min", OverRecords, &[N, Window], NUMBER, "min(source.x, 5m)"),
+    f("max", OverRecords, &[N, Window], NUMBER, "max(source.x, 5m)"),
+    f("stddev", OverRecords, &[N, Window], NUMBER, "stddev(source.x, 5m)"),
+    f("quantile", OverRecords, &[N, Window, Param::Fraction], NUMBER, "quantile(source.x, 5m, 0.99)"),
+    f("any", OverRecords, &[B, Window], BOOL, "any(source.x > 0, 5m)"),
+    f("arrived", OverRecords, &[Param::Source], BOOL, "arrived(source)"),
+    f("silent", OverRecords, &[Param::Source, Window], BOOL, "silent(source, 5m)"),
+
+    f("prev", OverPhases, &[Alike], ALIKE, "prev(x)"),
+    f("delay", OverPhases, &[Alike, Window], ALIKE, "delay(x, 5m)"),
+    f("last_known", OverPhases, &[Alike], ALIKE, "last_known(x)"),
+    f("changed", OverPhases, &[Any], BOOL, "changed(x)"),
+    f("rose", OverPhases, &[B], BOOL, "rose(c)"),
+    f("fell", OverPhases, &[B], BOOL, "fell(c)"),
+    f("held", OverPhases, &[B, Window], BOOL, "held(c, 30s)"),
+    f("within", OverPhases, &[B, Window], BOOL, "within(c, 5m)"),
+    f("followed_by", OverPhases, &[B, B, Window], BOOL, "followed_by(a, b, 5m)"),
+    f("not_followed_by", OverPhases, &[B, B, Window], BOOL, "not_followed_by(a, b, 5m)"),
+    f("latch", OverPhases, &[B, B], BOOL, "latch(set, reset)"),
+    f("moving_avg", OverPhases, &[N, Window], NUMBER, "moving_avg(x, 5m)"),
+    f("moving_min", OverPhases, &[N, Window], NUMBER, "moving_min(x, 5m)"),
+    f("moving_max", OverPhases, &[N, Window], NUMBER, "moving_max(x, 5m)"),
+    f("moving_stddev", OverPhases, &[N, Window], NUMBER, "moving_stddev(x, 5m)"),
+    f("integral", OverPhases, &[N, Window], NUMBER, "integral(x, 5m)"),
+    f("zscore", OverPhases, &[N, Window, Param::Floor], NUMBER, "zscore(x, 10m)").last_optional(),
+    f("slope", OverPhases, &[N, Window], NUMBER, "slope(x, 5m)"),
+    f("corr", OverPhases, &[N, N, Window], NUMBER, "corr(x, y, 5m)"),
+    f("increase", OverPhases, &[N, Window], NUMBER, "increase(x, 5m)"),
+    f("rate", OverPhases, &[N, Window], NUMBER, "rate(x, 5m)"),
+    f("ewma", OverPhases, &[N, Window], NUMBER, "ewma(x, 1m)"),
+    f("cusum", OverPhases, &[N, N], NUMBER, "cusum(x, 0.5)"),
+    f("best_fit", OverPhases, &[N, Window], TEXT, "best_fit(x, 10m)"),
+    f("sent", OverPhases, &[Param::Node], BOOL, "sent(node)"),
+    f("trend", OverPhases, &[Param::Node], NUMBER, "trend(node)"),
+
+    f("sum", AcrossRows, &[N], NUMBER, "sum(x) by (name)"),
+    f("avg", AcrossRows, &[N], NUMBER, "avg(x) by (name)"),
+    f("min", AcrossRows, &[N], NUMBER, "min(x) by (name)"),
+    f("max", AcrossRows, &[N], NUMBER, "max(x) by (name)"),
+    f("stddev", AcrossRows, &[N], NUMBER, "stddev(x) by (name)"),
+    f("count", AcrossRows, &[Any], NUMBER, "count(x) by (name)"),
+    f("any", AcrossRows, &[B], BOOL, "any(c) by (name)"),
+    f("all", AcrossRows, &[B], BOOL, "all(c) by (name)"),
+    f("arg_max", AcrossRows, &[Alike, N], ALIKE, "arg_max(a, x) by (name)"),
+    f("arg_min", AcrossRows, &[Alike, N], ALIKE, "arg_min(a, x) by (name)"),
+];

@@ -1,0 +1,134 @@
+//! TOML to a checked topology: every name resolved, every type and level known, or else diagnostics.
+
+mod call;
+mod check;
+mod diagnostics;
+mod document;
+mod level;
+mod node;
+mod order;
+mod reads;
+mod sink;
+mod source;
+mod term;
+#[cfg(test)]
+mod tests;
+mod warnings;
+
+pub use diagnostics::Diagnostics;
+pub use document::topic_name_fault;
+pub use level::{KeyId, Level};
+pub use node::{Model, Node, Tolerance};
+pub use reads::{Read, reads};
+pub use sink::{Framing, Sink, Trigger};
+pub use source::{Field, FieldType, Format, LatePolicy, Path, Source, TimeFormat};
+pub use term::{Grouping, Side, Term, TermKind};
+
+use super::expr::Fault;
+use crate::data::{PhaseLength, duration};
+use check::{Checker, Names};
+use document::Document;
+
+pub const MOST_BYTES: usize = 16 << 20;
+pub const MOST_NODES: usize = 100_000;
+
+#[derive(Debug, Clone)]
+pub struct Topology {
+    /// The file as it was written.
+    pub text: String,
+    pub name: String,
+    pub phase: PhaseLength,
+    /// In byte order, so that a level lists its names in the order that sink records are sorted by.
+    pub key_names: Vec<String>,
+    /// Sorted by name, like the sinks, so that their numbers do not depend on the file's layout.
+    pub sources: Vec<Source>,
+    pub nodes: Vec<Node>,
+    /// The nodes in an order in which each follows those that it reads within a phase.
+    pub node_order: Vec<usize>,
+    /// Every `by`, since each creates rows whether or not anything reads it.
+    pub groupings: Vec<Grouping>,
+    pub sinks: Vec<Sink>,
+}
+
+impl Topology {
+    /// There is a topology exactly when the diagnostics hold no error.
+    pub fn load(text: &str) -> (Option<Topology>, Diagnostics) {
+        let mut diagnostics = Diagnostics::default();
+        let topology = read(text, &mut diagnostics).filter(|_| diagnostics.errors.is_empty());
+        if let Some(topology) = &topology {
+            diagnostics.warnings = warnings::find(topology);
+        }
+        (topology, diagnostics)
+    }
+
+    pub fn names(&self, level: Level) -> impl Iterator<Item = &str> {
+        level.keys().map(|key| self.key_names[key].as_str())
+    }
+
+    pub fn show_level(&self, level: Level) -> String {
+        level.show(&self.key_names)
+    }
+
+    /// The topics that sources read, each once.
+    pub fn source_topics(&self) -> Vec<&str> {
+        let mut topics: Vec<&str> = self.sources.iter().map(|source| source.topic.as_str()).collect();
+        topics.sort_unstable();
+        topics.dedup();
+        topics
+    }
+
+    #[cfg(test)]
+    pub fn valid(text: &str) -> Topology {
+        let (topology, diagnostics) = Topology::load(text);
+        topology.unwrap_or_else(|| panic!("{}", diagnostics.render("topology.toml", text, false)))
+    }
+}
+
+fn read(text: &str, diagnostics: &mut Diagnostics) -> Option<Topology> {
+    if text.len() > MOST_BYTES {
+        diagnostics.errors.push(Fault::new(0..0, format!("the file is over the limit of {} MiB", MOST_BYTES >> 20)));
+        return None;
+    }
+    let mut document = Document { text, faults: &mut diagnostics.errors };
+    let root = document.parse()?;
+    let root = document.table(root.root(), "a topology", &["name", "phase", "sources", "nodes", "sinks"])?;
+    let name = document.required(&root, "name", "name = \"plant-watch\"").and_then(|item| document.topic_name(item));
+    let phase = document
+        .required(&root, "phase", "phase = \"1s\"")
+        .and_then(|item| document.parsed(item, duration::HOW_TO_WRITE, PhaseLength::parse));
+
+    let mut sources = document.section(&root, "sources", true, source::declare);
+    let nodes = document.section(&root, "nodes", false, node::declare);
+    let mut sinks = document.section(&root, "sinks", true, sink::declare);
+    sources.sort_by(|a, b| a.source.name.cmp(&b.source.name));
+    sinks.sort_by(|a, b| a.name.cmp(&b.name));
+
+    let names = Names::collect(&mut sources, &nodes, &sinks, &mut diagnostics.errors)?;
+    let mut checker = Checker::new(&names, &sources, nodes.len());
+    let filters: Vec<_> = (0..sources.len()).map(|index| checker.filters(index)).collect();
+    let node_order = order::sort(&nodes, &names, &mut checker.faults);
+    order::infer(&nodes, &node_order, &mut checker);
+    let nodes = nodes.iter().map(|node| node::check(node, &mut checker)).collect();
+    let sinks = sinks.iter().map(|sink| sink::check(sink, &mut checker)).collect();
+    let Checker { faults, groupings, .. } = checker;
+    diagnostics.errors.extend(faults);
+
+    let sources = sources.into_iter().zip(filters);
+    let sources = sources.map(|(declared, (filter, delete_when))| Source { filter, delete_when, ..declared.source });
+    Some(Topology {
+        text: text.into(),
+        name: name?,
+        phase: phase?,
+        key_names: names.keys,
+        sources: sources.collect(),
+        nodes,
+        node_order,
+        groupings,
+        sinks,
+    })
+}
+
+/// Where a group writes the records that its sources turn away.
+pub fn dead_letter_topic(group: &str) -> String {
+    format!("{group}-dead-letters")
+}

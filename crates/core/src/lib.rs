@@ -1,0 +1,18 @@
+//! All of inphase that does no I/O: it opens no socket or file, reads no clock, and knows no Kafka client.
+//!
+//! This crate is a part of the `inphase` program, and promises no API. docs/architecture.md is its map.
+
+pub mod checkpoint;
+pub mod data;
+pub mod dataflow;
+pub mod format;
+#[cfg(test)]
+mod fuzz;
+pub mod lang;
+pub mod plan;
+pub mod query;
+mod shuffle;
+#[cfg(test)]
+mod sim;
+pub mod task;
+pub mod time;

@@ -1,0 +1,161 @@
+//! Names for what a column computes. State is stored under them, so they are part of the stored format: they
+//! depend on meaning alone, never on a node's name (outside cycles), on order in the file, or on Rust's `Debug`.
+
+use crate::data::{Type, Value};
+use crate::lang::expr::functions::Literals;
+use crate::lang::topology::{
+    Field, FieldType, Grouping, Level, Model, Node, Side, Source, Term, TermKind, TimeFormat, Tolerance, Topology,
+};
+use petgraph::graph::{DiGraph, NodeIndex};
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_128;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Fingerprint([u8; 16]);
+
+impl Fingerprint {
+    /// Of a column that saves no state.
+    pub const NONE: Fingerprint = Fingerprint([0; 16]);
+
+    pub fn of(parts: impl Serialize) -> Fingerprint {
+        Fingerprint(xxh3_128(&postcard::to_stdvec(&parts).expect("plain data")).to_le_bytes())
+    }
+
+    /// That of the column which sums up one task's members for this one.
+    pub fn of_partial(self) -> Fingerprint {
+        Fingerprint::of(("partial", self))
+    }
+
+    pub fn of_set(members: impl Iterator<Item = Fingerprint>) -> Fingerprint {
+        let mut members: Vec<_> = members.collect();
+        members.sort_unstable();
+        Fingerprint::of(members)
+    }
+}
+
+pub fn type_name(ty: Type) -> &'static str {
+    match ty {
+        Type::Number => "number",
+        Type::Bool => "bool",
+        Type::Text => "text",
+    }
+}
+
+pub fn model_parts(model: &Model) -> (bool, bool, f64) {
+    match model.tolerance {
+        Tolerance::Absolute(amount) => (model.is_linear, false, amount),
+        Tolerance::Relative(share) => (model.is_linear, true, share),
+    }
+}
+
+fn field_parts(field: &Field) -> (&'static str, String, &Value) {
+    let ty = if field.ty == FieldType::Time { "time" } else { type_name(field.ty.value_type()) };
+    (ty, field.path.to_string(), &field.default)
+}
+
+pub struct Fingerprints<'a> {
+    topology: &'a Topology,
+    pub sources: Vec<Fingerprint>,
+    pub nodes: Vec<Fingerprint>,
+}
+
+impl<'a> Fingerprints<'a> {
+    pub fn new(topology: &'a Topology) -> Self {
+        let sources = vec![Fingerprint::default(); topology.sources.len()];
+        let nodes = topology.nodes.iter().map(|node| Fingerprint::of(("in a cycle", &node.name))).collect();
+        let mut this = Self { topology, sources, nodes };
+        this.sources = topology.sources.iter().map(|source| this.source(source)).collect();
+
+        let mut reads = DiGraph::<(), ()>::new();
+        topology.nodes.iter().for_each(|_| _ = reads.add_node(()));
+        for (id, node) in topology.nodes.iter().enumerate() {
+            for term in node.terms().flat_map(Term::walk) {
+                if let TermKind::Node(read) = term.kind {
+                    reads.add_edge(NodeIndex::new(id), NodeIndex::new(read), ());
+                }
+            }
+        }
+        for members in petgraph::algo::kosaraju_scc(&reads) {
+            let own = |id: &NodeIndex| this.node(&topology.nodes[id.index()]);
+            if members.len() == 1 && !reads.contains_edge(members[0], members[0]) {
+                this.nodes[members[0].index()] = own(&members[0]);
+                continue;
+            }
+            let cycle =
+                Fingerprint::of_set(members.iter().map(|id| Fingerprint::of((this.nodes[id.index()], own(id)))));
+            for id in members {
+                this.nodes[id.index()] = Fingerprint::of((cycle, this.nodes[id.index()]));
+            }
+        }
+        this
+    }
+
+    /// Leaves out the settings that only decide when phases close, so that they can be tuned at any time.
+    fn source(&self, source: &Source) -> Fingerprint {
+        let key: Vec<_> = source.key.iter().map(|(name, path)| (name, path.to_string())).collect();
+        let time_format = match &source.time_format {
+            TimeFormat::Auto => "auto".to_string(),
+            TimeFormat::Unit(power) => power.to_string(),
+            TimeFormat::Pattern(pattern) => pattern.clone(),
+        };
+        let time = (source.time.as_ref().map(ToString::to_string), time_format, source.timezone.iana_name());
+        let filters = [&source.filter, &source.delete_when].map(|term| term.as_ref().map(|term| self.term(term)));
+        let windows =
+            [source.stale_after, source.forget_after].map(|window| window.map(|w| self.topology.phase.count(w)));
+        Fingerprint::of(("source", &source.name, &source.topic, self.topology.phase.0, key, time, filters, windows))
+    }
+
+    fn node(&self, node: &Node) -> Fingerprint {
+        let mut print = self.term(&node.expr);
+        if let Some(iteration) = &node.iteration {
+            print = Fingerprint::of((
+                "loop",
+                print,
+                self.term(&iteration.start),
+                iteration.max_rounds,
+                iteration.precision,
+            ));
+        }
+        node.model.map_or(print, |model| Fingerprint::of(("model", print, model_parts(&model))))
+    }
+
+    pub fn field(&self, source: usize, field: usize) -> Fingerprint {
+        Fingerprint::of(("field", self.sources[source], field_parts(&self.topology.sources[source].fields[field])))
+    }
+
+    pub fn level(&self, level: Level) -> Fingerprint {
+        Fingerprint::of((self.topology.names(level).collect::<Vec<_>>(), self.topology.phase.0))
+    }
+
+    pub fn grouping(&self, grouping: &Grouping) -> Fingerprint {
+        let side = |side: &Side| match *side {
+            Side::Key(key) => self.level(Level::of([key])),
+            Side::Field { source, field } => self.field(source, field),
+        };
+        Fingerprint::of((
+            self.level(grouping.from),
+            self.level(grouping.to),
+            grouping.sides.iter().map(side).collect::<Vec<_>>(),
+        ))
+    }
+
+    pub fn term(&self, term: &Term) -> Fingerprint {
+        let args: Vec<_> = term.children().iter().map(|child| self.term(child)).collect();
+        match &term.kind {
+            TermKind::Literal(value) => Fingerprint::of(("literal", value, type_name(term.ty), self.level(term.level))),
+            TermKind::Field { source, field } => self.field(*source, *field),
+            TermKind::Key(_) => Fingerprint::of(("key", self.level(term.level))),
+            TermKind::Node(id) => self.nodes[*id],
+            TermKind::Records(source) => Fingerprint::of(("records", self.sources[*source])),
+            TermKind::Call { function, literals, .. } => {
+                let Literals { window, number, text, .. } = &**literals;
+                let window = window.map(|w| if function.name == "ewma" { w } else { self.topology.phase.count(w) });
+                Fingerprint::of(("call", function.name, args, window, number, text))
+            }
+            TermKind::By { function, grouping, .. } => {
+                Fingerprint::of(("by", function.name, args, self.grouping(grouping)))
+            }
+            TermKind::At { grouping, .. } => Fingerprint::of(("at", args, self.grouping(grouping))),
+        }
+    }
+}

@@ -1,0 +1,269 @@
+//! Terms to columns. Plain functions fuse into one program, a coarser operand is gathered to its reader's
+//! level, and terms with one fingerprint share one column.
+
+use super::fingerprint::{Fingerprints, model_parts};
+use super::{Author, Column, ColumnId, Fingerprint, Intake, Loop, ModelView, NodeColumns, Op, Portion};
+use crate::data::Array;
+use crate::lang::expr::Program;
+use crate::lang::expr::functions::{Family, Function, Literals};
+use crate::lang::topology::{Grouping, Level, Model, Node, Side, Term, TermKind, Tolerance, Topology, Trigger};
+use std::collections::{HashMap, HashSet};
+
+pub struct Lowered {
+    pub columns: Vec<Column>,
+    pub node_columns: Vec<NodeColumns>,
+    pub field_columns: Vec<Vec<ColumnId>>,
+    pub source_fingerprints: Vec<Fingerprint>,
+    pub authors: Vec<Author>,
+}
+
+struct Lowering<'a> {
+    topology: &'a Topology,
+    prints: Fingerprints<'a>,
+    columns: Vec<Column>,
+    by_fingerprint: HashMap<Fingerprint, ColumnId>,
+    intakes: HashMap<(Intake, Level), ColumnId>,
+    nodes: Vec<Option<NodeColumns>>,
+    /// `prev` and `delay` get their argument last of all, since it may be a node that is still to come.
+    delays: Vec<(ColumnId, Term)>,
+}
+
+pub fn lower(topology: &Topology) -> Lowered {
+    let mut lowering = Lowering {
+        topology,
+        prints: Fingerprints::new(topology),
+        columns: Vec::new(),
+        by_fingerprint: HashMap::new(),
+        intakes: HashMap::new(),
+        nodes: vec![None; topology.nodes.len()],
+        delays: Vec::new(),
+    };
+    let mut field_columns = Vec::new();
+    for (source, settings) in topology.sources.iter().enumerate() {
+        lowering.rows(settings.level);
+        let fields =
+            (0..settings.fields.len()).map(|field| lowering.intake(Intake::Field { source, field }, settings.level));
+        field_columns.push(fields.collect());
+    }
+    for grouping in &topology.groupings {
+        lowering.link(grouping);
+    }
+    let mut authors = vec![Author::Intake; lowering.columns.len()];
+    for &id in &topology.node_order {
+        lowering.node(id);
+        authors.resize(lowering.columns.len(), Author::Node(id));
+    }
+    for id in 0..topology.sinks.len() {
+        lowering.sink(id);
+        authors.resize(lowering.columns.len(), Author::Sink(id));
+    }
+    while let Some((delay, argument)) = lowering.delays.pop() {
+        let input = lowering.column(&argument, argument.level);
+        lowering.columns[delay].inputs.push(input);
+        authors.resize(lowering.columns.len(), authors[delay]);
+    }
+    let node_columns = lowering.nodes.into_iter().flatten().collect();
+    Lowered {
+        columns: lowering.columns,
+        node_columns,
+        field_columns,
+        source_fingerprints: lowering.prints.sources,
+        authors,
+    }
+}
+
+/// Whether it is the same for every row, and so can be computed at any level.
+fn is_constant(term: &Term) -> bool {
+    term.walk().all(Term::is_plain)
+}
+
+impl Lowering<'_> {
+    fn push(
+        &mut self,
+        op: Op,
+        level: Level,
+        empty: Array,
+        inputs: Vec<ColumnId>,
+        fingerprint: Fingerprint,
+    ) -> ColumnId {
+        *self.by_fingerprint.entry(fingerprint).or_insert_with(|| {
+            self.columns.push(Column { op, level, empty, inputs, fingerprint });
+            self.columns.len() - 1
+        })
+    }
+
+    fn intake(&mut self, intake: Intake, level: Level) -> ColumnId {
+        if let Some(&id) = self.intakes.get(&(intake.clone(), level)) {
+            return id;
+        }
+        let (empty, print) = match &intake {
+            Intake::Rows => (Array::Text(Vec::new()), Fingerprint::of("rows")),
+            Intake::KeyPart(key) => {
+                (Array::Text(Vec::new()), Fingerprint::of(("key part", &self.topology.key_names[*key])))
+            }
+            &Intake::Field { source, field } => (
+                Array::new(self.topology.sources[source].fields[field].ty.value_type()),
+                self.prints.field(source, field),
+            ),
+            Intake::Records(source) => (Array::default(), Fingerprint::of(("arrivals", self.prints.sources[*source]))),
+            Intake::Link(grouping) => (Array::Link(Vec::new()), self.prints.grouping(grouping)),
+            Intake::Import => unreachable!("only stages import"),
+        };
+        // Not through `push`: two fields with one path are still decoded, journalled and written apart.
+        let fingerprint = Fingerprint::of((print, self.prints.level(level)));
+        self.columns.push(Column { op: Op::Intake(intake.clone()), level, empty, inputs: Vec::new(), fingerprint });
+        self.intakes.insert((intake, level), self.columns.len() - 1);
+        self.columns.len() - 1
+    }
+
+    fn rows(&mut self, level: Level) -> ColumnId {
+        self.intake(Intake::Rows, level)
+    }
+
+    fn link(&mut self, grouping: &Grouping) -> ColumnId {
+        self.rows(grouping.from);
+        self.rows(grouping.to);
+        self.intake(Intake::Link(grouping.clone()), grouping.from)
+    }
+
+    /// The term's value for each row of `level`, which includes the term's own.
+    fn column(&mut self, term: &Term, level: Level) -> ColumnId {
+        let fingerprint = Fingerprint::of((self.prints.term(term), self.prints.level(level)));
+        if let Some(&id) = self.by_fingerprint.get(&fingerprint) {
+            return id;
+        }
+        let mut inputs = vec![self.rows(level)];
+        let op = match &term.kind {
+            TermKind::Key(key) => return self.intake(Intake::KeyPart(*key), level),
+            _ if term.level != level && !is_constant(term) => {
+                let projection =
+                    Grouping { from: level, to: term.level, sides: term.level.keys().map(Side::Key).collect() };
+                inputs = vec![self.link(&projection), self.column(term, term.level)];
+                Op::Gather
+            }
+            &TermKind::Field { source, field } => return self.intake(Intake::Field { source, field }, level),
+            TermKind::Node(id) => return self.nodes[*id].expect("nodes are lowered in order").seen,
+            TermKind::Call { function, args, literals } if !term.is_plain() => {
+                if let [Term { kind: TermKind::Node(id), .. }] = args[..]
+                    && matches!(function.name, "sent" | "trend")
+                {
+                    return self.model(id, if function.name == "sent" { ModelView::Sent } else { ModelView::Trend });
+                }
+                if function.is_delay() {
+                    self.delays.push((self.columns.len(), args[0].clone()));
+                }
+                self.timed(function, args, literals, level, &mut inputs)
+            }
+            TermKind::By { function, args, grouping } => {
+                inputs.push(self.link(grouping));
+                inputs.extend(args.iter().map(|arg| self.column(arg, grouping.from)));
+                Op::Aggregate(function, Portion::Whole)
+            }
+            TermKind::At { operand, grouping } => {
+                inputs = vec![self.link(grouping), self.column(operand, grouping.to)];
+                Op::Gather
+            }
+            _ => Op::Plain(self.program(term, level, &mut inputs)),
+        };
+        self.push(op, level, Array::new(term.ty), inputs, fingerprint)
+    }
+
+    fn timed(
+        &mut self,
+        function: &'static Function,
+        args: &[Term],
+        literals: &Literals,
+        level: Level,
+        inputs: &mut Vec<ColumnId>,
+    ) -> Op {
+        let mut per_record = None;
+        if let Family::OverRecords = function.family {
+            let source = args[0].first_source().expect("the checker found a source");
+            inputs.push(self.intake(Intake::Records(source), level));
+            per_record = Some(args[0].record_program());
+        } else if !function.is_delay() {
+            inputs.extend(args.iter().map(|arg| self.column(arg, level)));
+        }
+        Op::Timed { function, literals: literals.clone(), per_record }
+    }
+
+    fn program(&mut self, root: &Term, level: Level, inputs: &mut Vec<ColumnId>) -> Program {
+        let mut program = Program::default();
+        root.compile(&mut program, &mut |term| {
+            // A coarser part is computed once for its own row rather than once for each of ours.
+            if term.is_plain() && (term.level == level || is_constant(term)) {
+                return None;
+            }
+            let column = self.column(term, level);
+            Some(inputs.iter().position(|&input| input == column).unwrap_or_else(|| {
+                inputs.push(column);
+                inputs.len() - 1
+            }))
+        });
+        program
+    }
+
+    fn node(&mut self, id: usize) {
+        let node = &self.topology.nodes[id];
+        let result =
+            if node.iteration.is_some() { self.iterate(id, node) } else { self.column(&node.expr, node.level) };
+        self.nodes[id] = Some(NodeColumns { result, seen: result });
+        if node.model.is_some() {
+            self.nodes[id] = Some(NodeColumns { result, seen: self.model(id, ModelView::Value) });
+        }
+    }
+
+    fn model(&mut self, id: usize, view: ModelView) -> ColumnId {
+        const EXACT: Model = Model { tolerance: Tolerance::Absolute(0.0), is_linear: false };
+        let node = &self.topology.nodes[id];
+        let result = self.nodes[id].expect("nodes are lowered in order").result;
+        let model = node.model.unwrap_or(EXACT);
+        let (name, empty) = match view {
+            ModelView::Value => ("model", Array::Number(Vec::new())),
+            ModelView::Sent => ("sent", Array::Bool(Vec::new())),
+            ModelView::Trend => ("trend", Array::Number(Vec::new())),
+        };
+        let fingerprint = Fingerprint::of((name, self.columns[result].fingerprint, model_parts(&model)));
+        let inputs = vec![self.rows(node.level), result];
+        self.push(Op::Model { model, view }, node.level, empty, inputs, fingerprint)
+    }
+
+    fn iterate(&mut self, id: usize, node: &Node) -> ColumnId {
+        let iteration = node.iteration.as_ref().expect("a loop");
+        let (level, empty, outside) = (node.level, Array::new(node.ty), self.prints.nodes[id]);
+        let mut inputs = vec![self.rows(level), self.column(&iteration.start, level)];
+
+        // Inside, the node's name means the previous round, so it must share nothing with its uses outside.
+        self.prints.nodes[id] = Fingerprint::of(("round", outside, &node.name));
+        let value = self.push(Op::LoopValue, level, empty.clone(), Vec::new(), self.prints.nodes[id]);
+        self.nodes[id] = Some(NodeColumns { result: value, seen: value });
+        let result = self.column(&node.expr, level);
+        self.prints.nodes[id] = outside;
+
+        let (mut inside, mut body) = (HashSet::from([value]), Vec::new());
+        for column in value + 1..self.columns.len() {
+            if self.columns[column].inputs.iter().any(|input| inside.contains(input)) {
+                inside.insert(column);
+                body.push(column);
+            }
+        }
+        for &read in body.iter().flat_map(|&column| &self.columns[column].inputs).chain([&result]) {
+            if !inside.contains(&read) && !inputs.contains(&read) {
+                inputs.push(read);
+            }
+        }
+        let op =
+            Op::Loop(Loop { value, body, result, max_rounds: iteration.max_rounds, precision: iteration.precision });
+        self.push(op, level, empty, inputs, Fingerprint::of(("loop", self.columns[value].fingerprint)))
+    }
+
+    fn sink(&mut self, id: usize) {
+        let sink = &self.topology.sinks[id];
+        let mut inputs = vec![self.rows(sink.level)];
+        inputs.extend(sink.terms().map(|term| self.column(term, sink.level)));
+        // A sink's state is which rows it has announced, which stays true when its expressions change.
+        let names: Vec<_> = self.topology.names(sink.level).collect();
+        let identity = ("sink", &sink.name, &sink.topic, sink.trigger == Trigger::Alert, names);
+        self.push(Op::Sink(id), sink.level, Array::default(), inputs, Fingerprint::of(identity));
+    }
+}

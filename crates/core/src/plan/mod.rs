@@ -1,0 +1,200 @@
+//! A topology as the engine runs it: columns, each computed by one operator from columns, in numbered vertices.
+
+mod edges;
+mod edit;
+mod fingerprint;
+mod lookup;
+mod lower;
+pub mod stages;
+mod vertices;
+
+pub use edges::Edges;
+pub use edit::Edit;
+pub use fingerprint::Fingerprint;
+pub use lookup::Lookup;
+pub use vertices::{Shape, VertexId};
+
+use crate::data::Array;
+use crate::lang::expr::Program;
+use crate::lang::expr::functions::{Function, Literals};
+use crate::lang::topology::{Grouping, KeyId, Level, Model, Topology, Trigger};
+use std::sync::Arc;
+
+pub type ColumnId = usize;
+
+#[derive(Debug)]
+pub struct Plan {
+    pub topology: Arc<Topology>,
+    pub columns: Vec<Column>,
+    /// The columns that each vertex writes, in the order it computes them. Vertex 0 takes in the sources.
+    pub vertices: Vec<Vec<ColumnId>>,
+    pub shape: Arc<Shape>,
+    pub edges: Edges,
+    pub node_columns: Vec<NodeColumns>,
+    /// By source and field.
+    pub field_columns: Vec<Vec<ColumnId>>,
+    /// In the order of their numbers.
+    pub inlets: Vec<Inlet>,
+    /// Those that keep rows in existence.
+    pub groupings: Vec<Grouping>,
+    /// By column.
+    pub authors: Vec<Author>,
+}
+
+/// Whose expression first needed a column. Its time is counted there.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Author {
+    Intake,
+    Node(usize),
+    Sink(usize),
+}
+
+/// Keyed records that the intake takes: a source's, or in a stage also the rows of an earlier one.
+#[derive(Debug, Clone)]
+pub struct Inlet {
+    /// That of its source. The numbers after the sources' are those of feeds.
+    pub number: usize,
+    pub level: Level,
+    pub fingerprint: Fingerprint,
+    pub fields: Vec<ColumnId>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct NodeColumns {
+    /// Before the node's model.
+    pub result: ColumnId,
+    /// What its successors see.
+    pub seen: ColumnId,
+}
+
+#[derive(Debug, Clone)]
+pub struct Column {
+    pub op: Op,
+    pub level: Level,
+    /// An array of the column's type, with nothing in it.
+    pub empty: Array,
+    /// Unless `op` says otherwise: the level's `Rows`, then the arguments, which are of the same level.
+    pub inputs: Vec<ColumnId>,
+    pub fingerprint: Fingerprint,
+}
+
+#[derive(Debug, Clone)]
+pub enum Op {
+    /// No inputs: vertex 0 writes it.
+    Intake(Intake),
+    Plain(Program),
+    /// Reads each row's value in the row that a link names. Inputs: the link, and the values.
+    Gather,
+    /// Inputs: the groups' `Rows`, the members' link to them, and the members' arguments.
+    Aggregate(&'static Function, Portion),
+    /// A function of time. One over records has `Records` as its argument, and a program for each record.
+    Timed {
+        function: &'static Function,
+        literals: Literals,
+        per_record: Option<Program>,
+    },
+    Model {
+        model: Model,
+        view: ModelView,
+    },
+    /// The previous round's values, inside a loop. No inputs.
+    LoopValue,
+    /// Inputs: `Rows`, the start, and whatever else the body reads.
+    Loop(Loop),
+    Sink(usize),
+    /// Sends the rows that changed along the feed of this number.
+    Export(usize),
+    /// In a stage: a column that only other stages have. It belongs to no vertex.
+    Elsewhere,
+}
+
+/// How much of a function across rows one column computes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Portion {
+    Whole,
+    /// A summary of the members that one task has, as text.
+    Partial,
+    /// The result, from the tasks' summaries.
+    Merged,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Intake {
+    /// The key of each row that exists, so its changes are births and deaths.
+    Rows,
+    KeyPart(KeyId),
+    Field {
+        source: usize,
+        field: usize,
+    },
+    /// The phase's records: a message, with no cells.
+    Records(usize),
+    Link(Grouping),
+    /// A column of an earlier stage.
+    Import,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ModelView {
+    Value,
+    Sent,
+    Trend,
+}
+
+#[derive(Debug, Clone)]
+pub struct Loop {
+    pub value: ColumnId,
+    /// The columns that depend on `value`, in order. They belong to no vertex.
+    pub body: Vec<ColumnId>,
+    pub result: ColumnId,
+    pub max_rounds: usize,
+    pub precision: f64,
+}
+
+impl Plan {
+    pub fn new(topology: Topology) -> Arc<Plan> {
+        let lower::Lowered { columns, node_columns, field_columns, source_fingerprints, authors } =
+            lower::lower(&topology);
+        let (vertices, shape) = vertices::number(&columns);
+        let inlet = |(number, fingerprint): (usize, Fingerprint)| Inlet {
+            number,
+            level: topology.sources[number].level,
+            fingerprint,
+            fields: field_columns[number].clone(),
+        };
+        Arc::new(Plan {
+            inlets: source_fingerprints.into_iter().enumerate().map(inlet).collect(),
+            groupings: topology.groupings.clone(),
+            shape: Arc::new(shape),
+            edges: Edges::new(&topology),
+            topology: Arc::new(topology),
+            columns,
+            vertices,
+            node_columns,
+            field_columns,
+            authors,
+        })
+    }
+
+    /// Equal for two topologies only if their tasks can work side by side, each from the other's state.
+    pub fn fingerprint(&self) -> Fingerprint {
+        let prints = |ids: &[ColumnId]| ids.iter().map(|&id| self.columns[id].fingerprint).collect::<Vec<_>>();
+        let columns = self.columns.iter().map(|column| match &column.op {
+            Op::Sink(_) => self.sink_fingerprint(column),
+            Op::Intake(Intake::Link(link)) => Fingerprint::of((column.fingerprint, self.groupings.contains(link))),
+            _ => Fingerprint::of((column.fingerprint, Fingerprint::of_set(prints(&column.inputs).into_iter()))),
+        });
+        let inlets = self.inlets.iter().map(|inlet| Fingerprint::of((inlet.fingerprint, prints(&inlet.fields))));
+        Fingerprint::of_set(columns.chain(inlets))
+    }
+
+    /// All that decides what a sink writes, where its column's own fingerprint only says which sink it is.
+    fn sink_fingerprint(&self, column: &Column) -> Fingerprint {
+        let Op::Sink(sink) = column.op else { return column.fingerprint };
+        let sink = &self.topology.sinks[sink];
+        let inputs: Vec<_> = column.inputs.iter().map(|&id| self.columns[id].fingerprint).collect();
+        let names: Vec<_> = sink.fields.iter().map(|(name, _)| name).collect();
+        let encoding = [sink.format as u8, sink.key_format as u8, sink.framing as u8];
+        Fingerprint::of((column.fingerprint, inputs, names, sink.trigger == Trigger::When, sink.tombstones, encoding))
+    }
+}

@@ -1,0 +1,146 @@
+//! A plan cut into stages, for several tasks. Every task runs every stage, each on its share of the rows.
+//!
+//! A stage is a plan of its own, with the whole plan's column numbers. It takes the records of the sources that
+//! it reads, and **feeds** from earlier stages. How a plan is cut is part of the stored format, and depends on
+//! nothing but the plan's fingerprint.
+
+mod cutting;
+mod placement;
+mod routing;
+
+pub use routing::Route;
+
+use super::{ColumnId, Intake, Op, Plan};
+use crate::data::Array;
+use crate::lang::topology::Level;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub type StageId = usize;
+
+pub const MOST_TASKS: usize = 1024;
+
+#[derive(Debug)]
+pub struct Staging {
+    pub plan: Arc<Plan>,
+    pub tasks: usize,
+    /// Each comes after those that feed it.
+    pub stages: Vec<Stage>,
+    pub feeds: Vec<Feed>,
+    /// By source: the stages that take its records, the one that holds its own level first.
+    pub takers: Vec<Vec<(StageId, Route)>>,
+    /// By inlet number: an empty array for each field.
+    pub formats: Vec<Vec<Array>>,
+}
+
+#[derive(Debug)]
+pub struct Stage {
+    pub place: Place,
+    pub plan: Arc<Plan>,
+    /// The columns of the whole plan that are computed here and nowhere else.
+    pub own: Vec<ColumnId>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    /// How many stages come before it on the longest way from a source.
+    pub depth: usize,
+    /// The key names that decide a row's task. With none, the first task has all rows.
+    pub split_by: Level,
+}
+
+#[derive(Debug)]
+pub struct Feed {
+    pub from: StageId,
+    pub to: StageId,
+    pub cargo: Cargo,
+    /// Of the rows as they are sent.
+    pub level: Level,
+    pub route: Route,
+    /// The columns that it carries, or for `Summaries` those that they are for.
+    pub columns: Vec<ColumnId>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cargo {
+    /// Births, deaths and values, to each row's task.
+    Rows,
+    /// The same, to every task, for `at` or for finer rows to read.
+    Lookup,
+    /// That a task has a reason for a row to exist.
+    Presence,
+    /// What a task's members give to each group.
+    Summaries,
+}
+
+impl Cargo {
+    /// Whether each task's row arrives as a row of its own.
+    pub fn is_by_sender(self) -> bool {
+        matches!(self, Cargo::Presence | Cargo::Summaries)
+    }
+
+    fn arrives_at(self, level: Level) -> Level {
+        match self {
+            Cargo::Rows => level,
+            Cargo::Lookup => level.apart(),
+            Cargo::Presence | Cargo::Summaries => level.by_sender(),
+        }
+    }
+}
+
+impl Staging {
+    pub fn new(plan: &Arc<Plan>, tasks: usize) -> Arc<Staging> {
+        let (stages, feeds, takers) = if tasks == 1 {
+            let place = Place { depth: 0, split_by: Level::GLOBAL };
+            let whole = Stage { place, plan: plan.clone(), own: (0..plan.columns.len()).collect() };
+            (vec![whole], Vec::new(), vec![vec![(0, Route::By(Vec::new()))]; plan.inlets.len()])
+        } else {
+            cutting::cut(plan)
+        };
+        let mut formats = vec![Vec::new(); plan.inlets.len() + feeds.len()];
+        for Stage { plan, .. } in &stages {
+            for inlet in &plan.inlets {
+                formats[inlet.number] = inlet.fields.iter().map(|&id| plan.columns[id].empty.clone()).collect();
+            }
+        }
+        Arc::new(Staging { plan: plan.clone(), tasks, stages, feeds, takers, formats })
+    }
+
+    pub fn inlet_of_feed(&self, feed: usize) -> usize {
+        self.takers.len() + feed
+    }
+
+    pub fn takes_sources(&self, stage: StageId) -> bool {
+        self.stages[stage].plan.inlets.first().is_some_and(|inlet| inlet.number < self.takers.len())
+    }
+
+    /// The stage that computes a column of the whole plan.
+    pub fn stage_of(&self, column: ColumnId) -> Option<StageId> {
+        self.stages.iter().position(|stage| stage.own.contains(&column))
+    }
+
+    /// For each level that has a sink, a node or a field: a column of it, and its stage, which has the level's rows.
+    pub fn levels(&self) -> BTreeMap<Level, (ColumnId, StageId)> {
+        let plan = &self.plan;
+        let owned = (0..).zip(&self.stages).flat_map(|(id, stage)| stage.own.iter().map(move |&column| (column, id)));
+        let mut levels = BTreeMap::new();
+        // A stage that only takes a source knows only that source's keys, so any other column is better.
+        for (column, stage) in owned {
+            match plan.columns[column].op {
+                Op::Intake(Intake::Field { .. }) => {
+                    _ = levels.entry(plan.columns[column].level).or_insert((column, stage))
+                }
+                Op::Intake(_) => {}
+                _ => _ = levels.insert(plan.columns[column].level, (column, stage)),
+            }
+        }
+        levels
+    }
+
+    /// The task that reads a partition. Topics begin at different tasks, so that small ones spread out too.
+    pub fn reader_of(&self, topic: &str, partition: i32) -> usize {
+        let topics = self.plan.topology.source_topics();
+        let first = topics.partition_point(|&other| other < topic) * self.tasks / topics.len();
+        (first + partition.unsigned_abs() as usize) % self.tasks
+    }
+}

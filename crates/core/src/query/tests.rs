@@ -1,0 +1,110 @@
+use super::*;
+use crate::dataflow::View;
+use crate::task::tests::group::Group;
+use crate::task::tests::{fixture, plan};
+use serde_json::json;
+use std::sync::Arc;
+
+/// By task and stage.
+struct Views(Arc<Staging>, Vec<Vec<Arc<View>>>);
+
+impl Witness for Views {
+    fn ask(&self, task: usize, question: &Question) -> Result<Found> {
+        Ok(question.answer(&self.0, &self.1[task]))
+    }
+}
+
+impl Views {
+    /// Asked for before anything is read, and looked at only when the group has gone on far beyond.
+    fn at(plan: &Arc<crate::plan::Plan>, tasks: usize, partitions: &[Vec<serde_json::Value>], frontier: Phase) -> Self {
+        let mut group = Group::new(plan, tasks, partitions.to_vec());
+        assert!(group.tasks.iter_mut().all(|task| task.look_at(frontier)));
+        group.drain();
+        assert!(!group.tasks[0].look_at(frontier));
+        Self(Staging::new(plan, tasks), group.views())
+    }
+
+    fn inquiry(&self) -> Inquiry<'_> {
+        Inquiry { staging: &self.0, witness: self, phase: self.1[0][0].phase }
+    }
+
+    fn filter(&self, pairs: &str) -> Filter {
+        Filter::parse(&self.0.plan.topology, &pairs.split_whitespace().map(String::from).collect::<Vec<_>>()).unwrap()
+    }
+}
+
+#[test]
+fn why_follows_groups_and_lookups_down_to_records() {
+    let plan = plan(
+        "mean = 'avg(s.x) by ()'\nhot = 's.x > mean and s.x > s.x at (id = s.peer)'\n\
+         [sinks.out]\ntopic = 'out'\nalert = 'held(hot, 5s)'",
+    );
+    let record = |t, id, x| json!({"t": t, "id": id, "x": x, "peer": "b"});
+    let records = [
+        record(0, "a", 1),
+        record(0, "b", 2),
+        record(1, "c", 3),
+        record(1, "d\n", 4),
+        record(3, "a", 11),
+        record(20, "a", 0),
+    ];
+    let why = |frontier| {
+        let views = Views::at(&plan, 3, &[records.to_vec()], frontier);
+        views.inquiry().why(0, &views.filter("id=a")).unwrap().to_string()
+    };
+    insta::assert_snapshot!(why(6) + &why(10));
+}
+
+#[test]
+fn answers_are_the_same_for_any_number_of_tasks() {
+    let (plan, partitions) = (fixture::plan(), fixture::input());
+    let first = partitions.iter().flatten().filter_map(|record| record["t"].as_f64()).fold(f64::MAX, f64::min) as Phase;
+    let mut firing = 0;
+    for frontier in (first + 2..first + 14).step_by(2) {
+        let answers = |tasks| {
+            let views = Views::at(&plan, tasks, &partitions, frontier);
+            let states =
+                ["", "id=a", "peer=1"].map(|pairs| views.inquiry().state(&views.filter(pairs)).unwrap().to_string());
+            let whys = (0..plan.topology.sinks.len())
+                .map(|sink| views.inquiry().why(sink, &Filter::default()).unwrap().to_string());
+            states.into_iter().chain(whys).collect::<String>()
+        };
+        let (one, four) = (answers(1), answers(4));
+        assert!(one.lines().count() > 100, "{one}");
+        firing += one.matches("is firing").count();
+        assert_eq!(one.lines().zip(four.lines()).find(|(one, four)| one != four), None);
+        assert_eq!(one.len(), four.len());
+    }
+    assert!(firing > 0);
+}
+
+#[test]
+fn after_a_restore_an_alert_keeps_its_time_and_values_say_what_is_known() {
+    let plan = plan("high = 's.x > 5'\n[sinks.out]\ntopic = 'out'\nalert = 'high'");
+    let records = [(2, 9), (4, 8), (7, 7), (9, 7)].map(|(t, x)| json!({"t": t, "id": "a", "x": x}));
+    let mut group = Group::new(&plan, 1, vec![records.to_vec()]);
+    group.read(0, 3);
+    group.commit(0, crate::task::Cut::Snapshot);
+    group.restore(&plan);
+    assert!(group.tasks[0].look_at(9));
+    group.drain();
+    let views = Views(Staging::new(&plan, 1), group.views());
+    let state = views.inquiry().state(&views.filter("id=a")).unwrap();
+    let since = |entry: &Entry| since_text(entry, &state.phase).unwrap();
+    assert_eq!(state.alerts[0].since, "1970-01-01T00:00:02Z");
+    assert_eq!(since(&state.rows[0].nodes[0]), "since 00:00:06Z or earlier");
+    assert_eq!(since(&state.rows[0].fields[1]), "since 00:00:07Z");
+}
+
+#[test]
+fn inside_a_loop_why_says_which_rows_it_shows() {
+    let plan = plan(
+        "top = { start = 's.x', expr = 'max(top) by () + 0 * s.x + 0 * count(top > 0) by (id = s.peer)' }\n\
+         [sinks.out]\ntopic = 'out'\nalert = 'top > 5'",
+    );
+    let records = (10..22).map(|n| json!({"t": 0, "id": n, "x": n, "peer": "10"})).chain([json!({"t": 9, "id": 10})]);
+    let views = Views::at(&plan, 1, &[records.collect()], 3);
+    let why = views.inquiry().why(0, &views.filter("id=10")).unwrap().to_string();
+    assert!(why.contains("max(top) by ()  (12 rows, of which the 10 first by key follow)"), "{why}");
+    assert!(why.contains("by (id = s.peer)  (inside a loop, the rows that a field groups cannot be listed)"), "{why}");
+}

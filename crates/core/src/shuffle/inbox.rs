@@ -1,0 +1,60 @@
+//! Puts messages together from their parts, among which those of other senders come.
+//!
+//! Parts are not checkpointed. A restore reads again from the first part of the oldest unfinished message, and
+//! passes over the messages that it already has.
+
+use crate::checkpoint::{Corrupt, MessagePart};
+
+#[derive(Clone)]
+struct Unfinished {
+    first_offset: i64,
+    parts: usize,
+    bytes: Vec<u8>,
+}
+
+pub struct Inbox {
+    /// By sender.
+    unfinished: Vec<Option<Unfinished>>,
+    /// The next offset to read.
+    pub position: i64,
+    /// Offsets before this one were read before a restore.
+    read_before: i64,
+}
+
+impl Inbox {
+    pub fn new(tasks: usize, position: i64, read_before: i64) -> Self {
+        Self { unfinished: vec![None; tasks], position, read_before }
+    }
+
+    /// Where a restore must read from, and how far has ever been read.
+    pub fn offsets(&self) -> (i64, i64) {
+        let firsts = self.unfinished.iter().flatten().map(|message| message.first_offset);
+        (firsts.min().unwrap_or(self.position), self.position.max(self.read_before))
+    }
+
+    /// `received` is the number of the sender's last whole message. Gives the next, once that is whole.
+    pub fn add(
+        &mut self,
+        offset: i64,
+        part: MessagePart,
+        body: &[u8],
+        received: u64,
+    ) -> Result<Option<Vec<u8>>, Corrupt> {
+        self.position = offset.saturating_add(1);
+        if part.sequence <= received && offset < self.read_before {
+            return Ok(None);
+        }
+        let unfinished = &mut self.unfinished[part.sender];
+        let message = unfinished.get_or_insert(Unfinished { first_offset: offset, parts: 0, bytes: Vec::new() });
+        if (part.sequence, part.index) != (received.wrapping_add(1), message.parts) {
+            let (MessagePart { sender, sequence, index, .. }, next) = (part, received.wrapping_add(1));
+            return Err(Corrupt(format!(
+                "part {index} of message {sequence} from task {sender}, where part {} of message {next} belongs",
+                message.parts
+            )));
+        }
+        message.parts += 1;
+        message.bytes.extend_from_slice(body);
+        Ok(unfinished.take_if(|_| part.is_last).map(|message| message.bytes))
+    }
+}

@@ -1,0 +1,154 @@
+//! Takes decoded records in offset order: moves watermarks, decides lateness, and files each under its phase.
+
+use super::{LateCause, PartitionId, Reason, Task};
+use crate::data::{FiledBatch, Parcel, Phase};
+use crate::format::{Cause, Decoded, Encoding, NO_TIME, OwnedRecord, RawRecords, Verdict};
+use crate::lang::expr::time;
+use crate::lang::topology::LatePolicy;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+/// A record that one or more sources turned away.
+#[derive(Debug, Clone, PartialEq)]
+pub struct DeadLetter {
+    pub topic: String,
+    pub partition: i32,
+    pub record: OwnedRecord,
+    pub rejections: Vec<Rejection>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Rejection {
+    pub source: usize,
+    pub reason: Reason,
+    pub cause: Cause,
+}
+
+impl Task {
+    /// `decoded` has a batch for each of the partition's readers.
+    pub(super) fn file(&mut self, id: PartitionId, records: &impl RawRecords, decoded: Vec<Decoded>, now: i64) {
+        let Some(last) = records.len().checked_sub(1) else { return };
+        self.checkpoints.first_read_at.get_or_insert(now);
+        let mut rejected: BTreeMap<usize, Vec<Rejection>> = BTreeMap::new();
+        for (reader, decoded) in decoded.into_iter().enumerate() {
+            let filed = self.file_for_source(id, reader, records, decoded, &mut rejected, now);
+            match &mut self.exchange {
+                Some(exchange) => exchange.send_records(self.inputs.partitions[id].readers[reader].source, &filed),
+                None => self.take_in(0, filed),
+            }
+        }
+        self.skip_to(id, records.get(last).offset.saturating_add(1));
+
+        let partition = &mut self.inputs.partitions[id];
+        partition.quiet.record_read(now);
+        partition.records += records.len() as u64;
+        for (index, rejections) in rejected {
+            partition.turned_away += u64::from(rejections.len() == partition.readers.len());
+            let letter = DeadLetter {
+                topic: partition.topic.clone(),
+                partition: partition.number,
+                record: records.to_owned(index),
+                rejections,
+            };
+            letter
+                .rejections
+                .iter()
+                .for_each(|rejection| self.sources[rejection.source].count_rejection(&letter, rejection));
+            self.checkpoints.add_dead_letter(letter);
+        }
+    }
+
+    fn file_for_source(
+        &mut self,
+        id: PartitionId,
+        reader: usize,
+        records: &impl RawRecords,
+        Decoded { mut batch, verdicts, had_field, .. }: Decoded,
+        rejected: &mut BTreeMap<usize, Vec<Rejection>>,
+        now: i64,
+    ) -> FiledBatch {
+        let floor = self.first_open();
+        let reader = &mut self.inputs.partitions[id].readers[reader];
+        let (source, lane, length) = (reader.source, &mut reader.lane, self.plan.topology.phase);
+        let (counts, late_policy) = (&mut self.sources[source], self.plan.topology.sources[source].late);
+        // With no checkpoint to keep them for, records of phases that will never run are dropped.
+        let horizon = self.options.until.filter(|_| self.options.checkpoints.is_none()).unwrap_or(Phase::MAX);
+        counts.had_field.iter_mut().zip(had_field).for_each(|(ever, had)| *ever |= had);
+
+        // Files' offsets may start again, where several make up one partition.
+        let taken_to = if self.options.checkpoints.is_some() || matches!(records.encoding(), Encoding::Declared) {
+            reader.next_offset
+        } else {
+            i64::MIN
+        };
+        let (first, newest_before) =
+            (batch.offsets.iter().take_while(|&&offset| offset < taken_to).count(), lane.newest());
+        counts.records += (batch.len() - first) as u64;
+        let mut runs: Vec<(Phase, Range<usize>)> = Vec::new();
+        for (row, &verdict) in verdicts.iter().enumerate().skip(first) {
+            let mut reject = |reason, cause| rejected.entry(row).or_default().push(Rejection { source, reason, cause });
+            if batch.times[row] != NO_TIME {
+                lane.observe(batch.times[row]);
+            } else if verdict == Verdict::Taken {
+                batch.times[row] = lane.newest().unwrap_or(NO_TIME);
+            }
+            let time = batch.times[row];
+            match verdict {
+                Verdict::Taken if time != NO_TIME => {
+                    let (own, first_open) = (lane.phase_of(time), lane.first_open().max(floor));
+                    if own < first_open {
+                        let cause = match own {
+                            _ if own < lane.first_open() => LateCause::Disorder,
+                            _ if own < self.inputs.drained_to => LateCause::Drain,
+                            _ => LateCause::Idleness,
+                        };
+                        counts.count_late(cause, lane.newest().unwrap_or(time).saturating_sub(time));
+                        if late_policy == LatePolicy::DeadLetter {
+                            let (time, open) = (time::show(time), time::show(length.start(first_open)));
+                            let closed = format!("the phases before {open} were closed {}", cause.by());
+                            let with_value = format!("its time is {time}, and {closed}");
+                            reject(Reason::Late, Cause { with_value, without_value: closed });
+                            continue;
+                        }
+                    }
+                    let phase = own.max(first_open);
+                    match runs.last_mut() {
+                        _ if phase >= horizon => {}
+                        Some((last, rows)) if *last == phase && rows.end == row => rows.end += 1,
+                        _ => runs.push((phase, row..row + 1)),
+                    }
+                }
+                Verdict::Taken | Verdict::Skipped => counts.skipped_tombstones += 1,
+                Verdict::Filtered => counts.filtered += 1,
+                Verdict::Future => reject(Reason::Future, self.decoders[source].explain(records, row, verdict)),
+                Verdict::Malformed(_) => {
+                    reject(Reason::Malformed, self.decoders[source].explain(records, row, verdict))
+                }
+            }
+        }
+        // A late record's phase counts as seen, or idle time would run on from before it and never close it.
+        let latest_filed = runs.iter().map(|(phase, _)| length.start(*phase)).max();
+        let reached = lane.newest().filter(|_| lane.newest() > newest_before).max(latest_filed);
+        // A record that reaches no open phase, such as a bad one, must not set idle time back either.
+        if reached >= Some(length.start(floor)) {
+            (self.inputs.newest, self.inputs.moved_at) = (self.inputs.newest.max(reached), now);
+        }
+
+        if runs.iter().map(|(_, rows)| rows.len()).sum::<usize>() < batch.len() {
+            batch = batch.select(&runs.iter().flat_map(|(_, rows)| rows.clone()).collect::<Vec<_>>());
+            let mut end = 0;
+            for (_, rows) in &mut runs {
+                *rows = end..end + rows.len();
+                end = rows.end;
+            }
+            runs.dedup_by(|next, run| {
+                let is_same_phase = next.0 == run.0;
+                run.1.end = if is_same_phase { next.1.end } else { run.1.end };
+                is_same_phase
+            });
+        }
+        let batch = Arc::new(batch);
+        runs.into_iter().map(|(phase, rows)| (phase, Parcel { batch: batch.clone(), rows })).collect()
+    }
+}

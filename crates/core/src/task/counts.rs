@@ -1,0 +1,210 @@
+//! Plain counters of what a task has done since it started.
+
+use super::assign_phases::Rejection;
+use super::{DeadLetter, Gauges, Task};
+use crate::data::Phase;
+use crate::dataflow::{SchedulerCounts, Tally};
+use crate::lang::topology::{Node, Source, TermKind};
+use crate::plan::{Author, Plan};
+use std::collections::BTreeMap;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reason {
+    Late,
+    Future,
+    Malformed,
+}
+
+impl Reason {
+    pub const ALL: [Reason; 3] = [Reason::Late, Reason::Future, Reason::Malformed];
+
+    pub fn name(self) -> &'static str {
+        ["late", "future", "malformed"][self as usize]
+    }
+}
+
+/// What closed a late record's phase.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum LateCause {
+    Disorder,
+    Idleness,
+    Drain,
+}
+
+impl LateCause {
+    pub const ALL: [LateCause; 3] = [LateCause::Disorder, LateCause::Idleness, LateCause::Drain];
+
+    pub fn name(self) -> &'static str {
+        ["disorder", "idleness", "drain"][self as usize]
+    }
+
+    pub fn by(self) -> &'static str {
+        [
+            "by newer records in its partition (see `grace`)",
+            "while its partition was idle (see `idle_after`)",
+            "by an earlier `--drain` or `--until`",
+        ][self as usize]
+    }
+}
+
+/// One record that was turned away, to show beside a count.
+#[derive(Debug, Clone)]
+pub struct Example {
+    pub partition: i32,
+    pub offset: i64,
+    /// It goes into logs, so it quotes nothing of the record.
+    pub cause: String,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct SourceCounts {
+    pub records: u64,
+    pub filtered: u64,
+    pub skipped_tombstones: u64,
+    /// By `LateCause`.
+    pub late: [u64; 3],
+    /// How far behind its partition's newest the latest of the late records was, in nanoseconds.
+    pub worst_disorder: i64,
+    /// By `Reason`, each with its most recent example.
+    pub turned_away: [(u64, Option<Example>); 3],
+    /// By field: whether any record had it.
+    pub had_field: Vec<bool>,
+}
+
+impl SourceCounts {
+    pub fn new(source: &Source) -> Self {
+        Self { had_field: vec![false; source.fields.len()], ..Self::default() }
+    }
+
+    pub(super) fn count_late(&mut self, cause: LateCause, behind: i64) {
+        self.late[cause as usize] += 1;
+        self.worst_disorder = self.worst_disorder.max(behind);
+    }
+
+    pub(super) fn count_rejection(&mut self, letter: &DeadLetter, rejection: &Rejection) {
+        let (count, example) = &mut self.turned_away[rejection.reason as usize];
+        *count += 1;
+        let cause = rejection.cause.without_value.clone();
+        *example = Some(Example { partition: letter.partition, offset: letter.record.offset, cause });
+    }
+}
+
+/// The work of one named node, or of one source's fields.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct NodeCounts {
+    /// Rows computed.
+    pub activations: u64,
+    /// Those among them whose value was new.
+    pub changes: u64,
+    /// Values sent along edges into named nodes.
+    pub sent: u64,
+    /// Values not sent along such edges, because the receiver's model already had them.
+    pub suppressed: u64,
+    pub unsettled_rows: u64,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Counts {
+    pub sources: Vec<SourceCounts>,
+    /// By source.
+    pub fields: Vec<NodeCounts>,
+    pub nodes: Vec<NodeCounts>,
+    pub scheduler: SchedulerCounts,
+    /// The first phase that has not run, once any has closed.
+    pub frontier: Option<Phase>,
+    pub open_phases: usize,
+    pub open_records: usize,
+    /// Nanoseconds, if the execution has a stopwatch.
+    pub busy: BTreeMap<Author, u64>,
+    pub gauges: Gauges,
+}
+
+impl NodeCounts {
+    fn add(mut self, tally: Tally, edges: usize) -> Self {
+        self.activations += tally.computed;
+        self.changes += tally.changed;
+        self.sent += tally.changed * edges as u64;
+        self.suppressed += tally.suppressed * edges as u64;
+        self
+    }
+}
+
+impl Counts {
+    /// Only those of fields and nodes, from each column's tally.
+    pub fn of_graph(plan: &Plan, tallies: &[Tally]) -> Self {
+        let fields = plan.field_columns.iter().zip(&plan.edges.field_readers).map(|(columns, readers)| {
+            columns
+                .iter()
+                .zip(readers)
+                .fold(NodeCounts::default(), |sum, (&column, readers)| sum.add(tallies[column], readers.len()))
+        });
+        let node = |(id, node): (usize, &Node)| {
+            let (columns, mut tally) = (plan.node_columns[id], tallies[plan.node_columns[id].seen]);
+            // A mere second name shares its column, and hears only of what that sends.
+            if columns.seen == columns.result
+                && node.iteration.is_none()
+                && matches!(node.expr.kind, TermKind::Node(_) | TermKind::Field { .. })
+            {
+                tally = Tally { computed: tally.changed, suppressed: 0, ..tally };
+            }
+            let unsettled_rows = if node.iteration.is_some() { tallies[columns.result].unsettled } else { 0 };
+            NodeCounts { unsettled_rows, ..NodeCounts::default().add(tally, plan.edges.node_readers[id].len()) }
+        };
+        Self {
+            fields: fields.collect(),
+            nodes: plan.topology.nodes.iter().enumerate().map(node).collect(),
+            ..Self::default()
+        }
+    }
+    /// Adds another task's counts of records, and of rows that did not settle.
+    pub fn add_records_of(&mut self, other: &Counts) {
+        for (own, other) in self.sources.iter_mut().zip(&other.sources) {
+            own.records += other.records;
+            own.filtered += other.filtered;
+            own.skipped_tombstones += other.skipped_tombstones;
+            own.worst_disorder = own.worst_disorder.max(other.worst_disorder);
+            own.late.iter_mut().zip(other.late).for_each(|(own, other)| *own += other);
+            own.had_field.iter_mut().zip(&other.had_field).for_each(|(own, other)| *own |= other);
+            for ((count, example), (more, theirs)) in own.turned_away.iter_mut().zip(&other.turned_away) {
+                (*count, *example) = (*count + more, theirs.clone().or(example.take()));
+            }
+        }
+        self.nodes.iter_mut().zip(&other.nodes).for_each(|(own, other)| own.unsettled_rows += other.unsettled_rows);
+    }
+
+    pub fn total(&self) -> NodeCounts {
+        let all = || self.fields.iter().chain(&self.nodes);
+        NodeCounts {
+            activations: self.nodes.iter().map(|node| node.activations).sum(),
+            changes: all().map(|node| node.changes).sum(),
+            sent: all().map(|node| node.sent).sum(),
+            suppressed: all().map(|node| node.suppressed).sum(),
+            unsettled_rows: all().map(|node| node.unsettled_rows).sum(),
+        }
+    }
+}
+
+impl Task {
+    pub fn counts(&self) -> Counts {
+        let (mut tallies, mut scheduler) =
+            (vec![Tally::default(); self.plan.columns.len()], SchedulerCounts::default());
+        for (run, stage) in self.stages.iter().zip(&self.staging.stages) {
+            let (own_tallies, own) = run.engine.counts();
+            stage.own.iter().for_each(|&id| tallies[id] = own_tallies[id]);
+            scheduler.phases = scheduler.phases.max(own.phases);
+            scheduler.null_messages += own.null_messages;
+            scheduler.most_in_flight = scheduler.most_in_flight.max(own.most_in_flight);
+        }
+        let (gauges, busy) = self.gauges();
+        Counts {
+            gauges,
+            busy,
+            sources: self.sources.clone(),
+            scheduler,
+            frontier: Some(self.frontier()).filter(|&frontier| frontier > Phase::MIN),
+            open_phases: self.stages.iter().map(|stage| stage.open.len()).max().unwrap_or(0),
+            open_records: self.stages.iter().map(|stage| stage.open.records()).sum(),
+            ..Counts::of_graph(&self.plan, &tallies)
+        }
+    }
+}

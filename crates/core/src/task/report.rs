@@ -1,0 +1,81 @@
+//! What a driver tells whoever watches it.
+
+use super::{Commit, Counts, Restored, Task};
+use crate::dataflow::View;
+use crate::plan::stages::{StageId, Staging};
+use crossbeam_channel::Sender;
+use std::sync::Arc;
+use std::time::Duration;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Activity {
+    Connecting,
+    /// Outside the group, until the instances with another topology have left it.
+    Waiting,
+    Joining,
+    /// Moving the state to another topology, or writing the first.
+    Migrating,
+    Standby,
+    Restoring,
+    Running,
+    /// A commit is taking long.
+    Stalled,
+}
+
+impl Activity {
+    pub const ALL: [Activity; 8] = {
+        use Activity::*;
+        [Connecting, Waiting, Joining, Migrating, Standby, Restoring, Running, Stalled]
+    };
+
+    pub fn name(self) -> &'static str {
+        ["connecting", "waiting", "joining", "migrating", "standby", "restoring", "running", "stalled"][self as usize]
+    }
+}
+
+/// Is given a running task, on that task's thread, and must not wait.
+pub type Enquiry = Box<dyn FnOnce(&mut Task) + Send>;
+
+pub enum Report {
+    Activity(Activity),
+    /// The instance works in this layout from now on.
+    Staging(Arc<Staging>),
+    /// The task of this number is running here, and takes enquiries. Its counts start from zero.
+    Started(usize, Restored, Sender<Enquiry>),
+    Counts(usize, Box<Counts>),
+    /// It no longer is.
+    Ended(usize),
+    Committed(Committed),
+    /// A task's, which are now committed.
+    Views(usize, Vec<(StageId, Arc<View>)>),
+    Aborted,
+    /// A commit may or may not be in, so the tasks are restored.
+    CommitFailed,
+    /// Tasks have come or gone.
+    Rebalanced,
+}
+
+/// One transaction.
+pub struct Committed {
+    /// Sinks and their numbers of records. A sink may come several times.
+    pub written: Vec<(usize, usize)>,
+    pub state_bytes: usize,
+    pub exchange_bytes: usize,
+    pub snapshots: usize,
+    pub first_read_at: Option<i64>,
+    pub took: Duration,
+}
+
+impl Report {
+    pub fn committed<'a>(commits: impl Iterator<Item = &'a Commit> + Clone, took: Duration) -> Self {
+        let batches = commits.clone().flat_map(|commit| &commit.written);
+        Report::Committed(Committed {
+            written: batches.map(|batch| (batch.sink, batch.rows.len())).collect(),
+            state_bytes: commits.clone().flat_map(|commit| &commit.state).map(|record| record.0.len()).sum(),
+            exchange_bytes: commits.clone().flat_map(|commit| &commit.messages).map(|(_, record)| record.0.len()).sum(),
+            snapshots: commits.clone().filter(|commit| commit.ends_snapshot).count(),
+            first_read_at: commits.filter_map(|commit| commit.first_read_at).min(),
+            took,
+        })
+    }
+}

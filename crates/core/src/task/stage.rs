@@ -1,0 +1,170 @@
+//! One stage on one task: the records that wait for their phases, and the graph that runs them.
+
+use super::checkpoint::MUCH_OUTPUT;
+use crate::checkpoint::Section;
+use crate::data::{Parcel, Phase};
+use crate::dataflow::{Engine, Event, Execution, Exported, MOST_IN_FLIGHT, SinkBatch, View};
+use crate::plan::Plan;
+use crate::time::{OPEN_RECORDS_BUDGET, OpenPhases};
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+
+/// Phases are closed this far ahead of the oldest in the graph, at most. A marker can enter only after them.
+const MOST_AHEAD: i64 = 2 * MOST_IN_FLIGHT as i64;
+
+/// What has left the graph between two markers.
+#[derive(Default)]
+pub struct Yield {
+    pub written: Vec<SinkBatch>,
+    pub exported: Vec<Exported>,
+    pub views: Vec<Arc<View>>,
+    rows: usize,
+    /// If the second marker asked for it.
+    pub state: Vec<Section>,
+}
+
+pub struct StageRun {
+    pub open: OpenPhases,
+    pub engine: Engine,
+    /// The first phase that has not been given to the engine.
+    pub frontier: Phase,
+    /// The first phase that is not closed, as of the last `advance`.
+    pub closed_to: Phase,
+    /// The first with records that it has run.
+    pub first_phase: Option<Phase>,
+    /// The records of the phases given to the engine, if anyone wants them.
+    pub echo: Option<Vec<(Phase, Vec<Parcel>)>>,
+    /// The frontiers at which to take a view.
+    wanted_views: BTreeSet<Phase>,
+    ahead: i64,
+    unmarked: Yield,
+    /// For each marker that has left this graph, and not yet all others.
+    pub marked: VecDeque<Yield>,
+}
+
+impl StageRun {
+    pub fn new(plan: &Arc<Plan>, execution: Execution, emit_from: Phase) -> Self {
+        Self {
+            open: OpenPhases::default(),
+            engine: Engine::new(plan, execution, emit_from),
+            frontier: Phase::MIN,
+            closed_to: Phase::MIN,
+            first_phase: None,
+            echo: None,
+            wanted_views: BTreeSet::new(),
+            ahead: 1,
+            unmarked: Yield::default(),
+            marked: VecDeque::new(),
+        }
+    }
+
+    /// Rows that wait for a marker.
+    pub fn output_rows(&self) -> usize {
+        self.unmarked.rows
+    }
+
+    pub fn has_unmarked_sink_records(&self) -> bool {
+        !self.unmarked.written.is_empty()
+    }
+
+    pub fn has_unmarked_view(&self) -> bool {
+        !self.unmarked.views.is_empty()
+    }
+
+    /// Takes a view when the frontier is there, which it must not have passed.
+    pub fn look_at(&mut self, frontier: Phase) {
+        const MOST_WANTED: usize = 16;
+        if frontier == self.frontier {
+            self.engine.look();
+        } else if self.wanted_views.insert(frontier) && self.wanted_views.len() > MOST_WANTED {
+            self.wanted_views.pop_last();
+        }
+    }
+
+    /// For a stage whose commits are all taken.
+    pub fn view_now(&mut self) -> Arc<View> {
+        self.engine.look();
+        loop {
+            self.engine.finish_oldest();
+            self.collect();
+            if let Some(view) = self.unmarked.views.pop() {
+                return view;
+            }
+        }
+    }
+
+    /// Gives the engine some of the phases before `target`. False if it has no room, or there are none.
+    pub fn feed(&mut self, target: Phase) -> bool {
+        let (load, target) =
+            (self.engine.load(), self.wanted_views.first().map_or(target, |&wanted| wanted.min(target)));
+        let next_work = load.oldest.or([self.open.first(), load.next_timer].into_iter().flatten().min());
+        let mut limit = next_work.map_or(target, |phase| target.min(phase.saturating_add(self.ahead)));
+        // A marker sent before any phase has closed lies at the very start of time, which is no place to go on from.
+        if limit <= self.frontier || load.oldest == Some(Phase::MIN) || load.waiting_records >= OPEN_RECORDS_BUDGET {
+            return false;
+        }
+        let mut waiting = load.waiting_records;
+        while let Some((phase, parcels)) = self.open.take_before(limit) {
+            waiting += parcels.iter().map(|parcel| parcel.rows.len()).sum::<usize>();
+            self.first_phase.get_or_insert(phase);
+            self.echo.iter_mut().for_each(|echo| echo.push((phase, parcels.clone())));
+            self.engine.close(phase, parcels);
+            if waiting >= OPEN_RECORDS_BUDGET {
+                limit = phase + 1;
+            }
+        }
+        self.engine.close(limit - 1, Vec::new());
+        self.frontier = limit;
+        if self.wanted_views.remove(&limit) {
+            self.engine.look();
+        }
+        self.ahead = MOST_AHEAD.min(self.ahead + 1);
+        true
+    }
+
+    pub fn collect(&mut self) {
+        while let Some(event) = self.engine.next_event() {
+            let rows = match event {
+                Event::Written(batches) => {
+                    let rows = batches.iter().map(|batch| batch.rows.len()).sum();
+                    self.unmarked.written.extend(batches);
+                    rows
+                }
+                Event::Exported(feeds) => {
+                    let rows = feeds.iter().map(|feed| feed.keys.len()).sum();
+                    self.unmarked.exported.extend(feeds);
+                    rows
+                }
+                Event::View(view) => {
+                    self.unmarked.views.push(view.into());
+                    0
+                }
+                Event::Marker(state) => {
+                    self.marked.push_back(Yield { state, ..std::mem::take(&mut self.unmarked) });
+                    0
+                }
+            };
+            self.unmarked.rows += rows;
+            // Few phases at a time while they give much, or one transaction could outgrow its timeout.
+            self.ahead = self.ahead.min((MUCH_OUTPUT / rows.max(1)).max(1) as i64);
+        }
+    }
+
+    /// Runs the phases before `target` with output off.
+    pub fn catch_up(&mut self, target: Phase) {
+        while self.feed(target) || self.engine.load().oldest.is_some() {
+            self.engine.finish_oldest();
+            while self.engine.next_event().is_some() {}
+        }
+    }
+
+    /// Only while no marker is in the graph.
+    pub fn save(&mut self) -> Vec<Section> {
+        self.engine.mark(true);
+        while self.marked.is_empty() {
+            self.engine.finish_oldest();
+            self.collect();
+        }
+        self.marked.pop_front().map(|marked| marked.state).unwrap_or_default()
+    }
+}

@@ -1,0 +1,169 @@
+//! Several tasks driven by hand, with lists for their partitions of the state and exchange topics.
+
+use super::{NOW, options, records, serial};
+use crate::checkpoint::{LogReader, StateRecord};
+use crate::data::Phase;
+use crate::dataflow::View;
+use crate::plan::Plan;
+use crate::plan::stages::Staging;
+use crate::task::{Cut, Encoders, Settled, Task};
+use serde_json::Value;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub struct Group {
+    pub tasks: Vec<Task>,
+    pub states: Vec<Vec<StateRecord>>,
+    pub exchange: Vec<Vec<StateRecord>>,
+    /// Of the topic `in`.
+    pub partitions: Vec<Vec<Value>>,
+    pub now: i64,
+    output: Vec<Value>,
+    /// By task and stage.
+    views: BTreeMap<(usize, usize), Arc<View>>,
+}
+
+impl Group {
+    pub fn new(plan: &Arc<Plan>, tasks: usize, partitions: Vec<Vec<Value>>) -> Self {
+        let mut group = Self::stored(Vec::new(), Vec::new(), partitions);
+        group.begin_layout(Settled::nothing(plan, Phase::MIN), plan, tasks);
+        group
+    }
+
+    pub fn stored(states: Vec<Vec<StateRecord>>, exchange: Vec<Vec<StateRecord>>, partitions: Vec<Vec<Value>>) -> Self {
+        Self { tasks: Vec::new(), states, exchange, partitions, now: NOW, output: Vec::new(), views: BTreeMap::new() }
+    }
+
+    fn begin_layout(&mut self, mut settled: Settled, plan: &Arc<Plan>, tasks: usize) {
+        settled.edit(plan);
+        for source in 0..plan.inlets.len() {
+            (0..self.partitions.len()).for_each(|number| settled.start_reading(source, number as i32, 0));
+        }
+        let shared = settled.share_out(&Staging::new(plan, tasks), &options(serial()), &vec![0; tasks]).unwrap();
+        self.states = shared.into_iter().map(|task| task.into_first_commit().0.collect()).collect();
+        self.exchange = vec![Vec::new(); tasks];
+        self.restore(plan);
+    }
+
+    pub fn restore(&mut self, plan: &Arc<Plan>) {
+        let staging = Staging::new(plan, self.states.len());
+        let restore = |(number, log): (usize, &Vec<StateRecord>)| {
+            let mut reader = LogReader::default();
+            log.iter().for_each(|record| reader.push(&record.0).unwrap());
+            Task::restore(&staging, number, options(serial()), reader.finish().unwrap().unwrap(), |_, _| true)
+                .map(Option::unwrap)
+                .unwrap()
+                .0
+        };
+        self.tasks = self.states.iter().enumerate().map(restore).collect();
+    }
+
+    pub fn migrate(&mut self, plan: &Arc<Plan>, tasks: usize) {
+        let old = self.tasks[0].plan.clone();
+        self.restore(&old);
+        (0..self.tasks.len()).for_each(|number| self.receive(number, usize::MAX));
+        let (settled, written) = Settled::from_tasks(std::mem::take(&mut self.tasks)).unwrap();
+        self.note(&old, &written);
+        self.begin_layout(settled, plan, tasks);
+    }
+
+    fn note(&mut self, plan: &Plan, written: &[crate::dataflow::SinkBatch]) {
+        for batch in written {
+            let lines = String::from_utf8(Encoders::new(&plan.topology).lines(batch).into()).unwrap();
+            self.output.extend(lines.lines().map(|line| line.parse::<Value>().unwrap()));
+        }
+    }
+
+    /// The task that reads a partition, and that partition's id there.
+    pub fn reader(&mut self, partition: usize) -> (&mut Task, usize) {
+        let task = self.tasks.iter_mut().find(|task| task.reads("in", partition as i32)).unwrap();
+        let id = task.partition("in", partition as i32, |_| 0);
+        (task, id)
+    }
+
+    /// If its task wants any.
+    pub fn read(&mut self, partition: usize, most: usize) {
+        let (all, now) = (std::mem::take(&mut self.partitions[partition]), self.now);
+        let (task, id) = self.reader(partition);
+        if task.wants(id) {
+            let from = task.position(id);
+            task.ingest(&mut [(id, records(&all, from, most))], now).unwrap();
+        }
+        self.partitions[partition] = all;
+    }
+
+    pub fn receive(&mut self, number: usize, most: usize) {
+        let task = &mut self.tasks[number];
+        let from = task.exchange_position().unwrap_or(0);
+        for (offset, record) in (from..).zip(&self.exchange[number][from as usize..]).take(most) {
+            task.receive(offset, &record.0).unwrap();
+        }
+    }
+
+    pub fn commit(&mut self, number: usize, cut: Cut) {
+        let task = &mut self.tasks[number];
+        task.advance(self.now);
+        task.mark(cut, self.now);
+        while task.finish_oldest() {}
+        let (commit, plan) = (task.take_commit().unwrap(), task.plan.clone());
+        self.states[number].extend(commit.state);
+        self.views.extend(commit.views.into_iter().map(|(stage, view)| ((number, stage), view)));
+        commit.messages.into_iter().for_each(|(to, record)| self.exchange[to].push(record));
+        self.note(&plan, &commit.written);
+    }
+
+    /// Each task receives and commits, so many times.
+    pub fn rounds(&mut self, count: usize) {
+        for number in (0..self.tasks.len()).cycle().take(count * self.tasks.len()) {
+            self.receive(number, usize::MAX);
+            self.commit(number, Cut::Routine);
+        }
+    }
+
+    /// Reads all that there is, and runs what that closes.
+    pub fn catch_up(&mut self) {
+        (0..self.partitions.len()).for_each(|partition| self.read(partition, 1 << 30));
+        self.rounds(8);
+    }
+
+    pub fn ask_for_drain(&mut self, number: usize) {
+        let ends = (0..).zip(&self.partitions).map(|(number, all)| (("in".into(), [0; 2], number), all.len() as i64));
+        self.tasks[number].drain_to(ends.collect());
+    }
+
+    pub fn drain(&mut self) {
+        (0..self.tasks.len()).for_each(|number| self.ask_for_drain(number));
+        for _ in 0..20 {
+            self.catch_up();
+            if self.tasks.iter().all(Task::is_drained) {
+                return;
+            }
+        }
+        panic!("the drain does not end");
+    }
+
+    /// The last that were committed, by task and stage.
+    pub fn views(&self) -> Vec<Vec<Arc<View>>> {
+        (0..self.tasks.len())
+            .map(|task| self.views.range((task, 0)..(task + 1, 0)).map(|(_, view)| view.clone()).collect())
+            .collect()
+    }
+
+    /// Since the last call, by time, sink and key.
+    pub fn output(&mut self) -> Vec<Value> {
+        self.output
+            .sort_by_cached_key(|record| ["time", "sink", "id", "site", "peer"].map(|name| record[name].to_string()));
+        std::mem::take(&mut self.output)
+    }
+
+    /// Each record as its seconds and the values of all its other members.
+    pub fn brief(&mut self) -> Vec<String> {
+        let brief = |record: Value| {
+            let rest = record.as_object().unwrap().iter().filter(|(name, _)| *name != "time");
+            rest.fold(record["time"].as_str().unwrap()[17..19].to_string(), |text, (_, value)| {
+                format!("{text} {value}")
+            })
+        };
+        self.output().into_iter().map(|record| brief(record).replace('"', "")).collect()
+    }
+}

@@ -1,0 +1,286 @@
+//! A task driven by hand, with a list for its state partition. The engine's tests use this too.
+
+mod damage;
+mod editing;
+pub mod fixture;
+pub mod group;
+mod sharing;
+
+use super::*;
+use crate::checkpoint::{LogReader, StateRecord};
+use crate::data::Parcel;
+use crate::data::duration::SECOND;
+use crate::dataflow::{Policy, SinkBatch};
+use crate::format::{OwnedRecord, OwnedRecords};
+use crate::lang::topology::Topology;
+use serde_json::{Value, json};
+
+/// Later than any record.
+pub const NOW: i64 = 4_000_000_000 * SECOND;
+
+/// One source, `s`, on the topic `in`. `rest` starts inside `[nodes]`.
+pub fn plan_with(phase: &str, settings: &str, rest: &str) -> Arc<Plan> {
+    let source = "topic = 'in'\nkey = ['id']\ntime = 't'\ngrace = '0s'\nfields = { x = 'number', peer = 'text' }";
+    Plan::new(Topology::valid(&format!(
+        "name = 'test'\nphase = '{phase}'\n[sources.s]\n{source}\n{settings}\n[nodes]\n{rest}"
+    )))
+}
+
+pub fn plan(rest: &str) -> Arc<Plan> {
+    plan_with("1s", "", rest)
+}
+
+pub fn serial() -> Execution {
+    Execution::new(Policy::default(), 1).unwrap()
+}
+
+pub fn options(execution: Execution) -> TaskOptions {
+    let checkpoints = Some(CheckpointPolicy { least_journal_bytes: 4000, chunks_per_commit: 1, incarnation: 0 });
+    TaskOptions { checkpoints, ..TaskOptions::without_checkpoints(execution, None) }
+}
+
+pub fn records(partition: &[Value], from: i64, count: usize) -> OwnedRecords {
+    let record = |(offset, value): (i64, &Value)| OwnedRecord {
+        offset,
+        payload: Some(value.to_string().into()),
+        ..OwnedRecord::default()
+    };
+    let records = (from..).zip(partition.iter().skip(from as usize).take(count)).map(record).collect();
+    OwnedRecords { records, encoding: crate::format::Encoding::Json }
+}
+
+pub fn run(plan: &Arc<Plan>, partitions: &[Vec<Value>]) -> Vec<SinkBatch> {
+    Driver::new(plan, partitions, serial()).finish()
+}
+
+/// The records of each phase, and the last phase.
+pub fn closed_phases(plan: &Arc<Plan>, partitions: &[Vec<Value>]) -> (Vec<(Phase, Vec<Parcel>)>, Phase) {
+    let mut driver = Driver::new(plan, partitions, serial());
+    for (partition, records) in partitions.iter().enumerate() {
+        driver.ingest(partition, records.len() + 1);
+    }
+    let last = driver.task.inputs.time(NOW, None).closed_to(plan.topology.phase, None) - 1;
+    (std::iter::from_fn(|| driver.task.stages[0].open.take_before(Phase::MAX)).collect(), last)
+}
+
+pub struct Driver<'a> {
+    pub task: Task,
+    partitions: &'a [Vec<Value>],
+    pub log: Vec<StateRecord>,
+    snapshot_start: usize,
+    written: Vec<SinkBatch>,
+    pub now: i64,
+}
+
+impl<'a> Driver<'a> {
+    pub fn new(plan: &Arc<Plan>, partitions: &'a [Vec<Value>], execution: Execution) -> Self {
+        let options = options(execution);
+        let mut settled = Settled::nothing(plan, Phase::MIN);
+        for (source, number) in (0..plan.inlets.len()).flat_map(|id| (0..partitions.len() as i32).map(move |n| (id, n)))
+        {
+            settled.start_reading(source, number, 0);
+        }
+        let staging = Staging::new(plan, 1);
+        let log = settled.share_out(&staging, &options, &[]).unwrap().remove(0).into_first_commit().0.collect();
+        let task = Task::new(&staging, 0, 0, options);
+        let mut driver = Self { task, partitions, log, snapshot_start: 0, written: Vec::new(), now: NOW };
+        driver.crash();
+        driver
+    }
+
+    fn ingest(&mut self, partition: usize, count: usize) {
+        let from = self.task.position(partition);
+        self.task.ingest(&mut [(partition, records(&self.partitions[partition], from, count))], self.now).unwrap();
+        if from as usize + count > self.partitions[partition].len() {
+            self.task.end(partition);
+        }
+    }
+
+    /// False once everything has been read.
+    pub fn read(&mut self, partition: usize, count: usize) -> bool {
+        self.ingest(partition, count);
+        self.task.advance(self.now);
+        (0..self.partitions.len())
+            .any(|partition| (self.task.position(partition) as usize) < self.partitions[partition].len())
+    }
+
+    /// Gives the number of bytes of state.
+    pub fn commit(&mut self, cut: Cut) -> usize {
+        self.task.mark(cut, self.now);
+        while self.task.finish_oldest() {}
+        let commit = self.task.take_commit().unwrap();
+        let bytes = commit.state.iter().map(|record| record.0.len()).sum();
+        self.snapshot_start = if commit.begins_snapshot { self.log.len() } else { self.snapshot_start };
+        self.log.extend(commit.state);
+        if commit.ends_snapshot {
+            self.log.drain(..std::mem::take(&mut self.snapshot_start));
+        }
+        self.written.extend(commit.written);
+        bytes
+    }
+
+    /// Loses all that was not committed.
+    pub fn crash(&mut self) -> Restored {
+        let mut reader = LogReader::default();
+        self.log.iter().for_each(|record| reader.push(&record.0).unwrap());
+        let restored;
+        (self.task, restored) = Task::restore(
+            &self.task.staging,
+            0,
+            self.task.options.clone(),
+            reader.finish().unwrap().unwrap(),
+            |_, _| true,
+        )
+        .map(Option::unwrap)
+        .unwrap();
+        restored
+    }
+
+    /// Reads the rest, drains, and gives all output.
+    pub fn finish(&mut self) -> Vec<SinkBatch> {
+        (0..self.partitions.len()).for_each(|partition| _ = self.read(partition, 1 << 40));
+        while !self.task.is_drained() {
+            self.commit(Cut::Routine);
+            self.task.advance(self.now);
+        }
+        self.commit(Cut::Routine);
+        std::mem::take(&mut self.written)
+    }
+}
+
+const WINDOWS: &str = "[sinks.out]\ntopic = 'out'\nalert = 'moving_avg(s.x, 1h) > 50 and sum(s.x, 1h) > 50'";
+
+#[test]
+fn with_100_000_keys_a_commits_bytes_follow_its_input() {
+    let bytes_of_commits = |keys: usize| {
+        let record = |t: usize, id: usize| json!({"t": t, "id": format!("k{id:06}"), "x": 1});
+        let small = [(2, 10), (3, 1000)].into_iter().flat_map(|(t, count)| (0..count).map(move |id| record(t, id)));
+        let partitions =
+            [(0..keys).map(|id| record(0, id)).chain([record(1, 0)]).chain(small).chain([record(9, 0)]).collect()];
+        let mut driver = Driver::new(&plan(WINDOWS), &partitions, serial());
+        driver.read(0, keys + 1);
+        let mut snapshot = driver.commit(Cut::Snapshot);
+        while driver.task.is_checkpointing() {
+            snapshot += driver.commit(Cut::Routine);
+        }
+        let [ten, thousand] = [10, 1000].map(|count| {
+            driver.read(0, count);
+            driver.commit(Cut::Routine)
+        });
+        [snapshot, ten, thousand]
+    };
+    let ([few_snapshot, few_ten, few_thousand], [snapshot, ten, thousand]) =
+        (bytes_of_commits(1000), bytes_of_commits(100_000));
+    println!(
+        "with 100,000 keys: a snapshot of {snapshot} bytes, and commits of {ten} and {thousand} for 10 and 1,000 records"
+    );
+    assert!(snapshot > 50 * few_snapshot);
+    assert!(
+        ten < 400 && ten.abs_diff(few_ten) < 8 && thousand < 25_000 && thousand.abs_diff(few_thousand) < 8,
+        "{ten}, {thousand}"
+    );
+}
+
+#[test]
+fn a_snapshot_spans_commits_and_counts_only_when_whole() {
+    let partitions = [(0..40_000).map(|n| json!({"t": n / 10_000, "id": n % 10_000, "x": n % 200})).collect()];
+    let plan = plan(WINDOWS);
+    let mut driver = Driver::new(&plan, &partitions, serial());
+    driver.read(0, 15_000);
+    driver.commit(Cut::Snapshot);
+    driver.read(0, 100);
+    driver.commit(Cut::Routine);
+    assert!(driver.task.is_checkpointing());
+    assert_eq!(driver.crash().snapshot_bytes, None);
+
+    // The journal now outweighs the snapshot, so the next marker takes one unasked.
+    while {
+        driver.read(0, 1000);
+        driver.commit(Cut::Routine);
+        driver.task.is_checkpointing()
+    } {}
+    let restored = driver.crash();
+    assert!(restored.snapshot_bytes > Some(500_000) && restored.journal_entries > 1, "{restored:?}");
+    assert!(driver.finish() == run(&plan, &partitions));
+}
+
+#[test]
+fn a_partition_that_is_ahead_is_held_back_and_the_one_behind_never_is() {
+    let dense = (0..2 * OPEN_RECORDS_BUDGET).map(|n| json!({"t": 100 + n / 1000, "id": 0})).collect();
+    let partitions = [dense, vec![json!({"t": 0, "id": 1}), json!({"t": 1000, "id": 1}), json!({"t": 1001, "id": 1})]];
+    let mut driver = Driver::new(&plan(WINDOWS), &partitions, serial());
+    driver.read(1, 1);
+    while driver.task.wants(0) {
+        driver.read(0, 1000);
+    }
+    assert_eq!((driver.task.position(0) as usize, driver.task.wants(1)), (OPEN_RECORDS_BUDGET, true));
+    driver.read(1, 1);
+    assert!(driver.task.wants(0));
+}
+
+#[test]
+fn idle_time_runs_on_from_the_newest_record_and_survives_a_restore() {
+    let plan = plan_with("1s", "idle_after = '3s'", "[sinks.out]\ntopic = 'out'\nalert = 'silent(s, 5s)'");
+    let partitions = [vec![json!({"t": 100.5, "id": "a"}), json!({"t": 101, "id": "a"})], vec![json!("never read")]];
+    let mut driver = Driver::new(&plan, &partitions, serial());
+    driver.read(0, 1);
+    let wait = |driver: &mut Driver<'_>| {
+        [1, 0]
+            .into_iter()
+            .enumerate()
+            .for_each(|(partition, end)| driver.task.heard_of_end(partition, end, driver.now));
+        driver.task.advance(driver.now);
+        driver.now += SECOND;
+        driver.task.counts().frontier
+    };
+    let frontiers: Vec<_> = (0..10).map(|_| wait(&mut driver)).collect();
+    assert_eq!(frontiers, [vec![None; 3], (100..107).map(Some).collect()].concat());
+
+    // The clock's decision is in the journal: the phases stay closed, and the alert is not fired again.
+    driver.commit(Cut::Routine);
+    driver.crash();
+    driver.task.end(1);
+    driver.read(0, 1);
+    assert_eq!(driver.task.counts().sources[0].late, [0, 1, 0]);
+    driver.task.end(0);
+    driver.task.advance(driver.now);
+    driver.commit(Cut::Routine);
+    assert_eq!(driver.written.iter().map(|batch| batch.phase).collect::<Vec<_>>(), [105, 106]);
+}
+
+#[test]
+fn records_that_move_no_time_do_not_set_idle_time_back() {
+    let plan = plan_with(
+        "1s",
+        "idle_after = '1s'\nwhere = 'x > 0'\nlate = 'dead-letter'",
+        "[sinks.out]\ntopic = 'out'\nalert = 'silent(s, 1h)'",
+    );
+    let strays =
+        [json!("garbage"), json!({"t": 101, "x": 0}), json!({"t": 99, "id": "a", "x": 1}), json!({"t": "2200-01-01"})];
+    let partitions = [[&[json!({"t": 100, "id": "a", "x": 1})][..], &strays].concat()];
+    let mut driver = Driver::new(&plan, &partitions, serial());
+    for read in 1..=5 {
+        driver.read(0, 1);
+        for _ in 0..10 {
+            driver.now += SECOND;
+            driver.task.heard_of_end(0, read, driver.now);
+            driver.task.advance(driver.now);
+        }
+        assert_eq!(driver.task.counts().frontier, Some(99 + 10 * read));
+    }
+}
+
+#[test]
+fn a_journal_entry_that_is_cut_short_is_refused() {
+    let plan = plan(WINDOWS);
+    let partitions = [(0..30).map(|n| json!({"t": n / 4, "id": n % 5, "x": n, "peer": "é"})).collect()];
+    let mut driver = Driver::new(&plan, &partitions, serial());
+    driver.read(0, 29);
+    let mut writer = crate::checkpoint::EntryWriter::default();
+    driver.task.stages[0].open.batches().iter().for_each(|batch| writer.add(0, batch));
+    let entry = writer.finish(&driver.task.progress());
+    let read =
+        |bytes: &[u8]| crate::checkpoint::Entry::<crate::checkpoint::Progress>::read(bytes, &driver.task.staging);
+    assert_eq!(read(&entry).unwrap().batches[0].1[0].1.batch.key(0), "3");
+    assert!((0..entry.len()).all(|len| read(&entry[..len]).is_err()));
+}

@@ -1,0 +1,184 @@
+//! The partitions that a task reads, and how far they let time go.
+
+use super::{Lane, Quiet};
+use crate::checkpoint::{Drain, Idle, InputTime, LaneProgress, Reading, TopicId};
+use crate::data::Phase;
+use crate::plan::Plan;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+pub type PartitionId = usize;
+
+/// One source in one partition.
+pub struct Reader {
+    pub source: usize,
+    pub lane: Lane,
+    /// Records before it have been taken, or are only read for another source, which starts earlier.
+    pub next_offset: i64,
+}
+
+pub struct Partition {
+    pub topic: String,
+    pub number: i32,
+    pub readers: Vec<Reader>,
+    pub quiet: Quiet,
+    /// Its driver has nothing more for it.
+    pub is_exhausted: bool,
+    /// That, or it has reached the end of a drain, as of the last `time`.
+    pub has_ended: bool,
+    /// For some source, likewise.
+    pub is_idle: bool,
+    /// Where it ended when a broker last said.
+    pub end: Option<i64>,
+    pub records: u64,
+    pub turned_away: u64,
+}
+
+impl Partition {
+    pub fn position(&self) -> i64 {
+        self.readers.iter().map(|reader| reader.next_offset).min().unwrap_or(0)
+    }
+
+    pub fn first_open(&self) -> Phase {
+        self.readers.iter().map(|reader| reader.lane.first_open()).min().unwrap_or(Phase::MAX)
+    }
+
+    /// Whether that moved it.
+    pub fn skip_to(&mut self, offset: i64) -> bool {
+        let before = self.position();
+        self.readers.iter_mut().for_each(|reader| reader.next_offset = reader.next_offset.max(offset));
+        offset > before
+    }
+}
+
+pub struct Inputs {
+    plan: Arc<Plan>,
+    pub partitions: Vec<Partition>,
+    ids: HashMap<(String, i32), PartitionId>,
+    pub newest: Option<i64>,
+    pub moved_at: i64,
+    topic_ids: BTreeMap<String, TopicId>,
+    pub drained_to: Phase,
+}
+
+impl Inputs {
+    pub fn new(plan: Arc<Plan>) -> Self {
+        let (partitions, ids, topic_ids) = Default::default();
+        Self { plan, partitions, ids, topic_ids, newest: None, moved_at: 0, drained_to: Phase::MIN }
+    }
+
+    pub fn partition(&mut self, topic: &str, number: i32, start: impl Fn(usize) -> i64) -> PartitionId {
+        *self.ids.entry((topic.into(), number)).or_insert_with(|| {
+            let topology = &self.plan.topology;
+            let sources = topology.sources.iter().enumerate().filter(|(_, source)| source.topic == topic);
+            let readers = sources.map(|(source, settings)| {
+                let lane = Lane::new(topology.phase, settings.grace, None);
+                Reader { source, lane, next_offset: start(source) }
+            });
+            self.partitions.push(Partition {
+                topic: topic.into(),
+                number,
+                readers: readers.collect(),
+                quiet: Quiet::default(),
+                is_exhausted: false,
+                has_ended: false,
+                is_idle: false,
+                end: None,
+                records: 0,
+                turned_away: 0,
+            });
+            self.partitions.len() - 1
+        })
+    }
+
+    fn keep_partitions(&mut self, keeps: impl Fn(&Partition) -> bool) {
+        self.partitions.retain(keeps);
+        self.ids = self
+            .partitions
+            .iter()
+            .enumerate()
+            .map(|(id, partition)| ((partition.topic.clone(), partition.number), id))
+            .collect();
+    }
+
+    pub fn identify_topic(&mut self, topic: &str, id: TopicId) -> bool {
+        let is_another = self.topic_ids.insert(topic.into(), id).is_some_and(|known| known != id);
+        self.keep_partitions(|partition| !is_another || partition.topic != topic);
+        is_another
+    }
+
+    pub fn positions(&self) -> impl Iterator<Item = (&str, i32, i64)> {
+        self.partitions.iter().map(|partition| (partition.topic.as_str(), partition.number, partition.position()))
+    }
+
+    pub fn topic_id(&self, topic: &str) -> TopicId {
+        self.topic_ids.get(topic).copied().unwrap_or_default()
+    }
+
+    /// A partition that is newer than the drain ends at once. A drain of files names no ends at all.
+    pub fn drain_end(&self, Partition { topic, number, .. }: &Partition, drain: &Drain) -> Option<i64> {
+        (!drain.ends.is_empty())
+            .then(|| drain.ends.get(&(topic.clone(), self.topic_id(topic), *number)).copied().unwrap_or(0))
+    }
+
+    /// The first phase that some partition has not closed, be it idle or ended.
+    pub fn first_open(&self) -> Option<Phase> {
+        self.partitions.iter().map(Partition::first_open).min()
+    }
+
+    pub fn time(&mut self, now: i64, drain: Option<&Drain>) -> InputTime {
+        let mut time = InputTime { newest: self.newest, ..InputTime::default() };
+        for id in 0..self.partitions.len() {
+            let partition = &self.partitions[id];
+            let is_drained = |drain: &Drain| {
+                let is_past_until = drain.until.is_some_and(|until| partition.first_open() >= until);
+                self.drain_end(partition, drain).is_some_and(|end| partition.position() >= end || is_past_until)
+            };
+            let (has_ended, mut is_idle) = (partition.is_exhausted || drain.is_some_and(is_drained), false);
+            for Reader { source, lane, .. } in partition.readers.iter().filter(|_| !has_ended) {
+                let idle_after = self.plan.topology.sources[*source].idle_after;
+                let idle = partition.quiet.idle_as_of(idle_after, now).map(|as_of| Idle {
+                    quiet_for: as_of.saturating_sub(self.moved_at),
+                    longest_wait: idle_after.unwrap_or(0),
+                });
+                is_idle |= idle.is_some();
+                time = time.and(InputTime { held_at: idle.is_none().then_some(lane.first_open()), idle, newest: None });
+            }
+            (self.partitions[id].has_ended, self.partitions[id].is_idle) = (has_ended, is_idle);
+        }
+        time
+    }
+
+    pub fn reading(&self) -> Reading {
+        let lanes = self.partitions.iter().flat_map(|partition| {
+            partition.readers.iter().map(|reader| LaneProgress {
+                source: reader.source,
+                partition: partition.number,
+                next_offset: reader.next_offset,
+                newest: reader.lane.newest(),
+            })
+        });
+        Reading {
+            drained_to: self.drained_to,
+            newest: self.newest,
+            moved_at: self.moved_at,
+            topic_ids: self.topic_ids.clone(),
+            lanes: lanes.collect(),
+        }
+    }
+
+    pub fn restore(&mut self, progress: &Reading) {
+        (self.drained_to, self.newest, self.moved_at) = (progress.drained_to, progress.newest, progress.moved_at);
+        self.topic_ids.clone_from(&progress.topic_ids);
+        self.keep_partitions(|_| false);
+        let plan = self.plan.clone();
+        for &LaneProgress { source, partition, next_offset, newest } in &progress.lanes {
+            let settings = &plan.topology.sources[source];
+            let id = self.partition(&settings.topic, partition, |_| next_offset);
+            for reader in self.partitions[id].readers.iter_mut().filter(|reader| reader.source == source) {
+                let lane = Lane::new(plan.topology.phase, settings.grace, newest);
+                *reader = Reader { source, lane, next_offset };
+            }
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! One source's watermark in one partition.
+
+use crate::data::{Phase, PhaseLength};
+
+#[derive(Debug, Clone)]
+pub struct Lane {
+    length: PhaseLength,
+    grace: i64,
+    newest: Option<i64>,
+    first_open: Phase,
+    /// The event time that closes `first_open`. It saves a division for each record, as does `recent`.
+    closes_at: i64,
+    recent: (Phase, std::ops::Range<i64>),
+}
+
+impl Lane {
+    pub fn new(length: PhaseLength, grace: i64, newest: Option<i64>) -> Self {
+        let mut lane =
+            Self { length, grace, newest: None, first_open: Phase::MIN, closes_at: i64::MIN, recent: (0, 0..0) };
+        newest.into_iter().for_each(|time| lane.observe(time));
+        lane
+    }
+
+    pub fn newest(&self) -> Option<i64> {
+        self.newest
+    }
+
+    /// The lane has closed every phase before this one.
+    pub fn first_open(&self) -> Phase {
+        self.first_open
+    }
+
+    #[inline]
+    pub fn observe(&mut self, time: i64) {
+        self.newest = Some(self.newest.map_or(time, |newest| newest.max(time)));
+        if time >= self.closes_at {
+            self.first_open = self.length.containing(time.saturating_sub(self.grace));
+            self.closes_at = self.length.start(self.first_open + 1).saturating_add(self.grace);
+        }
+    }
+
+    #[inline]
+    pub fn phase_of(&mut self, time: i64) -> Phase {
+        if !self.recent.1.contains(&time) {
+            let phase = self.length.containing(time);
+            self.recent = (phase, self.length.start(phase)..self.length.start(phase + 1));
+        }
+        self.recent.0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_phase_closes_when_the_watermark_reaches_its_end() {
+        let mut lane = Lane::new(PhaseLength(10), 5, None);
+        for (time, first_open) in [(-6, -2), (4, -1), (14, 0), (15, 1), (3, 1), (24, 1), (95, 9)] {
+            lane.observe(time);
+            assert_eq!(lane.first_open(), first_open, "after {time}");
+        }
+        assert_eq!([-1, 0, 9, 10].map(|time| lane.phase_of(time)), [-1, 0, 0, 1]);
+    }
+}

@@ -1,0 +1,237 @@
+//! Drives a task from files.
+
+mod container;
+mod dump;
+mod file;
+mod group;
+mod json;
+pub mod output;
+mod table;
+
+use anyhow::{Context, Result};
+use file::Reading;
+use group::Group;
+use indicatif::{ProgressBar, ProgressStyle};
+use inphase_core::dataflow::View;
+use inphase_core::format::avro::{NoSchemas, Schemas};
+use inphase_core::format::{Decoder, Encoding, MOST_RECORD_BYTES, NO_TIME, OwnedRecord, OwnedRecords};
+use inphase_core::plan::Plan;
+use inphase_core::plan::stages::Staging;
+use inphase_core::task::{Commit, Counts, PartitionId, TaskOptions};
+use std::collections::{BTreeMap, VecDeque};
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use file::as_utf8;
+pub use table::{DecimalMark, is_date, is_number};
+
+const BATCH_RECORDS: usize = 1024;
+const BATCH_BYTES: usize = 1 << 20;
+
+type RecordStream = Box<dyn Iterator<Item = Result<OwnedRecord>>>;
+
+/// A file, and the topic whose records it holds.
+#[derive(Debug, Clone)]
+pub struct Input {
+    pub topic: String,
+    pub path: PathBuf,
+}
+
+/// How files are read.
+#[derive(Clone, Copy)]
+pub struct Manner {
+    pub sorts: bool,
+    pub decimal_mark: Option<DecimalMark>,
+}
+
+/// The first records of a file, with what they are in.
+pub fn sample(path: &Path, topic: &str) -> Result<OwnedRecords> {
+    let reading = Reading { columns: Vec::new(), decimal_mark: None, progress: ProgressBar::hidden() };
+    let mut all = OwnedRecords::default();
+    for mut part in file::open(path, topic, &reading)? {
+        let batch = part.next_batch()?;
+        all = OwnedRecords { records: [all.records, batch.records].concat(), ..batch };
+    }
+    Ok(all)
+}
+
+/// On a terminal, and unless the output goes there too. It clears itself when the last file is closed.
+fn progress_bar(inputs: &[Input]) -> ProgressBar {
+    let len = |input: &Input| Some(input.path.metadata().ok().filter(|file| file.is_file())?.len());
+    let (template, len) = match inputs.iter().map(len).sum::<Option<u64>>() {
+        _ if std::io::stdout().is_terminal() => return ProgressBar::hidden(),
+        Some(len) => ("{wide_bar} {bytes} of {total_bytes}, {eta} left", len),
+        None => ("{spinner} {bytes} read", 0),
+    };
+    ProgressBar::new(len).with_style(ProgressStyle::with_template(template).expect("a constant"))
+}
+
+/// One partition's records from one file.
+pub struct Part {
+    /// `None` where the file does not say, and so is numbered by its place among its topic's files.
+    partition: Option<i32>,
+    records: RecordStream,
+    encoding: Encoding,
+}
+
+impl Part {
+    pub fn of(partition: i32, records: Vec<OwnedRecord>) -> Self {
+        Self { partition: Some(partition), records: Box::new(records.into_iter().map(Ok)), encoding: Encoding::Json }
+    }
+
+    fn next_batch(&mut self) -> Result<OwnedRecords> {
+        let (mut records, mut bytes) = (Vec::new(), 0);
+        while records.len() < BATCH_RECORDS && bytes < BATCH_BYTES {
+            let Some(record) = self.records.next().transpose()? else { break };
+            bytes += record.payload.as_ref().map_or(0, Vec::len);
+            records.push(record);
+        }
+        Ok(OwnedRecords { records, encoding: self.encoding.clone() })
+    }
+
+    /// A record without a time stays behind the one that it followed.
+    fn sort(&mut self, decoder: &Decoder) -> Result<()> {
+        let (mut timed, mut last) = (Vec::new(), NO_TIME);
+        loop {
+            let batch = self.next_batch()?;
+            if batch.records.is_empty() {
+                break;
+            }
+            let times = decoder.decode(&batch, 0, i64::MAX).batch.times;
+            for (time, record) in times.into_iter().zip(batch.records) {
+                last = if time == NO_TIME { last } else { time };
+                timed.push((last, record));
+            }
+        }
+        timed.sort_by_key(|(time, _)| *time);
+        self.records = Box::new(timed.into_iter().map(|(_, record)| Ok(record)));
+        Ok(())
+    }
+}
+
+/// Where a partition's records come from, for messages.
+#[derive(Debug, Clone)]
+pub struct Origin {
+    pub file: String,
+    /// Otherwise its offsets are line numbers.
+    pub has_offsets: bool,
+}
+
+impl Origin {
+    pub fn place(&self, partition: i32, offset: i64) -> String {
+        if self.has_offsets {
+            format!("{}, partition {partition}, offset {offset}", self.file)
+        } else {
+            format!("{}:{offset}", self.file)
+        }
+    }
+}
+
+pub type Origins = BTreeMap<(String, i32), Origin>;
+
+#[derive(Default)]
+pub struct Feeds {
+    parts: BTreeMap<(String, i32), VecDeque<Part>>,
+    origins: Origins,
+}
+
+pub struct Outcome {
+    pub counts: Counts,
+    /// The files that had records, of which no source took any.
+    refused_files: Vec<String>,
+    pub origins: Origins,
+    /// By stage: the first task after its last phase, if any ran.
+    pub views: Vec<Arc<View>>,
+}
+
+impl Outcome {
+    pub fn check(&self) -> Result<()> {
+        anyhow::ensure!(
+            self.refused_files.is_empty(),
+            "every record of {} was turned away",
+            self.refused_files.join(" and ")
+        );
+        Ok(())
+    }
+}
+
+impl Feeds {
+    pub fn open(plan: &Plan, inputs: &[Input], Manner { sorts, decimal_mark }: Manner) -> Result<Self> {
+        let (mut feeds, progress) = (Self::default(), progress_bar(inputs));
+        for (index, Input { topic, path }) in inputs.iter().enumerate() {
+            let file = if path.as_os_str() == "-" { "standard input".into() } else { path.display().to_string() };
+            let place = inputs[..index].iter().filter(|earlier| earlier.topic == *topic).count() as i32;
+            let reading =
+                Reading { columns: file::columns(&plan.topology, topic), decimal_mark, progress: progress.clone() };
+            for mut part in file::open(path, topic, &reading).with_context(|| format!("cannot read {file}"))? {
+                if let Some((id, source)) =
+                    plan.topology.sources.iter().enumerate().find(|(_, s)| sorts && s.topic == *topic)
+                {
+                    part.sort(&Decoder::new(id, source, &(Arc::new(NoSchemas) as Arc<dyn Schemas>)))
+                        .with_context(|| format!("cannot read {file}"))?;
+                }
+                let origin = Origin { file: file.clone(), has_offsets: part.partition.is_some() };
+                part.partition.get_or_insert(place);
+                feeds.add(topic, part, origin);
+            }
+        }
+        Ok(feeds)
+    }
+
+    pub fn add(&mut self, topic: &str, part: Part, origin: Origin) {
+        let partition = (topic.to_string(), part.partition.unwrap_or(0));
+        self.origins.entry(partition.clone()).or_insert(origin);
+        self.parts.entry(partition).or_default().push_back(part);
+    }
+
+    /// Runs to the end, and gives `commit` all output in order. `now` is the clock, for `max_future`.
+    pub fn replay(
+        self,
+        staging: &Arc<Staging>,
+        options: TaskOptions,
+        now: i64,
+        mut commit: impl FnMut(Commit, &Origins) -> Result<()>,
+    ) -> Result<Outcome> {
+        let batches_at_once = options.execution.pool.as_ref().map_or(1, |pool| pool.current_num_threads());
+        let mut group = Group::new(staging, &options);
+        let mut feeds: Vec<Vec<(PartitionId, &String, VecDeque<Part>)>> =
+            group.tasks.iter().map(|_| Vec::new()).collect();
+        for ((topic, number), parts) in self.parts {
+            let reader = staging.reader_of(&topic, number);
+            let id = group.tasks[reader].partition(&topic, number, |_| i64::MIN);
+            feeds[reader].push((id, &self.origins[&(topic, number)].file, parts));
+        }
+        while !group.is_done() {
+            for (number, feeds) in feeds.iter_mut().enumerate() {
+                let (task, mut batches, mut ended) = (&mut group.tasks[number], Vec::new(), Vec::new());
+                for (id, file, parts) in feeds.iter_mut().filter(|(id, ..)| task.wants(*id)) {
+                    for _ in 0..batches_at_once {
+                        let Some(part) = parts.front_mut() else { break };
+                        match part.next_batch().with_context(|| format!("cannot read {file}"))? {
+                            batch if batch.records.is_empty() => _ = parts.pop_front(),
+                            batch => batches.push((*id, batch)),
+                        }
+                    }
+                    ended.extend(parts.is_empty().then_some(*id));
+                }
+                task.ingest(&mut batches, now).map_err(anyhow::Error::msg)?;
+                ended.into_iter().for_each(|id| task.end(id));
+                group.step(number, now, batches.is_empty(), |ready| commit(ready, &self.origins))?;
+            }
+        }
+
+        let mut by_file: BTreeMap<&String, (u64, u64)> = BTreeMap::new();
+        for (task, (id, file, _)) in
+            group.tasks.iter().zip(&feeds).flat_map(|(task, feeds)| feeds.iter().map(move |feed| (task, feed)))
+        {
+            let ((records, turned_away), sums) = (task.partition_counts(*id), by_file.entry(file).or_default());
+            *sums = (sums.0 + records, sums.1 + turned_away);
+        }
+        let refused = by_file.into_iter().filter(|&(_, (records, turned_away))| records > 0 && records == turned_away);
+        let refused_files = refused.map(|(file, _)| file.clone()).collect();
+        let (counts, first) = (group.counts(), &mut group.tasks[0]);
+        let views = if counts.frontier.is_some() { first.last_views() } else { Vec::new() };
+        Ok(Outcome { counts, refused_files, origins: self.origins, views })
+    }
+}

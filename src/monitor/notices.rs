@@ -1,0 +1,78 @@
+//! Puts counts of late and refused records into words, with what would help.
+
+use inphase_core::data::duration;
+use inphase_core::data::duration::MILLISECOND;
+use inphase_core::lang::topology::{LatePolicy, Source};
+use inphase_core::task::{LateCause, Reason, SourceCounts};
+
+pub const TOMBSTONES: &str = "tombstones";
+
+pub fn records(count: u64) -> String {
+    format!("{count} record{}", if count == 1 { "" } else { "s" })
+}
+
+/// One sentence for each kind of trouble that a source has had between two counts. `place` names a partition
+/// and an offset.
+pub fn notices(
+    source: &Source,
+    before: &SourceCounts,
+    now: &SourceCounts,
+    place: impl Fn(i32, i64) -> String,
+) -> Vec<(&'static str, String)> {
+    let mut notices = Vec::new();
+    let mut add = |kind, count: u64, text: String| {
+        notices.extend((count > 0).then(|| (kind, format!("source `{}`: {} {text}", source.name, records(count)))));
+    };
+    let fate = match source.late {
+        LatePolicy::Apply => "applied in a later phase",
+        LatePolicy::DeadLetter => "turned away",
+    };
+    for cause in LateCause::ALL {
+        let why = match cause {
+            LateCause::Disorder => format!(
+                "out of order by up to {}, where `grace` is {}. Raise `grace`",
+                duration::show(now.worst_disorder.saturating_add(MILLISECOND - 1)),
+                duration::show(source.grace)
+            ),
+            LateCause::Idleness => format!(
+                "time had run on while their partition was idle. If a producer can stall for longer than \
+                 `idle_after` ({}), raise it or set it to \"never\"",
+                source.idle_after.map_or("never".into(), duration::show)
+            ),
+            LateCause::Drain => {
+                "an earlier `--drain` or `--until` had closed their phases. Drain only input that is complete".into()
+            }
+        };
+        add(cause.name(), now.late[cause as usize] - before.late[cause as usize], format!("came late ({fate}): {why}"));
+    }
+    for reason in [Reason::Malformed, Reason::Future] {
+        if let (count, Some(example)) = &now.turned_away[reason as usize] {
+            let text = format!(
+                "turned away as {}; the last, at {}: {}",
+                reason.name(),
+                place(example.partition, example.offset),
+                example.cause
+            );
+            add(reason.name(), count - before.turned_away[reason as usize].0, text);
+        }
+    }
+    let text = "skipped: a tombstone needs a key that is not in the payload, and a time";
+    add(TOMBSTONES, now.skipped_tombstones - before.skipped_tombstones, text.into());
+    notices
+}
+
+/// The declared fields that none of the records had.
+pub fn absent_fields(source: &Source, counts: &SourceCounts) -> Vec<String> {
+    let absent = source.fields.iter().zip(&counts.had_field).filter(|(_, had)| counts.records > 0 && !**had);
+    absent
+        .map(|(field, _)| {
+            format!(
+                "source `{}`: none of {} had the field `{}`, at `{}`. Check its spelling, or give its `path`",
+                source.name,
+                records(counts.records),
+                field.name,
+                field.path
+            )
+        })
+        .collect()
+}

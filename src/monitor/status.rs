@@ -1,0 +1,84 @@
+//! How this instance stands, and in one sentence what time is waiting for.
+
+use inphase_core::lang::expr::time;
+use inphase_core::lang::topology::Topology;
+use inphase_core::task::{Activity, Counts};
+use serde::Serialize;
+use std::collections::BTreeMap;
+
+#[derive(Serialize)]
+pub struct Partition {
+    pub topic: String,
+    pub partition: i32,
+    pub lag: Option<i64>,
+    pub watermark: Option<String>,
+    pub idle: bool,
+    pub holds_time: bool,
+}
+
+#[derive(Serialize)]
+pub struct Status {
+    pub group: String,
+    pub activity: &'static str,
+    pub tasks: Vec<usize>,
+    pub frontier: Option<String>,
+    pub summary: String,
+    /// Those that hold time back come first, the quiet ones before the busy.
+    pub partitions: Vec<Partition>,
+}
+
+impl Status {
+    pub fn new(topology: &Topology, group: &str, activity: Activity, tasks: &BTreeMap<usize, Counts>) -> Self {
+        let mut all: Vec<_> = tasks.values().flat_map(|counts| &counts.gauges.partitions).collect();
+        all.sort_by_key(|&own| (!own.holds_time, own.watermark.filter(|_| own.holds_time), &own.topic, own.number));
+        let partitions: Vec<_> = (all.into_iter())
+            .map(|own| Partition {
+                topic: own.topic.clone(),
+                partition: own.number,
+                lag: own.lag,
+                watermark: own.watermark.map(time::show),
+                idle: own.is_idle,
+                holds_time: own.holds_time,
+            })
+            .collect();
+        let awaited =
+            tasks.values().filter_map(|counts| counts.gauges.awaited_task).find(|task| !tasks.contains_key(task));
+        let frontier = tasks.values().map(|counts| counts.frontier).min().flatten();
+        Self {
+            group: group.into(),
+            activity: activity.name(),
+            tasks: tasks.keys().copied().collect(),
+            frontier: frontier.map(|phase| time::show_millis(topology.phase.start_millis(phase))),
+            summary: summary(activity, awaited, &partitions),
+            partitions,
+        }
+    }
+}
+
+fn summary(activity: Activity, awaited: Option<usize>, partitions: &[Partition]) -> String {
+    let holding = partitions.iter().filter(|partition| partition.holds_time).count();
+    match (activity, awaited, partitions.first().filter(|first| first.holds_time)) {
+        (Activity::Connecting, ..) => "It is waiting for Kafka, or for a source topic; the log says which.".into(),
+        (Activity::Waiting, ..) => "It is waiting until the instances with the old topology have left.".into(),
+        (Activity::Standby, ..) => "It is standing by: other instances have every task.".into(),
+        (Activity::Stalled, ..) => "A commit is waiting for Kafka, and all output with it.".into(),
+        (Activity::Joining | Activity::Migrating | Activity::Restoring, ..) => format!("It is {}.", activity.name()),
+        (_, Some(task), _) => format!("Time is waiting for task {task}, which runs on another instance or on none."),
+        (_, _, Some(Partition { topic, partition, lag, watermark, .. })) => {
+            let why = match (lag, watermark) {
+                (Some(0), None) => "which has had no record with a time, and is not yet idle (see `idle_after`)".into(),
+                (Some(0), _) => {
+                    "which is fully read, and needs a newer record or to become idle (see `idle_after`)".into()
+                }
+                (Some(lag), _) => format!("which has {lag} offsets still to read, or an open transaction"),
+                (None, _) => "whose broker has not yet answered".into(),
+            };
+            let others = if holding > 1 { format!(" So it is for {} more.", holding - 1) } else { String::new() };
+            format!("Time is waiting for partition {partition} of `{topic}`, {why}.{others}")
+        }
+        _ if !partitions.is_empty() && partitions.iter().all(|partition| partition.idle) => {
+            "All partitions here are idle, and hold nothing back.".into()
+        }
+        _ => "No partition here holds time back.".into(),
+    }
+}

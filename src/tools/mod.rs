@@ -1,0 +1,8 @@
+//! The commands that help to write, try and understand a topology.
+
+pub mod compare;
+pub mod demo;
+pub mod explain;
+pub mod init;
+pub mod report;
+pub mod test;
