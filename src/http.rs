@@ -111,7 +111,7 @@ impl Client {
 
     /// A POST if there is a body, which comes after its content type. Gives the status and the answer.
     pub fn call(&self, url: &str, body: Option<(&str, &[u8])>) -> Result<(u16, Vec<u8>), ureq::Error> {
-        const MOST_BYTES: u64 = 64 << 20;
+        const MAX_BYTES: u64 = 64 << 20;
         let request = ureq::http::Request::builder().uri(url);
         let request = self.authorization.iter().fold(request, |request, value| request.header("Authorization", value));
         let mut response = match body {
@@ -122,7 +122,7 @@ impl Client {
             }
             None => self.agent.run(request.body(())?)?,
         };
-        Ok((response.status().as_u16(), response.body_mut().with_config().limit(MOST_BYTES).read_to_vec()?))
+        Ok((response.status().as_u16(), response.body_mut().with_config().limit(MAX_BYTES).read_to_vec()?))
     }
 }
 

@@ -13,7 +13,7 @@ use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 
 const WINDOW: Duration = Duration::from_secs(60);
-const MOST_IN_WINDOW: usize = 30;
+const MAX_IN_WINDOW: usize = 30;
 
 static IS_JSON: AtomicBool = AtomicBool::new(false);
 
@@ -52,7 +52,7 @@ impl<S: Subscriber> Layer<S> for Limit {
         let mut windows = self.0.lock();
         let window = windows.entry(event.metadata().callsite()).or_insert((Instant::now(), 0));
         *window = if window.0.elapsed() < WINDOW { (window.0, window.1 + 1) } else { (Instant::now(), 1) };
-        window.1 <= MOST_IN_WINDOW
+        window.1 <= MAX_IN_WINDOW
     }
 }
 
@@ -86,6 +86,6 @@ mod tests {
             tracing::warn!("once");
         });
         let log = std::fs::read_to_string(file).unwrap();
-        assert_eq!((log.matches("again").count(), log.matches("once").count()), (MOST_IN_WINDOW, 1));
+        assert_eq!((log.matches("again").count(), log.matches("once").count()), (MAX_IN_WINDOW, 1));
     }
 }

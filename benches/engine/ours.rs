@@ -1,7 +1,7 @@
 //! Our engine, given records as the decoder leaves them.
 
 use crate::readings::{self, Measured, Readings};
-use inphase_core::data::{Array, Batch, Cell, Parcel, Phase};
+use inphase_core::data::{Array, Batch, Cell, BatchSlice, Phase};
 use inphase_core::dataflow::{Engine, Event, Execution, OnArrival, Policy};
 use inphase_core::lang::topology::Topology;
 use inphase_core::plan::Plan;
@@ -15,8 +15,8 @@ fn plan(layers: usize) -> Arc<Plan> {
     Plan::new(Topology::load(&text).0.unwrap())
 }
 
-fn parcels(phase: usize, rows: &[(String, [f64; 5])]) -> Vec<Parcel> {
-    let parcel = |source: usize, rows: &[(String, [f64; 5])]| {
+fn slices(phase: usize, rows: &[(String, [f64; 5])]) -> Vec<BatchSlice> {
+    let slice = |source: usize, rows: &[(String, [f64; 5])]| {
         let mut batch = Batch::new(source, [Array::Number(Vec::new())], 0, rows.len());
         for (key, values) in rows {
             batch.times.push(phase as i64 * 1_000_000_000);
@@ -26,9 +26,9 @@ fn parcels(phase: usize, rows: &[(String, [f64; 5])]) -> Vec<Parcel> {
             batch.key_ends.push(batch.keys.len());
             f64::vec(&mut batch.fields[0]).push(values[source]);
         }
-        Parcel { batch: Arc::new(batch), rows: 0..rows.len() }
+        BatchSlice { batch: Arc::new(batch), rows: 0..rows.len() }
     };
-    rows.chunks(BATCH_RECORDS).flat_map(|rows| (0..5).map(|source| parcel(source, rows))).collect()
+    rows.chunks(BATCH_RECORDS).flat_map(|rows| (0..5).map(|source| slice(source, rows))).collect()
 }
 
 /// Gives the number of sink records.
@@ -44,11 +44,11 @@ fn finish(engine: &mut Engine) -> usize {
 }
 
 pub fn by_phases(readings: &Readings, layers: usize, policy: Policy, threads: usize) -> Measured {
-    let input: Vec<_> = readings.phases.iter().enumerate().map(|(phase, rows)| parcels(phase, rows)).collect();
+    let input: Vec<_> = readings.phases.iter().enumerate().map(|(phase, rows)| slices(phase, rows)).collect();
     let mut engine = Engine::new(&plan(layers), Execution::new(policy, threads).unwrap(), Phase::MIN);
     engine.close(0, input[0].clone());
     let (first_alerts, began) = (finish(&mut engine), Instant::now());
-    (1..).zip(&input[1..]).for_each(|(phase, parcels)| engine.close(phase, parcels.clone()));
+    (1..).zip(&input[1..]).for_each(|(phase, slices)| engine.close(phase, slices.clone()));
     let alerts = first_alerts + finish(&mut engine);
     Measured { seconds: began.elapsed().as_secs_f64(), alerts }
 }
@@ -56,7 +56,7 @@ pub fn by_phases(readings: &Readings, layers: usize, policy: Policy, threads: us
 /// On a few keys, since each reading sets off thousands of activations.
 pub fn on_arrival_seconds() -> f64 {
     const KEYS: usize = 20;
-    let phase = |phase: usize| parcels(phase, &(0..KEYS).map(|key| readings::row(key, phase)).collect::<Vec<_>>());
+    let phase = |phase: usize| slices(phase, &(0..KEYS).map(|key| readings::row(key, phase)).collect::<Vec<_>>());
     let mut graph = OnArrival::new(&plan(5));
     graph.run_phase(0, &phase(0)).unwrap();
     let (input, began) = (phase(1), Instant::now());

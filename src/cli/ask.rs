@@ -10,9 +10,9 @@ use anyhow::{Context, anyhow};
 use inphase_core::dataflow::View;
 use inphase_core::lang::expr::time;
 use inphase_core::plan::Plan;
-use inphase_core::plan::stages::Staging;
+use inphase_core::plan::stages::PhysicalPlan;
 use inphase_core::query;
-use inphase_core::query::{Entry, Filter, Found, Inquiry, Question, StateAnswer, WhyAnswer, Witness};
+use inphase_core::query::{Entry, Filter, Found, Inquiry, Question, StateAnswer, ViewSource, WhyAnswer};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::fmt::Display;
@@ -88,20 +88,20 @@ pub fn why(WhyArgs { sink, shared: args }: &WhyArgs) -> Outcome {
 }
 
 struct Replayed {
-    staging: Arc<Staging>,
+    physical: Arc<PhysicalPlan>,
     views: Vec<Arc<View>>,
     origins: Origins,
 }
 
-impl Witness for Replayed {
+impl ViewSource for Replayed {
     fn ask(&self, _: usize, question: &Question) -> anyhow::Result<Found> {
-        Ok(question.answer(&self.staging, &self.views))
+        Ok(question.answer(&self.physical, &self.views))
     }
 }
 
 impl Replayed {
     fn inquiry(&self) -> Inquiry<'_> {
-        Inquiry { staging: &self.staging, witness: self, phase: self.views[0].phase }
+        Inquiry { physical: &self.physical, views: self, phase: self.views[0].phase }
     }
 
     fn place(&self, entries: &mut [Entry]) {
@@ -123,15 +123,15 @@ impl Args {
         let until = self.at.map(|at| at.saturating_add(1));
         let input = InputArgs { inputs: self.inputs.clone(), sort: self.sort, decimal: self.decimal, until };
         input.check(&plan.topology)?;
-        let (staging, execution) =
-            (Staging::new(plan, 1), ExecutionArgs { scheduler: None, threads: None, max_keys: None }.execution()?);
-        let outcome = input.replay_in_stages(&staging, input.options(plan, execution), |_, _| Ok(()))?;
+        let (physical, execution) =
+            (PhysicalPlan::new(plan, 1), ExecutionArgs { scheduler: None, threads: None, max_keys: None }.execution()?);
+        let outcome = input.replay_in_stages(&physical, input.options(plan, execution), |_, _| Ok(()))?;
         super::replay::warn(&plan.topology, &outcome);
         outcome.check()?;
         if outcome.views.is_empty() {
             return Err(anyhow!("the input has no record, so no phase has run").into());
         }
-        Ok(Some(Replayed { staging, views: outcome.views, origins: outcome.origins }))
+        Ok(Some(Replayed { physical, views: outcome.views, origins: outcome.origins }))
     }
 
     /// Any instance answers for the whole group.

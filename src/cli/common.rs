@@ -1,13 +1,13 @@
 //! What several commands share: failures and their exit codes, loading a topology, and common flags.
 
 use crate::files;
-use crate::files::{DecimalMark, Feeds, Input, Manner, Origins};
+use crate::files::{DecimalMark, FileSources, Input, Origins, ReadOptions};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use inphase_core::dataflow::{Execution, Policy};
 use inphase_core::lang::expr::time;
-use inphase_core::lang::topology::{MOST_BYTES, Topology};
+use inphase_core::lang::topology::{MAX_BYTES, Topology};
 use inphase_core::plan::Plan;
-use inphase_core::plan::stages::Staging;
+use inphase_core::plan::stages::PhysicalPlan;
 use inphase_core::task::{Commit, TaskOptions};
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Read, Write};
@@ -76,9 +76,9 @@ pub fn read_text(path: &Path) -> Result<String, Failure> {
     let unreadable = |cause: &dyn Display| Failure::Usage(format!("cannot read {}: {cause}", path.display()));
     let mut bytes = Vec::new();
     let file = std::fs::File::open(path).map_err(|error| unreadable(&error))?;
-    file.take(MOST_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(|error| unreadable(&error))?;
-    if bytes.len() > MOST_BYTES {
-        return Err(unreadable(&format_args!("it is over the limit of {} MiB", MOST_BYTES >> 20)));
+    file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(|error| unreadable(&error))?;
+    if bytes.len() > MAX_BYTES {
+        return Err(unreadable(&format_args!("it is over the limit of {} MiB", MAX_BYTES >> 20)));
     }
     let mut text = Vec::new();
     files::as_utf8(&bytes, &bytes[..]).read_to_end(&mut text).map_err(|error| unreadable(&error))?;
@@ -132,13 +132,13 @@ pub struct ExecutionArgs {
 
 impl ExecutionArgs {
     pub fn execution(&self) -> Result<Execution, Failure> {
-        const MOST_THREADS: usize = 1024;
+        const MAX_THREADS: usize = 1024;
         let threads = self.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
-        if !(1..=MOST_THREADS).contains(&threads) {
-            return Err(Failure::Usage(format!("`threads` must be from 1 to {MOST_THREADS}, not {threads}")));
+        if !(1..=MAX_THREADS).contains(&threads) {
+            return Err(Failure::Usage(format!("`threads` must be from 1 to {MAX_THREADS}, not {threads}")));
         }
         let execution = Execution::new(self.scheduler.unwrap_or_default(), threads)?;
-        Ok(Execution { most_keys: self.max_keys.unwrap_or(execution.most_keys), ..execution })
+        Ok(Execution { max_keys: self.max_keys.unwrap_or(execution.max_keys), ..execution })
     }
 }
 
@@ -184,21 +184,17 @@ impl InputArgs {
         options: TaskOptions,
         commit: impl FnMut(Commit, &Origins) -> anyhow::Result<()>,
     ) -> anyhow::Result<files::Outcome> {
-        self.replay_in_stages(&Staging::new(plan, 1), options, commit)
+        self.replay_in_stages(&PhysicalPlan::new(plan, 1), options, commit)
     }
 
     pub fn replay_in_stages(
         &self,
-        staging: &Arc<Staging>,
+        physical: &Arc<PhysicalPlan>,
         options: TaskOptions,
         commit: impl FnMut(Commit, &Origins) -> anyhow::Result<()>,
     ) -> anyhow::Result<files::Outcome> {
-        Feeds::open(&staging.plan, &self.inputs, Manner { sorts: self.sort, decimal_mark: self.decimal })?.replay(
-            staging,
-            options,
-            crate::clock::now(),
-            commit,
-        )
+        FileSources::open(&physical.plan, &self.inputs, ReadOptions { sorts: self.sort, decimal_mark: self.decimal })?
+            .replay(physical, options, crate::clock::now(), commit)
     }
 
     /// For what reads its input more than once.

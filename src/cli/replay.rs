@@ -10,7 +10,7 @@ use crate::tools::report;
 use crate::tools::report::Gatherer;
 use anyhow::Context;
 use inphase_core::lang::topology::{TimeFormat, Topology};
-use inphase_core::plan::stages::Staging;
+use inphase_core::plan::stages::PhysicalPlan;
 use inphase_core::task::{Counts, DeadLetter, Encoders, LateCause, SourceCounts};
 use serde_json::json;
 use std::io::{self, BufWriter, Write};
@@ -52,8 +52,8 @@ pub fn run(args: &Args) -> Outcome {
     let (mut letters, page) = (create(&args.dead_letters)?, create(&args.report)?);
 
     let (mut out, mut encoders, mut written) = (BufWriter::new(io::stdout().lock()), Encoders::new(topology), 0);
-    let (staging, options) = (Staging::new(&plan, args.tasks), args.input.options(&plan, execution.clone()));
-    let outcome = args.input.replay_in_stages(&staging, options, |commit, origins| {
+    let (physical, options) = (PhysicalPlan::new(&plan, args.tasks), args.input.options(&plan, execution.clone()));
+    let outcome = args.input.replay_in_stages(&physical, options, |commit, origins| {
         for batch in &commit.written {
             out.write_all(encoders.lines(batch))?;
             written += batch.rows.len() as u64;

@@ -5,7 +5,7 @@ use super::service;
 use crate::kafka::{self, Directory, Settings};
 use crate::logging;
 use crate::monitor::notices::records;
-use crate::monitor::{Observer, Panel};
+use crate::monitor::{Observer, QueryCoordinator};
 use crate::settings::deployment;
 use crate::settings::deployment::{GroupArgs, listed, raised};
 use crate::settings::layers::Layers;
@@ -79,8 +79,11 @@ pub fn run(args: &Args) -> Outcome {
     let is_dry = layers.flag("dry_run")?;
     crate::settings::schemas::require_registry(&settings.schemas, &plan.topology, !is_dry)?;
     let (token, authorization) = deployment::api_token(&layers)?;
-    let observer =
-        Observer::new(&plan, &settings.group, Panel::new(Box::new(directory(settings.clone())), authorization))?;
+    let observer = Observer::new(
+        &plan,
+        &settings.group,
+        QueryCoordinator::new(Box::new(directory(settings.clone())), authorization),
+    )?;
     let service = service::start(layers.text("listen").as_deref(), token.clone(), &observer)?;
     let page = if token.is_some() || service.address.ip().is_loopback() {
         "the page is at /"
@@ -100,7 +103,7 @@ pub fn run(args: &Args) -> Outcome {
         false => kafka::run(&settings, &plan, &service.stop, &report)?,
     }
     let read = records(observer.totals()[0]);
-    tracing::info!("{}, having read {read}", if service.stop.is_raised() { "stopped" } else { "drained" });
+    tracing::info!("{}, having read {read}", if service.stop.is_cancelled() { "stopped" } else { "drained" });
     Ok(())
 }
 

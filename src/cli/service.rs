@@ -1,7 +1,7 @@
 //! What a long-running command needs around it: signals, and the HTTP server.
 
 use super::common::Failure;
-use crate::kafka::Flag;
+use crate::kafka::CancelToken;
 use crate::monitor::Observer;
 use crate::server::{Access, connections, routes};
 use std::io;
@@ -15,7 +15,7 @@ const DEFAULT_ADDRESS: &str = "127.0.0.1:9464";
 pub struct Service {
     pub address: SocketAddr,
     /// Raised by the first SIGINT or SIGTERM. A second ends the process.
-    pub stop: Flag,
+    pub stop: CancelToken,
 }
 
 /// `token` opens the API on any address.
@@ -40,7 +40,7 @@ pub fn start(address: Option<&str>, token: Option<String>, observer: &Arc<Observ
 }
 
 /// For a command that serves nothing.
-pub fn watch_signals() -> io::Result<Flag> {
+pub fn watch_signals() -> io::Result<CancelToken> {
     run_until_signals(runtime()?, "stopping")
 }
 
@@ -48,17 +48,17 @@ fn runtime() -> io::Result<Runtime> {
     tokio::runtime::Builder::new_current_thread().thread_stack_size(crate::STACK_BYTES).enable_all().build()
 }
 
-fn run_until_signals(runtime: Runtime, stopping: &'static str) -> io::Result<Flag> {
+fn run_until_signals(runtime: Runtime, stopping: &'static str) -> io::Result<CancelToken> {
     let entered = runtime.enter();
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     drop(entered);
-    let flag = Flag::default();
+    let flag = CancelToken::default();
     let stop = flag.clone();
     let watch = async move {
         let mut next_signal = async || tokio::select! { _ = interrupt.recv() => (), _ = terminate.recv() => () };
         next_signal().await;
         tracing::info!("{stopping}; a second signal stops at once");
-        stop.raise();
+        stop.cancel();
         next_signal().await;
         std::process::exit(1);
     };

@@ -3,7 +3,7 @@
 use super::{Drawing, Kind, escaped, shortened};
 use std::collections::HashMap;
 
-const MOST_FIGURES: usize = 400;
+const MAX_FIGURES: usize = 400;
 const BOX: (usize, usize) = (150, 42);
 const PITCH: usize = 200;
 /// With room for labels between the columns.
@@ -63,9 +63,9 @@ fn rate(per_second: f64) -> String {
 pub fn draw(drawing: &Drawing, traffic: &[Traffic]) -> String {
     let pitch = if traffic.is_empty() { PITCH } else { LIVE_PITCH };
     let figures = &drawing.figures;
-    if figures.len() > MOST_FIGURES {
+    if figures.len() > MAX_FIGURES {
         return format!(
-            "<p>It has more than {MOST_FIGURES} parts; <code>inphase explain --format dot</code> draws it.</p>"
+            "<p>It has more than {MAX_FIGURES} parts; <code>inphase explain --format dot</code> draws it.</p>"
         );
     }
     let columns = figures.iter().map(|figure| figure.column + 1).max().unwrap_or(0);

@@ -10,7 +10,7 @@ use std::io::{BufRead, Read};
 use std::sync::Arc;
 
 /// Packed or not. Writers make blocks of some 64 kB.
-const MOST_BLOCK_BYTES: u64 = 128 << 20;
+const MAX_BLOCK_BYTES: u64 = 128 << 20;
 
 struct Container {
     stream: Stream,
@@ -34,12 +34,12 @@ fn long(stream: &mut Stream) -> Result<i64> {
 
 fn limited(reader: impl Read) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    reader.take(MOST_BLOCK_BYTES + 1).read_to_end(&mut bytes)?;
+    reader.take(MAX_BLOCK_BYTES + 1).read_to_end(&mut bytes)?;
     check_size(bytes.len() as u64).map(|()| bytes)
 }
 
 fn check_size(len: u64) -> Result<()> {
-    ensure!(len <= MOST_BLOCK_BYTES, "it has a block over the limit of {} MiB", MOST_BLOCK_BYTES >> 20);
+    ensure!(len <= MAX_BLOCK_BYTES, "it has a block over the limit of {} MiB", MAX_BLOCK_BYTES >> 20);
     Ok(())
 }
 
@@ -59,7 +59,7 @@ fn unpack(codec: &str, packed: Vec<u8>) -> Result<Vec<u8>> {
         "null" => Ok(packed),
         "deflate" => limited(flate2::read::DeflateDecoder::new(&packed[..])),
         "bzip2" => limited(bzip2::read::BzDecoder::new(&packed[..])),
-        "xz" => limited(lzma_rust2::XzReader::new_mem_limit(&packed[..], true, (MOST_BLOCK_BYTES >> 10) as u32)),
+        "xz" => limited(lzma_rust2::XzReader::new_mem_limit(&packed[..], true, (MAX_BLOCK_BYTES >> 10) as u32)),
         "zstandard" => limited(zstd::Decoder::new(&packed[..])?),
         "snappy" => {
             let (packed, checksum) = packed.split_last_chunk().context("a block is cut short")?;

@@ -93,7 +93,7 @@ pub fn open(path: &Path, topic: &str, reading: &Reading) -> Result<Vec<Part>> {
 
     // An array may be all on one line, so that line is not read whole.
     let (start, stream) = peek(stream, |stream, start| {
-        let mut stream = stream.take(super::MOST_RECORD_BYTES as u64);
+        let mut stream = stream.take(super::MAX_RECORD_BYTES as u64);
         while start.last().is_none_or(u8::is_ascii_whitespace) && (&mut stream).take(1).read_to_end(start)? > 0 {}
         if start.ends_with(b"[") { Ok(()) } else { stream.read_until(b'\n', start).map(drop) }
     })?;

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use inphase_core::data::Phase;
 use inphase_core::dataflow::SinkBatch;
-use inphase_core::plan::stages::Staging;
-use inphase_core::task::{Commit, Counts, Cut, Task, TaskOptions, deliver};
+use inphase_core::plan::stages::PhysicalPlan;
+use inphase_core::task::{Commit, Counts, MarkerKind, Task, TaskOptions, deliver};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -18,9 +18,9 @@ pub struct Group {
 }
 
 impl Group {
-    pub fn new(staging: &Arc<Staging>, options: &TaskOptions) -> Self {
+    pub fn new(physical: &Arc<PhysicalPlan>, options: &TaskOptions) -> Self {
         let mut tasks: Vec<_> =
-            (0..staging.tasks).map(|number| Task::new(staging, number, 0, options.clone())).collect();
+            (0..physical.tasks).map(|number| Task::new(physical, number, 0, options.clone())).collect();
         tasks.iter_mut().for_each(|task| task.drain_to(BTreeMap::new()));
         Self {
             frontiers: vec![Phase::MIN; tasks.len()],
@@ -46,7 +46,7 @@ impl Group {
         task.advance(now);
         if !self.is_last_marked[number] && (task.is_drained() || task.is_marker_due(now, 0)) {
             self.is_last_marked[number] = task.is_drained();
-            task.mark(Cut::Routine, now);
+            task.mark(MarkerKind::Routine, now);
         }
         if has_nothing_to_read {
             task.wait();

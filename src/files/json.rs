@@ -1,7 +1,7 @@
 //! Cuts JSON Lines, or a JSON array, into records. Whether each is valid is for the decoder to say.
 
 use super::file::Stream;
-use super::{MOST_RECORD_BYTES, RecordStream};
+use super::{MAX_RECORD_BYTES, RecordStream};
 use anyhow::{Result, bail, ensure};
 use inphase_core::format::OwnedRecord;
 use std::io::{BufRead, Bytes, Read};
@@ -15,24 +15,22 @@ pub fn lines(mut stream: Stream) -> RecordStream {
     let mut number = 0;
     let mut next = move || -> Result<Option<OwnedRecord>> {
         let mut line = Vec::new();
-        while line.trim_ascii().is_empty() && line.len() <= MOST_RECORD_BYTES {
+        while line.trim_ascii().is_empty() && line.len() <= MAX_RECORD_BYTES {
             line.clear();
             number += 1;
-            if (&mut stream).take(MOST_RECORD_BYTES as u64 + 1).read_until(b'\n', &mut line)? == 0 {
+            if (&mut stream).take(MAX_RECORD_BYTES as u64 + 1).read_until(b'\n', &mut line)? == 0 {
                 return Ok(None);
             }
         }
-        if line.len() <= MOST_RECORD_BYTES {
+        if line.len() <= MAX_RECORD_BYTES {
             return Ok(Some(record(number, line)));
         }
         if !line.ends_with(b"\n") {
             stream.skip_until(b'\n')?;
         }
         // Its start, made unreadable whatever it holds.
-        let (start, flaw) = (
-            [&line[..200], b"\xff"].concat(),
-            format!("the line is over the limit of {} MiB", MOST_RECORD_BYTES >> 20),
-        );
+        let (start, flaw) =
+            ([&line[..200], b"\xff"].concat(), format!("the line is over the limit of {} MiB", MAX_RECORD_BYTES >> 20));
         Ok(Some(OwnedRecord { flaw: Some(flaw), ..record(number, start) }))
     };
     Box::new(std::iter::from_fn(move || next().transpose()))
@@ -89,9 +87,9 @@ impl Elements {
             first_line = if element.is_empty() { self.line } else { first_line };
             element.push(byte);
             ensure!(
-                element.len() <= MOST_RECORD_BYTES,
+                element.len() <= MAX_RECORD_BYTES,
                 "the value at line {first_line} is over the limit of {} MiB",
-                MOST_RECORD_BYTES >> 20
+                MAX_RECORD_BYTES >> 20
             );
             if !self.is_array && self.depth == 1 && !is_outermost {
                 break;

@@ -14,9 +14,9 @@ use group::Group;
 use indicatif::{ProgressBar, ProgressStyle};
 use inphase_core::dataflow::View;
 use inphase_core::format::avro::{NoSchemas, Schemas};
-use inphase_core::format::{Decoder, Encoding, MOST_RECORD_BYTES, NO_TIME, OwnedRecord, OwnedRecords};
+use inphase_core::format::{Decoder, Encoding, MAX_RECORD_BYTES, NO_TIME, OwnedRecord, OwnedRecords};
 use inphase_core::plan::Plan;
-use inphase_core::plan::stages::Staging;
+use inphase_core::plan::stages::PhysicalPlan;
 use inphase_core::task::{Commit, Counts, PartitionId, TaskOptions};
 use std::collections::{BTreeMap, VecDeque};
 use std::io::IsTerminal;
@@ -40,7 +40,7 @@ pub struct Input {
 
 /// How files are read.
 #[derive(Clone, Copy)]
-pub struct Manner {
+pub struct ReadOptions {
     pub sorts: bool,
     pub decimal_mark: Option<DecimalMark>,
 }
@@ -131,7 +131,7 @@ impl Origin {
 pub type Origins = BTreeMap<(String, i32), Origin>;
 
 #[derive(Default)]
-pub struct Feeds {
+pub struct FileSources {
     parts: BTreeMap<(String, i32), VecDeque<Part>>,
     origins: Origins,
 }
@@ -156,8 +156,8 @@ impl Outcome {
     }
 }
 
-impl Feeds {
-    pub fn open(plan: &Plan, inputs: &[Input], Manner { sorts, decimal_mark }: Manner) -> Result<Self> {
+impl FileSources {
+    pub fn open(plan: &Plan, inputs: &[Input], ReadOptions { sorts, decimal_mark }: ReadOptions) -> Result<Self> {
         let (mut feeds, progress) = (Self::default(), progress_bar(inputs));
         for (index, Input { topic, path }) in inputs.iter().enumerate() {
             let file = if path.as_os_str() == "-" { "standard input".into() } else { path.display().to_string() };
@@ -188,17 +188,17 @@ impl Feeds {
     /// Runs to the end, and gives `commit` all output in order. `now` is the clock, for `max_future`.
     pub fn replay(
         self,
-        staging: &Arc<Staging>,
+        physical: &Arc<PhysicalPlan>,
         options: TaskOptions,
         now: i64,
         mut commit: impl FnMut(Commit, &Origins) -> Result<()>,
     ) -> Result<Outcome> {
         let batches_at_once = options.execution.pool.as_ref().map_or(1, |pool| pool.current_num_threads());
-        let mut group = Group::new(staging, &options);
+        let mut group = Group::new(physical, &options);
         let mut feeds: Vec<Vec<(PartitionId, &String, VecDeque<Part>)>> =
             group.tasks.iter().map(|_| Vec::new()).collect();
         for ((topic, number), parts) in self.parts {
-            let reader = staging.reader_of(&topic, number);
+            let reader = physical.reader_of(&topic, number);
             let id = group.tasks[reader].partition(&topic, number, |_| i64::MIN);
             feeds[reader].push((id, &self.origins[&(topic, number)].file, parts));
         }

@@ -4,7 +4,7 @@
 use super::Endpoint;
 use super::reader::Delivery;
 use crate::clock;
-use crate::kafka::{Flag, Halt};
+use crate::kafka::{CancelToken, RunError};
 use inphase_core::data::{Value, key};
 use inphase_core::dataflow::{SinkBatch, Status};
 use inphase_core::lang::expr::time;
@@ -47,7 +47,7 @@ impl Alertmanager {
         Self { endpoint, topology, labels, repeat_every, firing: BTreeMap::new(), repeated_at: None }
     }
 
-    pub fn take(&mut self, records: &[Delivery], has_caught_up: bool, stop: &Flag) -> Result<(), Halt> {
+    pub fn take(&mut self, records: &[Delivery], has_caught_up: bool, stop: &CancelToken) -> Result<(), RunError> {
         let (mut news, now) = (Vec::new(), clock::now());
         for Delivery { batch, is_history, .. } in records {
             let (mut alert, row) = (self.alert(batch, now), &batch.rows[0]);
@@ -81,7 +81,7 @@ impl Alertmanager {
         json!({"labels": labels, "annotations": annotations, "startsAt": time::show(self.topology.phase.start(*phase).min(now))})
     }
 
-    fn post(&self, alerts: &[Json], stop: &Flag) -> Result<(), Halt> {
+    fn post(&self, alerts: &[Json], stop: &CancelToken) -> Result<(), RunError> {
         alerts.chunks(ALERTS_IN_A_POST).try_for_each(|some| self.endpoint.post(|| self.body(some.to_vec()), stop))
     }
 

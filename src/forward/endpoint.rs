@@ -1,7 +1,7 @@
 //! Posts JSON until it is taken.
 
 use crate::http;
-use crate::kafka::{Flag, Halt, Throttle};
+use crate::kafka::{CancelToken, RunError, Throttle};
 use anyhow::anyhow;
 use std::time::{Duration, Instant};
 
@@ -27,9 +27,9 @@ impl Endpoint {
 
     /// An answer that no retry would change is a failure, and so the record stays to be delivered. Each attempt
     /// asks for the body anew.
-    pub fn post(&self, mut body: impl FnMut() -> Vec<u8>, stop: &Flag) -> Result<(), Halt> {
+    pub fn post(&self, mut body: impl FnMut() -> Vec<u8>, stop: &CancelToken) -> Result<(), RunError> {
         let (host, mut warnings, mut pause) = (self.host(), Throttle::default(), Duration::from_millis(100));
-        while !stop.is_raised() {
+        while !stop.is_cancelled() {
             let trouble = match self.client.call(&self.url, Some(("application/json", &body()))) {
                 Ok((200..300, _)) => return Ok(()),
                 Ok((status, answer)) => {
@@ -48,15 +48,15 @@ impl Endpoint {
                 tracing::warn!("cannot deliver to {host}, and will keep trying: {trouble}");
             }
             let again_at = Instant::now() + pause;
-            while Instant::now() < again_at && !stop.is_raised() {
+            while Instant::now() < again_at && !stop.is_cancelled() {
                 std::thread::sleep(Duration::from_millis(50));
             }
             pause = LONGEST_PAUSE.min(2 * pause);
         }
-        Err(Halt::Stopped)
+        Err(RunError::Stopped)
     }
 
-    fn refused(&self, status: u16, complaint: &str) -> Result<(), Halt> {
+    fn refused(&self, status: u16, complaint: &str) -> Result<(), RunError> {
         // Any other, such as 401 or 404, would be the answer to every record.
         let (host, is_about_body) = (self.host(), matches!(status, 400 | 409 | 413 | 422));
         if is_about_body && self.skips_refused {

@@ -9,7 +9,7 @@ mod reader;
 pub use alertmanager::{Alertmanager, label_name};
 pub use endpoint::Endpoint;
 
-use crate::kafka::{Flag, Follower, Halt, Place, Settings};
+use crate::kafka::{CancelToken, Follower, Place, RunError, Settings};
 use inphase_core::lang::topology::Topology;
 use inphase_core::task::Encoders;
 use reader::SinkReader;
@@ -27,13 +27,13 @@ pub struct Route {
     pub place: Place,
 }
 
-/// Runs until `stop` is raised or, for a drain, until every target has reached the topic's end. A target that fails
+/// Runs until `stop` is cancelled or, for a drain, until every target has reached the topic's end. A target that fails
 /// stops no other. Its failure is returned when all have ended.
-pub fn run(topology: &Topology, sink: usize, routes: Vec<Route>, stop: &Flag) -> anyhow::Result<()> {
+pub fn run(topology: &Topology, sink: usize, routes: Vec<Route>, stop: &CancelToken) -> anyhow::Result<()> {
     let has_others = routes.len() > 1;
     let deliver = |route: Route| match deliver(topology, sink, route, stop) {
-        Ok(()) | Err(Halt::Stopped) => Ok(()),
-        Err(Halt::Failed(error)) => {
+        Ok(()) | Err(RunError::Stopped) => Ok(()),
+        Err(RunError::Failed(error)) => {
             if has_others {
                 tracing::error!("giving this target up until the next start: {error:#}");
             }
@@ -48,7 +48,7 @@ pub fn run(topology: &Topology, sink: usize, routes: Vec<Route>, stop: &Flag) ->
     })
 }
 
-fn deliver(topology: &Topology, sink: usize, route: Route, stop: &Flag) -> Result<(), Halt> {
+fn deliver(topology: &Topology, sink: usize, route: Route, stop: &CancelToken) -> Result<(), RunError> {
     let Route { mut target, settings, place } = route;
     let reader = SinkReader::new(topology, sink, &settings.schemas, stop)?;
     let mut encoders = Encoders::new(topology);
@@ -59,17 +59,17 @@ fn deliver(topology: &Topology, sink: usize, route: Route, stop: &Flag) -> Resul
     };
     let mut follower = Follower::open(&settings, topic, &place, reads_history, stop)?;
     tracing::info!("forwarding `{topic}` to {host}, and keeping its place under the group `{}`", settings.group);
-    while !(stop.is_raised() || settings.drains && follower.has_caught_up()) {
+    while !(stop.is_cancelled() || settings.drains && follower.has_caught_up()) {
         let records = reader.read(follower.next_batch()?)?;
         match &mut target {
             Target::Webhook(endpoint) => {
                 for (index, record) in records.iter().enumerate() {
-                    if let Err(halt) = endpoint.post(|| encoders.lines(&record.batch).trim_ascii_end().into(), stop) {
+                    if let Err(error) = endpoint.post(|| encoders.lines(&record.batch).trim_ascii_end().into(), stop) {
                         for left in &records[index..] {
                             follower.hold_back(left.partition, left.offset);
                         }
                         follower.keep_place()?;
-                        return Err(halt);
+                        return Err(error);
                     }
                 }
             }

@@ -1,11 +1,11 @@
 //! A sink's records as its rows again, by reading them as a source would.
 
-use crate::kafka::{Catalogue, Flag, Followed, SINK_HEADER};
+use crate::kafka::{CancelToken, Catalogue, Followed, SINK_HEADER};
 use anyhow::{Result, anyhow};
 use inphase_core::data::{Type, Value};
 use inphase_core::dataflow::{SinkBatch, SinkRow, Status};
 use inphase_core::format::avro::{AvroEncoder, Schema};
-use inphase_core::format::{Decoder, Encoding, OwnedRecords, RawRecords, Verdict};
+use inphase_core::format::{DecodeStatus, Decoder, Encoding, OwnedRecords, RawRecords};
 use inphase_core::lang::topology::{Field, FieldType, Format, Framing, Path, Source, Topology, Trigger};
 use std::sync::Arc;
 
@@ -24,7 +24,7 @@ pub struct SinkReader<'a> {
 }
 
 impl<'a> SinkReader<'a> {
-    pub fn new(topology: &'a Topology, id: usize, schemas: &Catalogue, stop: &Flag) -> Result<Self> {
+    pub fn new(topology: &'a Topology, id: usize, schemas: &Catalogue, stop: &CancelToken) -> Result<Self> {
         let (sink, mut schemas) = (&topology.sinks[id], schemas.clone());
         let schema = (sink.format == Format::Avro && sink.framing != Framing::Registry).then(|| sink.name.clone());
         if let Some(name) = &schema {
@@ -68,10 +68,12 @@ impl<'a> SinkReader<'a> {
             return Err(anyhow!(why));
         }
         let mut rows = Vec::new();
-        for (index, (one, &verdict)) in followed.iter().zip(&decoded.verdicts).enumerate() {
+        for (index, (one, &decoded_as)) in followed.iter().zip(&decoded.statuses).enumerate() {
             let mut fields: Vec<_> = decoded.batch.fields.iter().map(|field| field.value(index)).collect();
             let status = match fields.split_off(sink.fields.len()).pop().map(|status| status.to_string()).as_deref() {
-                _ if verdict != Verdict::Taken => Err(self.decoder.explain(&records, index, verdict).without_value),
+                _ if decoded_as != DecodeStatus::Taken => {
+                    Err(self.decoder.explain(&records, index, decoded_as).without_value)
+                }
                 None => Ok(Status::Current),
                 Some("firing") => Ok(Status::Firing),
                 Some("resolved") => Ok(Status::Resolved),

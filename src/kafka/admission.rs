@@ -4,7 +4,7 @@
 //! subscription to the state topic, and whoever gets its first partition goes on to ask for all the tasks. It is
 //! given them only if no instance is running, and its transactions are fenced like any owner's.
 
-use super::client::{Halt, Refusal, retry};
+use super::client::{Refusal, RunError, retry};
 use super::group::{Group, Tenure};
 use super::settings::Settings;
 use super::stored::Store;
@@ -20,7 +20,7 @@ const LOOK_EVERY: Duration = Duration::from_millis(200);
 const LOCK_PATIENCE: Duration = Duration::from_secs(20);
 /// Longer than a rolling update should take.
 const WARN_OF_WAITING_EVERY: Duration = Duration::from_secs(300);
-const MOST_BACK_OFF: Duration = Duration::from_secs(2);
+const MAX_BACK_OFF: Duration = Duration::from_secs(2);
 
 /// A stored layout, with its topology.
 pub struct Old {
@@ -34,7 +34,7 @@ pub struct Lock<'a> {
 }
 
 /// Reads the stored topology. If this instance's is an edit of it, refuses one that lacks its flags or could not run.
-pub fn examine(instance: &Instance<'_>, store: &Store<'_>, layout: Layout) -> Result<Option<Old>, Halt> {
+pub fn examine(instance: &Instance<'_>, store: &Store<'_>, layout: Layout) -> Result<Option<Old>, RunError> {
     if layout.topology == instance.plan.fingerprint() {
         return Ok(Some(Old { layout, plan: instance.plan.clone() }));
     }
@@ -72,7 +72,7 @@ fn require_flags(edit: &Edit, settings: &Settings) -> Result<(), Refusal> {
 /// For an instance that has been part of the group: fails if the group has since gone on to another topology.
 ///
 /// To wait outside, as a new instance does, would look healthy and would undo the edit at the first chance.
-pub fn stop_if_taken_over(instance: &Instance<'_>) -> Result<(), Halt> {
+pub fn stop_if_taken_over(instance: &Instance<'_>) -> Result<(), RunError> {
     let store = Store::open(instance, instance.stop)?;
     while let Some(layout) = store.layout()?.filter(|layout| layout.topology != instance.plan.fingerprint()) {
         let Some(plan) = store.plan(layout)? else { continue };
@@ -88,7 +88,7 @@ pub fn stop_if_taken_over(instance: &Instance<'_>) -> Result<(), Halt> {
     Ok(())
 }
 
-pub fn member_count(Instance { cluster, settings, stop, .. }: &Instance<'_>) -> Result<usize, Halt> {
+pub fn member_count(Instance { cluster, settings, stop, .. }: &Instance<'_>) -> Result<usize, RunError> {
     retry(stop, format_args!("list the members of `{}`", settings.group), || {
         Ok(cluster.members(&settings.group)?.len())
     })
@@ -100,7 +100,7 @@ pub fn try_change(
     store: &Store<'_>,
     old: Option<&Old>,
     tasks: usize,
-) -> Result<Option<Group>, Halt> {
+) -> Result<Option<Group>, RunError> {
     let (settings, stored) = (instance.settings, old.map(|old| old.layout));
     let old_tasks = stored.map_or(1, |layout| layout.tasks);
     let (state_topic, task_topic) = (settings.state_topic(), settings.task_topic(old_tasks));
@@ -128,7 +128,7 @@ pub fn try_change(
             // While a rival stays, the group would even the shares out by giving it the first partition.
             if old_tasks > 1 && leading.is_empty() && group.is_settled() && member_count(instance)? > 1 {
                 drop(group);
-                return instance.wait(MOST_BACK_OFF.mul_f32(fastrand::f32())).map(|()| None);
+                return instance.wait(MAX_BACK_OFF.mul_f32(fastrand::f32())).map(|()| None);
             }
             looked_at = Instant::now();
         }
@@ -138,7 +138,7 @@ pub fn try_change(
 }
 
 /// Gives the layout, and a membership if it has one that the instance can keep.
-pub fn admit(instance: &Instance<'_>) -> Result<(Layout, Option<Group>), Halt> {
+pub fn admit(instance: &Instance<'_>) -> Result<(Layout, Option<Group>), RunError> {
     let (store, settings, wanted) =
         (Store::open(instance, instance.stop)?, instance.settings, instance.plan.fingerprint());
     let mut old: Option<Old> = None;

@@ -20,49 +20,49 @@ const WARN_EVERY: Duration = Duration::from_secs(10);
 /// How long a broker may give an error that Kafka does not call retriable, before it counts as a refusal.
 const DOUBTFUL_ERROR_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// A signal between threads. One made with `or` is raised when either of its parts is.
+/// A signal between threads. One made with `or` is cancelled when either of its parts is.
 #[derive(Clone)]
-pub struct Flag(Vec<Arc<AtomicBool>>);
+pub struct CancelToken(Vec<Arc<AtomicBool>>);
 
-impl Default for Flag {
+impl Default for CancelToken {
     fn default() -> Self {
         Self(vec![Arc::default()])
     }
 }
 
-impl Flag {
-    pub fn raise(&self) {
+impl CancelToken {
+    pub fn cancel(&self) {
         self.0[0].store(true, Ordering::Release);
     }
 
-    pub fn is_raised(&self) -> bool {
+    pub fn is_cancelled(&self) -> bool {
         self.0.iter().any(|part| part.load(Ordering::Acquire))
     }
 
-    pub fn or(&self, other: &Flag) -> Flag {
+    pub fn or(&self, other: &CancelToken) -> CancelToken {
         Self([&self.0[..], &other.0[..]].concat())
     }
 }
 
 /// Why work ended early.
-pub enum Halt {
+pub enum RunError {
     Stopped,
     Failed(anyhow::Error),
 }
 
-impl Halt {
+impl RunError {
     /// Puts a sentence before the cause of a failure.
     pub fn context(self, context: impl Display + Send + Sync + 'static) -> Self {
         match self {
-            Halt::Stopped => Halt::Stopped,
-            Halt::Failed(error) => Halt::Failed(error.context(context)),
+            RunError::Stopped => RunError::Stopped,
+            RunError::Failed(error) => RunError::Failed(error.context(context)),
         }
     }
 }
 
-impl<E: Into<anyhow::Error>> From<E> for Halt {
+impl<E: Into<anyhow::Error>> From<E> for RunError {
     fn from(error: E) -> Self {
-        Halt::Failed(error.into())
+        RunError::Failed(error.into())
     }
 }
 
@@ -182,11 +182,15 @@ pub fn explained(error: &KafkaError) -> String {
 }
 
 /// Calls `attempt` until it succeeds or is refused, warning now and then of `what` is being waited for.
-pub fn retry<T>(stop: &Flag, what: impl Display, mut attempt: impl FnMut() -> KafkaResult<T>) -> Result<T, Halt> {
+pub fn retry<T>(
+    stop: &CancelToken,
+    what: impl Display,
+    mut attempt: impl FnMut() -> KafkaResult<T>,
+) -> Result<T, RunError> {
     let mut warnings = Throttle::default();
     let began = Instant::now();
     let mut doubtful_since: Option<Instant> = None;
-    while !stop.is_raised() {
+    while !stop.is_cancelled() {
         let error = match attempt() {
             Ok(value) => return Ok(value),
             Err(error) => error,
@@ -207,7 +211,7 @@ pub fn retry<T>(stop: &Flag, what: impl Display, mut attempt: impl FnMut() -> Ka
         }
         std::thread::sleep(Duration::from_millis(50));
     }
-    Err(Halt::Stopped)
+    Err(RunError::Stopped)
 }
 
 /// Shared by all of an instance's clients, so that one outage makes one warning.

@@ -1,6 +1,8 @@
 //! Questions to the cluster: which topics exist, and where partitions begin and end.
 
-use super::client::{Flag, Halt, Logger, REQUEST_TIMEOUT, Throttle, explained, is_permanent, poll_past_logs, retry};
+use super::client::{
+    CancelToken, Logger, REQUEST_TIMEOUT, RunError, Throttle, explained, is_permanent, poll_past_logs, retry,
+};
 use super::connection::Connection;
 use super::describe::{self, Member, Right};
 use super::settings::Settings;
@@ -20,8 +22,8 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn new(settings: &Settings, logger: &Logger, stop: &Flag) -> anyhow::Result<Self> {
-        if let Some(Err(Halt::Failed(error))) = settings.tokens.as_ref().map(|tokens| tokens.start(stop)) {
+    pub fn new(settings: &Settings, logger: &Logger, stop: &CancelToken) -> anyhow::Result<Self> {
+        if let Some(Err(RunError::Failed(error))) = settings.tokens.as_ref().map(|tokens| tokens.start(stop)) {
             return Err(error);
         }
         let probe = Connection::open(settings, &settings.probe(), logger.clone())?;
@@ -53,7 +55,7 @@ impl Cluster {
     }
 
     /// Whether the broker says that this user lacks a right on a topic. False if the topic does not exist.
-    pub fn is_denied(&self, topic: &str, right: Right, stop: &Flag) -> Result<bool, Halt> {
+    pub fn is_denied(&self, topic: &str, right: Right, stop: &CancelToken) -> Result<bool, RunError> {
         retry(stop, format_args!("look at the topic `{topic}`"), || {
             let exists = self.partition_count(topic)?.is_some();
             Ok(exists && describe::topic(self.probe.client(), topic, true)?.denied.contains(&right))
@@ -85,9 +87,9 @@ impl Cluster {
     }
 
     /// Waits for the brokers and then for the topics, and gives all their partitions.
-    pub fn wait_for_topics(&self, topics: &[&str], stop: &Flag) -> Result<Vec<TopicPartition>, Halt> {
+    pub fn wait_for_topics(&self, topics: &[&str], stop: &CancelToken) -> Result<Vec<TopicPartition>, RunError> {
         let (mut unreachable, mut absent) = (Throttle::default(), Throttle::default());
-        while !stop.is_raised() {
+        while !stop.is_cancelled() {
             let counts: Result<Vec<_>, _> =
                 topics.iter().map(|topic| self.partition_count(topic).map_err(|error| (topic, error))).collect();
             if let Some(refusal) = self.probe.context().refusal().filter(|_| counts.is_err()) {
@@ -118,7 +120,7 @@ impl Cluster {
             }
             std::thread::sleep(Duration::from_millis(250));
         }
-        Err(Halt::Stopped)
+        Err(RunError::Stopped)
     }
 
     /// For each partition: its first offset, its end, or the first offset at a time in milliseconds if it has

@@ -15,13 +15,13 @@ pub struct Committer {
     requests: Sender<(Vec<Arc<Share>>, ConsumerGroupMetadata)>,
     pub outcomes: Receiver<Result<Outcome>>,
     /// After this long, a write will not succeed.
-    pub patience: Duration,
+    pub timeout: Duration,
 }
 
 impl Committer {
     pub fn start(mut transactor: Transactor) -> Result<Self> {
         let ((requests, asked), (answers, outcomes)) = (crossbeam_channel::unbounded(), crossbeam_channel::unbounded());
-        let committer = Self { requests, outcomes, patience: transactor.patience };
+        let committer = Self { requests, outcomes, timeout: transactor.timeout };
         std::thread::Builder::new().name("commit".into()).spawn(move || {
             asked
                 .iter()

@@ -1,7 +1,7 @@
 //! The tasks that this instance has: a worker for each, and one stream of transactions for all their commits.
 //! A task that stays through a rebalance keeps running.
 
-use super::client::{Flag, Halt};
+use super::client::{CancelToken, RunError};
 use super::cluster::TopicPartition;
 use super::committer::Committer;
 use super::group::{Group, Tenure};
@@ -36,8 +36,8 @@ pub enum End {
 /// One task's worker.
 struct Hand<'scope> {
     tenure: Tenure,
-    thread: ScopedJoinHandle<'scope, Result<Ending, Halt>>,
-    abandon: Flag,
+    thread: ScopedJoinHandle<'scope, Result<Ending, RunError>>,
+    abandon: CancelToken,
     committed: Sender<()>,
     is_restoring: bool,
     /// Kept until it is committed, so that a refused transaction costs no restore.
@@ -85,7 +85,7 @@ struct Crew<'scope, 'env> {
     cuts: Sender<(TopicPartition, i64)>,
     hands: BTreeMap<usize, Hand<'scope>>,
     /// Raised by a stop, or when a task has seen the whole group's drain complete.
-    finish: Flag,
+    finish: CancelToken,
     flight: Option<Flight>,
     not_before: Instant,
     trouble: String,
@@ -93,7 +93,7 @@ struct Crew<'scope, 'env> {
 }
 
 /// Runs for as long as the instance has any task.
-pub fn serve(instance: &Instance<'_>, duty: &Duty, group: &Group, committer: &Committer) -> Result<End, Halt> {
+pub fn serve(instance: &Instance<'_>, duty: &Duty, group: &Group, committer: &Committer) -> Result<End, RunError> {
     let ((cuts, to_cut), (tell, notes)) = (crossbeam_channel::unbounded(), crossbeam_channel::unbounded());
     std::thread::scope(|scope| {
         if let Some(admin) = &instance.admin {
@@ -109,7 +109,7 @@ pub fn serve(instance: &Instance<'_>, duty: &Duty, group: &Group, committer: &Co
             notes,
             cuts,
             hands: BTreeMap::new(),
-            finish: Flag::default().or(instance.stop),
+            finish: CancelToken::default().or(instance.stop),
             flight: None,
             not_before: Instant::now(),
             trouble: String::new(),
@@ -133,11 +133,11 @@ impl Drop for Crew<'_, '_> {
 }
 
 impl<'scope> Crew<'scope, '_> {
-    fn turn(&mut self) -> Result<Option<End>, Halt> {
+    fn turn(&mut self) -> Result<Option<End>, RunError> {
         self.group.poll()?;
         self.follow_group()?;
         if self.hands.is_empty() {
-            return Ok(Some(if self.finish.is_raised() { End::Finished } else { End::TasksLost }));
+            return Ok(Some(if self.finish.is_cancelled() { End::Finished } else { End::TasksLost }));
         }
         self.begin_transaction();
 
@@ -150,9 +150,9 @@ impl<'scope> Crew<'scope, '_> {
         self.take_notes();
         for thread in ended.into_iter().filter_map(|task| self.dismiss(task)).collect::<Vec<_>>() {
             match thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)) {
-                Ok(Ending::Finished) => self.finish.raise(),
+                Ok(Ending::Finished) => self.finish.cancel(),
                 Ok(Ending::Superseded) => return Ok(Some(End::Superseded)),
-                Err(Halt::Stopped) => {}
+                Err(RunError::Stopped) => {}
                 Err(failure) => return Err(failure),
             }
         }
@@ -171,12 +171,12 @@ impl<'scope> Crew<'scope, '_> {
         Ok(self.watch_the_clock())
     }
 
-    fn follow_group(&mut self) -> Result<(), Halt> {
+    fn follow_group(&mut self) -> Result<(), RunError> {
         let tenures = self.duty.tenures(self.group);
         let lost =
             self.hands.iter().filter(|(task, hand)| tenures.get(task) != Some(&hand.tenure)).map(|(&task, _)| task);
         let lost: Vec<_> = lost.collect();
-        if !lost.is_empty() || (tenures.len() > self.hands.len() && !self.finish.is_raised()) {
+        if !lost.is_empty() || (tenures.len() > self.hands.len() && !self.finish.is_cancelled()) {
             (self.instance.report)(Report::Rebalanced);
         }
         for task in lost {
@@ -186,7 +186,7 @@ impl<'scope> Crew<'scope, '_> {
             self.dismiss(task);
         }
         for (task, tenure) in tenures {
-            if !self.hands.contains_key(&task) && !self.finish.is_raised() {
+            if !self.hands.contains_key(&task) && !self.finish.is_cancelled() {
                 self.hire(task, tenure)?;
             }
         }
@@ -194,7 +194,7 @@ impl<'scope> Crew<'scope, '_> {
     }
 
     fn hire(&mut self, task: usize, tenure: Tenure) -> std::io::Result<()> {
-        let (instance, duty, abandon) = (self.instance, self.duty, Flag::default());
+        let (instance, duty, abandon) = (self.instance, self.duty, CancelToken::default());
         let (tell_committed, committed) = crossbeam_channel::unbounded();
         let link = Link {
             task,
@@ -222,9 +222,9 @@ impl<'scope> Crew<'scope, '_> {
     }
 
     /// Does not wait for its thread.
-    fn dismiss(&mut self, task: usize) -> Option<ScopedJoinHandle<'scope, Result<Ending, Halt>>> {
+    fn dismiss(&mut self, task: usize) -> Option<ScopedJoinHandle<'scope, Result<Ending, RunError>>> {
         let hand = self.hands.remove(&task)?;
-        hand.abandon.raise();
+        hand.abandon.cancel();
         hand.thread.thread().unpark();
         (self.instance.report)(Report::Ended(task));
         Some(hand.thread)
@@ -290,7 +290,7 @@ impl<'scope> Crew<'scope, '_> {
     fn watch_the_clock(&mut self) -> Option<End> {
         let waited = self.longest_wait();
         let trouble = if self.trouble.is_empty() { "Kafka does not answer" } else { &self.trouble };
-        if waited >= if self.instance.stop.is_raised() { STOPPING_PATIENCE } else { self.committer.patience } {
+        if waited >= if self.instance.stop.is_cancelled() { STOPPING_PATIENCE } else { self.committer.timeout } {
             return Some(End::CommitFailed(trouble.into()));
         }
         let activity = match self.hands.values().any(|hand| hand.is_restoring) {

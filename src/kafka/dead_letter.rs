@@ -14,7 +14,7 @@ pub fn record<'a>(
     topic: &'a str,
     letter: &'a DeadLetter,
     topology: &Topology,
-    most_bytes: usize,
+    max_bytes: usize,
 ) -> BaseRecord<'a, [u8], [u8]> {
     let original = &letter.record;
     let mut added = vec![
@@ -34,7 +34,7 @@ pub fn record<'a>(
         + original.headers.iter().map(|(name, value)| name.len() + len(value) + HEADER_OVERHEAD).sum::<usize>();
     let is_whole = own_bytes
         + added.iter().map(|(name, value)| name.len() + value.len() + HEADER_OVERHEAD).sum::<usize>()
-        <= most_bytes;
+        <= max_bytes;
     if !is_whole {
         added.push((
             "inphase.omitted",

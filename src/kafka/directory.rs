@@ -1,6 +1,6 @@
 //! Which instance has each task. Every commit notes its instance's address beside the offset that fences it.
 
-use super::client::{Flag, Logger, REQUEST_TIMEOUT, explained};
+use super::client::{CancelToken, Logger, REQUEST_TIMEOUT, explained};
 use super::cluster::Cluster;
 use super::connection::Connection;
 use super::settings::Settings;
@@ -17,7 +17,7 @@ pub struct Directory {
 impl Directory {
     pub fn open(settings: &Settings) -> Result<Self> {
         let logger = Logger::new(settings);
-        let cluster = Cluster::new(settings, &logger, &Flag::default())?;
+        let cluster = Cluster::new(settings, &logger, &CancelToken::default())?;
         cluster.reach()?;
         Ok(Self {
             cluster,

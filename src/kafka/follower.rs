@@ -1,6 +1,6 @@
 //! Reads a sink's committed records, and keeps its place under a group of its own. It joins no group.
 
-use super::client::{Flag, Halt, Logger, REQUEST_TIMEOUT, Refusal, code_of, explained, is_permanent, retry};
+use super::client::{CancelToken, Logger, REQUEST_TIMEOUT, Refusal, RunError, code_of, explained, is_permanent, retry};
 use super::cluster::{Cluster, TopicPartition};
 use super::connection::Connection;
 use super::describe;
@@ -38,7 +38,7 @@ pub struct Place {
 
 pub struct Follower<'a> {
     settings: &'a Settings,
-    stop: &'a Flag,
+    stop: &'a CancelToken,
     topic: &'a str,
     place: &'a Place,
     reads_history: bool,
@@ -59,8 +59,8 @@ impl<'a> Follower<'a> {
         topic: &'a str,
         place: &'a Place,
         reads_history: bool,
-        stop: &'a Flag,
-    ) -> Result<Self, Halt> {
+        stop: &'a CancelToken,
+    ) -> Result<Self, RunError> {
         let logger = Logger::new(settings);
         let (cluster, mut config) =
             (Cluster::new(settings, &logger, stop)?, settings.reader(&[("fetch.wait.max.ms", "200")]));
@@ -86,7 +86,7 @@ impl<'a> Follower<'a> {
     }
 
     /// A follower joins no group, so any member is another application's.
-    fn refuse_members(&self) -> Result<(), Halt> {
+    fn refuse_members(&self) -> Result<(), RunError> {
         let group = &self.settings.group;
         if retry(self.stop, format_args!("list the members of `{group}`"), || self.cluster.members(group))?.is_empty() {
             return Ok(());
@@ -98,7 +98,7 @@ impl<'a> Follower<'a> {
     }
 
     /// A group's offsets in these partitions, each with its metadata.
-    fn committed(&self, group: &str, partitions: &[TopicPartition]) -> Result<Vec<(Offset, String)>, Halt> {
+    fn committed(&self, group: &str, partitions: &[TopicPartition]) -> Result<Vec<(Offset, String)>, RunError> {
         let mut config = self.settings.reader(&[]);
         let consumer: Connection<BaseConsumer<Logger>> =
             Connection::open(self.settings, config.set("group.id", group), Logger::clone(self.consumer.context()))?;
@@ -119,7 +119,7 @@ impl<'a> Follower<'a> {
     }
 
     /// The place that was kept in each of these partitions, if any.
-    fn kept_places(&self, partitions: &[TopicPartition]) -> Result<Vec<Offset>, Halt> {
+    fn kept_places(&self, partitions: &[TopicPartition]) -> Result<Vec<Offset>, RunError> {
         let group = &self.settings.group;
         let has_any = |kept: &[(Offset, String)]| kept.iter().any(|(offset, _)| matches!(offset, Offset::Offset(_)));
         let mut kept = self.committed(group, partitions)?;
@@ -140,7 +140,7 @@ impl<'a> Follower<'a> {
         Ok(kept.into_iter().map(|(offset, _)| offset).collect())
     }
 
-    fn add_partitions(&mut self) -> Result<(), Halt> {
+    fn add_partitions(&mut self) -> Result<(), RunError> {
         let all = self.cluster.wait_for_topics(&[self.topic], self.stop)?;
         let new: &[TopicPartition] = all.get(self.places.len()..).unwrap_or_default();
         if new.is_empty() {
@@ -184,7 +184,7 @@ impl<'a> Follower<'a> {
     }
 
     /// Waits a moment at most.
-    pub fn next_batch(&mut self) -> Result<Vec<Followed>, Halt> {
+    pub fn next_batch(&mut self) -> Result<Vec<Followed>, RunError> {
         if self.looked_at.elapsed() >= LOOK_FOR_PARTITIONS_EVERY {
             if self.cluster.partition_count(self.topic).is_ok_and(|count| count > Some(self.places.len())) {
                 self.add_partitions()?;

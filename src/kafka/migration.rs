@@ -2,7 +2,7 @@
 //! the last. So the old layout holds, untouched, until the new one holds for every task.
 
 use super::admission::{Lock, Old};
-use super::client::{Flag, Halt, retry};
+use super::client::{CancelToken, RunError, retry};
 use super::committer::Committer;
 use super::producer::StateOffsets;
 use super::stored::{self, Found, Gauge, Store};
@@ -11,7 +11,7 @@ use super::{Instance, POLL_EVERY};
 use inphase_core::checkpoint::{Layout, StateRecord, Upload};
 use inphase_core::dataflow::SinkBatch;
 use inphase_core::lang::expr::time::Start;
-use inphase_core::plan::stages::Staging;
+use inphase_core::plan::stages::PhysicalPlan;
 use inphase_core::task::{Commit, Report, Settled, Task, TaskOptions};
 use rdkafka::Offset;
 use std::collections::HashMap;
@@ -31,7 +31,7 @@ struct NewLayout {
 }
 
 /// False if nothing has changed, or may have, because the lock was lost or the layout was not `old`.
-pub fn migrate(instance: &Instance<'_>, lock: &Lock<'_>, old: Option<&Old>, tasks: usize) -> Result<bool, Halt> {
+pub fn migrate(instance: &Instance<'_>, lock: &Lock<'_>, old: Option<&Old>, tasks: usize) -> Result<bool, RunError> {
     let (began, settings, plan) = (Instant::now(), instance.settings, old.map_or(instance.plan, |old| &old.plan));
     instance.admin.iter().try_for_each(|admin| admin.prepare_tasks(instance, tasks))?;
     // One id for all, so that it ends the transaction of a migration that was interrupted.
@@ -67,27 +67,32 @@ pub fn migrate(instance: &Instance<'_>, lock: &Lock<'_>, old: Option<&Old>, task
 fn while_locked<T: Send>(
     instance: &Instance<'_>,
     lock: &Lock<'_>,
-    work: impl FnOnce(&Flag) -> Result<Option<T>, Halt> + Send,
-) -> Result<Option<T>, Halt> {
-    let stop = Flag::default().or(instance.stop);
+    work: impl FnOnce(&CancelToken) -> Result<Option<T>, RunError> + Send,
+) -> Result<Option<T>, RunError> {
+    let stop = CancelToken::default().or(instance.stop);
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().name("migration".into()).stack_size(crate::STACK_BYTES);
         let thread = thread.spawn_scoped(scope, || work(&stop))?;
         while !thread.is_finished() {
             if lock.group.poll().is_err() || !lock.group.holds(&lock.tenures) {
-                stop.raise();
+                stop.cancel();
             }
             std::thread::sleep(POLL_EVERY / 4);
         }
         match thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)) {
             // Without the lock, what looks like damage may only be a new owner at work.
-            Err(_) if stop.is_raised() && !instance.stop.is_raised() => Ok(None),
+            Err(_) if stop.is_cancelled() && !instance.stop.is_cancelled() => Ok(None),
             result => result,
         }
     })
 }
 
-fn prepare(instance: &Instance<'_>, old: Option<&Old>, tasks: usize, stop: &Flag) -> Result<Option<NewLayout>, Halt> {
+fn prepare(
+    instance: &Instance<'_>,
+    old: Option<&Old>,
+    tasks: usize,
+    stop: &CancelToken,
+) -> Result<Option<NewLayout>, RunError> {
     let Instance { settings, plan, cluster, .. } = instance;
     let (options, topic) = (TaskOptions { until: None, ..instance.task_options(stop) }, settings.state_topic());
     let Some((mut settled, written)) = settle(instance, old, &options, stop)? else { return Ok(None) };
@@ -102,7 +107,8 @@ fn prepare(instance: &Instance<'_>, old: Option<&Old>, tasks: usize, stop: &Flag
     }
     let exchange = settings.exchange_topic(tasks).into_iter().cycle().zip(0..tasks as i32).collect::<Vec<_>>();
     let ends = retry(stop, "find where the exchange topic ends", || cluster.edges(&exchange, Offset::End))?;
-    let tasks = settled.share_out(&Staging::new(plan, tasks), &options, &ends).map_err(stored::corrupt(&topic, 0))?;
+    let tasks =
+        settled.share_out(&PhysicalPlan::new(plan, tasks), &options, &ends).map_err(stored::corrupt(&topic, 0))?;
     let layout = tasks[0].layout();
     Ok(Some(NewLayout { layout, tasks: tasks.into_iter().map(Task::into_first_commit).collect(), written }))
 }
@@ -111,23 +117,23 @@ fn settle(
     instance: &Instance<'_>,
     old: Option<&Old>,
     options: &TaskOptions,
-    stop: &Flag,
-) -> Result<Option<(Settled, Vec<SinkBatch>)>, Halt> {
+    stop: &CancelToken,
+) -> Result<Option<(Settled, Vec<SinkBatch>)>, RunError> {
     let (store, topic) = (Store::open(instance, stop)?, instance.settings.state_topic());
     let Some(Old { layout, plan }) = old else {
         let is_first = matches!(store.state(0, None)?.0, Found::Nothing);
         return Ok(is_first.then(|| (Settled::nothing(instance.plan, options.emit_from), Vec::new())));
     };
-    let (staging, mut tasks) = (Staging::new(plan, layout.tasks), Vec::new());
+    let (physical, mut tasks) = (PhysicalPlan::new(plan, layout.tasks), Vec::new());
     for number in 0..layout.tasks {
         let (Found::State(state), _) = store.state(number, Some(*layout))? else { return Ok(None) };
         let mut gauge = Gauge::new(number);
         let on_entry = |done: usize, all: usize| {
             gauge.show("replaying its journal", done as u64, all as u64);
-            !instance.stop.is_raised()
+            !instance.stop.is_cancelled()
         };
-        let restored = Task::restore(&staging, number, options.clone(), *state, on_entry);
-        tasks.push(restored.map_err(stored::corrupt(&topic, number))?.ok_or(Halt::Stopped)?.0);
+        let restored = Task::restore(&physical, number, options.clone(), *state, on_entry);
+        tasks.push(restored.map_err(stored::corrupt(&topic, number))?.ok_or(RunError::Stopped)?.0);
         store.warn_of_moved_offsets(&tasks[number])?;
     }
     // Only now is it certain that no task's last owner can send any more.
@@ -144,9 +150,9 @@ fn write(
     committer: &Committer,
     old: Option<&Old>,
     new: NewLayout,
-) -> Result<Option<HashMap<usize, i64>>, Halt> {
+) -> Result<Option<HashMap<usize, i64>>, RunError> {
     let (mut starts, mut last) = (HashMap::new(), Vec::new());
-    let mut commit_all = |commits: Vec<(usize, Commit)>| -> Result<bool, Halt> {
+    let mut commit_all = |commits: Vec<(usize, Commit)>| -> Result<bool, RunError> {
         let offsets = transact(instance, lock, committer, commits)?;
         offsets.iter().flatten().for_each(|(&task, written)| _ = starts.entry(task).or_insert(written.start));
         Ok(offsets.is_some())
@@ -181,11 +187,11 @@ fn transact(
     lock: &Lock<'_>,
     committer: &Committer,
     commits: Vec<(usize, Commit)>,
-) -> Result<Option<StateOffsets>, Halt> {
+) -> Result<Option<StateOffsets>, RunError> {
     let shares: Vec<_> =
         commits.into_iter().map(|(task, commit)| Arc::new(Share { task, commit, state_end: 0 })).collect();
     let (began, mut is_writing) = (Instant::now(), false);
-    while began.elapsed() < committer.patience {
+    while began.elapsed() < committer.timeout {
         if !is_writing {
             instance.pause()?;
             lock.group.poll()?;

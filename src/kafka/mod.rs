@@ -33,7 +33,7 @@ mod versions;
 mod wire_log;
 mod worker;
 
-pub use client::{Flag, Halt, Refusal, Throttle};
+pub use client::{CancelToken, Refusal, RunError, Throttle};
 pub use directory::Directory;
 pub use dry_run::dry_run;
 pub use follower::{Followed, Follower, Place, SINK_HEADER};
@@ -52,7 +52,7 @@ use group::{Group, Tenure};
 use inphase_core::checkpoint::{Layout, TopicId};
 use inphase_core::data::Phase;
 use inphase_core::plan::Plan;
-use inphase_core::plan::stages::Staging;
+use inphase_core::plan::stages::PhysicalPlan;
 use inphase_core::task::{Activity, CheckpointPolicy, Report, TaskOptions};
 use rdkafka::Offset;
 use std::collections::BTreeMap;
@@ -72,7 +72,7 @@ const CHUNKS_PER_COMMIT: usize = 16;
 struct Instance<'a> {
     settings: &'a Settings,
     plan: &'a Arc<Plan>,
-    stop: &'a Flag,
+    stop: &'a CancelToken,
     report: &'a (dyn Fn(Report) + Sync),
     logger: Logger,
     cluster: Cluster,
@@ -85,7 +85,7 @@ struct Instance<'a> {
 /// The layout that an instance works in.
 struct Duty {
     layout: Layout,
-    staging: Arc<Staging>,
+    physical: Arc<PhysicalPlan>,
     task_topic: String,
     /// `None` on the demo's broker.
     state_id: Option<TopicId>,
@@ -101,7 +101,7 @@ impl<'a> Instance<'a> {
     fn new(
         settings: &'a Settings,
         plan: &'a Arc<Plan>,
-        stop: &'a Flag,
+        stop: &'a CancelToken,
         report: &'a (dyn Fn(Report) + Sync),
     ) -> Result<Self> {
         let logger = Logger::new(settings);
@@ -121,7 +121,7 @@ impl<'a> Instance<'a> {
     }
 
     /// Waits for the topics, and settles where a drain ends.
-    fn find_sources(&mut self) -> Result<(), Halt> {
+    fn find_sources(&mut self) -> Result<(), RunError> {
         let partitions = self.cluster.wait_for_topics(&self.plan.topology.source_topics(), self.stop)?;
         if self.settings.drains {
             let ends = retry(self.stop, "find where the sources end", || self.cluster.edges(&partitions, Offset::End))?;
@@ -133,20 +133,20 @@ impl<'a> Instance<'a> {
         Ok(())
     }
 
-    fn pause(&self) -> Result<(), Halt> {
+    fn pause(&self) -> Result<(), RunError> {
         std::thread::sleep(POLL_EVERY);
-        if self.stop.is_raised() { Err(Halt::Stopped) } else { Ok(()) }
+        if self.stop.is_cancelled() { Err(RunError::Stopped) } else { Ok(()) }
     }
 
-    fn wait(&self, time: Duration) -> Result<(), Halt> {
+    fn wait(&self, time: Duration) -> Result<(), RunError> {
         (0..time.div_duration_f32(POLL_EVERY) as u32).try_for_each(|_| self.pause())
     }
 
     /// `stop` ends a wait for a schema.
-    fn task_options(&self, stop: &Flag) -> TaskOptions {
+    fn task_options(&self, stop: &CancelToken) -> TaskOptions {
         let (settings, length) = (self.settings, self.plan.topology.phase);
         let policy = CheckpointPolicy {
-            least_journal_bytes: settings.least_journal_bytes,
+            min_journal_bytes: settings.min_journal_bytes,
             chunks_per_commit: CHUNKS_PER_COMMIT,
             incarnation: fastrand::u64(..),
         };
@@ -160,12 +160,12 @@ impl<'a> Instance<'a> {
         }
     }
 
-    fn prepare_outputs(&self, plan: &Plan) -> Result<SizeLimits, Halt> {
+    fn prepare_outputs(&self, plan: &Plan) -> Result<SizeLimits, RunError> {
         self.admin.as_ref().map_or(Ok(SizeLimits::new()), |admin| admin.prepare_outputs(self, &plan.topology.sinks))
     }
 
     /// Creates the topics that a plan writes, and learns the limits of those and of the internal ones.
-    fn prepare_writing(&self, plan: &Plan, tasks: usize) -> Result<SizeLimits, Halt> {
+    fn prepare_writing(&self, plan: &Plan, tasks: usize) -> Result<SizeLimits, RunError> {
         let mut limits = self.prepare_outputs(plan)?;
         let Some(admin) = &self.admin else { return Ok(limits) };
         for topic in [self.settings.state_topic()].into_iter().chain(self.settings.exchange_topic(tasks)) {
@@ -177,7 +177,7 @@ impl<'a> Instance<'a> {
     }
 
     /// Makes sure that the cluster is fit and that the group's names are free, and creates the state topic.
-    fn claim(&self) -> Result<Option<TopicId>, Halt> {
+    fn claim(&self) -> Result<Option<TopicId>, RunError> {
         let Some(admin) = &self.admin else { return Ok(None) };
         self.cluster.check_versions(self.settings)?;
         if ownership::claim_group(self)? == ownership::Owner::Nobody {
@@ -187,15 +187,15 @@ impl<'a> Instance<'a> {
     }
 }
 
-/// Runs until `stop` is raised or a drain is complete, then checkpoints and leaves the group.
-pub fn run(settings: &Settings, plan: &Arc<Plan>, stop: &Flag, report: &(dyn Fn(Report) + Sync)) -> Result<()> {
+/// Runs until `stop` is cancelled or a drain is complete, then checkpoints and leaves the group.
+pub fn run(settings: &Settings, plan: &Arc<Plan>, stop: &CancelToken, report: &(dyn Fn(Report) + Sync)) -> Result<()> {
     match serve(Instance::new(settings, plan, stop, report)?) {
-        Ok(()) | Err(Halt::Stopped) => Ok(()),
-        Err(Halt::Failed(error)) => Err(error),
+        Ok(()) | Err(RunError::Stopped) => Ok(()),
+        Err(RunError::Failed(error)) => Err(error),
     }
 }
 
-fn serve(mut instance: Instance<'_>) -> Result<(), Halt> {
+fn serve(mut instance: Instance<'_>) -> Result<(), RunError> {
     instance.find_sources()?;
     let (instance, Instance { settings, plan, .. }) = (&instance, &instance);
     let state_id = instance.claim()?;
@@ -215,11 +215,11 @@ fn serve(mut instance: Instance<'_>) -> Result<(), Halt> {
         instance.admin.iter().try_for_each(|admin| admin.prepare_tasks(instance, layout.tasks))?;
         let duty = Duty {
             layout,
-            staging: Staging::new(plan, layout.tasks),
+            physical: PhysicalPlan::new(plan, layout.tasks),
             task_topic: settings.task_topic(layout.tasks),
             state_id,
         };
-        (instance.report)(Report::Staging(duty.staging.clone()));
+        (instance.report)(Report::PhysicalPlan(duty.physical.clone()));
         let group =
             membership.map_or_else(|| Group::new(settings, &instance.logger, settings.instance_id.as_deref()), Ok)?;
         group.subscribe(&[&duty.task_topic])?;
@@ -230,7 +230,7 @@ fn serve(mut instance: Instance<'_>) -> Result<(), Halt> {
 }
 
 /// False if the instance must start again with a new membership, and perhaps in another layout.
-fn serve_layout(instance: &Instance<'_>, duty: &Duty, group: &Group, name: &str) -> Result<bool, Halt> {
+fn serve_layout(instance: &Instance<'_>, duty: &Duty, group: &Group, name: &str) -> Result<bool, RunError> {
     let Instance { settings, plan, report, .. } = instance;
     let confirm_state =
         || instance.admin.iter().zip(duty.state_id).try_for_each(|(admin, id)| admin.confirm_state(instance, id));
@@ -254,7 +254,7 @@ fn serve_layout(instance: &Instance<'_>, duty: &Duty, group: &Group, name: &str)
             End::Finished => return Ok(true),
             End::Superseded => return Ok(false),
             End::TasksLost => confirm_state()?,
-            End::CommitFailed(why) if instance.stop.is_raised() => {
+            End::CommitFailed(why) if instance.stop.is_cancelled() => {
                 return Err(anyhow!(
                     "stopped without a last checkpoint, so the next start goes on from the one before: {why}"
                 )

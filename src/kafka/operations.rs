@@ -1,6 +1,6 @@
 //! What is done to a group while it is stopped.
 
-use super::client::{Flag, Halt, Logger, Refusal, retry};
+use super::client::{CancelToken, Logger, Refusal, RunError, retry};
 use super::cluster::Cluster;
 use super::stored::Store;
 use super::topics::{Admin, NewTopic};
@@ -9,7 +9,7 @@ use anyhow::{Result, anyhow};
 use inphase_core::plan::Plan;
 use std::sync::Arc;
 
-fn refuse_if_running(instance: &Instance<'_>) -> Result<(), Halt> {
+fn refuse_if_running(instance: &Instance<'_>) -> Result<(), RunError> {
     match admission::member_count(instance)? {
         0 => Ok(()),
         members => Err(anyhow!(
@@ -22,15 +22,15 @@ fn refuse_if_running(instance: &Instance<'_>) -> Result<(), Halt> {
     }
 }
 
-fn conclude<T>(result: Result<T, Halt>) -> Result<T> {
-    result.map_err(|halt| match halt {
-        Halt::Failed(error) => error,
-        Halt::Stopped => anyhow!("interrupted; nothing is lost, and the command can be run again"),
+fn conclude<T>(result: Result<T, RunError>) -> Result<T> {
+    result.map_err(|error| match error {
+        RunError::Failed(error) => error,
+        RunError::Stopped => anyhow!("interrupted; nothing is lost, and the command can be run again"),
     })
 }
 
 /// Gives the number of tasks that the group had.
-pub fn rescale(settings: &Settings, plan: &Arc<Plan>, tasks: usize, stop: &Flag) -> Result<usize> {
+pub fn rescale(settings: &Settings, plan: &Arc<Plan>, tasks: usize, stop: &CancelToken) -> Result<usize> {
     let instance = Instance::new(settings, plan, stop, &|_| {})?;
     let no_state = || Refusal(format!("the group `{}` has no state; its first start takes --tasks", settings.group));
     if !instance.cluster.reach()?.contains(&settings.state_topic()) {
@@ -62,7 +62,7 @@ pub fn rescale(settings: &Settings, plan: &Arc<Plan>, tasks: usize, stop: &Flag)
 
 /// `confirm` is shown the topics that would be deleted. False if it said no.
 pub fn reset(settings: &Settings, plan: &Arc<Plan>, confirm: impl FnOnce(&[String]) -> Result<bool>) -> Result<bool> {
-    let stop = Flag::default();
+    let stop = CancelToken::default();
     let instance = Instance::new(settings, plan, &stop, &|_| {})?;
     let state_topic = settings.state_topic();
     let has_state_topic = instance.cluster.reach()?.contains(&state_topic);
@@ -90,7 +90,7 @@ pub fn reset(settings: &Settings, plan: &Arc<Plan>, confirm: impl FnOnce(&[Strin
 }
 
 /// The group's exchange topics, for any number of tasks, without those that only have such a name.
-fn own_exchange_topics(instance: &Instance<'_>) -> Result<Vec<String>, Halt> {
+fn own_exchange_topics(instance: &Instance<'_>) -> Result<Vec<String>, RunError> {
     let Instance { settings, cluster, stop, .. } = instance;
     let mut own = Vec::new();
     for topic in retry(stop, "list topics", || cluster.topics())? {
@@ -106,13 +106,18 @@ fn own_exchange_topics(instance: &Instance<'_>) -> Result<Vec<String>, Halt> {
     Ok(own)
 }
 
-fn delete_topics(instance: &Instance<'_>, topics: &[String]) -> Result<(), Halt> {
+fn delete_topics(instance: &Instance<'_>, topics: &[String]) -> Result<(), RunError> {
     let Some(admin) = &instance.admin else { return Ok(()) };
     topics.iter().try_for_each(|topic| admin.delete_topic(instance, topic))
 }
 
 /// Those that are missing. Gives whether all were empty, unless it was stopped first.
-pub fn create_topics(settings: &Settings, topics: &[&str], partitions: i32, stop: &Flag) -> Result<Option<bool>> {
+pub fn create_topics(
+    settings: &Settings,
+    topics: &[&str],
+    partitions: i32,
+    stop: &CancelToken,
+) -> Result<Option<bool>> {
     let logger = Logger::new(settings);
     let (cluster, admin) = (Cluster::new(settings, &logger, stop)?, Admin::new(settings, &logger)?);
     let create = || {
@@ -123,7 +128,7 @@ pub fn create_topics(settings: &Settings, topics: &[&str], partitions: i32, stop
         retry(stop, "find where the topics end", || cluster.edges(&all, rdkafka::Offset::End))
     };
     match create() {
-        Err(Halt::Stopped) => Ok(None),
+        Err(RunError::Stopped) => Ok(None),
         ends => Ok(Some(conclude(ends)?.iter().all(|&end| end == 0))),
     }
 }

@@ -8,7 +8,7 @@
 //!   every offset must carry `OFFSET_MARK` and the members must be inphase's.
 
 use super::Instance;
-use super::client::{Halt, Logger, Refusal, code_of, explained, is_permanent, retry};
+use super::client::{Logger, Refusal, RunError, code_of, explained, is_permanent, retry};
 use super::connection::Connection;
 use super::dead_letter::REASON_HEADER;
 use super::describe::{self, Member, Right};
@@ -37,7 +37,7 @@ pub enum Owner {
 }
 
 /// Refuses a group or a state topic that belongs to another application. Returns the owner of the state topic.
-pub fn claim_group(instance: &Instance<'_>) -> Result<Owner, Halt> {
+pub fn claim_group(instance: &Instance<'_>) -> Result<Owner, RunError> {
     let owner = claim_topic(instance, &instance.settings.state_topic())?;
     if owner == Owner::Nobody {
         refuse_foreign_offsets(instance)?;
@@ -47,7 +47,7 @@ pub fn claim_group(instance: &Instance<'_>) -> Result<Owner, Halt> {
 }
 
 /// Refuses a state or exchange topic that belongs to another application.
-pub fn claim_topic(instance: &Instance<'_>, topic: &str) -> Result<Owner, Halt> {
+pub fn claim_topic(instance: &Instance<'_>, topic: &str) -> Result<Owner, RunError> {
     match first_owner(instance, topic, is_state)? {
         Owner::Stranger => Err(foreign_topic(instance.settings, topic)),
         owner => Ok(owner),
@@ -55,7 +55,7 @@ pub fn claim_topic(instance: &Instance<'_>, topic: &str) -> Result<Owner, Halt> 
 }
 
 /// Refuses a topic of dead letters that belongs to another application.
-pub fn claim_dead_letters(instance: &Instance<'_>) -> Result<(), Halt> {
+pub fn claim_dead_letters(instance: &Instance<'_>) -> Result<(), RunError> {
     let topic = instance.settings.dead_letter_topic();
     // A user who names the topic in a sink, or grants only Write on it, has chosen it for inphase.
     let is_chosen = instance.plan.topology.sinks.iter().any(|sink| sink.topic == topic)
@@ -67,11 +67,11 @@ pub fn claim_dead_letters(instance: &Instance<'_>) -> Result<(), Halt> {
 }
 
 /// Whether no partition of a state or exchange topic begins with another application's record.
-pub fn may_delete(instance: &Instance<'_>, topic: &str) -> Result<bool, Halt> {
+pub fn may_delete(instance: &Instance<'_>, topic: &str) -> Result<bool, RunError> {
     Ok(scan_first_records(instance, topic, |record| (!is_state(record)).then_some(()))?.is_none())
 }
 
-pub fn foreign_topic(settings: &Settings, topic: &str) -> Halt {
+pub fn foreign_topic(settings: &Settings, topic: &str) -> RunError {
     let group = &settings.group;
     Refusal(format!(
         "the group `{group}` would use the topic `{topic}`, which holds records that inphase did not write. \
@@ -80,7 +80,7 @@ pub fn foreign_topic(settings: &Settings, topic: &str) -> Halt {
     .into()
 }
 
-fn foreign_group(settings: &Settings, evidence: &str) -> Halt {
+fn foreign_group(settings: &Settings, evidence: &str) -> RunError {
     let group = &settings.group;
     Refusal(format!(
         "the group `{group}` belongs to another application: it has no state of inphase's, and {evidence}. \
@@ -98,12 +98,12 @@ fn is_dead_letter(record: &OwnedRecord) -> bool {
 }
 
 /// Goes by the first partition that has a record, so that a start does not have to read a thousand.
-fn first_owner(instance: &Instance<'_>, topic: &str, is_ours: fn(&OwnedRecord) -> bool) -> Result<Owner, Halt> {
+fn first_owner(instance: &Instance<'_>, topic: &str, is_ours: fn(&OwnedRecord) -> bool) -> Result<Owner, RunError> {
     let owner = |record: &OwnedRecord| Some(if is_ours(record) { Owner::Inphase } else { Owner::Stranger });
     Ok(scan_first_records(instance, topic, owner)?.unwrap_or(Owner::Nobody))
 }
 
-fn refuse_foreign_offsets(Instance { settings, logger, stop, .. }: &Instance<'_>) -> Result<(), Halt> {
+fn refuse_foreign_offsets(Instance { settings, logger, stop, .. }: &Instance<'_>) -> Result<(), RunError> {
     let consumer: Connection<BaseConsumer<Logger>> = Connection::open(settings, &settings.onlooker(), logger.clone())?;
     let offsets = retry(stop, format_args!("read the offsets of `{}`", settings.group), || {
         describe::group_offsets(consumer.client(), &settings.group)
@@ -119,7 +119,7 @@ fn refuse_foreign_offsets(Instance { settings, logger, stop, .. }: &Instance<'_>
     }
 }
 
-fn refuse_foreign_members(instance: &Instance<'_>) -> Result<(), Halt> {
+fn refuse_foreign_members(instance: &Instance<'_>) -> Result<(), RunError> {
     let Instance { settings, cluster, stop, .. } = instance;
     let began = Instant::now();
     loop {
@@ -147,12 +147,12 @@ fn refuse_foreign_members(instance: &Instance<'_>) -> Result<(), Halt> {
     }
 }
 
-/// Reads the first record of each partition in turn, until `decide` has a verdict. Aborted records count too.
+/// Reads the first record of each partition in turn, until `decide` has a status. Aborted records count too.
 fn scan_first_records<T>(
     instance: &Instance<'_>,
     topic: &str,
     decide: impl Fn(&OwnedRecord) -> Option<T>,
-) -> Result<Option<T>, Halt> {
+) -> Result<Option<T>, RunError> {
     let Instance { settings, cluster, logger, stop, .. } = instance;
     let filled: Vec<i32> = retry(stop, format_args!("look at the topic `{topic}`"), || {
         let count = cluster.partition_count(topic)?.unwrap_or(0) as i32;
@@ -169,8 +169,8 @@ fn scan_first_records<T>(
     config.set("auto.offset.reset", "earliest").set("queued.min.messages", "1");
     let consumer: Connection<BaseConsumer<Logger>> = Connection::open(settings, &config, logger.clone())?;
     for partition in filled {
-        if let Some(verdict) = first_record(instance, &consumer, topic, partition)?.as_ref().and_then(&decide) {
-            return Ok(Some(verdict));
+        if let Some(status) = first_record(instance, &consumer, topic, partition)?.as_ref().and_then(&decide) {
+            return Ok(Some(status));
         }
     }
     Ok(None)
@@ -182,11 +182,11 @@ fn first_record(
     consumer: &BaseConsumer<Logger>,
     topic: &str,
     partition: i32,
-) -> Result<Option<OwnedRecord>, Halt> {
+) -> Result<Option<OwnedRecord>, RunError> {
     let mut assignment = TopicPartitionList::new();
     assignment.add_partition_offset(topic, partition, Offset::Beginning)?;
     consumer.assign(&assignment)?;
-    while !instance.stop.is_raised() {
+    while !instance.stop.is_cancelled() {
         match consumer.poll(Duration::from_millis(100)) {
             Some(Ok(message)) if message.partition() == partition => return Ok(Some(owned(&message))),
             Some(Err(KafkaError::PartitionEOF(ended))) if ended == partition => return Ok(None),
@@ -198,5 +198,5 @@ fn first_record(
             _ => {}
         }
     }
-    Err(Halt::Stopped)
+    Err(RunError::Stopped)
 }

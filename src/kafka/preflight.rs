@@ -4,16 +4,16 @@
 //! instances also stop as soon as the new ones report ready. So a refusal must come before either.
 
 use super::Instance;
-use super::client::Halt;
+use super::client::RunError;
 use super::describe::Right;
 use anyhow::anyhow;
 use inphase_core::lang::topology::Format;
 
-pub fn check(instance: &Instance<'_>) -> Result<(), Halt> {
-    try_everything(instance).map_err(|halt| halt.context("the edit was not made, and the group's state is as it was"))
+pub fn check(instance: &Instance<'_>) -> Result<(), RunError> {
+    try_everything(instance).map_err(|error| error.context("the edit was not made, and the group's state is as it was"))
 }
 
-fn try_everything(instance: &Instance<'_>) -> Result<(), Halt> {
+fn try_everything(instance: &Instance<'_>) -> Result<(), RunError> {
     let Instance { settings, plan, cluster, stop, .. } = instance;
     let topology = &plan.topology;
     for source in &topology.sources {

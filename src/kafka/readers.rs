@@ -1,7 +1,7 @@
 //! Reads the source partitions and the exchange into a task. A partition that the task does not want is simply not
 //! read: its queue fills, and librdkafka stops fetching it. Pausing would throw the queue away.
 
-use super::client::{Flag, Halt, Logger, REQUEST_TIMEOUT, explained, is_permanent, poll_past_logs, retry};
+use super::client::{CancelToken, Logger, REQUEST_TIMEOUT, RunError, explained, is_permanent, poll_past_logs, retry};
 use super::cluster::TopicPartition;
 use super::queue::{Queue, Signal};
 use super::sources::{self, News};
@@ -45,12 +45,12 @@ pub enum Round {
 
 /// A fault in the exchange more likely means that the task has a new owner, which has read on and trimmed, or changed
 /// the layout. Then the group will soon say so.
-fn unless_lost(stop: &Flag, fault: Halt) -> Halt {
+fn unless_lost(stop: &CancelToken, fault: RunError) -> RunError {
     let deadline = Instant::now() + 2 * REQUEST_TIMEOUT;
-    while Instant::now() < deadline && !stop.is_raised() {
+    while Instant::now() < deadline && !stop.is_cancelled() {
         std::thread::sleep(Duration::from_millis(50));
     }
-    if stop.is_raised() { Halt::Stopped } else { fault }
+    if stop.is_cancelled() { RunError::Stopped } else { fault }
 }
 
 pub struct Readers<'c> {
@@ -61,7 +61,7 @@ pub struct Readers<'c> {
     pub ids: Vec<PartitionId>,
     queues: Vec<Queue<'c>>,
     next: usize,
-    stop: &'c Flag,
+    stop: &'c CancelToken,
     exchange: Option<(&'c TopicPartition, Queue<'c>)>,
 }
 
@@ -73,8 +73,8 @@ impl<'c> Readers<'c> {
         partitions: &'c [TopicPartition],
         exchange: Option<&'c TopicPartition>,
         task: &mut Task,
-        stop: &'c Flag,
-    ) -> Result<Self, Halt> {
+        stop: &'c CancelToken,
+    ) -> Result<Self, RunError> {
         let split = |(topic, number): &TopicPartition| {
             Queue::split(consumer, topic, *number).context("a partition has no queue")
         };
@@ -97,13 +97,13 @@ impl<'c> Readers<'c> {
         Ok(readers)
     }
 
-    fn edges(&self, partitions: &[TopicPartition], stop: &Flag) -> Result<Vec<(i64, i64)>, Halt> {
+    fn edges(&self, partitions: &[TopicPartition], stop: &CancelToken) -> Result<Vec<(i64, i64)>, RunError> {
         let edges =
             |which| retry(stop, "find the partitions' offsets", || self.instance.cluster.edges(partitions, which));
         Ok(edges(Offset::Beginning)?.into_iter().zip(edges(Offset::End)?).collect())
     }
 
-    fn find_positions(&mut self, task: &mut Task, stop: &Flag) -> Result<TopicPartitionList, Halt> {
+    fn find_positions(&mut self, task: &mut Task, stop: &CancelToken) -> Result<TopicPartitionList, RunError> {
         let (mut assignment, mut losses) = (TopicPartitionList::new(), Vec::new());
         for ((topic, number), (begin, end)) in self.partitions.iter().zip(self.edges(self.partitions, stop)?) {
             // A partition that appears later holds nothing older than the first start, so all of it is wanted.
@@ -130,7 +130,7 @@ impl<'c> Readers<'c> {
         Ok(assignment)
     }
 
-    fn check_exchange(&self, partition: &TopicPartition, position: i64, stop: &Flag) -> Result<(), Halt> {
+    fn check_exchange(&self, partition: &TopicPartition, position: i64, stop: &CancelToken) -> Result<(), RunError> {
         let (begin, end) = self.edges(std::slice::from_ref(partition), stop)?[0];
         if (begin..=end).contains(&position) {
             return Ok(());
@@ -139,7 +139,7 @@ impl<'c> Readers<'c> {
     }
 
     /// One round over the exchange and the partitions that the task wants.
-    pub fn read(&mut self, task: &mut Task, news: &Receiver<News>, now: i64) -> Result<Round, Halt> {
+    pub fn read(&mut self, task: &mut Task, news: &Receiver<News>, now: i64) -> Result<Round, RunError> {
         // The consumer's own queue gets no records, but its events would pile up.
         poll_past_logs(self.consumer);
         let round = self.read_exchange(task)?.max(self.read_sources(task, now)?);
@@ -153,7 +153,7 @@ impl<'c> Readers<'c> {
         Ok(if task.positions().count() > self.ids.len() { Round::Outgrown } else { round })
     }
 
-    fn read_exchange(&mut self, task: &mut Task) -> Result<Round, Halt> {
+    fn read_exchange(&mut self, task: &mut Task) -> Result<Round, RunError> {
         let Some((partition, queue)) = self.exchange.as_mut().filter(|_| !task.is_full()) else {
             return Ok(Round::Empty);
         };
@@ -176,7 +176,7 @@ impl<'c> Readers<'c> {
         Ok(round)
     }
 
-    fn read_sources(&mut self, task: &mut Task, now: i64) -> Result<Round, Halt> {
+    fn read_sources(&mut self, task: &mut Task, now: i64) -> Result<Round, RunError> {
         let (mut batches, mut signals, mut records) = (Vec::new(), Vec::new(), 0);
         for _ in 0..self.queues.len() {
             let (index, id) = (self.next, self.ids[self.next]);
@@ -205,7 +205,7 @@ impl<'c> Readers<'c> {
         }
         match task.ingest(&mut batches, now) {
             // What was fetched is dropped, so these readers are done.
-            Err(_) if self.stop.is_raised() => return Ok(Round::Outgrown),
+            Err(_) if self.stop.is_cancelled() => return Ok(Round::Outgrown),
             ingested => ingested.map_err(|why| anyhow!(why))?,
         }
 
@@ -220,7 +220,7 @@ impl<'c> Readers<'c> {
         Ok(round)
     }
 
-    fn trouble(&self, (topic, number): &TopicPartition, code: RDKafkaErrorCode) -> Result<Round, Halt> {
+    fn trouble(&self, (topic, number): &TopicPartition, code: RDKafkaErrorCode) -> Result<Round, RunError> {
         if code == RDKafkaErrorCode::AutoOffsetReset {
             return Ok(Round::Outgrown);
         }

@@ -1,7 +1,7 @@
 //! The last records of a topic, to guess a topology from.
 
 use super::Settings;
-use super::client::{Flag, Logger, code_of, is_permanent};
+use super::client::{CancelToken, Logger, code_of, is_permanent};
 use super::cluster::Cluster;
 use super::connection::Connection;
 use super::queue::owned;
@@ -17,7 +17,7 @@ const PATIENCE: Duration = Duration::from_secs(15);
 
 pub fn sample(settings: &Settings, topic: &str) -> Result<Vec<OwnedRecord>> {
     let logger = Logger::new(settings);
-    let cluster = Cluster::new(settings, &logger, &Flag::default())?;
+    let cluster = Cluster::new(settings, &logger, &CancelToken::default())?;
     ensure!(cluster.reach()?.iter().any(|name| name == topic), "there is no topic `{topic}` that this user may read");
     let count = cluster.partition_count(topic)?.context("the topic is gone")?;
     let partitions: Vec<_> = (0..count as i32).map(|number| (topic.to_string(), number)).collect();

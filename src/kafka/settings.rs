@@ -20,7 +20,7 @@ pub struct Settings {
     pub advertised: Option<String>,
     /// Nanoseconds, like the times below.
     pub checkpoint_interval: i64,
-    pub least_journal_bytes: usize,
+    pub min_journal_bytes: usize,
     pub start: Start,
     pub emit_from: Option<i64>,
     /// For a first start, or a rescale.
@@ -200,8 +200,8 @@ impl Settings {
         self.client(&[if self.has_classic_protocol() { &classic[..] } else { &[] }, &refresh].concat(), &fixed)
     }
 
-    pub(super) fn producer(&self, transactional_id: &str, most_batch_bytes: usize, timeout: Duration) -> ClientConfig {
-        let (batch, timeout) = (most_batch_bytes.to_string(), timeout.as_millis().to_string());
+    pub(super) fn producer(&self, transactional_id: &str, max_batch_bytes: usize, timeout: Duration) -> ClientConfig {
+        let (batch, timeout) = (max_batch_bytes.to_string(), timeout.as_millis().to_string());
         let defaults = [
             ("batch.size", batch.as_str()),
             ("transaction.timeout.ms", timeout.as_str()),

@@ -1,7 +1,7 @@
 //! The source topics as they now are, and the thread that keeps asking the brokers about them.
 
 use super::Instance;
-use super::client::{Flag, Halt, retry};
+use super::client::{CancelToken, RunError, retry};
 use super::cluster::TopicPartition;
 use crate::clock;
 use anyhow::anyhow;
@@ -35,7 +35,7 @@ pub fn ids(Instance { plan, cluster, settings, .. }: &Instance<'_>) -> KafkaResu
 }
 
 /// Records were lost. That is the end, unless --skip-lost is given.
-pub fn accept_loss(instance: &Instance<'_>, what: &str, option: &str, action: &str) -> Result<(), Halt> {
+pub fn accept_loss(instance: &Instance<'_>, what: &str, option: &str, action: &str) -> Result<(), RunError> {
     if !instance.settings.skips_lost {
         return Err(anyhow!("{what}. Pass --skip-lost to {option}, keeping the state").into());
     }
@@ -45,7 +45,7 @@ pub fn accept_loss(instance: &Instance<'_>, what: &str, option: &str, action: &s
 
 impl Sources {
     /// Waits for the topics, and makes sure that they are the ones that the task has been reading.
-    pub fn find(instance: &Instance<'_>, task: &mut Task, stop: &Flag) -> Result<Self, Halt> {
+    pub fn find(instance: &Instance<'_>, task: &mut Task, stop: &CancelToken) -> Result<Self, RunError> {
         let all = instance.cluster.wait_for_topics(&instance.plan.topology.source_topics(), stop)?;
         let ids = retry(stop, "learn the source topics' ids", || ids(instance))?;
         for (topic, id) in &ids {

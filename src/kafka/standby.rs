@@ -1,6 +1,6 @@
 //! A member that has no task.
 
-use super::client::Halt;
+use super::client::RunError;
 use super::group::Group;
 use super::{Duty, Instance};
 use inphase_core::task::{Activity, Report};
@@ -21,16 +21,21 @@ fn standing(is_settled: bool, lasted: Duration, tasks: usize, has_had_tasks: boo
     // A member that joins is first told that it has nothing, while the others give up its share.
     let grace = Duration::from_secs(if tasks > 1 { 6 } else { 0 });
     // A first join may have to wait until a dead member's session has timed out.
-    let patience = Duration::from_secs(if has_had_tasks { 15 } else { 60 });
+    let timeout = Duration::from_secs(if has_had_tasks { 15 } else { 60 });
     match is_settled {
         true if lasted >= grace => Standing::Standby,
-        false if lasted >= patience => Standing::Forgotten,
+        false if lasted >= timeout => Standing::Forgotten,
         _ => Standing::Joining,
     }
 }
 
 /// False if this membership would never be given any, so that a new one is needed.
-pub fn wait_for_tasks(instance: &Instance<'_>, duty: &Duty, group: &Group, has_had_tasks: bool) -> Result<bool, Halt> {
+pub fn wait_for_tasks(
+    instance: &Instance<'_>,
+    duty: &Duty,
+    group: &Group,
+    has_had_tasks: bool,
+) -> Result<bool, RunError> {
     let (name, tasks) = (&instance.settings.group, duty.layout.tasks);
     let (mut known, mut is_settled, mut since, mut looked_at) = (None, false, Instant::now(), Instant::now());
     loop {

@@ -5,7 +5,9 @@
 //! its output again.
 
 use super::Instance;
-use super::client::{Flag, Halt, Logger, REQUEST_TIMEOUT, Throttle, code_of, explained, is_permanent, retry};
+use super::client::{
+    CancelToken, Logger, REQUEST_TIMEOUT, RunError, Throttle, code_of, explained, is_permanent, retry,
+};
 use super::connection::Connection;
 use anyhow::anyhow;
 use inphase_core::checkpoint::{Corrupt, Layout, LogReader, StateRecord, StoredState};
@@ -23,11 +25,11 @@ const SETTLING: &str = "restore before the last owner's transaction has ended";
 /// The longest timeout that inphase gives a transaction by default.
 const HANGING_AFTER: Duration = Duration::from_secs(60);
 
-pub fn unusable(topic: &str, task: usize, why: impl Display) -> Halt {
-    Halt::Failed(anyhow!("the state in partition {task} of `{topic}` cannot be used, and was left as it is: {why}"))
+pub fn unusable(topic: &str, task: usize, why: impl Display) -> RunError {
+    RunError::Failed(anyhow!("the state in partition {task} of `{topic}` cannot be used, and was left as it is: {why}"))
 }
 
-pub fn corrupt(topic: &str, task: usize) -> impl Fn(Corrupt) -> Halt {
+pub fn corrupt(topic: &str, task: usize) -> impl Fn(Corrupt) -> RunError {
     move |what| unusable(topic, task, format_args!("it holds {what}"))
 }
 
@@ -67,20 +69,20 @@ pub enum Found {
 
 pub struct Store<'a> {
     instance: &'a Instance<'a>,
-    stop: &'a Flag,
+    stop: &'a CancelToken,
     topic: String,
     consumer: Connection<BaseConsumer<Logger>>,
 }
 
 impl<'a> Store<'a> {
-    pub fn open(instance: &'a Instance<'a>, stop: &'a Flag) -> Result<Self, Halt> {
+    pub fn open(instance: &'a Instance<'a>, stop: &'a CancelToken) -> Result<Self, RunError> {
         let config = instance.settings.reader(&[("max.partition.fetch.bytes", "8388608")]);
         let consumer = Connection::open(instance.settings, &config, instance.logger.clone())?;
         Ok(Self { instance, stop, topic: instance.settings.state_topic(), consumer })
     }
 
     /// The first offset, and the last stable one.
-    fn range(&self, topic: &str, task: usize) -> Result<(i64, i64), Halt> {
+    fn range(&self, topic: &str, task: usize) -> Result<(i64, i64), RunError> {
         retry(self.stop, format_args!("find the offsets of `{topic}`"), || {
             self.consumer.fetch_watermarks(topic, task as i32, REQUEST_TIMEOUT)
         })
@@ -93,13 +95,13 @@ impl<'a> Store<'a> {
         task: usize,
         from: i64,
         mut visit: impl FnMut(i64, &[u8]) -> Result<(), Corrupt>,
-    ) -> Result<bool, Halt> {
+    ) -> Result<bool, RunError> {
         let mut partition = TopicPartitionList::new();
         partition.add_partition_offset(topic, task as i32, Offset::Offset(from))?;
         self.consumer.assign(&partition)?;
         let is_whole = loop {
-            if self.stop.is_raised() {
-                return Err(Halt::Stopped);
+            if self.stop.is_cancelled() {
+                return Err(RunError::Stopped);
             }
             match self.consumer.poll(Duration::from_millis(100)) {
                 Some(Ok(message)) => visit(message.offset(), message.payload().unwrap_or_default())
@@ -118,7 +120,7 @@ impl<'a> Store<'a> {
     }
 
     /// The layout, from the last records that tell of it. Only a restore can be sure that it still holds.
-    pub fn layout(&self) -> Result<Option<Layout>, Halt> {
+    pub fn layout(&self) -> Result<Option<Layout>, RunError> {
         let mut span: i64 = 8;
         loop {
             let ((begin, end), mut layout) = (self.range(&self.topic, 0)?, None);
@@ -132,7 +134,7 @@ impl<'a> Store<'a> {
     }
 
     /// A task's partition as it now stands, unless it is of another layout than `wanted`.
-    fn log(&self, task: usize, wanted: Option<Layout>) -> Result<Found, Halt> {
+    fn log(&self, task: usize, wanted: Option<Layout>) -> Result<Found, RunError> {
         loop {
             let (begin, end) = self.range(&self.topic, task)?;
             let (mut log, mut gauge) = (LogReader::default(), Gauge::new(task));
@@ -163,7 +165,7 @@ impl<'a> Store<'a> {
     }
 
     /// The topology of a layout. `None` if that is no longer the group's.
-    pub fn plan(&self, layout: Layout) -> Result<Option<Arc<Plan>>, Halt> {
+    pub fn plan(&self, layout: Layout) -> Result<Option<Arc<Plan>>, RunError> {
         let Found::State(stored) = self.log(0, Some(layout))? else { return Ok(None) };
         let topology = Topology::load(stored.topology().map_err(corrupt(&self.topic, 0))?).0;
         let plan = topology.map(Plan::new).filter(|plan| plan.fingerprint() == layout.topology);
@@ -171,7 +173,7 @@ impl<'a> Store<'a> {
     }
 
     /// A committed reader's end stops at the first open transaction, so it must catch up with the true end.
-    fn await_stable_end(&self, topic: &str, task: usize) -> Result<i64, Halt> {
+    fn await_stable_end(&self, topic: &str, task: usize) -> Result<i64, RunError> {
         let true_end = || self.instance.cluster.edges(&[(topic.into(), task as i32)], Offset::End);
         let end = retry(self.stop, format_args!("find the end of `{topic}`"), true_end)?[0];
         let (began, mut warnings) = (Instant::now(), Throttle::default());
@@ -188,7 +190,7 @@ impl<'a> Store<'a> {
     }
 
     /// The broker withholds a group's offsets while a transaction that has sent some is open.
-    fn group_offsets(&self, partitions: &TopicPartitionList) -> Result<Vec<Offset>, Halt> {
+    fn group_offsets(&self, partitions: &TopicPartitionList) -> Result<Vec<Offset>, RunError> {
         retry(self.stop, SETTLING, || {
             let answer = self.consumer.committed_offsets(partitions.clone(), REQUEST_TIMEOUT)?;
             answer.elements().iter().map(|element| element.error().map(|()| element.offset())).collect()
@@ -196,7 +198,7 @@ impl<'a> Store<'a> {
     }
 
     /// A task's state once no earlier owner can add to it, and where its partition ends.
-    pub fn state(&self, task: usize, wanted: Option<Layout>) -> Result<(Found, i64), Halt> {
+    pub fn state(&self, task: usize, wanted: Option<Layout>) -> Result<(Found, i64), RunError> {
         let mut fence = TopicPartitionList::new();
         fence.add_partition(&self.topic, task as i32);
         self.group_offsets(&fence)?;
@@ -205,7 +207,7 @@ impl<'a> Store<'a> {
     }
 
     /// Gives a restored task all that was sent to it.
-    pub fn receive_all(&self, topic: &str, number: usize, task: &mut Task) -> Result<(), Halt> {
+    pub fn receive_all(&self, topic: &str, number: usize, task: &mut Task) -> Result<(), RunError> {
         let (end, from) = (self.await_stable_end(topic, number)?, task.exchange_position().unwrap_or(0));
         if from == end || self.read(topic, number, from, |offset, value| task.receive(offset, value))? {
             return Ok(());
@@ -214,7 +216,7 @@ impl<'a> Store<'a> {
     }
 
     /// The state alone says where to read. Whoever has moved the group's offsets expects otherwise.
-    pub fn warn_of_moved_offsets(&self, task: &Task) -> Result<(), Halt> {
+    pub fn warn_of_moved_offsets(&self, task: &Task) -> Result<(), RunError> {
         let mut partitions = TopicPartitionList::new();
         task.positions().for_each(|(topic, number, _)| _ = partitions.add_partition(topic, number));
         if partitions.count() == 0 {
@@ -237,7 +239,7 @@ impl<'a> Store<'a> {
     }
 }
 
-pub fn lost_messages(topic: &str, task: usize, offset: i64) -> Halt {
+pub fn lost_messages(topic: &str, task: usize, offset: i64) -> RunError {
     unusable(
         topic,
         task,

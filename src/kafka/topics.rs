@@ -1,13 +1,15 @@
 //! Creates the topics that inphase writes, checks the internal ones' settings, and trims and deletes them.
 
-use super::client::{Flag, Halt, Logger, REQUEST_TIMEOUT, code_of, explained, is_permanent, is_retriable, retry};
+use super::client::{
+    CancelToken, Logger, REQUEST_TIMEOUT, RunError, code_of, explained, is_permanent, is_retriable, retry,
+};
 use super::cluster::{Cluster, TopicPartition};
 use super::connection::Connection;
 use super::describe::{self, TopicAnswer};
 use super::settings::Settings;
 use super::{Instance, ownership};
 use anyhow::{Result, anyhow};
-use inphase_core::checkpoint::{MOST_PART_BYTES, TopicId};
+use inphase_core::checkpoint::{MAX_PART_BYTES, TopicId};
 use inphase_core::lang::topology::Sink;
 use rdkafka::admin::{AdminClient, AdminOptions, ConfigResource, ResourceSpecifier};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
@@ -21,7 +23,7 @@ const STATE_SETTINGS: [(&str, &str); 3] =
 /// such as MSK Serverless, forbid the first.
 const PREFERRED_STATE_SETTINGS: [(&str, &str); 2] = [("segment.bytes", "67108864"), ("max.message.bytes", "1048588")];
 /// The largest state record, with room for its header and its batch's.
-const LEAST_STATE_MESSAGE_BYTES: usize = MOST_PART_BYTES + 1024;
+const MIN_STATE_MESSAGE_BYTES: usize = MAX_PART_BYTES + 1024;
 const BROKER_DEFAULT: i32 = -1;
 
 /// The largest batch that each topic takes, where that could be learned.
@@ -55,9 +57,9 @@ fn size_limit(described: &ConfigResource) -> Option<usize> {
 }
 
 /// Adds what the broker last said to the failure of a request.
-fn with_brokers_words(halt: Halt, words: &str) -> Halt {
-    match halt {
-        Halt::Failed(error) if !words.is_empty() => anyhow!("{error:#}. The broker says: {words}").into(),
+fn with_brokers_words(error: RunError, words: &str) -> RunError {
+    match error {
+        RunError::Failed(error) if !words.is_empty() => anyhow!("{error:#}. The broker says: {words}").into(),
         other => other,
     }
 }
@@ -71,14 +73,14 @@ impl Admin {
         })
     }
 
-    pub fn prepare_state(&self, instance: &Instance<'_>) -> Result<TopicId, Halt> {
+    pub fn prepare_state(&self, instance: &Instance<'_>) -> Result<TopicId, RunError> {
         let topic = &self.state_topic;
         self.prepare_internal(instance, topic, instance.settings.tasks.unwrap_or(1))?;
         retry(instance.stop, format_args!("learn the id of `{topic}`"), || instance.cluster.topic_id(topic))
     }
 
     /// Gives each task a partition of the state topic, and one of the exchange topic if it needs that.
-    pub fn prepare_tasks(&self, instance: &Instance<'_>, tasks: usize) -> Result<(), Halt> {
+    pub fn prepare_tasks(&self, instance: &Instance<'_>, tasks: usize) -> Result<(), RunError> {
         // The exchange comes first, because it can be refused and a topic that has grown cannot shrink again.
         if let Some(topic) = instance.settings.exchange_topic(tasks) {
             ownership::claim_topic(instance, &topic)?;
@@ -106,11 +108,11 @@ impl Admin {
                     refusal => Err(KafkaError::AdminOp(refusal)),
                 }
             });
-        grown.map_err(|halt| with_brokers_words(halt, &words))
+        grown.map_err(|error| with_brokers_words(error, &words))
     }
 
     /// Creates a state or exchange topic, or checks the one that exists. Returns its number of partitions.
-    fn prepare_internal(&self, instance: &Instance<'_>, topic: &str, tasks: usize) -> Result<usize, Halt> {
+    fn prepare_internal(&self, instance: &Instance<'_>, topic: &str, tasks: usize) -> Result<usize, RunError> {
         let new = NewTopic {
             name: topic,
             partitions: tasks as i32,
@@ -141,10 +143,10 @@ impl Admin {
                 .into());
             }
         }
-        if let Some(found) = size_limit(&described).filter(|&limit| limit < LEAST_STATE_MESSAGE_BYTES) {
+        if let Some(found) = size_limit(&described).filter(|&limit| limit < MIN_STATE_MESSAGE_BYTES) {
             return Err(anyhow!(
                 "the topic `{topic}` has max.message.bytes={found}, which is too small for state; \
-                 set it to {LEAST_STATE_MESSAGE_BYTES} or more"
+                 set it to {MIN_STATE_MESSAGE_BYTES} or more"
             )
             .into());
         }
@@ -153,7 +155,7 @@ impl Admin {
     }
 
     /// By deleting nothing. Without the right to, the topic would grow until the brokers' disks were full.
-    fn confirm_trimming(&self, topic: &str) -> Result<(), Halt> {
+    fn confirm_trimming(&self, topic: &str) -> Result<(), RunError> {
         match self.delete_before([((topic.into(), 0), 0)]) {
             Err(error) if code_of(&error) == Some(RDKafkaErrorCode::TopicAuthorizationFailed) => {
                 Err(anyhow!("cannot trim `{topic}` (that needs the Delete ACL): {}", explained(&error)).into())
@@ -166,7 +168,7 @@ impl Admin {
     }
 
     /// Going on with a new state topic would write all output again.
-    pub fn confirm_state(&self, Instance { cluster, stop, .. }: &Instance<'_>, id: TopicId) -> Result<(), Halt> {
+    pub fn confirm_state(&self, Instance { cluster, stop, .. }: &Instance<'_>, id: TopicId) -> Result<(), RunError> {
         let topic = &self.state_topic;
         let is_same = || Ok(cluster.partition_count(topic)?.is_some() && cluster.topic_id(topic)? == id);
         if retry(stop, format_args!("find the state topic `{topic}`"), is_same)? {
@@ -177,7 +179,7 @@ impl Admin {
     }
 
     /// Creates the sinks' topics and that of the dead letters, and checks that they take what will be written.
-    pub fn prepare_outputs(&self, instance: &Instance<'_>, sinks: &[Sink]) -> Result<SizeLimits, Halt> {
+    pub fn prepare_outputs(&self, instance: &Instance<'_>, sinks: &[Sink]) -> Result<SizeLimits, RunError> {
         let dead_letters = instance.settings.dead_letter_topic();
         let topics: BTreeSet<&String> = sinks.iter().map(|sink| &sink.topic).chain([&dead_letters]).collect();
         let mut limits = SizeLimits::new();
@@ -205,7 +207,7 @@ impl Admin {
     }
 
     /// The largest batch that a state or exchange topic takes.
-    pub fn internal_limit(&self, topic: &str, stop: &Flag) -> Result<Option<usize>, Halt> {
+    pub fn internal_limit(&self, topic: &str, stop: &CancelToken) -> Result<Option<usize>, RunError> {
         retry(stop, format_args!("read the settings of `{topic}`"), || match self.describe(topic) {
             // It is gone, which those who use it will find out.
             Err(KafkaError::AdminOp(RDKafkaErrorCode::UnknownTopicOrPartition)) => Ok(None),
@@ -216,9 +218,9 @@ impl Admin {
     /// Creates a topic unless it exists. Returns its number of partitions, once the brokers show it.
     pub fn create(
         &self,
-        (settings, cluster, stop): (&Settings, &Cluster, &Flag),
+        (settings, cluster, stop): (&Settings, &Cluster, &CancelToken),
         topic: &NewTopic<'_>,
-    ) -> Result<usize, Halt> {
+    ) -> Result<usize, RunError> {
         let name = topic.name;
         let replicas = settings.replication_factor.unwrap_or(BROKER_DEFAULT);
         let mut preferred = topic.preferred;
@@ -249,7 +251,7 @@ impl Admin {
                 return cluster.partition_count(name)?.ok_or(unseen);
             }
         });
-        created.map_err(|halt| with_brokers_words(halt, &words))
+        created.map_err(|error| with_brokers_words(error, &words))
     }
 
     fn describe(&self, topic: &str) -> KafkaResult<ConfigResource> {
@@ -274,7 +276,7 @@ impl Admin {
     }
 
     /// Waits until the brokers no longer show it.
-    pub fn delete_topic(&self, Instance { cluster, stop, .. }: &Instance<'_>, topic: &str) -> Result<(), Halt> {
+    pub fn delete_topic(&self, Instance { cluster, stop, .. }: &Instance<'_>, topic: &str) -> Result<(), RunError> {
         retry(stop, format_args!("delete the topic `{topic}`"), || {
             match self.runtime.block_on(self.client.delete_topics(&[topic], &options()))?.pop() {
                 Some(Err((_, code))) if code != RDKafkaErrorCode::UnknownTopicOrPartition => {

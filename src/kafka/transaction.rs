@@ -1,6 +1,6 @@
 //! Writes the commits of some tasks as one Kafka transaction.
 
-use super::client::{Halt, Logger, REQUEST_TIMEOUT, code_of, explained, is_permanent, retry};
+use super::client::{Logger, REQUEST_TIMEOUT, RunError, code_of, explained, is_permanent, retry};
 use super::ownership::OFFSET_MARK;
 use super::producer::{Producer, StateOffsets};
 use super::topics::SizeLimits;
@@ -65,9 +65,9 @@ pub struct Transactor {
     exchange_topic: Option<String>,
     limits: SizeLimits,
     /// The producer's own limit on a record.
-    most_bytes: usize,
+    max_bytes: usize,
     /// Past this, the broker has surely aborted the transaction, or has been away for long.
-    pub patience: Duration,
+    pub timeout: Duration,
 }
 
 impl Transactor {
@@ -76,7 +76,7 @@ impl Transactor {
         Instance { settings, logger, stop, .. }: &Instance<'_>,
         Purpose { transactional_id: id, timeout, plan, exchange_topic }: Purpose<'_>,
         limits: SizeLimits,
-    ) -> Result<Self, Halt> {
+    ) -> Result<Self, RunError> {
         let encoders = settings.schemas.encoders(&plan.topology, stop)?;
         let smallest =
             limits.values().map(|limit| limit.saturating_sub(RECORD_OVERHEAD).max(1)).fold(BATCH_BYTES, usize::min);
@@ -87,7 +87,7 @@ impl Transactor {
                 .and_then(|text| text.parse::<u32>().ok())
                 .ok_or_else(|| anyhow!("`{name}` must be written in digits"))
         };
-        let (most_bytes, patience) = (
+        let (max_bytes, timeout) = (
             number("message.max.bytes")? as usize,
             2 * Duration::from_millis(number("transaction.timeout.ms")?.into()),
         );
@@ -111,14 +111,14 @@ impl Transactor {
             dead_letter_topic: settings.dead_letter_topic(),
             exchange_topic,
             limits,
-            most_bytes,
-            patience,
+            max_bytes,
+            timeout,
         })
     }
 
     pub fn write(&mut self, shares: &[Arc<Share>], proof: &ConsumerGroupMetadata) -> anyhow::Result<Outcome> {
         *self.producer.observed() = Default::default();
-        let deadline = Instant::now() + self.patience;
+        let deadline = Instant::now() + self.timeout;
         let outcome = self.commit_or_abort(shares, proof, deadline)?;
         if matches!(outcome, Outcome::Unknown(_)) || self.producer.observed().unanswered_ends == 0 {
             return Ok(outcome);
@@ -242,7 +242,7 @@ impl Transactor {
     fn room_in(&self, topic: &str) -> usize {
         self.limits
             .get(topic)
-            .map_or(self.most_bytes, |&limit| limit.min(self.most_bytes))
+            .map_or(self.max_bytes, |&limit| limit.min(self.max_bytes))
             .saturating_sub(RECORD_OVERHEAD)
     }
 

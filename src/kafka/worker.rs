@@ -1,7 +1,7 @@
 //! The thread that owns a task for one tenure: it restores, reads, runs the graph, and hands over commits.
 //! It works on while the last commit is being written.
 
-use super::client::{Flag, Halt};
+use super::client::{CancelToken, RunError};
 use super::connection::Connection;
 use super::group::Tenure;
 use super::readers::{self, Readers, Round};
@@ -14,7 +14,7 @@ use crossbeam_channel::{Receiver, Sender};
 use inphase_core::data::Phase;
 use inphase_core::data::duration::{MILLISECOND, SECOND};
 use inphase_core::lang::expr::time;
-use inphase_core::task::{Cut, Enquiry, Laggard, Report, Restored, Task};
+use inphase_core::task::{MarkerKind, Report, Restored, Task, TaskQuery, WatermarkHolder};
 use rdkafka::consumer::BaseConsumer;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
@@ -35,9 +35,9 @@ pub struct Link {
     pub notes: Sender<(Tenure, Note)>,
     pub committed: Receiver<()>,
     /// The task is lost: stop at once.
-    pub abandon: Flag,
+    pub abandon: CancelToken,
     /// Stop after a last checkpoint.
-    pub finish: Flag,
+    pub finish: CancelToken,
 }
 
 pub enum Ending {
@@ -47,18 +47,27 @@ pub enum Ending {
     Superseded,
 }
 
-pub fn work(instance: &Instance<'_>, duty: &Duty, link: &Link) -> Result<Ending, Halt> {
+pub fn work(instance: &Instance<'_>, duty: &Duty, link: &Link) -> Result<Ending, RunError> {
     let interrupted = link.abandon.or(&link.finish);
     let Some((task, restored, state_end)) = restore(instance, duty, link, &interrupted)? else {
         return Ok(Ending::Superseded);
     };
-    let (desk, enquiries) = crossbeam_channel::bounded(64);
-    _ = link.notes.send((link.tenure, Note::Report(Report::Started(link.task, restored, desk))));
+    let (queries, task_queries) = crossbeam_channel::bounded(64);
+    _ = link.notes.send((link.tenure, Note::Report(Report::Started(link.task, restored, queries))));
     let is_fresh = task.frontier() == Phase::MIN && task.emit_from() == Phase::MIN;
-    let mut worker =
-        Worker { instance, duty, link, task, enquiries, state_end, is_committing: false, is_fresh, laggard: None };
+    let mut worker = Worker {
+        instance,
+        duty,
+        link,
+        task,
+        task_queries,
+        state_end,
+        is_committing: false,
+        is_fresh,
+        watermark_holder: None,
+    };
     let mut result = Ok(());
-    while result.is_ok() && !interrupted.is_raised() && !worker.task.is_drained() {
+    while result.is_ok() && !interrupted.is_cancelled() && !worker.task.is_drained() {
         result = worker.read_sources(&interrupted);
     }
     let result = result.and_then(|()| worker.last_checkpoint());
@@ -71,18 +80,18 @@ fn restore(
     instance: &Instance<'_>,
     duty: &Duty,
     link: &Link,
-    stop: &Flag,
-) -> Result<Option<(Task, Restored, i64)>, Halt> {
+    stop: &CancelToken,
+) -> Result<Option<(Task, Restored, i64)>, RunError> {
     let (began, store, settings) = (Instant::now(), Store::open(instance, stop)?, instance.settings);
     let (Found::State(state), state_end) = store.state(link.task, Some(duty.layout))? else { return Ok(None) };
     let mut gauge = Gauge::new(link.task);
     let on_entry = |done: usize, all: usize| {
         gauge.show("replaying its journal", done as u64, all as u64);
-        !stop.is_raised()
+        !stop.is_cancelled()
     };
-    let (mut task, restored) = Task::restore(&duty.staging, link.task, instance.task_options(stop), *state, on_entry)
+    let (mut task, restored) = Task::restore(&duty.physical, link.task, instance.task_options(stop), *state, on_entry)
         .map_err(stored::corrupt(&settings.state_topic(), link.task))?
-        .ok_or(Halt::Stopped)?;
+        .ok_or(RunError::Stopped)?;
     store.warn_of_moved_offsets(&task)?;
 
     if link.task == 0 && settings.emit_from.is_some() && task.emit_from() != instance.task_options(stop).emit_from {
@@ -106,13 +115,13 @@ struct Worker<'a> {
     duty: &'a Duty,
     link: &'a Link,
     task: Task,
-    enquiries: Receiver<Enquiry>,
+    task_queries: Receiver<TaskQuery>,
     state_end: i64,
     is_committing: bool,
     /// It has run no phase yet, and will write from its first on.
     is_fresh: bool,
     /// What holds time back, at which phase and offset, and since when all that has been so, unless it was told of.
-    laggard: Option<((Laggard, Phase, i64), Option<Instant>)>,
+    watermark_holder: Option<((WatermarkHolder, Phase, i64), Option<Instant>)>,
 }
 
 impl Worker<'_> {
@@ -122,7 +131,7 @@ impl Worker<'_> {
     }
 
     /// Until the work is over, or the topics are no longer as they were.
-    fn read_sources(&mut self, interrupted: &Flag) -> Result<(), Halt> {
+    fn read_sources(&mut self, interrupted: &CancelToken) -> Result<(), RunError> {
         let instance = self.instance;
         let sources = Sources::find(instance, &mut self.task, interrupted)?;
         let config = readers::config(instance.settings, sources.partitions.len());
@@ -141,23 +150,23 @@ impl Worker<'_> {
         readers: &mut Readers<'_>,
         sources: &Sources,
         news: &Receiver<News>,
-        interrupted: &Flag,
-    ) -> Result<(), Halt> {
+        interrupted: &CancelToken,
+    ) -> Result<(), RunError> {
         let mut reported_at = Instant::now();
-        self.laggard = None;
+        self.watermark_holder = None;
         self.task.advance(clock::now());
-        while !interrupted.is_raised() && !self.task.is_drained() {
+        while !interrupted.is_cancelled() && !self.task.is_drained() {
             let now = clock::now();
             let round = readers.read(&mut self.task, news, now)?;
             if round == Round::Outgrown {
                 break;
             }
-            self.enquiries.try_iter().for_each(|enquiry| enquiry(&mut self.task));
+            self.task_queries.try_iter().for_each(|task_query| task_query(&mut self.task));
             self.task.advance(now);
             self.warn_of_old_data(now);
             self.checkpoint(now, self.instance.settings.checkpoint_interval);
             if reported_at.elapsed() >= REPORT_EVERY {
-                self.warn_of_laggard(readers, sources);
+                self.warn_of_holder(readers, sources);
                 self.report();
                 reported_at = Instant::now();
             }
@@ -168,11 +177,11 @@ impl Worker<'_> {
         Ok(())
     }
 
-    fn last_checkpoint(&mut self) -> Result<(), Halt> {
-        if !self.link.abandon.is_raised() {
-            self.task.mark(Cut::Snapshot, clock::now());
+    fn last_checkpoint(&mut self) -> Result<(), RunError> {
+        if !self.link.abandon.is_cancelled() {
+            self.task.mark(MarkerKind::Snapshot, clock::now());
         }
-        while !self.link.abandon.is_raised() {
+        while !self.link.abandon.is_cancelled() {
             if self.task.is_checkpointing() || self.is_committing {
                 self.checkpoint(clock::now(), i64::MAX);
             } else {
@@ -182,7 +191,7 @@ impl Worker<'_> {
                 self.nap();
             }
         }
-        Err(Halt::Stopped)
+        Err(RunError::Stopped)
     }
 
     /// One commit is written at a time. Whatever happens meanwhile goes into the next.
@@ -195,7 +204,7 @@ impl Worker<'_> {
             self.is_committing = true;
             self.tell(Note::Commit(Share { task: self.link.task, commit, state_end: self.state_end }));
         } else if self.task.is_marker_due(now, interval) {
-            self.task.mark(Cut::Routine, now);
+            self.task.mark(MarkerKind::Routine, now);
         }
     }
 
@@ -215,18 +224,23 @@ impl Worker<'_> {
         }
     }
 
-    fn warn_of_laggard(&mut self, readers: &Readers<'_>, sources: &Sources) {
-        let offset = |laggard| if let Laggard::Partition(id) = laggard { self.task.position(id) } else { 0 };
-        let now = self.task.laggard().map(|laggard| (laggard, self.task.frontier(), offset(laggard)));
-        if now != self.laggard.map(|(known, _)| known) {
-            self.laggard = now.map(|now| (now, Some(Instant::now())));
+    fn warn_of_holder(&mut self, readers: &Readers<'_>, sources: &Sources) {
+        let offset = |watermark_holder| {
+            if let WatermarkHolder::Partition(id) = watermark_holder { self.task.position(id) } else { 0 }
+        };
+        let now = self
+            .task
+            .watermark_holder()
+            .map(|watermark_holder| (watermark_holder, self.task.frontier(), offset(watermark_holder)));
+        if now != self.watermark_holder.map(|(known, _)| known) {
+            self.watermark_holder = now.map(|now| (now, Some(Instant::now())));
         }
-        let Some(((laggard, ..), since)) = &mut self.laggard else { return };
+        let Some(((watermark_holder, ..), since)) = &mut self.watermark_holder else { return };
         if since.take_if(|since| since.elapsed() >= HELD_BACK_FOR).is_none() {
             return;
         }
-        match *laggard {
-            Laggard::Partition(id) => {
+        match *watermark_holder {
+            WatermarkHolder::Partition(id) => {
                 for ((topic, number), _) in sources.partitions.iter().zip(&readers.ids).filter(|(_, known)| **known == id) {
                     tracing::warn!(
                         "partition {number} of `{topic}` has held all phases back for {HELD_BACK_FOR:?}: it gives no \
@@ -235,10 +249,10 @@ impl Worker<'_> {
                 }
             }
             // Each of this instance's tasks would say the same.
-            Laggard::Task(task) => self.instance.logger.warn(format_args!(
+            WatermarkHolder::Task(task) => self.instance.logger.warn(format_args!(
                 "task {task} has held all phases back for {HELD_BACK_FOR:?}; the log of the instance that has it says why"
             )),
-            Laggard::DrainOf(task) => self.instance.logger.warn(format_args!(
+            WatermarkHolder::DrainOf(task) => self.instance.logger.warn(format_args!(
                 "waiting for task {task}, which is not running, or not with the same --drain and --until as this instance"
             )),
         }

@@ -1,7 +1,7 @@
 //! The metrics that say how things stand. They are made anew for each scrape, so none outlives its task.
 
 use inphase_core::lang::topology::{Topology, Trigger};
-use inphase_core::plan::stages::Staging;
+use inphase_core::plan::stages::PhysicalPlan;
 use inphase_core::task::{Activity, Counts, PartitionGauges};
 use prometheus::{GaugeVec, Opts, Registry};
 use std::collections::BTreeMap;
@@ -15,7 +15,7 @@ fn one(value: f64) -> Vec<Series> {
 pub fn register(
     registry: &Registry,
     topology: &Topology,
-    staging: Option<&Staging>,
+    physical: Option<&PhysicalPlan>,
     activity: Activity,
     tasks: &BTreeMap<usize, Counts>,
 ) -> prometheus::Result<()> {
@@ -39,7 +39,7 @@ pub fn register(
         "group_tasks",
         &[],
         "Tasks of the whole group.",
-        one(staging.map_or(f64::NAN, |staging| staging.tasks as f64)),
+        one(physical.map_or(f64::NAN, |physical| physical.tasks as f64)),
     )?;
 
     let frontier = tasks.values().map(|counts| counts.frontier).min().flatten();

@@ -177,7 +177,7 @@ impl Metrics {
         }
         for (author, nanos) in &now.busy {
             let name = match *author {
-                Author::Intake => "$intake".into(),
+                Author::Sources => "$intake".into(),
                 Author::Node(id) => topology.nodes[id].name.clone(),
                 Author::Sink(id) => format!("$sink.{}", topology.sinks[id].name),
             };

@@ -8,16 +8,16 @@ pub mod query_service;
 pub mod status;
 mod traffic;
 
-pub use query_coordinator::Panel;
+pub use query_coordinator::QueryCoordinator;
 
 use anyhow::{Context, Result};
-use inphase_core::plan::stages::Staging;
+use inphase_core::plan::stages::PhysicalPlan;
 use inphase_core::plan::{Fingerprint, Plan};
 use inphase_core::query::Inquiry;
 use inphase_core::task::{Activity, Counts, Report, SourceCounts};
 use metrics::Metrics;
 use parking_lot::Mutex;
-use query_service::Desk;
+use query_service::QueryService;
 use status::Status;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -34,14 +34,14 @@ pub struct Observer {
     fingerprint: Fingerprint,
     pub group: String,
     metrics: Metrics,
-    pub desk: Desk,
-    panel: Panel,
+    pub queries: QueryService,
+    coordinator: QueryCoordinator,
     seen: Mutex<Seen>,
 }
 
 struct Seen {
     activity: Activity,
-    staging: Option<Arc<Staging>>,
+    physical: Option<Arc<PhysicalPlan>>,
     meter: traffic::Meter,
     /// The latest of each task that runs here.
     tasks: BTreeMap<usize, Counts>,
@@ -53,11 +53,11 @@ struct Seen {
 }
 
 impl Observer {
-    pub fn new(plan: &Arc<Plan>, group: &str, panel: Panel) -> Result<Arc<Self>> {
+    pub fn new(plan: &Arc<Plan>, group: &str, coordinator: QueryCoordinator) -> Result<Arc<Self>> {
         let sources = &plan.topology.sources;
         let seen = Seen {
             activity: Activity::Connecting,
-            staging: None,
+            physical: None,
             meter: traffic::Meter::new(&plan.topology),
             tasks: BTreeMap::new(),
             earlier: Counts { sources: sources.iter().map(SourceCounts::new).collect(), ..Counts::default() },
@@ -69,15 +69,15 @@ impl Observer {
             fingerprint: plan.fingerprint(),
             group: group.into(),
             metrics: Metrics::new(&plan.topology, group)?,
-            desk: Desk::default(),
-            panel,
+            queries: QueryService::default(),
+            coordinator,
             seen: Mutex::new(seen),
         }))
     }
 
     pub fn metrics_text(&self) -> prometheus::Result<String> {
         let (standing, seen) = (metrics::registry_of(&self.group)?, self.seen.lock());
-        gauges::register(&standing, &self.plan.topology, seen.staging.as_deref(), seen.activity, &seen.tasks)?;
+        gauges::register(&standing, &self.plan.topology, seen.physical.as_deref(), seen.activity, &seen.tasks)?;
         drop(seen);
         prometheus::TextEncoder::new().encode_to_string(&[standing.gather(), self.metrics.registry.gather()].concat())
     }
@@ -91,18 +91,18 @@ impl Observer {
         self.seen.lock().meter.traffic()
     }
 
-    pub fn staging(&self) -> Result<Arc<Staging>> {
-        let staging = self.seen.lock().staging.clone();
-        staging.with_context(|| format!("this instance has not joined the group. {}", self.status().summary))
+    pub fn physical(&self) -> Result<Arc<PhysicalPlan>> {
+        let physical = self.seen.lock().physical.clone();
+        physical.with_context(|| format!("this instance has not joined the group. {}", self.status().summary))
     }
 
     pub fn consult<T>(&self, ask: impl Fn(&Inquiry<'_>) -> Result<T>) -> Result<T> {
-        let staging = self.staging()?;
-        self.panel.consult(&self.desk, &staging, self.identity(&staging), ask)
+        let physical = self.physical()?;
+        self.coordinator.consult(&self.queries, &physical, self.identity(&physical), ask)
     }
 
-    pub fn identity(&self, staging: &Staging) -> Fingerprint {
-        Fingerprint::of((&self.group, self.fingerprint, staging.tasks))
+    pub fn identity(&self, physical: &PhysicalPlan) -> Fingerprint {
+        Fingerprint::of((&self.group, self.fingerprint, physical.tasks))
     }
 
     pub fn activity(&self) -> Activity {
@@ -118,10 +118,10 @@ impl Observer {
         let (seen, topology) = (&mut *self.seen.lock(), &self.plan.topology);
         match report {
             Report::Activity(activity) => seen.activity = activity,
-            Report::Staging(staging) => seen.staging = Some(staging),
-            Report::Views(task, views) => self.desk.shelve(task, views),
-            Report::Started(task, restored, enquiries) => {
-                self.desk.open(task, enquiries);
+            Report::PhysicalPlan(physical) => seen.physical = Some(physical),
+            Report::Views(task, views) => self.queries.store_views(task, views),
+            Report::Started(task, restored, task_queries) => {
+                self.queries.open(task, task_queries);
                 seen.tasks.insert(task, Counts::default());
                 self.metrics.started(restored);
             }
@@ -129,13 +129,13 @@ impl Observer {
                 if let Some(known) = seen.tasks.get_mut(&task) {
                     self.metrics.counts(topology, known, &counts);
                     seen.meter.count(known, &counts);
-                    self.desk.shelve(task, Vec::new());
+                    self.queries.store_views(task, Vec::new());
                     *known = *counts;
                     self.warn(seen);
                 }
             }
             Report::Ended(task) => {
-                self.desk.close(task);
+                self.queries.close(task);
                 seen.tasks.remove(&task).iter().for_each(|counts| seen.earlier.add_records_of(counts));
                 self.warn(seen);
             }

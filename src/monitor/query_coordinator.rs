@@ -2,13 +2,13 @@
 //!
 //! Nothing is held up for that. They are asked for a phase that none has passed, and each takes its views as it goes by.
 
-use super::query_service::{Desk, PATIENCE, Reply, Request, Wish};
+use super::query_service::{PATIENCE, QueryRequest, QueryService, Reply, Request};
 use crate::http;
 use anyhow::{Context, Result, anyhow, bail};
 use inphase_core::data::Phase;
 use inphase_core::plan::Fingerprint;
-use inphase_core::plan::stages::Staging;
-use inphase_core::query::{BadQuestion, Found, Inquiry, Question, Witness};
+use inphase_core::plan::stages::PhysicalPlan;
+use inphase_core::query::{BadQuestion, Found, Inquiry, Question, ViewSource};
 use parking_lot::Mutex;
 use std::time::{Duration, Instant};
 
@@ -20,7 +20,7 @@ const REST_FOR_EACH_CELL: Duration = Duration::from_nanos(200);
 /// Gives, by task, the address of its instance.
 pub type Addresses = Box<dyn Fn() -> Result<Vec<Option<String>>> + Send + Sync>;
 
-pub struct Panel {
+pub struct QueryCoordinator {
     addresses: Addresses,
     client: http::Client,
     /// The frontier of the last views, and until when they serve new questions too.
@@ -31,16 +31,16 @@ pub struct Panel {
 #[error("no phase has run yet")]
 pub struct NoPhase;
 
-struct Sitting<'a> {
-    panel: &'a Panel,
-    desk: &'a Desk,
-    staging: &'a Staging,
+struct QuerySession<'a> {
+    coordinator: &'a QueryCoordinator,
+    queries: &'a QueryService,
+    physical: &'a PhysicalPlan,
     identity: Fingerprint,
     addresses: Vec<Option<String>>,
     frontier: Phase,
 }
 
-impl Panel {
+impl QueryCoordinator {
     pub fn new(addresses: Addresses, authorization: Option<String>) -> Self {
         Self { addresses, client: http::Client::direct(3 * PATIENCE, authorization), last: Mutex::default() }
     }
@@ -48,18 +48,19 @@ impl Panel {
     /// Tries again for a while, since a task may be moving.
     pub fn consult<T>(
         &self,
-        desk: &Desk,
-        staging: &Staging,
+        queries: &QueryService,
+        physical: &PhysicalPlan,
         identity: Fingerprint,
         ask: impl Fn(&Inquiry<'_>) -> Result<T>,
     ) -> Result<T> {
         let began = Instant::now();
         let attempt = || {
-            let is_all_here = (0..staging.tasks).all(|task| desk.has(task));
+            let is_all_here = (0..physical.tasks).all(|task| queries.has(task));
             let addresses = if is_all_here { Vec::new() } else { (self.addresses)()? };
-            let mut sitting = Sitting { panel: self, desk, staging, identity, addresses, frontier: Phase::MIN };
-            sitting.frontier = sitting.convene()?;
-            ask(&Inquiry { staging, witness: &sitting, phase: sitting.frontier - 1 })
+            let mut session =
+                QuerySession { coordinator: self, queries, physical, identity, addresses, frontier: Phase::MIN };
+            session.frontier = session.agree_on_frontier()?;
+            ask(&Inquiry { physical, views: &session, phase: session.frontier - 1 })
         };
         loop {
             match attempt() {
@@ -75,19 +76,19 @@ impl Panel {
     }
 }
 
-impl Sitting<'_> {
-    fn tell(&self, task: usize, wish: Wish) -> Result<Reply> {
-        if self.desk.has(task) {
-            return self.desk.serve(self.staging, task, &wish);
+impl QuerySession<'_> {
+    fn tell(&self, task: usize, query: QueryRequest) -> Result<Reply> {
+        if self.queries.has(task) {
+            return self.queries.serve(self.physical, task, &query);
         }
         let address = self
             .addresses
             .get(task)
             .and_then(Option::as_ref)
             .with_context(|| format!("no instance has task {task}"))?;
-        let request = postcard::to_stdvec(&Request { identity: self.identity, task, wish })?;
+        let request = postcard::to_stdvec(&Request { identity: self.identity, task, query })?;
         match self
-            .panel
+            .coordinator
             .client
             .call(&format!("http://{address}{TASK_ROUTE}"), Some(("application/octet-stream", &request)))
         {
@@ -100,19 +101,19 @@ impl Sitting<'_> {
     }
 
     /// All at once, or the first would have gone on before the last had heard.
-    fn tell_all(&self, wish: impl Fn() -> Wish + Sync) -> Result<Vec<Reply>> {
+    fn tell_all(&self, query: impl Fn() -> QueryRequest + Sync) -> Result<Vec<Reply>> {
         std::thread::scope(|scope| {
-            let wish = &wish;
-            let tell = |task| std::thread::Builder::new().spawn_scoped(scope, move || self.tell(task, wish()));
-            let threads = (0..self.staging.tasks).map(tell).collect::<Result<Vec<_>, _>>()?;
+            let query = &query;
+            let tell = |task| std::thread::Builder::new().spawn_scoped(scope, move || self.tell(task, query()));
+            let threads = (0..self.physical.tasks).map(tell).collect::<Result<Vec<_>, _>>()?;
             threads.into_iter().map(|thread| thread.join().map_err(|_| anyhow!("a thread has failed"))?).collect()
         })
     }
 
     /// Gives a frontier at which every task has committed views.
-    fn convene(&self) -> Result<Phase> {
-        const MOST_TRIES: usize = 8;
-        let mut last = self.panel.last.try_lock_for(GIVE_UP_AFTER).context("other questions are waiting")?;
+    fn agree_on_frontier(&self) -> Result<Phase> {
+        const MAX_TRIES: usize = 8;
+        let mut last = self.coordinator.last.try_lock_for(GIVE_UP_AFTER).context("other questions are waiting")?;
         if let Some((frontier, _)) = last.filter(|(_, until)| Instant::now() < *until) {
             return Ok(frontier);
         }
@@ -122,10 +123,11 @@ impl Sitting<'_> {
                 .filter_map(|reply| if let Reply::Farthest(phase) = reply { Some(*phase) } else { None })
                 .max()
         };
-        let mut wanted = if self.staging.tasks > 1 { farthest(&self.tell_all(|| Wish::Farthest)?) } else { None };
+        let mut wanted =
+            if self.physical.tasks > 1 { farthest(&self.tell_all(|| QueryRequest::Farthest)?) } else { None };
         let mut lead: Phase = 0;
-        for _ in 0..MOST_TRIES {
-            let replies = self.tell_all(|| Wish::Look(wanted))?;
+        for _ in 0..MAX_TRIES {
+            let replies = self.tell_all(|| QueryRequest::Look(wanted))?;
             let Some(passed) = farthest(&replies) else {
                 let seen = replies.iter().map(|reply| {
                     if let Reply::Seen { frontier, cells } = reply { (*frontier, *cells) } else { (Phase::MIN, 0) }
@@ -145,16 +147,19 @@ impl Sitting<'_> {
                 .saturating_mul(2)
                 .max(wanted.filter(|&phase| phase > Phase::MIN).map_or(0, |phase| passed - phase));
             wanted = Some(
-                self.tell_all(|| Wish::Farthest).map(|now| farthest(&now))?.unwrap_or(passed).saturating_add(lead),
+                self.tell_all(|| QueryRequest::Farthest)
+                    .map(|now| farthest(&now))?
+                    .unwrap_or(passed)
+                    .saturating_add(lead),
             );
         }
         bail!("the tasks go through phases too fast to agree on one")
     }
 }
 
-impl Witness for Sitting<'_> {
+impl ViewSource for QuerySession<'_> {
     fn ask(&self, task: usize, question: &Question) -> Result<Found> {
-        match self.tell(task, Wish::Ask(self.frontier, question.clone()))? {
+        match self.tell(task, QueryRequest::Ask(self.frontier, question.clone()))? {
             Reply::Found(found) => Ok(found),
             _ => bail!("task {task} gave no answer"),
         }

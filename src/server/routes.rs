@@ -162,9 +162,9 @@ async fn why_page(State(observer): Shared, Query(parameters): Parameters) -> Res
 /// For other instances. It takes no turn, or two that ask each other would wait for ever.
 async fn task(State(observer): Shared, body: Bytes) -> Response {
     let serve = move || {
-        let (request, staging): (TaskRequest, _) = (postcard::from_bytes(&body)?, observer.staging()?);
-        ensure!(request.identity == observer.identity(&staging), "it is of another group, or has another topology");
-        Ok(postcard::to_stdvec(&observer.desk.serve(&staging, request.task, &request.wish)?)?)
+        let (request, physical): (TaskRequest, _) = (postcard::from_bytes(&body)?, observer.physical()?);
+        ensure!(request.identity == observer.identity(&physical), "it is of another group, or has another topology");
+        Ok(postcard::to_stdvec(&observer.queries.serve(&physical, request.task, &request.query)?)?)
     };
     match tokio::task::spawn_blocking(serve).await.unwrap_or_else(|error| Err(error.into())) {
         Ok(reply) => reply.into_response(),

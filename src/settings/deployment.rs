@@ -10,12 +10,12 @@ use inphase_core::data::duration::MILLISECOND;
 use inphase_core::lang::expr::time;
 use inphase_core::lang::expr::time::Start;
 use inphase_core::lang::topology::{Topology, topic_name_fault};
-use inphase_core::plan::stages::MOST_TASKS;
+use inphase_core::plan::stages::MAX_TASKS;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub const CHECKPOINT_INTERVAL: i64 = 100 * MILLISECOND;
-const LEAST_JOURNAL_BYTES: usize = 16 << 20;
+const MIN_JOURNAL_BYTES: usize = 16 << 20;
 
 /// Those of all commands, which may share one file.
 #[rustfmt::skip]
@@ -57,8 +57,8 @@ pub fn listed(values: &[String]) -> Option<String> {
 }
 
 pub fn task_count(text: &str) -> Result<usize, String> {
-    let count = text.parse().ok().filter(|count| (1..=MOST_TASKS).contains(count));
-    count.ok_or(format!("`{text}` is not a whole number from 1 to {MOST_TASKS}"))
+    let count = text.parse().ok().filter(|count| (1..=MAX_TASKS).contains(count));
+    count.ok_or(format!("`{text}` is not a whole number from 1 to {MAX_TASKS}"))
 }
 
 pub fn address(text: &str) -> Result<String, String> {
@@ -115,7 +115,7 @@ pub fn connection(layers: &Layers, group: &str) -> Result<Settings, Failure> {
         instance_id: layers.get("instance_id", name)?,
         advertised: layers.get("advertise", address)?,
         checkpoint_interval: layers.get("checkpoint_interval", duration::parse)?.unwrap_or(CHECKPOINT_INTERVAL),
-        least_journal_bytes: layers.count("snapshot_after")?.unwrap_or(LEAST_JOURNAL_BYTES),
+        min_journal_bytes: layers.count("snapshot_after")?.unwrap_or(MIN_JOURNAL_BYTES),
         start: layers.get("start", str::parse)?.unwrap_or(Start::Earliest),
         emit_from: layers
             .get("emit_from", |text| if text == "now" { Ok(clock::now()) } else { time::argument(text) })?,
@@ -145,7 +145,7 @@ pub fn settings(layers: &Layers, topology: &Topology, path: &Path) -> Result<Set
     settings.schemas.files = schemas::files(topology, path)?;
     let sources = topology.sources.iter().map(|source| (&source.name, &source.topic));
     let mut ends = sources.chain(topology.sinks.iter().map(|sink| (&sink.name, &sink.topic)));
-    let fault = topic_name_fault(&settings.task_topic(MOST_TASKS)).or_else(|| {
+    let fault = topic_name_fault(&settings.task_topic(MAX_TASKS)).or_else(|| {
         let (name, topic) = ends.find(|(_, topic)| settings.is_internal_topic(topic))?;
         Some(format!("`{name}` uses `{topic}`, a name that the group keeps for its state"))
     });

@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 
 const DELIMITERS: [u8; 4] = [b',', b'\t', b';', b'|'];
 /// The header is among this many first rows.
-const MOST_ROWS: usize = 50;
+const MAX_ROWS: usize = 50;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -44,7 +44,7 @@ impl Header {
         let loose: Vec<_> = wanted.iter().map(|column| loosely(&column.name)).collect();
         let mut candidates = Vec::new();
         for delimiter in DELIMITERS {
-            let rows = reader(delimiter, sample).into_byte_records().take(MOST_ROWS).flatten();
+            let rows = reader(delimiter, sample).into_byte_records().take(MAX_ROWS).flatten();
             let rows: Vec<Vec<String>> =
                 rows.map(|row| row.iter().map(|cell| cell_text(cell).into()).collect()).collect();
             let filled = |row: &[String]| row.iter().filter(|cell| !cell.is_empty()).count();

@@ -10,7 +10,7 @@ pub use header::{Column, Kind};
 pub use numbers::{DecimalMark, is_number};
 
 use super::file::{Reading, Stream};
-use super::{MOST_RECORD_BYTES, RecordStream};
+use super::{MAX_RECORD_BYTES, RecordStream};
 use anyhow::{Context, Result, ensure};
 use csv::ByteRecord;
 use dates::Dates;
@@ -80,9 +80,9 @@ pub fn rows(mut stream: Stream, reading: &Reading) -> Result<RecordStream> {
 
 impl Table {
     fn read_row(&mut self) -> Result<bool> {
-        self.rows.get_mut().set_limit(MOST_RECORD_BYTES as u64);
+        self.rows.get_mut().set_limit(MAX_RECORD_BYTES as u64);
         let (line, has_row) = (self.rows.position().line(), self.rows.read_byte_record(&mut self.row)?);
-        let limit = MOST_RECORD_BYTES >> 20;
+        let limit = MAX_RECORD_BYTES >> 20;
         ensure!(
             self.rows.get_ref().limit() > 0,
             "the row at line {line} is over the limit of {limit} MiB; is a quote left open?"

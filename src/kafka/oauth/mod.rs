@@ -9,7 +9,7 @@
 mod aws;
 mod source;
 
-use super::client::{Flag, Halt, Throttle};
+use super::client::{CancelToken, RunError, Throttle};
 use anyhow::anyhow;
 use parking_lot::Mutex;
 use rdkafka::bindings as sys;
@@ -59,7 +59,7 @@ impl Tokens {
     }
 
     /// Waits for the first token, and from then on renews it for as long as anything holds `self`.
-    pub fn start(self: &Arc<Self>, stop: &Flag) -> Result<(), Halt> {
+    pub fn start(self: &Arc<Self>, stop: &CancelToken) -> Result<(), RunError> {
         let mut warnings = Throttle::default();
         if self.held.lock().token.is_some() {
             return Ok(());
@@ -67,7 +67,7 @@ impl Tokens {
         while let Err(Trouble { why, is_permanent }) = self.renew() {
             match is_permanent {
                 true => return Err(anyhow!(why).into()),
-                false if stop.is_raised() => return Err(Halt::Stopped),
+                false if stop.is_cancelled() => return Err(RunError::Stopped),
                 false if warnings.is_open() => tracing::warn!("{why}; will keep trying"),
                 false => std::thread::sleep(LOOK_EVERY),
             }

@@ -1,7 +1,7 @@
 //! Sends requests to whichever of a registry's servers answers.
 
 use crate::http;
-use crate::kafka::client::{Flag, Halt, Throttle};
+use crate::kafka::client::{CancelToken, RunError, Throttle};
 use anyhow::anyhow;
 use serde_json::Value;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -36,7 +36,7 @@ impl Answer {
     }
 
     /// The failure for a login, or a right, that the registry refuses.
-    pub fn refused(&self) -> Halt {
+    pub fn refused(&self) -> RunError {
         anyhow!("the schema registry at {} refused this instance's credentials (HTTP {})", self.url, self.status).into()
     }
 }
@@ -61,13 +61,13 @@ impl Client {
     }
 
     /// Sends a GET, or a POST if there is a body. It waits for as long as every server is down.
-    pub fn ask(&self, path: &str, body: Option<&Value>, stop: &Flag) -> Result<Answer, Halt> {
+    pub fn ask(&self, path: &str, body: Option<&Value>, stop: &CancelToken) -> Result<Answer, RunError> {
         let body = body.map(Value::to_string);
         let body = body.as_ref().map(|text| (CONTENT_TYPE, text.as_bytes()));
         let first = self.current.load(Ordering::Relaxed);
         let mut warnings = Throttle::default();
         let mut index = first;
-        while !stop.is_raised() {
+        while !stop.is_cancelled() {
             let (url, client) = &self.servers[index];
             let trouble = match client.call(&format!("{url}{path}"), body) {
                 Ok((status, bytes)) => {
@@ -96,6 +96,6 @@ impl Client {
                 std::thread::sleep(Duration::from_millis(250));
             }
         }
-        Err(Halt::Stopped)
+        Err(RunError::Stopped)
     }
 }

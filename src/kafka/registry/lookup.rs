@@ -6,7 +6,7 @@
 
 use super::client::{Answer, Client, RegistryServer};
 use crate::http::escaped;
-use crate::kafka::client::{Flag, Halt};
+use crate::kafka::client::{CancelToken, RunError};
 use anyhow::anyhow;
 use inphase_core::format::avro::{Lookup, Schema, SchemaId, Side, Subject};
 use parking_lot::Mutex;
@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 
 /// An id that is unknown may be registered later, as when a registry is restored from a backup.
 const UNKNOWN_FOR: Duration = Duration::from_secs(30);
-const MOST_REFERENCES: usize = 1000;
+const MAX_REFERENCES: usize = 1000;
 /// The registry's codes for a missing subject, version and schema. Apicurio gives the first for a deleted schema, and
 /// Karapace gives them for what the user may not read.
 const NOT_FOUND: [u64; 3] = [40401, 40402, 40403];
@@ -39,7 +39,7 @@ fn is_usable(lookup: &Lookup) -> bool {
     !matches!(lookup, Lookup::Unusable(_))
 }
 
-fn stranger(path: &str, answer: &Answer) -> Halt {
+fn stranger(path: &str, answer: &Answer) -> RunError {
     anyhow!("{}{path} does not answer as a schema registry: {}", answer.url, answer.complaint()).into()
 }
 
@@ -57,7 +57,7 @@ impl Registry {
         Ok(Self { client: Client::new(servers, authorities)?, known: Mutex::default() })
     }
 
-    pub(super) fn find(&self, id: SchemaId, subject: &Subject, stop: &Flag) -> Result<Lookup, Halt> {
+    pub(super) fn find(&self, id: SchemaId, subject: &Subject, stop: &CancelToken) -> Result<Lookup, RunError> {
         let is_fresh = |(lookup, at): &(Lookup, Instant)| is_usable(lookup) || at.elapsed() < UNKNOWN_FOR;
         let key = (subject.clone(), id);
         if let Some((lookup, _)) = self.known.lock().get(&key).filter(|entry| is_fresh(entry)) {
@@ -73,7 +73,7 @@ impl Registry {
         Ok(lookup)
     }
 
-    fn fetch(&self, id: SchemaId, subject: &Subject, stop: &Flag) -> Result<Lookup, Halt> {
+    fn fetch(&self, id: SchemaId, subject: &Subject, stop: &CancelToken) -> Result<Lookup, RunError> {
         let answer = match id {
             // Its ids are Java's ints.
             SchemaId::Number(number) if i32::try_from(number).is_err() => {
@@ -107,7 +107,7 @@ impl Registry {
     }
 
     /// Given an answer without a schema, fails if the setup is at fault. Otherwise returns the dead letter's cause.
-    fn blame(&self, failed: &Answer, subject: &Subject, stop: &Flag) -> Result<String, Halt> {
+    fn blame(&self, failed: &Answer, subject: &Subject, stop: &CancelToken) -> Result<String, RunError> {
         let cause = if is_not_found(failed) {
             "which the registry does not have".into()
         } else {
@@ -139,7 +139,7 @@ impl Registry {
     }
 
     /// Asks for the versions of the subject of a topic's values. Fails unless a registry answers.
-    fn versions_of(&self, topic: &str, stop: &Flag) -> Result<(Subject, Answer), Halt> {
+    fn versions_of(&self, topic: &str, stop: &CancelToken) -> Result<(Subject, Answer), RunError> {
         let subject = Subject { topic: topic.into(), side: Side::Payload };
         let path = format!("/subjects/{}/versions", escaped(&subject.to_string()));
         let answer = self.client.ask(&path, None, stop)?;
@@ -151,7 +151,7 @@ impl Registry {
     }
 
     /// Fails if the URL is no registry's, or if the certificate or the login is refused.
-    pub fn check_login(&self, topic: &str, stop: &Flag) -> Result<(), Halt> {
+    pub fn check_login(&self, topic: &str, stop: &CancelToken) -> Result<(), RunError> {
         self.versions_of(topic, stop).map(drop)
     }
 
@@ -161,14 +161,14 @@ impl Registry {
         schema: &Value,
         seen: &mut Vec<String>,
         texts: &mut Vec<String>,
-        stop: &Flag,
-    ) -> Result<(), Halt> {
+        stop: &CancelToken,
+    ) -> Result<(), RunError> {
         let parent = schema["subject"].as_str().unwrap_or_default();
         for reference in schema["references"].as_array().into_iter().flatten() {
             let subject = qualified(reference["subject"].as_str().unwrap_or_default(), parent);
             let version = reference["version"].as_i64().unwrap_or(-1);
             let path = format!("/subjects/{}/versions/{version}?deleted=true", escaped(&subject));
-            if seen.len() >= MOST_REFERENCES || seen.contains(&path) {
+            if seen.len() >= MAX_REFERENCES || seen.contains(&path) {
                 continue;
             }
             let answer = self.client.ask(&path, None, stop)?;
@@ -187,7 +187,7 @@ impl Registry {
     }
 
     /// Looks first, so that a schema that was registered in advance needs no right to write.
-    pub(super) fn register(&self, subject: &Subject, schema: &str, stop: &Flag) -> Result<u32, Halt> {
+    pub(super) fn register(&self, subject: &Subject, schema: &str, stop: &CancelToken) -> Result<u32, RunError> {
         let path = format!("/subjects/{}", escaped(&subject.to_string()));
         let body = json!({"schema": schema});
         let id = |answer: &Answer| answer.body["id"].as_u64().and_then(|id| id.try_into().ok());

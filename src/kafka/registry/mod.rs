@@ -6,7 +6,7 @@ mod lookup;
 pub use client::RegistryServer;
 pub use lookup::Registry;
 
-use super::client::{Flag, Halt};
+use super::client::{CancelToken, RunError};
 use anyhow::Context;
 use inphase_core::format::avro::{Lookup, SINGLE_OBJECT, Schema, SchemaId, Schemas, Side, Subject};
 use inphase_core::lang::topology::{Framing, Sink, Topology};
@@ -22,18 +22,18 @@ pub struct Catalogue {
 }
 
 impl Catalogue {
-    /// For a task, whose waits end when `stop` is raised.
-    pub fn until(&self, stop: &Flag) -> Arc<dyn Schemas> {
+    /// For a task, whose waits end when `stop` is cancelled.
+    pub fn until(&self, stop: &CancelToken) -> Arc<dyn Schemas> {
         Arc::new(Waiting(self.clone(), stop.clone()))
     }
 
     /// Registers the sinks' schemas, and returns encoders that name them.
-    pub fn encoders(&self, topology: &Topology, stop: &Flag) -> Result<Encoders, Halt> {
+    pub fn encoders(&self, topology: &Topology, stop: &CancelToken) -> Result<Encoders, RunError> {
         Encoders::for_kafka(topology, |sink, side, schema| self.prefix(sink, side, schema, stop))
     }
 
     /// The bytes that come before each datum of a sink.
-    fn prefix(&self, sink: &Sink, side: Side, schema: &str, stop: &Flag) -> Result<Vec<u8>, Halt> {
+    fn prefix(&self, sink: &Sink, side: Side, schema: &str, stop: &CancelToken) -> Result<Vec<u8>, RunError> {
         Ok(match sink.framing {
             Framing::Bare => Vec::new(),
             Framing::SingleObject => {
@@ -51,13 +51,13 @@ impl Catalogue {
     }
 }
 
-struct Waiting(Catalogue, Flag);
+struct Waiting(Catalogue, CancelToken);
 
 impl Schemas for Waiting {
     fn registered(&self, id: SchemaId, subject: &Subject) -> Option<Lookup> {
-        Some(self.0.registry.as_ref()?.find(id, subject, &self.1).unwrap_or_else(|halt| match halt {
-            Halt::Stopped => Lookup::Unavailable("stopped while waiting for the schema registry".into()),
-            Halt::Failed(error) => Lookup::Unavailable(format!("{error:#}")),
+        Some(self.0.registry.as_ref()?.find(id, subject, &self.1).unwrap_or_else(|error| match error {
+            RunError::Stopped => Lookup::Unavailable("stopped while waiting for the schema registry".into()),
+            RunError::Failed(error) => Lookup::Unavailable(format!("{error:#}")),
         }))
     }
 

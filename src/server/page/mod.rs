@@ -11,7 +11,7 @@ use inphase_core::query::{Alert, Entry, Key, StateAnswer, WhyAnswer, key_text, s
 use std::time::Duration;
 
 pub const PATIENCE: Duration = Duration::from_secs(2);
-const MOST_LINES: usize = 50;
+const MAX_LINES: usize = 50;
 
 fn document(title: &str, head: &str, body: &str) -> String {
     format!(
@@ -33,8 +33,8 @@ fn prose(text: &str) -> String {
 
 fn table(header: [&str; 4], rows: impl Iterator<Item = [String; 4]>, total: usize) -> String {
     let line = |cells: [String; 4]| format!("<tr>{}</tr>", cells.map(|cell| format!("<td>{cell}</td>")).concat());
-    let rest = if total > MOST_LINES { format!("<p>And {} more.</p>", total - MOST_LINES) } else { String::new() };
-    let (header, rows) = (header.map(|name| format!("<th>{name}</th>")).concat(), rows.take(MOST_LINES).map(line));
+    let rest = if total > MAX_LINES { format!("<p>And {} more.</p>", total - MAX_LINES) } else { String::new() };
+    let (header, rows) = (header.map(|name| format!("<th>{name}</th>")).concat(), rows.take(MAX_LINES).map(line));
     format!("<table><tr>{header}</tr>{}</table>{rest}", rows.collect::<String>())
 }
 
@@ -144,7 +144,7 @@ pub fn why(topology: &Topology, parameters: &[(String, String)], answer: Result<
         Ok(Some(WhyAnswer { phase, sink, matching_rows, rows })) => {
             body += &format!("<p>In the phase of {phase}. Rows that match: {matching_rows}.</p>");
             for row in &rows {
-                let title = escaped(&format!("{sink} for {} {}", key_text(&row.key), row.verdict(&phase)));
+                let title = escaped(&format!("{sink} for {} {}", key_text(&row.key), row.status(&phase)));
                 body += &format!("<h2>{title}</h2>{}", tree(&row.inputs, &row.key, &phase));
             }
         }

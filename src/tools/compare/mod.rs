@@ -6,7 +6,7 @@ use crate::cli::common;
 use crate::cli::common::{InputArgs, Outcome, Warnings, say, table};
 use alerts::{Alerts, Shift};
 use inphase_core::data::{PhaseLength, duration};
-use inphase_core::dataflow::{Execution, Explosion, OnArrival, Policy, SchedulerCounts, SinkBatch};
+use inphase_core::dataflow::{Execution, OnArrival, Policy, SchedulerCounts, SinkBatch, TooManyMessages};
 use inphase_core::lang::topology::Topology;
 use inphase_core::plan::Plan;
 use inphase_core::task::{Counts, NodeCounts};
@@ -100,15 +100,15 @@ impl Args {
         let (mut run, mut baseline, began) =
             (Run { scheduler: ON_ARRIVAL, ..Run::default() }, OnArrival::new(plan), Instant::now());
         let replayed = self.input.replay(&sources, options, |commit, _| {
-            for (phase, parcels) in &commit.phases {
+            for (phase, slices) in &commit.phases {
                 baseline.run_to(*phase)?;
-                baseline.run_phase(*phase, parcels)?;
+                baseline.run_phase(*phase, slices)?;
                 run.add(&std::mem::take(&mut baseline.written));
             }
             Ok(())
         });
         match replayed.and_then(|outcome| Ok(outcome.counts.frontier.map_or(Ok(()), |end| baseline.run_to(end))?)) {
-            Err(error) if error.is::<Explosion>() => {
+            Err(error) if error.is::<TooManyMessages>() => {
                 say(format_args!("warning: {ON_ARRIVAL} is left out: {error}"));
                 return Ok(None);
             }
@@ -144,7 +144,7 @@ fn json_lines(runs: &[(PhaseLength, Vec<Run>)], shift: impl Fn(PhaseLength, &Run
             let Shift { gained, lost, merged, delays } = shift(length, run);
             json!({
                 "null_messages": run.scheduling.null_messages,
-                "most_phases_in_flight": run.scheduling.most_in_flight,
+                "most_phases_in_flight": run.scheduling.max_in_flight,
                 "alerts_gained": gained,
                 "alerts_lost": lost,
                 "alerts_merged": merged,
@@ -179,7 +179,7 @@ fn tables(runs: &[(PhaseLength, Vec<Run>)], shift: impl Fn(PhaseLength, &Run) ->
             run.work.activations.to_string(),
             run.work.sent.to_string(),
             scheduled(run.scheduling.null_messages),
-            scheduled(run.scheduling.most_in_flight as u64),
+            scheduled(run.scheduling.max_in_flight as u64),
             run.sink_records.to_string(),
             run.alerts.count().to_string(),
             format!("{:.3}", run.seconds),

@@ -9,8 +9,8 @@ mod plant;
 
 use crate::cli::common::{Outcome, say};
 use crate::cli::service;
-use crate::kafka::{self, Flag, Settings};
-use crate::monitor::{Observer, Panel};
+use crate::kafka::{self, CancelToken, Settings};
+use crate::monitor::{Observer, QueryCoordinator};
 use crate::settings::deployment;
 use crate::{clock, logging};
 use anyhow::{Context, Result};
@@ -48,7 +48,7 @@ pub struct Args {
 struct Demo {
     plan: Arc<Plan>,
     observer: Arc<Observer>,
-    stop: Flag,
+    stop: CancelToken,
     ends_at: Option<Instant>,
 }
 
@@ -59,7 +59,7 @@ pub fn run(args: &Args) -> Outcome {
         return Ok(feed(brokers, length, &service::watch_signals()?)?);
     }
     let plan = Plan::new(Topology::load(TOPOLOGY).0.context("the bundled topology is not valid")?);
-    let observer = Observer::new(&plan, "demo", Panel::new(Box::new(|| Ok(Vec::new())), None))?;
+    let observer = Observer::new(&plan, "demo", QueryCoordinator::new(Box::new(|| Ok(Vec::new())), None))?;
     let service = service::start(args.listen.as_deref(), None, &observer)?;
     say("Watching 24 simulated machines. One is failing when two of shaking, hot and warming hold for a second.");
     say(format_args!("Page:    http://{0}/\nMetrics: http://{0}/metrics", service.address));
@@ -71,14 +71,14 @@ pub fn run(args: &Args) -> Outcome {
     Ok(())
 }
 
-fn feed(brokers: &str, length: Option<Duration>, stop: &Flag) -> Result<()> {
+fn feed(brokers: &str, length: Option<Duration>, stop: &CancelToken) -> Result<()> {
     let settings = Settings { properties: Default::default(), has_admin_api: true, ..settings(brokers.into())? };
     // A history that is sent again would come late.
     let Some(is_new) = kafka::create_topics(&settings, &plant::TOPICS, 2, stop)? else { return Ok(()) };
     let producer: BaseProducer = ClientConfig::new().set("bootstrap.servers", brokers).create()?;
     let (mut generator, began) = (Generator::new(is_new), Instant::now());
     say(format_args!("Sending the readings of 24 simulated machines to {brokers}."));
-    while !stop.is_raised() && length.is_none_or(|length| began.elapsed() < length) {
+    while !stop.is_cancelled() && length.is_none_or(|length| began.elapsed() < length) {
         generator.send_due(&producer)?;
         std::thread::sleep(Duration::from_millis(50));
     }
@@ -87,7 +87,7 @@ fn feed(brokers: &str, length: Option<Duration>, stop: &Flag) -> Result<()> {
 
 impl Demo {
     fn is_over(&self) -> bool {
-        self.stop.is_raised() || self.ends_at.is_some_and(|end| Instant::now() >= end)
+        self.stop.is_cancelled() || self.ends_at.is_some_and(|end| Instant::now() >= end)
     }
 
     /// Runs on one broker, until the demo is over or that run fails.
@@ -102,12 +102,12 @@ impl Demo {
             .try_for_each(|topic| cluster.create_topic(topic, 1, 1))?;
         say(format_args!("Broker:  {0}   (try `kcat -C -b {0} -t {1}`)\n", settings.brokers, sinks[0]));
 
-        let finish = Flag::default();
+        let finish = CancelToken::default();
         std::thread::scope(|scope| {
             let running =
                 scope.spawn(|| kafka::run(&settings, &self.plan, &finish, &|report| self.observer.report(report)));
             let watched = self.simulate(&settings.brokers, &sinks, || running.is_finished());
-            finish.raise();
+            finish.cancel();
             if let Err(error) = running.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)) {
                 say(format_args!("The embedded broker could not keep up its part, so the demo starts over: {error:#}"));
                 std::thread::sleep(Duration::from_secs(1));
@@ -172,7 +172,7 @@ fn settings(brokers: String) -> Result<Settings> {
         instance_id: None,
         advertised: None,
         checkpoint_interval: deployment::CHECKPOINT_INTERVAL,
-        least_journal_bytes: 256 << 10,
+        min_journal_bytes: 256 << 10,
         start: Start::Earliest,
         emit_from: Some(clock::now()),
         tasks: None,

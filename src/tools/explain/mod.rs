@@ -9,8 +9,8 @@ use crate::kafka::{exchange_topic, state_topic};
 use inphase_core::data::duration;
 use inphase_core::format::avro::AvroEncoder;
 use inphase_core::lang::topology::{Level, Topology, Trigger, dead_letter_topic};
-use inphase_core::plan::stages::Staging;
-use inphase_core::plan::{ColumnId, Intake, ModelView, Op, Plan};
+use inphase_core::plan::stages::PhysicalPlan;
+use inphase_core::plan::{ColumnId, ModelView, Op, Plan, SourceColumn};
 use std::collections::{BTreeSet, HashMap};
 use std::io::Write;
 use std::path::PathBuf;
@@ -51,7 +51,7 @@ pub fn run(args: &Args) -> Outcome {
             levels(&plan),
             vertices(&plan),
             kafka(topology, args.tasks),
-            stages::describe(&Staging::new(&plan, args.tasks))
+            stages::describe(&PhysicalPlan::new(&plan, args.tasks))
         ),
         Format::Dot => dot(&Drawing::new(topology)),
         Format::Mermaid => mermaid(&Drawing::new(topology)),
@@ -81,7 +81,7 @@ fn describe(plan: &Plan, id: ColumnId, names: &HashMap<ColumnId, Vec<&str>>) -> 
     let what = match &plan.columns[id].op {
         Op::Plain(_) => "plain".into(),
         Op::Gather => match &plan.columns[plan.columns[id].inputs[0]].op {
-            Op::Intake(Intake::Link(link)) if link.is_projection() => "coarser row".into(),
+            Op::Source(SourceColumn::Link(link)) if link.is_projection() => "coarser row".into(),
             _ => "at".into(),
         },
         Op::Aggregate(function, _) => format!("{} by", function.name),
@@ -93,11 +93,11 @@ fn describe(plan: &Plan, id: ColumnId, names: &HashMap<ColumnId, Vec<&str>>) -> 
         Op::Model { model, .. } => if model.is_linear { "linear model" } else { "tolerance" }.into(),
         Op::Loop(inner) => format!("loop of up to {} rounds", inner.max_rounds),
         Op::Sink(sink) => format!("sink {}", plan.topology.sinks[*sink].name),
-        &Op::Intake(Intake::Field { source, field }) => {
+        &Op::Source(SourceColumn::Field { source, field }) => {
             let source = &plan.topology.sources[source];
             format!("{}.{}", source.name, source.fields[field].name)
         }
-        Op::Intake(_) | Op::LoopValue | Op::Export(_) | Op::Elsewhere => "keys".into(),
+        Op::Source(_) | Op::LoopValue | Op::Export(_) | Op::Elsewhere => "keys".into(),
     };
     names.get(&id).map_or(what.clone(), |names| format!("{} = {what}", names.join(" = ")))
 }

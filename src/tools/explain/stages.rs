@@ -4,22 +4,22 @@ use super::{listed, node_names};
 use crate::cli::common::table;
 use inphase_core::lang::topology::Level;
 use inphase_core::plan::Op;
-use inphase_core::plan::stages::{Cargo, Feed, Route, Stage, StageId, Staging};
+use inphase_core::plan::stages::{PhysicalPlan, Route, ShuffleEdge, ShuffleKind, Stage, StageId};
 use std::collections::BTreeSet;
 
-pub fn describe(staging: &Staging) -> String {
-    if staging.tasks == 1 {
+pub fn describe(physical: &PhysicalPlan) -> String {
+    if physical.tasks == 1 {
         return String::new();
     }
-    let hops = staging.stages.iter().map(|stage| stage.place.depth + 1).max().unwrap_or(1);
+    let hops = physical.stages.iter().map(|stage| stage.place.depth + 1).max().unwrap_or(1);
     format!(
         "\nStages\n{}\nHops\n{}Each hop takes one commit, and the longest way has {hops}.\n",
-        stages(staging),
-        self::hops(staging)
+        stages(physical),
+        self::hops(physical)
     )
 }
 
-fn stages(Staging { plan, stages, .. }: &Staging) -> String {
+fn stages(PhysicalPlan { plan, stages, .. }: &PhysicalPlan) -> String {
     let (topology, names) = (&plan.topology, node_names(plan));
     let row = |(id, Stage { place, own, .. }): (StageId, &Stage)| {
         let name = |id: &usize| match plan.columns[*id].op {
@@ -35,28 +35,28 @@ fn stages(Staging { plan, stages, .. }: &Staging) -> String {
     table(["stage", "hops to it", "its rows", "nodes and sinks"], stages.iter().enumerate().map(row))
 }
 
-fn hops(staging: &Staging) -> String {
-    let (plan, topology, names) = (&staging.plan, &staging.plan.topology, node_names(&staging.plan));
+fn hops(physical: &PhysicalPlan) -> String {
+    let (plan, topology, names) = (&physical.plan, &physical.plan.topology, node_names(&physical.plan));
     let whither = |stage: StageId, route: &Route| match route {
         Route::Everywhere => format!("stage {}, on every task", stage + 1),
         Route::By(_) => format!("stage {}", stage + 1),
     };
-    let records = topology.sources.iter().zip(&staging.takers).flat_map(|(source, takers)| {
-        takers
+    let records = topology.sources.iter().zip(&physical.source_routes).flat_map(|(source, source_routes)| {
+        source_routes
             .iter()
             .map(|(stage, route)| ["readers".into(), whither(*stage, route), format!("records of {}", source.name)])
     });
-    let feeds = staging.feeds.iter().map(|Feed { from, to, cargo, level, route, columns }| {
+    let shuffle_edges = physical.shuffle_edges.iter().map(|ShuffleEdge { from, to, kind, level, route, columns }| {
         let name =
             |id: &usize| names.get(id).map_or_else(|| super::describe(plan, *id, &names), |names| names.join(", "));
         let (level, values) = (topology.show_level(level.named()), columns.iter().map(name).collect::<BTreeSet<_>>());
-        let what = match cargo {
-            Cargo::Presence => format!("which rows of {level} each task knows of"),
-            Cargo::Summaries => format!("each task's part of: {}", listed(values.iter())),
+        let what = match kind {
+            ShuffleKind::Presence => format!("which rows of {level} each task knows of"),
+            ShuffleKind::Summaries => format!("each task's part of: {}", listed(values.iter())),
             _ if values.is_empty() => format!("births and deaths in {level}"),
-            Cargo::Rows | Cargo::Lookup => format!("changes in {level}: {}", listed(values.iter())),
+            ShuffleKind::Rows | ShuffleKind::Lookup => format!("changes in {level}: {}", listed(values.iter())),
         };
         [format!("stage {}", from + 1), whither(*to, route), what]
     });
-    table(["from", "to", "carries"], records.chain(feeds))
+    table(["from", "to", "carries"], records.chain(shuffle_edges))
 }

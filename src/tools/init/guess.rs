@@ -13,7 +13,7 @@ const TIME_WORDS: [&str; 8] = ["time", "timestamp", "ts", "t", "date", "datetime
 const KEY_WORDS: [&str; 4] = ["id", "key", "serial", "uuid"];
 /// The sink would have them twice, or may not have them at all.
 const RESERVED: [&str; 2] = ["time", "sink"];
-const MOST_KEY_NAMES: usize = 3;
+const MAX_KEY_NAMES: usize = 3;
 
 fn quoted(text: &str) -> String {
     toml::Value::from(text).to_string()
@@ -109,7 +109,7 @@ fn key_members<'m>(members: &[&'m Member], records: usize) -> Vec<&'m Member> {
     let coarser = candidates[1..]
         .iter()
         .filter(|other| distinct(first) < records && distinct(other) > 1 && pairs(other) == distinct(first));
-    [first].into_iter().chain(coarser.copied()).take(MOST_KEY_NAMES).collect()
+    [first].into_iter().chain(coarser.copied()).take(MAX_KEY_NAMES).collect()
 }
 
 /// The longest round length within the usual time between two of the first key's records.
@@ -144,13 +144,12 @@ pub fn topology(topic: &str, payloads: &Survey, keys: &Survey, records: usize) -
         .iter()
         .filter(|member| member.values.len() >= records && member.path.is_empty() != has_members)
         .collect();
-    let key: Vec<_> =
-        match kafka_keys.is_empty() || own_keys.first().is_some_and(|own| own.values == kafka_keys[0].values) {
-            true => own_keys.iter().map(|member| (*member, path(member, "$value", ""))).collect(),
-            false => {
-                kafka_keys.iter().take(MOST_KEY_NAMES).map(|member| (*member, path(member, "$key", "$key."))).collect()
-            }
-        };
+    let key: Vec<_> = match kafka_keys.is_empty()
+        || own_keys.first().is_some_and(|own| own.values == kafka_keys[0].values)
+    {
+        true => own_keys.iter().map(|member| (*member, path(member, "$value", ""))).collect(),
+        false => kafka_keys.iter().take(MAX_KEY_NAMES).map(|member| (*member, path(member, "$key", "$key."))).collect(),
+    };
     rest.retain(|member| key.iter().all(|(key, _)| key.path != member.path || key.values != member.values));
 
     let length = duration::show(phase(time, key.first().map(|(member, _)| *member)));

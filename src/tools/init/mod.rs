@@ -4,7 +4,7 @@ mod guess;
 
 use crate::cli::common::{Failure, Outcome, say};
 use crate::files;
-use crate::kafka::{self, Flag};
+use crate::kafka::{self, CancelToken};
 use crate::settings::deployment;
 use crate::settings::deployment::GroupArgs;
 use anyhow::{Context, anyhow};
@@ -43,7 +43,7 @@ pub fn run(args: &Args) -> Outcome {
             let settings = deployment::connection(&args.group.layers(&[])?, "inphase-init")?;
             crate::logging::start("warn", crate::logging::Format::Text);
             let records = OwnedRecords { records: kafka::sample(&settings, &topic)?, encoding: Encoding::Declared };
-            (records, settings.schemas.until(&Flag::default()), format!("the topic `{topic}`"))
+            (records, settings.schemas.until(&CancelToken::default()), format!("the topic `{topic}`"))
         }
     };
     records.records.retain(|record| record.payload.is_some() && record.flaw.is_none());

@@ -10,9 +10,9 @@ use inphase_core::lang::topology::{Format, Level, Sink, Term, TermKind, Topology
 use inphase_core::plan::Plan;
 use std::collections::{BTreeSet, HashMap};
 
-const MOST_ROWS: usize = 24;
+const MAX_ROWS: usize = 24;
 /// Of each row and sink.
-pub const MOST_ALERTS: usize = 2000;
+pub const MAX_ALERTS: usize = 2000;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Row {
@@ -132,7 +132,7 @@ impl Gatherer<'_> {
         let mut rows: Vec<_> = rows.iter().map(|row| (row.clone(), alerts(row))).collect();
         rows.sort_by_key(|(_, alerts)| std::cmp::Reverse(*alerts));
         let matching_rows = rows.len();
-        rows.truncate(MOST_ROWS);
+        rows.truncate(MAX_ROWS);
         let axis = Axis { phases: first.zip(end).map_or(0..0, |(first, end)| first..end), length: topology.phase };
         Ok(Gathered { axis, rows, matching_rows, signals: Vec::new(), alerts: HashMap::new() })
     }
@@ -167,7 +167,7 @@ impl Gatherer<'_> {
                 if let Some(series) = probe.and_then(|index| signals[index].by_key.get_mut(row.key.as_str())) {
                     series.push(axis, batch.phase, row.fields.first().unwrap_or(&Value::Null));
                 } else if let Some(records) =
-                    alerts.get_mut(&(batch.sink, row.key.to_string())).filter(|records| records.len() < 2 * MOST_ALERTS)
+                    alerts.get_mut(&(batch.sink, row.key.to_string())).filter(|records| records.len() < 2 * MAX_ALERTS)
                 {
                     records.push((batch.phase, row));
                 }

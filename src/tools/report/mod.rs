@@ -9,12 +9,12 @@ pub use gather::Gatherer;
 
 use crate::figure;
 use crate::figure::{BASE_CSS, Drawing, escaped};
-use gather::{Gathered, MOST_ALERTS, Row};
+use gather::{Gathered, MAX_ALERTS, Row};
 use inphase_core::data::{Phase, duration, key};
 use inphase_core::dataflow::Status;
 use inphase_core::lang::topology::Topology;
 
-const MOST_LISTED: usize = 100;
+const MAX_LISTED: usize = 100;
 
 pub fn page(topology: &Topology, gathered: &Gathered) -> String {
     let Gathered { axis, rows, matching_rows, .. } = gathered;
@@ -75,7 +75,7 @@ fn section(topology: &Topology, Gathered { axis, signals, alerts, .. }: &Gathere
         // Firing and resolved records alternate.
         let firing: Vec<(Phase, Phase)> =
             records.chunks(2).map(|pair| (pair[0].0, pair.get(1).map_or(axis.phases.end, |end| end.0))).collect();
-        let note = if firing.len() == MOST_ALERTS { format!("the first {MOST_ALERTS} alerts") } else { "alert".into() };
+        let note = if firing.len() == MAX_ALERTS { format!("the first {MAX_ALERTS} alerts") } else { "alert".into() };
         html +=
             &timeline(&format!("<b>{}</b> <small>{note}</small>", escaped(&sink.name)), &svg::alerts(axis, &firing));
         all_firing.extend(firing);
@@ -103,7 +103,7 @@ fn section(topology: &Topology, Gathered { axis, signals, alerts, .. }: &Gathere
     if !listed.is_empty() {
         listed.sort_by_key(|(phase, ..)| *phase);
         html += "<h2>Alerts</h2><table><tr><th>time<th>sink<th>status<th>fields";
-        for (phase, sink, record) in listed.iter().take(MOST_LISTED) {
+        for (phase, sink, record) in listed.iter().take(MAX_LISTED) {
             let status = if record.status == Status::Firing { "firing" } else { "resolved" };
             let fields: Vec<_> =
                 sink.fields.iter().zip(&record.fields).map(|((name, _), value)| format!("{name} = {value}")).collect();
@@ -115,8 +115,8 @@ fn section(topology: &Topology, Gathered { axis, signals, alerts, .. }: &Gathere
             );
         }
         html += "</table>";
-        if listed.len() > MOST_LISTED {
-            html += &format!("<p>These are the first {MOST_LISTED}; <code>replay</code> prints them all.</p>");
+        if listed.len() > MAX_LISTED {
+            html += &format!("<p>These are the first {MAX_LISTED}; <code>replay</code> prints them all.</p>");
         }
     }
     html

@@ -8,7 +8,7 @@ use inphase_core::data::{Phase, Value};
 /// Left of the timelines, for their scales.
 const GUTTER: usize = 70;
 /// With more points than this, each is too narrow to hover over.
-const MOST_HOVERED: usize = 300;
+const MAX_HOVERED: usize = 300;
 
 fn frame(height: usize, content: &str) -> String {
     format!(r#"<svg viewBox="-{GUTTER} 0 {} {height}">{content}</svg>"#, GUTTER + Axis::WIDTH + 2)
@@ -86,7 +86,7 @@ pub fn timeline(series: &Series, axis: &Axis, firing: &[(Phase, Phase)]) -> Stri
         if point.was_true && point.last != Value::Bool(true) {
             content += &band("true", point.x, point.x, 6, 12);
         }
-        if stretches.len() <= MOST_HOVERED {
+        if stretches.len() <= MAX_HOVERED {
             let title = shortened(&format!("from {}: {}", axis.show(point.phase), point.last), 300);
             content += &format!(r#"<g><title>{title}</title>{}</g>"#, band("hover", point.x, end, 0, height));
         }

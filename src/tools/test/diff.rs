@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 use std::collections::HashSet;
 
 /// Lines beyond this would bury the first difference.
-const MOST_LINES: usize = 40;
+const MAX_LINES: usize = 40;
 
 #[derive(Clone)]
 pub struct Record {
@@ -52,17 +52,17 @@ impl Record {
 fn assign(
     expected: usize,
     candidates: &[Vec<usize>],
-    takers: &mut [Option<usize>],
+    source_routes: &mut [Option<usize>],
     tried: &mut HashSet<usize>,
 ) -> bool {
     let own = &candidates[expected];
-    let free = own.iter().find(|&&got| takers[got].is_none());
+    let free = own.iter().find(|&&got| source_routes[got].is_none());
     let found = free.or_else(|| {
         own.iter().find(|&&got| {
-            tried.insert(got) && takers[got].is_some_and(|other| assign(other, candidates, takers, tried))
+            tried.insert(got) && source_routes[got].is_some_and(|other| assign(other, candidates, source_routes, tried))
         })
     });
-    found.inspect(|&&got| takers[got] = Some(expected)).is_some()
+    found.inspect(|&&got| source_routes[got] = Some(expected)).is_some()
 }
 
 /// `None` if they agree. Times are shown from `start`.
@@ -75,11 +75,12 @@ pub fn diff(expected: &[Record], got: &[Record], start: i64) -> Option<String> {
     };
     let fitting =
         |record: &Record| at_same_time(record).filter(|&index| record.misfits(&got[index]).next().is_none()).collect();
-    let (candidates, mut takers): (Vec<Vec<usize>>, _) =
+    let (candidates, mut source_routes): (Vec<Vec<usize>>, _) =
         (expected.iter().map(fitting).collect(), vec![None; got.len()]);
-    let unmet = (0..expected.len()).filter(|&index| !assign(index, &candidates, &mut takers, &mut HashSet::new()));
+    let unmet =
+        (0..expected.len()).filter(|&index| !assign(index, &candidates, &mut source_routes, &mut HashSet::new()));
     let expected: Vec<&Record> = unmet.map(|index| &expected[index]).collect();
-    let is_taken: Vec<bool> = takers.iter().map(Option::is_some).collect();
+    let is_taken: Vec<bool> = source_routes.iter().map(Option::is_some).collect();
     if expected.is_empty() && !is_taken.contains(&false) {
         return None;
     }
@@ -100,8 +101,8 @@ pub fn diff(expected: &[Record], got: &[Record], start: i64) -> Option<String> {
             .map(|index| (got[index].time, got[index].line(if is_taken[index] { ' ' } else { '+' }, start))),
     );
     lines.sort_by_key(|(time, _)| *time);
-    let more = lines.len().checked_sub(MOST_LINES + 1).map(|more| format!("    and {} more lines", more + 1));
-    let lines = lines.into_iter().take(MOST_LINES).map(|(_, line)| line).chain(more);
+    let more = lines.len().checked_sub(MAX_LINES + 1).map(|more| format!("    and {} more lines", more + 1));
+    let lines = lines.into_iter().take(MAX_LINES).map(|(_, line)| line).chain(more);
     Some(
         ["  (- expected and not written, + written and not expected)".into()]
             .into_iter()

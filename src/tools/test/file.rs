@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use toml::Spanned;
 
-const MOST_RECORDS: i64 = 2_000_000;
+const MAX_RECORDS: i64 = 2_000_000;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -138,10 +138,10 @@ impl Test {
                 }
                 _ => return Err(Fault::new(spanned.span(), "`every` and `until` come together")),
             };
-            if count > MOST_RECORDS - timed.len() as i64 {
+            if count > MAX_RECORDS - timed.len() as i64 {
                 return Err(Fault::new(
                     spanned.span(),
-                    format!("the test has more than the limit of {MOST_RECORDS} records"),
+                    format!("the test has more than the limit of {MAX_RECORDS} records"),
                 ));
             }
             timed.extend((0..count).map(|index| (first + index * step, input)));

@@ -5,7 +5,7 @@ mod file;
 
 use crate::cli::common;
 use crate::cli::common::{Failure, Outcome, Warnings, stderr_has_colour};
-use crate::files::{Feeds, Origin, Part};
+use crate::files::{FileSources, Origin, Part};
 use crate::monitor::notices;
 use anyhow::anyhow;
 use diff::Record;
@@ -14,7 +14,7 @@ use inphase_core::dataflow::{Execution, Policy};
 use inphase_core::lang::expr::Fault;
 use inphase_core::lang::topology::{Diagnostics, Topology};
 use inphase_core::plan::Plan;
-use inphase_core::plan::stages::Staging;
+use inphase_core::plan::stages::PhysicalPlan;
 use inphase_core::task::{Encoders, SourceCounts, TaskOptions};
 use serde_json::{Map, Value};
 use std::io::Write;
@@ -49,8 +49,8 @@ pub fn run(args: &Args) -> Outcome {
         for test in &file.test {
             let line = 1 + text[..test.name.span().start].matches('\n').count();
             let (problems, notes) = Prepared::new(test, &plan.topology).map_err(unusable)?.run(&plan)?;
-            let verdict = if problems.is_empty() { "ok  " } else { "FAIL" };
-            write!(out, "{verdict} {}:{line}  {}\n{problems}{notes}", path.display(), test.name)?;
+            let status = if problems.is_empty() { "ok  " } else { "FAIL" };
+            write!(out, "{status} {}:{line}  {}\n{problems}{notes}", path.display(), test.name)?;
             *if problems.is_empty() { &mut passed } else { &mut failed } += 1;
         }
     }
@@ -59,7 +59,7 @@ pub fn run(args: &Args) -> Outcome {
 }
 
 struct Prepared {
-    feeds: Feeds,
+    feeds: FileSources,
     start: i64,
     until: Option<i64>,
     /// By sink.
@@ -107,7 +107,7 @@ impl Prepared {
             })
         };
         let expected = test.expect.iter().map(expect).collect::<Result<_, _>>()?;
-        let (mut feeds, mut has_untimed_tombstone) = (Feeds::default(), false);
+        let (mut feeds, mut has_untimed_tombstone) = (FileSources::default(), false);
         for ((topic, partition), records) in test.records(topology)? {
             let has_time_path = topology.sources.iter().any(|source| source.topic == topic && source.time.is_some());
             has_untimed_tombstone |= has_time_path && records.iter().any(|record| record.payload.is_none());
@@ -134,7 +134,7 @@ impl Prepared {
         );
         let (mut encoders, mut got, mut letters) = (Encoders::new(topology), Vec::new(), Vec::new());
         // No record of a test is ahead of the clock.
-        let outcome = self.feeds.replay(&Staging::new(plan, 1), options, i64::MAX, |commit, _| {
+        let outcome = self.feeds.replay(&PhysicalPlan::new(plan, 1), options, i64::MAX, |commit, _| {
             for batch in commit.written.iter().filter(|batch| self.is_watched[batch.sink]) {
                 for members in
                     serde_json::Deserializer::from_slice(encoders.lines(batch)).into_iter::<Map<String, Value>>()

@@ -1,27 +1,26 @@
 //! The stored form of a batch of records.
 
 use super::bytes::{self, Corrupt, Reader};
-use crate::data::{Array, Batch, Cell, FiledBatch, Parcel, Phase, each_type};
+use crate::data::{Array, Batch, BatchSlice, Cell, Phase, PhasedBatch, each_type};
 use std::sync::Arc;
 
-/// Writes parcels of one batch, column by column, with times and offsets as steps.
-pub(super) fn write(out: &mut Vec<u8>, parcels: &[(Phase, Parcel)]) {
-    let Some((_, Parcel { batch, .. })) = parcels.first() else { return };
-    bytes::put(out, &(batch.source, batch.partition, parcels.len()));
-    parcels.iter().for_each(|(phase, parcel)| bytes::put(out, &(phase, parcel.rows.len())));
+/// Writes slices of one batch, column by column, with times and offsets as steps.
+pub(super) fn write(out: &mut Vec<u8>, slices: &[(Phase, BatchSlice)]) {
+    let Some((_, BatchSlice { batch, .. })) = slices.first() else { return };
+    bytes::put(out, &(batch.source, batch.partition, slices.len()));
+    slices.iter().for_each(|(phase, slice)| bytes::put(out, &(phase, slice.rows.len())));
     let (mut time, mut offset) = (0_i64, 0_i64);
-    for row in parcels.iter().flat_map(|(_, parcel)| parcel.rows.clone()) {
+    for row in slices.iter().flat_map(|(_, slice)| slice.rows.clone()) {
         bytes::put_signed(out, batch.times[row].wrapping_sub(time));
         bytes::put_signed(out, batch.offsets[row].wrapping_sub(offset));
         bytes::put_unsigned(out, (batch.key(row).len() as u64) << 1 | u64::from(batch.deletes[row]));
         (time, offset) = (batch.times[row], batch.offsets[row]);
     }
-    let key_ranges =
-        parcels.iter().map(|(_, parcel)| batch.key_start(parcel.rows.start)..batch.key_start(parcel.rows.end));
+    let key_ranges = slices.iter().map(|(_, slice)| batch.key_start(slice.rows.start)..batch.key_start(slice.rows.end));
     bytes::put_unsigned(out, key_ranges.clone().map(|range| range.len() as u64).sum());
     key_ranges.for_each(|range| out.extend_from_slice(batch.keys[range].as_bytes()));
     for field in &batch.fields {
-        for (_, Parcel { rows, .. }) in parcels {
+        for (_, BatchSlice { rows, .. }) in slices {
             match field {
                 Array::Number(numbers) => out.extend(numbers[rows.clone()].iter().flat_map(|x| x.to_le_bytes())),
                 _ => {
@@ -32,7 +31,7 @@ pub(super) fn write(out: &mut Vec<u8>, parcels: &[(Phase, Parcel)]) {
     }
 }
 
-pub(super) fn read(reader: &mut Reader<'_>, formats: &[Vec<Array>]) -> Result<FiledBatch, Corrupt> {
+pub(super) fn read(reader: &mut Reader<'_>, formats: &[Vec<Array>]) -> Result<PhasedBatch, Corrupt> {
     let (source, partition): (usize, i32) = reader.take()?;
     let format = formats.get(source).ok_or_else(|| Corrupt::new("records of an unknown source"))?;
     let (mut runs, mut len) = (Vec::new(), 0);
@@ -62,5 +61,5 @@ pub(super) fn read(reader: &mut Reader<'_>, formats: &[Vec<Array>]) -> Result<Fi
         }
     }
     let batch = Arc::new(batch);
-    Ok(runs.into_iter().map(|(phase, rows)| (phase, Parcel { batch: batch.clone(), rows })).collect())
+    Ok(runs.into_iter().map(|(phase, rows)| (phase, BatchSlice { batch: batch.clone(), rows })).collect())
 }

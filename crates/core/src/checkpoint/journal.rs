@@ -5,13 +5,13 @@
 
 use super::batch;
 use super::bytes::{self, Corrupt, Reader};
-use crate::data::{FiledBatch, Parcel, Phase};
-use crate::plan::stages::{StageId, Staging};
+use crate::data::{BatchSlice, Phase, PhasedBatch};
+use crate::plan::stages::{PhysicalPlan, StageId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub struct Entry<T> {
-    pub batches: Vec<(StageId, FiledBatch)>,
+    pub batches: Vec<(StageId, PhasedBatch)>,
     pub ending: T,
 }
 
@@ -25,11 +25,11 @@ impl EntryWriter {
         self.bytes.len()
     }
 
-    /// The parcels must be of one batch.
-    pub fn add(&mut self, stage: StageId, parcels: &[(Phase, Parcel)]) {
-        if !parcels.is_empty() {
+    /// The slices must be of one batch.
+    pub fn add(&mut self, stage: StageId, slices: &[(Phase, BatchSlice)]) {
+        if !slices.is_empty() {
             bytes::put(&mut self.bytes, &Some(stage));
-            batch::write(&mut self.bytes, parcels);
+            batch::write(&mut self.bytes, slices);
         }
     }
 
@@ -46,12 +46,15 @@ impl EntryWriter {
 }
 
 impl<T: DeserializeOwned> Entry<T> {
-    pub fn read(bytes: &[u8], staging: &Staging) -> Result<Self, Corrupt> {
+    pub fn read(bytes: &[u8], physical: &PhysicalPlan) -> Result<Self, Corrupt> {
         let (mut reader, mut batches) = (Reader(bytes), Vec::new());
         while let Some(stage) = reader.take::<Option<StageId>>()? {
-            let batch = batch::read(&mut reader, &staging.formats)?;
-            let inlets = staging.stages.get(stage).map_or(&[][..], |stage| &stage.plan.inlets);
-            if batch.first().is_some_and(|(_, parcel)| inlets.iter().all(|inlet| inlet.number != parcel.batch.source)) {
+            let batch = batch::read(&mut reader, &physical.formats)?;
+            let input_ports = physical.stages.get(stage).map_or(&[][..], |stage| &stage.plan.input_ports);
+            if batch
+                .first()
+                .is_some_and(|(_, slice)| input_ports.iter().all(|input_port| input_port.number != slice.batch.source))
+            {
                 return Err(Corrupt::new("records for a stage that does not take them"));
             }
             batches.push((stage, batch));

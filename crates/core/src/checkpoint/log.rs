@@ -107,7 +107,7 @@ mod tests {
     const LAYOUT: Layout = Layout { epoch: 0, tasks: 1, topology: crate::plan::Fingerprint::NONE };
 
     fn snapshot(attempt: u64, marker: u64, bytes: &[u8]) -> Vec<StateRecord> {
-        let parts = bytes.chunks(crate::checkpoint::record::MOST_PART_BYTES);
+        let parts = bytes.chunks(crate::checkpoint::record::MAX_PART_BYTES);
         let manifest =
             Manifest { attempt, marker, topology_bytes: 1, chunks: parts.len(), layout: LAYOUT, emit_from: 0 };
         let chunks = parts.enumerate().map(|(index, part)| StateRecord::chunk(attempt, index, part));

@@ -14,7 +14,7 @@ pub use bytes::{Corrupt, put_signed};
 pub use journal::{Entry, EntryWriter};
 pub use log::{LogReader, StoredState};
 pub use progress::{
-    Channel, Drain, ExchangeProgress, Idle, InputTime, LaneProgress, Progress, Reading, Standing, TopicId,
+    Channel, Drain, ExchangeProgress, Idle, InputTime, Progress, ProgressReport, Reading, SourceOffset, TopicId,
 };
-pub use record::{Layout, MOST_PART_BYTES, Manifest, MessagePart, StateRecord};
+pub use record::{Layout, MAX_PART_BYTES, Manifest, MessagePart, StateRecord};
 pub use snapshot::{Section, SectionWriter, Sections, Snapshot, Upload};

@@ -10,7 +10,7 @@ pub type TopicId = [i64; 2];
 
 /// How far one source has read one partition.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct LaneProgress {
+pub struct SourceOffset {
     pub source: usize,
     pub partition: i32,
     pub next_offset: i64,
@@ -27,7 +27,7 @@ pub struct Reading {
     /// When a record last moved event time, by the clock.
     pub moved_at: i64,
     pub topic_ids: BTreeMap<String, TopicId>,
-    pub lanes: Vec<LaneProgress>,
+    pub offsets: Vec<SourceOffset>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,12 +55,12 @@ pub struct Channel {
     pub sent: u64,
     pub received: u64,
     /// As of the last that was received.
-    pub standing: Standing,
+    pub report: ProgressReport,
 }
 
 /// What a task tells all tasks, after the records that it vouches for.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Standing {
+pub struct ProgressReport {
     /// It will send no more source records for phases before this one.
     pub promised: Phase,
     /// By stage: nor rows for phases before this one.

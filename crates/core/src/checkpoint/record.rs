@@ -10,7 +10,7 @@ const VERSION: u16 = 1;
 const HEADER_LEN: usize = 10;
 
 /// Well under the megabyte that brokers take by default.
-pub const MOST_PART_BYTES: usize = 256 << 10;
+pub const MAX_PART_BYTES: usize = 256 << 10;
 
 /// What all of a group's tasks agree on. It changes for all of them in one transaction.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -83,7 +83,7 @@ impl StateRecord {
 
     /// `header` is told each part's index, and whether it is the last.
     fn parts(whole: &[u8], header: impl Fn(usize, bool) -> Header) -> Vec<Self> {
-        let (count, parts) = (whole.len().div_ceil(MOST_PART_BYTES), whole.chunks(MOST_PART_BYTES));
+        let (count, parts) = (whole.len().div_ceil(MAX_PART_BYTES), whole.chunks(MAX_PART_BYTES));
         parts.enumerate().map(|(index, part)| Self::new(&header(index, index + 1 == count), part)).collect()
     }
 

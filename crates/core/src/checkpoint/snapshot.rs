@@ -1,7 +1,7 @@
 //! All of a task's state at one marker: the open phases, and the rows of each stateful column in each stage.
 
 use super::bytes::{self, Corrupt, Reader};
-use super::record::{MOST_PART_BYTES, Manifest, StateRecord};
+use super::record::{MAX_PART_BYTES, Manifest, StateRecord};
 use crate::plan::Fingerprint;
 use crate::plan::stages::{Route, StageId};
 use serde::{Deserialize, Serialize};
@@ -10,7 +10,7 @@ use std::io::Read;
 
 /// Only a section of one row has more bytes, so that large state is never in one piece, nor twice in memory.
 const SECTION_BYTES: usize = 256 << 10;
-const MOST_LENGTH_BYTES: usize = 10;
+const MAX_LENGTH_BYTES: usize = 10;
 
 /// Some rows of one column: each a key, then the length of its state, then that.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -39,9 +39,9 @@ impl SectionWriter {
     }
 
     fn put_encoded(&mut self, key: &str, state: &[u8]) {
-        let most_bytes = key.len() + state.len() + 2 * MOST_LENGTH_BYTES;
-        if self.sections.last().is_none_or(|last| last.rows.len() + most_bytes > SECTION_BYTES) {
-            let capacity = if self.sections.is_empty() { 0 } else { SECTION_BYTES.max(most_bytes) };
+        let max_bytes = key.len() + state.len() + 2 * MAX_LENGTH_BYTES;
+        if self.sections.last().is_none_or(|last| last.rows.len() + max_bytes > SECTION_BYTES) {
+            let capacity = if self.sections.is_empty() { 0 } else { SECTION_BYTES.max(max_bytes) };
             self.sections.push(Section { fingerprint: self.fingerprint, rows: Vec::with_capacity(capacity) });
         }
         if let Some(Section { rows, .. }) = self.sections.last_mut() {
@@ -162,9 +162,9 @@ impl Iterator for Upload {
         let Some(manifest) = self.manifest.as_mut().filter(|_| !self.pieces.is_empty()) else {
             return self.manifest.take().map(StateRecord::manifest);
         };
-        let mut part = Vec::with_capacity(MOST_PART_BYTES.min(self.bytes));
-        while let Some(piece) = self.pieces.front_mut().filter(|_| part.len() < MOST_PART_BYTES) {
-            piece.take((MOST_PART_BYTES - part.len()) as u64).read_to_end(&mut part).expect("read from memory");
+        let mut part = Vec::with_capacity(MAX_PART_BYTES.min(self.bytes));
+        while let Some(piece) = self.pieces.front_mut().filter(|_| part.len() < MAX_PART_BYTES) {
+            piece.take((MAX_PART_BYTES - part.len()) as u64).read_to_end(&mut part).expect("read from memory");
             self.pieces.pop_front_if(|piece| piece.is_empty());
         }
         manifest.chunks += 1;

@@ -4,11 +4,11 @@ use super::{Array, Cell, Phase, each_type};
 use std::ops::Range;
 use std::sync::Arc;
 
-/// Records of one source from one partition, in offset order. Or the rows of one feed from one task: those have
+/// Records of one source from one partition, in offset order. Or the rows of one shuffle edge from one task: those have
 /// their phase as their time.
 #[derive(Debug, Clone)]
 pub struct Batch {
-    /// The inlet's number.
+    /// The input port's number.
     pub source: usize,
     pub partition: i32,
     pub times: Vec<i64>,
@@ -23,13 +23,13 @@ pub struct Batch {
 
 /// Consecutive records of a batch that belong to one phase.
 #[derive(Debug, Clone)]
-pub struct Parcel {
+pub struct BatchSlice {
     pub batch: Arc<Batch>,
     pub rows: Range<usize>,
 }
 
-/// Parcels of one batch, each with its phase.
-pub type FiledBatch = Vec<(Phase, Parcel)>;
+/// Slices of one batch, each with its phase.
+pub type PhasedBatch = Vec<(Phase, BatchSlice)>;
 
 impl Batch {
     /// `format` has an empty array for each field.

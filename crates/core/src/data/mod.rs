@@ -7,7 +7,7 @@ mod phase;
 pub mod short;
 mod value;
 
-pub use batch::{Batch, FiledBatch, Parcel};
+pub use batch::{Batch, BatchSlice, PhasedBatch};
 pub use phase::{Phase, PhaseLength};
 pub(crate) use value::each_type;
 pub use value::{Array, Cell, Text, Truth, Type, Value, finite};

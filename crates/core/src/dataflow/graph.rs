@@ -6,17 +6,17 @@ use super::column::{Column, Tally};
 use super::history::{Draft, History, Version};
 use super::operators::{Adoption, Exported, Saved, SinkBatch};
 use super::scheduler::{Moment, Policy, Scheduler, Ticket};
-use super::sources::Intake;
+use super::sources::SourceOperator;
 use super::vertex::{Circuit, Vertex};
 use super::view::View;
 use crate::checkpoint::{Corrupt, Section, Sections};
-use crate::data::{Parcel, Phase};
+use crate::data::{BatchSlice, Phase};
 use crate::lang::topology::Level;
 use crate::plan::{ColumnId, Plan, VertexId};
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-const INTAKE: VertexId = 0;
+const SOURCE_VERTEX: VertexId = 0;
 
 /// What leaves the graph, in order of time.
 pub enum Event {
@@ -31,7 +31,7 @@ pub enum Event {
 
 /// What the graph holds, and where its time has gone.
 #[derive(Clone, Default)]
-pub struct Census {
+pub struct GraphGauges {
     pub rows: Vec<(Level, usize)>,
     /// By sink.
     pub firing: Vec<usize>,
@@ -52,7 +52,7 @@ pub struct Graph {
     histories: Vec<History>,
     /// By vertex: how many rows it computed when it last ran, as a guess at what its timers will bring.
     last_effort: Vec<u64>,
-    input: BTreeMap<Phase, Vec<Parcel>>,
+    input: BTreeMap<Phase, Vec<BatchSlice>>,
     pub waiting_records: usize,
     markers_sent: u64,
     /// The state collected so far by each marker that asked for it.
@@ -67,7 +67,7 @@ pub struct Graph {
     pub events: VecDeque<Event>,
     /// By column.
     pub tallies: Vec<Tally>,
-    pub census: Census,
+    pub census: GraphGauges,
 }
 
 pub struct Job {
@@ -76,12 +76,12 @@ pub struct Job {
     pub effort: u64,
     vertex: Vertex,
     inputs: Vec<Version>,
-    duty: Duty,
+    kind: JobKind,
 }
 
-enum Duty {
+enum JobKind {
     Pass,
-    Run { parcels: Vec<Parcel>, drafts: Vec<Draft>, changes: Vec<Arc<Changes>> },
+    Run { slices: Vec<BatchSlice>, drafts: Vec<Draft>, changes: Vec<Arc<Changes>> },
     Save { own: Vec<Version> },
 }
 
@@ -96,24 +96,24 @@ pub struct Done {
 
 impl Job {
     pub fn run(self, stopwatch: Option<fn() -> u64>) -> Done {
-        let Job { ticket, vertex, inputs, duty, .. } = self;
+        let Job { ticket, vertex, inputs, kind, .. } = self;
         let phase = ticket.moment.phase;
         let inputs: Vec<_> = inputs.iter().map(|version| version.as_of(phase)).collect();
         let mut done =
             Done { ticket, vertex, columns: Vec::new(), changes: Vec::new(), sections: Vec::new(), nanos: 0 };
-        match duty {
-            Duty::Pass => {}
-            Duty::Run { parcels, drafts, mut changes } => {
+        match kind {
+            JobKind::Pass => {}
+            JobKind::Run { slices, drafts, mut changes } => {
                 let began = stopwatch.map(|read| read());
                 done.columns = drafts.into_iter().map(Draft::into_column).collect();
-                done.vertex.run(phase, parcels, &inputs, &mut done.columns);
+                done.vertex.run(phase, slices, &inputs, &mut done.columns);
                 for (changes, column) in changes.iter_mut().zip(&done.columns).filter(|(_, c)| !c.changed.is_empty()) {
                     Arc::make_mut(changes).note(column, phase);
                 }
                 done.changes = changes;
                 done.nanos = stopwatch.zip(began).map_or(0, |(read, began)| read() - began);
             }
-            Duty::Save { own } => {
+            JobKind::Save { own } => {
                 done.sections =
                     done.vertex.save(&inputs, &own.iter().map(|version| version.as_of(phase)).collect::<Vec<_>>());
             }
@@ -135,7 +135,7 @@ impl Graph {
             reads.push(outer);
         }
         let vertex = |id: VertexId| match id {
-            INTAKE => Vertex::Intake(Box::new(Intake::new(plan))),
+            SOURCE_VERTEX => Vertex::SourceOperator(Box::new(SourceOperator::new(plan))),
             _ => Vertex::Circuit(Circuit::new(plan, &plan.vertices[id], &reads[id], emit_from)),
         };
         Self {
@@ -157,27 +157,29 @@ impl Graph {
             exported: BTreeMap::new(),
             events: VecDeque::new(),
             tallies: vec![Tally::default(); plan.columns.len()],
-            census: Census {
+            census: GraphGauges {
                 firing: vec![0; plan.topology.sinks.len()],
                 busy: vec![0; plan.vertices.len()],
-                ..Census::default()
+                ..GraphGauges::default()
             },
         }
     }
 
     /// Brings a new graph to its state after `phase`. Stateful columns load; the rest are computed from them.
-    /// Gives all the rows of its feeds.
+    /// Gives all the rows of its shuffle edges.
     pub fn restore(
         &mut self,
         phase: Phase,
         sections: &Sections<'_>,
-        mut parcels: Vec<Parcel>,
+        mut slices: Vec<BatchSlice>,
         adoption: Option<Adoption<'_>>,
     ) -> Result<Vec<Exported>, Corrupt> {
         let (plan, mut exported) = (self.plan.clone(), Vec::new());
         let blank =
             |id: VertexId| plan.vertices[id].iter().map(|&id| Column::new(plan.columns[id].empty.clone())).collect();
-        let Some((Some(Vertex::Intake(intake)), circuits)) = self.vertices.split_first_mut() else { unreachable!() };
+        let Some((Some(Vertex::SourceOperator(intake)), circuits)) = self.vertices.split_first_mut() else {
+            unreachable!()
+        };
         for id in 0..plan.vertices.len() {
             let mut columns: Vec<Column> = blank(id);
             if let Some(Some(Vertex::Circuit(circuit))) = id.checked_sub(1).map(|index| &mut circuits[index]) {
@@ -186,7 +188,7 @@ impl Graph {
                 let saved = |column: ColumnId| Saved { sections, column: &plan.columns[column], intake, adoption };
                 circuit.restore(phase, &inputs, &mut columns, saved)?;
             } else {
-                intake.restore(phase, sections, std::mem::take(&mut parcels), &mut columns)?;
+                intake.restore(phase, sections, std::mem::take(&mut slices), &mut columns)?;
             }
             for (&column, mut version) in plan.vertices[id].iter().zip(columns) {
                 exported.extend(version.exported.take());
@@ -207,11 +209,11 @@ impl Graph {
     }
 
     /// Closes all phases up to this one, which has these records.
-    pub fn close(&mut self, phase: Phase, parcels: Vec<Parcel>) {
-        self.scheduler.close(phase, if parcels.is_empty() { &[] } else { &[INTAKE] });
-        if !parcels.is_empty() {
-            self.waiting_records += parcels.iter().map(|parcel| parcel.rows.len()).sum::<usize>();
-            self.input.insert(phase, parcels);
+    pub fn close(&mut self, phase: Phase, slices: Vec<BatchSlice>) {
+        self.scheduler.close(phase, if slices.is_empty() { &[] } else { &[SOURCE_VERTEX] });
+        if !slices.is_empty() {
+            self.waiting_records += slices.iter().map(|slice| slice.rows.len()).sum::<usize>();
+            self.input.insert(phase, slices);
         }
     }
 
@@ -239,17 +241,17 @@ impl Graph {
             vertex.show(view);
         }
         if ticket.is_null || marker.is_some_and(|marker| !self.saving.contains_key(&marker)) {
-            return Some(Job { ticket, effort: 0, vertex, inputs: Vec::new(), duty: Duty::Pass });
+            return Some(Job { ticket, effort: 0, vertex, inputs: Vec::new(), kind: JobKind::Pass });
         }
         let views =
             |columns: &[ColumnId]| columns.iter().map(|&id| self.histories[id].as_of(phase)).collect::<Vec<_>>();
         let (inputs, own) = (views(&self.reads[id]), &self.plan.vertices[id]);
         if marker.is_some() {
             let effort = inputs.first().map_or(u64::MAX, |rows| rows.as_of(phase).cells.len() as u64);
-            return Some(Job { ticket, effort, vertex, duty: Duty::Save { own: views(own) }, inputs });
+            return Some(Job { ticket, effort, vertex, kind: JobKind::Save { own: views(own) }, inputs });
         }
-        let parcels = if id == INTAKE { self.input.remove(&phase).unwrap_or_default() } else { Vec::new() };
-        let records: usize = parcels.iter().map(|parcel| parcel.rows.len()).sum();
+        let slices = if id == SOURCE_VERTEX { self.input.remove(&phase).unwrap_or_default() } else { Vec::new() };
+        let records: usize = slices.iter().map(|slice| slice.rows.len()).sum();
         self.waiting_records -= records;
         let news = inputs.iter().map(|version| version.as_of(phase));
         let news: usize =
@@ -260,8 +262,8 @@ impl Graph {
             self.histories[column].draft(oldest.filter(|_| has_earlier_reader))
         };
         let drafts = own.iter().map(draft).collect();
-        let duty = Duty::Run { parcels, drafts, changes: std::mem::take(&mut self.changes[id]) };
-        Some(Job { ticket, effort: self.last_effort[id].max((records + news) as u64), vertex, inputs, duty })
+        let kind = JobKind::Run { slices, drafts, changes: std::mem::take(&mut self.changes[id]) };
+        Some(Job { ticket, effort: self.last_effort[id].max((records + news) as u64), vertex, inputs, kind })
     }
 
     pub fn complete(&mut self, done: Done) {

@@ -4,13 +4,13 @@ use super::slots::{Slot, entry};
 use crate::data::Cell;
 
 #[derive(Clone, Copy)]
-struct Place {
+struct Membership {
     group: Slot,
     before: Slot,
     after: Slot,
 }
 
-impl Default for Place {
+impl Default for Membership {
     fn default() -> Self {
         Self { group: Slot::NULL, before: Slot::NULL, after: Slot::NULL }
     }
@@ -20,7 +20,7 @@ impl Default for Place {
 #[derive(Default)]
 pub struct Members {
     firsts: Vec<Slot>,
-    places: Vec<Place>,
+    places: Vec<Membership>,
 }
 
 impl Members {
@@ -42,7 +42,7 @@ impl Members {
             self.firsts.resize(group as usize + 1, Slot::NULL);
         }
         let after = std::mem::replace(&mut self.firsts[group as usize], member);
-        self.places[member as usize] = Place { group, before: Slot::NULL, after };
+        self.places[member as usize] = Membership { group, before: Slot::NULL, after };
         if !after.is_null() {
             self.places[after as usize].before = member;
         }

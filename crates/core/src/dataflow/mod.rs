@@ -22,15 +22,15 @@ mod vertex;
 mod view;
 
 pub use column::Tally;
-pub use graph::{Census, Event};
-pub use on_arrival::{Explosion, OnArrival};
+pub use graph::{Event, GraphGauges};
+pub use on_arrival::{OnArrival, TooManyMessages};
 pub use operators::{Adoption, Exported, SinkBatch, SinkRow, Status};
-pub use scheduler::{MOST_IN_FLIGHT, Policy, SchedulerCounts};
+pub use scheduler::{MAX_IN_FLIGHT, Policy, SchedulerCounts};
 pub use slots::Slot;
 pub use view::{Rows, View};
 
 use crate::checkpoint::{Corrupt, Sections};
-use crate::data::{Parcel, Phase};
+use crate::data::{BatchSlice, Phase};
 use crate::lang::topology::Level;
 use crate::plan::Plan;
 use graph::{Graph, Job};
@@ -45,12 +45,12 @@ pub struct Execution {
     /// `None` keeps all work on the calling thread.
     pub pool: Option<Arc<ThreadPool>>,
     /// A job of fewer rows is not worth another thread.
-    pub least_shared_rows: u64,
+    pub min_shared_rows: u64,
     /// Without a pool: start every job that may start before ending any, as a core for each would. That shows how
     /// far a policy lets phases overlap, the same in every run.
     pub runs_in_waves: bool,
     /// With more rows than this at one level, a task takes no more records.
-    pub most_keys: usize,
+    pub max_keys: usize,
     /// Gives nanoseconds, if the time of each job is wanted.
     pub stopwatch: Option<fn() -> u64>,
 }
@@ -60,7 +60,7 @@ impl Execution {
         let builder =
             rayon::ThreadPoolBuilder::new().num_threads(threads).thread_name(|index| format!("worker-{index}"));
         let pool = (threads > 1).then(|| builder.build().map(Arc::new)).transpose()?;
-        Ok(Self { policy, pool, least_shared_rows: 2048, runs_in_waves: false, most_keys: 20_000_000, stopwatch: None })
+        Ok(Self { policy, pool, min_shared_rows: 2048, runs_in_waves: false, max_keys: 20_000_000, stopwatch: None })
     }
 }
 
@@ -83,7 +83,7 @@ pub struct Load {
     /// The oldest phase still in the graph.
     pub oldest: Option<Phase>,
     pub next_timer: Option<Phase>,
-    /// Records of closed phases that the intake has not taken.
+    /// Records of closed phases that the source operator has not taken.
     pub waiting_records: usize,
 }
 
@@ -100,20 +100,20 @@ impl Engine {
     }
 
     /// Like `restore`, from the state of another layout. What has no state begins as if every row had appeared
-    /// in `phase`. `parcels` are all the rows of the feeds that it takes, and it gives all those that it sends.
+    /// in `phase`. `slices` are all the rows of the shuffle edges that it takes, and it gives all those that it sends.
     pub fn adopt(
         &mut self,
         phase: Phase,
         sections: &Sections<'_>,
-        parcels: Vec<Parcel>,
+        slices: Vec<BatchSlice>,
         adoption: Adoption<'_>,
     ) -> Result<Vec<Exported>, Corrupt> {
-        self.0.state.lock().graph.restore(phase, sections, parcels, Some(adoption))
+        self.0.state.lock().graph.restore(phase, sections, slices, Some(adoption))
     }
 
     /// Closes all phases up to this one, which has these records.
-    pub fn close(&mut self, phase: Phase, parcels: Vec<Parcel>) {
-        self.0.state.lock().graph.close(phase, parcels);
+    pub fn close(&mut self, phase: Phase, slices: Vec<BatchSlice>) {
+        self.0.state.lock().graph.close(phase, slices);
     }
 
     /// Sends a marker after the closed phases.
@@ -159,14 +159,14 @@ impl Engine {
         (graph.tallies.clone(), graph.scheduler.counts)
     }
 
-    /// How many rows each level had when the intake last ran.
+    /// How many rows each level had when the source operator last ran.
     pub fn rows(&self) -> Vec<(Level, usize)> {
         self.0.state.lock().graph.census.rows.clone()
     }
 
-    pub fn census(&self) -> Census {
+    pub fn census(&self) -> GraphGauges {
         let graph = &self.0.state.lock().graph;
-        Census { in_flight: graph.scheduler.in_flight, ..graph.census.clone() }
+        GraphGauges { in_flight: graph.scheduler.in_flight, ..graph.census.clone() }
     }
 
     pub fn reset_counts(&mut self) {
@@ -193,7 +193,7 @@ impl Shared {
     }
 
     fn is_worth_sharing(&self, job: &Job, state: &State) -> bool {
-        state.free_helpers > 0 && job.effort >= self.execution.least_shared_rows
+        state.free_helpers > 0 && job.effort >= self.execution.min_shared_rows
     }
 
     fn run(&self, job: Job, state: &mut MutexGuard<'_, State>) {

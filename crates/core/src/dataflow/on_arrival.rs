@@ -9,8 +9,8 @@
 use super::column::{Column, Input, Tally};
 use super::operators::{self, Operator, SinkBatch};
 use super::slots::{Slot, SlotSet};
-use super::sources::Intake;
-use crate::data::{Cell, Parcel, Phase, Value, each_type};
+use super::sources::SourceOperator;
+use crate::data::{BatchSlice, Cell, Phase, Value, each_type};
 use crate::lang::expr::functions::Family;
 use crate::lang::topology::Trigger;
 use crate::plan::{self, ColumnId, Op, Plan};
@@ -18,11 +18,11 @@ use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 /// Their number is exponential in a graph's depth, so it needs an end.
-const MOST_MESSAGES_A_RECORD: usize = 5_000_000;
+const MAX_MESSAGES_A_RECORD: usize = 5_000_000;
 
 #[derive(Debug, thiserror::Error)]
-#[error("one record caused more than {MOST_MESSAGES_A_RECORD} messages")]
-pub struct Explosion;
+#[error("one record caused more than {MAX_MESSAGES_A_RECORD} messages")]
+pub struct TooManyMessages;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Occasion {
@@ -35,7 +35,7 @@ enum Occasion {
 
 #[derive(Clone, Copy)]
 enum Port {
-    Intake(usize),
+    SourceOperator(usize),
     Mailbox(usize),
     Own(usize),
 }
@@ -45,7 +45,7 @@ struct Step {
     ports: Vec<Port>,
     /// By port: the changes since it last ran.
     unseen: Vec<SlotSet>,
-    /// The intake's column of the step's rows.
+    /// The source operator's column of the step's rows.
     rows: usize,
     is_per_phase: bool,
     is_sink: bool,
@@ -57,7 +57,7 @@ struct Unit {
     steps: Vec<Step>,
     columns: Vec<Column>,
     mailboxes: Vec<Column>,
-    /// The intake's columns of the records that it reads.
+    /// The source operator's columns of the records that it reads.
     records: Vec<usize>,
     /// Its work on births and deaths that no message has followed yet.
     settling: Tally,
@@ -108,11 +108,11 @@ fn inputs<'a>(
     own: &'a [Column],
 ) -> Vec<Input<'a>> {
     let input = |port: &Port| match (*port, occasion) {
-        (Port::Intake(index), Occasion::Structure) => Input { records: None, ..intake[index].fresh() },
-        (Port::Intake(index), Occasion::Records) => {
+        (Port::SourceOperator(index), Occasion::Structure) => Input { records: None, ..intake[index].fresh() },
+        (Port::SourceOperator(index), Occasion::Records) => {
             Input { records: intake[index].records.as_ref(), ..intake[index].unchanged() }
         }
-        (Port::Intake(index), _) => intake[index].unchanged(),
+        (Port::SourceOperator(index), _) => intake[index].unchanged(),
         (Port::Mailbox(index), _) => mailboxes[index].fresh(),
         (Port::Own(index), _) => own[index].fresh(),
     };
@@ -132,7 +132,7 @@ struct Message {
 
 pub struct OnArrival {
     plan: Arc<Plan>,
-    intake: Intake,
+    intake: SourceOperator,
     intake_columns: Vec<Column>,
     /// Each after those that it reads within a phase.
     units: Vec<Unit>,
@@ -145,7 +145,7 @@ pub struct OnArrival {
 
 fn rows_position(plan: &Plan, column: ColumnId) -> usize {
     let is_rows = |&id: &ColumnId| {
-        matches!(plan.columns[id].op, Op::Intake(plan::Intake::Rows))
+        matches!(plan.columns[id].op, Op::Source(plan::SourceColumn::Rows))
             && plan.columns[id].level == plan.columns[column].level
     };
     plan.vertices[0].iter().position(is_rows).expect("every level has its rows")
@@ -157,13 +157,13 @@ impl OnArrival {
             .node_columns
             .iter()
             .map(|columns| columns.seen)
-            .filter(|&id| !matches!(plan.columns[id].op, Op::Intake(_)));
+            .filter(|&id| !matches!(plan.columns[id].op, Op::Source(_)));
         let sinks = (0..plan.columns.len()).filter(|&id| matches!(plan.columns[id].op, Op::Sink(_)));
         let roots: BTreeSet<ColumnId> = nodes.chain(sinks).collect();
         let named = roots.iter().chain(plan.field_columns.iter().flatten()).copied().collect();
         let mut this = Self {
             plan: plan.clone(),
-            intake: Intake::new(plan),
+            intake: SourceOperator::new(plan),
             intake_columns: plan.vertices[0].iter().map(|&id| Column::new(plan.columns[id].empty.clone())).collect(),
             units: Vec::new(),
             receivers: HashMap::new(),
@@ -182,7 +182,7 @@ impl OnArrival {
             for &input in plan.columns[id].inputs.iter().filter(|&&input| input != root) {
                 if named.contains(&input) {
                     mailboxes.insert(input);
-                } else if !matches!(plan.columns[input].op, Op::Intake(_)) && own.insert(input) {
+                } else if !matches!(plan.columns[input].op, Op::Source(_)) && own.insert(input) {
                     stack.push(input);
                 }
             }
@@ -191,7 +191,7 @@ impl OnArrival {
         let port = |id: &ColumnId| {
             let position = |ids: &[ColumnId]| ids.binary_search(id).ok();
             (position(&own).map(Port::Own).or(position(&mailboxes).map(Port::Mailbox)))
-                .or(position(&plan.vertices[0]).map(Port::Intake))
+                .or(position(&plan.vertices[0]).map(Port::SourceOperator))
                 .expect("it is one of the three")
         };
         let step = |&id: &ColumnId| Step {
@@ -209,7 +209,7 @@ impl OnArrival {
         };
         let blank = |ids: &[ColumnId]| ids.iter().map(|&id| Column::new(plan.columns[id].empty.clone())).collect();
         let inputs = own.iter().flat_map(|&id| &plan.columns[id].inputs);
-        let records = inputs.filter(|&&id| matches!(plan.columns[id].op, Op::Intake(plan::Intake::Records(_))));
+        let records = inputs.filter(|&&id| matches!(plan.columns[id].op, Op::Source(plan::SourceColumn::Records(_))));
         for (mailbox, &sender) in mailboxes.iter().enumerate() {
             self.receivers.entry(sender).or_default().push((self.units.len(), mailbox));
         }
@@ -224,7 +224,7 @@ impl OnArrival {
     }
 
     /// Runs the timers of the phases before this one.
-    pub fn run_to(&mut self, phase: Phase) -> Result<(), Explosion> {
+    pub fn run_to(&mut self, phase: Phase) -> Result<(), TooManyMessages> {
         loop {
             let wakes = self.units.iter().flat_map(|unit| &unit.steps).map(|step| step.operator.next_wake());
             match wakes.chain([self.intake.next_wake()]).flatten().min() {
@@ -235,11 +235,11 @@ impl OnArrival {
     }
 
     /// The records arrive in order of their times.
-    pub fn run_phase(&mut self, phase: Phase, parcels: &[Parcel]) -> Result<(), Explosion> {
-        let single = |parcel: &Parcel, row: usize| Parcel { batch: parcel.batch.clone(), rows: row..row + 1 };
+    pub fn run_phase(&mut self, phase: Phase, slices: &[BatchSlice]) -> Result<(), TooManyMessages> {
+        let single = |slice: &BatchSlice, row: usize| BatchSlice { batch: slice.batch.clone(), rows: row..row + 1 };
         let mut records: Vec<_> =
-            parcels.iter().flat_map(|parcel| parcel.rows.clone().map(move |row| single(parcel, row))).collect();
-        records.sort_by_key(|Parcel { batch, rows }| {
+            slices.iter().flat_map(|slice| slice.rows.clone().map(move |row| single(slice, row))).collect();
+        records.sort_by_key(|BatchSlice { batch, rows }| {
             (batch.times[rows.start], batch.source, batch.partition, batch.offsets[rows.start])
         });
         self.activate_all(phase, Occasion::Message)?;
@@ -250,7 +250,7 @@ impl OnArrival {
         Ok(())
     }
 
-    fn activate_all(&mut self, phase: Phase, occasion: Occasion) -> Result<(), Explosion> {
+    fn activate_all(&mut self, phase: Phase, occasion: Occasion) -> Result<(), TooManyMessages> {
         (0..self.units.len()).try_for_each(|unit| {
             self.activate(unit, phase, occasion);
             self.deliver_all(phase)
@@ -258,7 +258,7 @@ impl OnArrival {
     }
 
     /// Takes one record or, after the last, the sources' timers.
-    fn take_in(&mut self, phase: Phase, record: Option<Parcel>) -> Result<(), Explosion> {
+    fn take_in(&mut self, phase: Phase, record: Option<BatchSlice>) -> Result<(), TooManyMessages> {
         let (plan, source) = (self.plan.clone(), record.as_ref().map(|record| record.batch.source));
         self.intake_columns.iter_mut().for_each(Column::begin);
         // As of the phase before, so that a key is not forgotten ahead of a record that renews it.
@@ -273,7 +273,7 @@ impl OnArrival {
         for (&id, column) in
             plan.vertices[0].iter().zip(&self.intake_columns).filter(|(_, column)| !column.changed.is_empty())
         {
-            let Op::Intake(plan::Intake::Field { source: own, .. }) = plan.columns[id].op else {
+            let Op::Source(plan::SourceColumn::Field { source: own, .. }) = plan.columns[id].op else {
                 has_new_structure = true;
                 continue;
             };
@@ -315,11 +315,11 @@ impl OnArrival {
         each_type!(&mailbox.cells, T => mailbox.set(slot, T::from_value(&value)));
     }
 
-    fn deliver_all(&mut self, phase: Phase) -> Result<(), Explosion> {
+    fn deliver_all(&mut self, phase: Phase) -> Result<(), TooManyMessages> {
         for delivered in 0.. {
             let Some(message) = self.queue.pop_front() else { break };
-            if delivered + self.queue.len() > MOST_MESSAGES_A_RECORD {
-                return Err(Explosion);
+            if delivered + self.queue.len() > MAX_MESSAGES_A_RECORD {
+                return Err(TooManyMessages);
             }
             let unit = message.to.0;
             self.post(message);

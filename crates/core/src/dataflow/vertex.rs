@@ -1,12 +1,12 @@
-//! A vertex: the intake, or a circuit of operators. Most circuits have one; a cycle through `prev` has several.
+//! A vertex: the source operator, or a circuit of operators. Most circuits have one; a cycle through `prev` has several.
 
 use super::column::{Column, Input};
-use super::graph::Census;
+use super::graph::GraphGauges;
 use super::operators::{self, Operator, Saved};
-use super::sources::Intake;
+use super::sources::SourceOperator;
 use super::view::View;
 use crate::checkpoint::{Corrupt, Section, SectionWriter};
-use crate::data::{Parcel, Phase};
+use crate::data::{BatchSlice, Phase};
 use crate::plan::{ColumnId, Fingerprint, Plan};
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -82,14 +82,14 @@ impl Circuit {
 }
 
 pub enum Vertex {
-    Intake(Box<Intake>),
+    SourceOperator(Box<SourceOperator>),
     Circuit(Circuit),
 }
 
 impl Vertex {
-    pub fn run(&mut self, phase: Phase, parcels: Vec<Parcel>, outer: &[Input<'_>], own: &mut [Column]) {
+    pub fn run(&mut self, phase: Phase, slices: Vec<BatchSlice>, outer: &[Input<'_>], own: &mut [Column]) {
         match self {
-            Vertex::Intake(intake) => intake.run(phase, parcels, own),
+            Vertex::SourceOperator(intake) => intake.run(phase, slices, own),
             Vertex::Circuit(circuit) => circuit.run(phase, outer, own),
         }
         for column in own {
@@ -101,14 +101,14 @@ impl Vertex {
 
     pub fn next_wake(&self) -> Option<Phase> {
         match self {
-            Vertex::Intake(intake) => intake.next_wake(),
+            Vertex::SourceOperator(intake) => intake.next_wake(),
             Vertex::Circuit(circuit) => circuit.0.iter().filter_map(|step| step.operator.next_wake()).min(),
         }
     }
 
-    pub fn count(&self, census: &mut Census) {
+    pub fn count(&self, census: &mut GraphGauges) {
         match self {
-            Vertex::Intake(intake) => {
+            Vertex::SourceOperator(intake) => {
                 census.rows.clear();
                 census.rows.extend(intake.rows());
             }
@@ -122,7 +122,7 @@ impl Vertex {
     /// Adds what its columns do not show.
     pub fn show(&self, view: &mut View) {
         match self {
-            Vertex::Intake(intake) => view.last_records.extend(intake.last_records()),
+            Vertex::SourceOperator(intake) => view.last_records.extend(intake.last_records()),
             Vertex::Circuit(circuit) => view.firing.extend(circuit.0.iter().filter_map(|step| {
                 Some((step.column, step.operator.alerts()?.1.iter().map(|(&slot, &phase)| (slot, phase)).collect()))
             })),
@@ -131,7 +131,7 @@ impl Vertex {
 
     pub fn save(&self, outer: &[Input<'_>], own: &[Input<'_>]) -> Vec<Section> {
         let steps = match self {
-            Vertex::Intake(intake) => return intake.save(own),
+            Vertex::SourceOperator(intake) => return intake.save(own),
             Vertex::Circuit(circuit) => circuit.0.iter().zip(own),
         };
         let save = |(step, &out): (&Step, &Input<'_>)| {

@@ -9,7 +9,7 @@ use super::slots::Slot;
 use super::sources::LastRecords;
 use crate::data::{Cell, Phase, Value};
 use crate::lang::topology::Level;
-use crate::plan::{ColumnId, Intake, Op, Plan};
+use crate::plan::{ColumnId, Op, Plan, SourceColumn};
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
@@ -21,7 +21,7 @@ pub struct View {
     /// The last phase of the snapshot that the graph was restored from.
     pub restored_at: Phase,
     pub(super) columns: HashMap<ColumnId, (Version, Arc<Changes>)>,
-    /// By inlet number.
+    /// By input port number.
     pub(super) last_records: HashMap<usize, LastRecords>,
     /// By a sink's column: its alerts, each with the phase in which it fired.
     pub(super) firing: HashMap<ColumnId, Vec<(Slot, Phase)>>,
@@ -71,7 +71,7 @@ impl View {
 
     pub fn rows(&self, level: Level) -> Option<Rows<'_>> {
         let is_wanted = |&id: &ColumnId| {
-            matches!(self.plan.columns[id].op, Op::Intake(Intake::Rows)) && self.plan.columns[id].level == level
+            matches!(self.plan.columns[id].op, Op::Source(SourceColumn::Rows)) && self.plan.columns[id].level == level
         };
         self.plan.vertices[0].iter().copied().find(is_wanted).map(|id| Rows(self, id))
     }

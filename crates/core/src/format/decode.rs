@@ -4,7 +4,7 @@
 //! step is done for the whole batch, and each record's earliest failure is weighed afterwards.
 
 use super::avro::{Schemas, Side, Subject};
-use super::document::{Document, Wanted};
+use super::document::{Document, Projection};
 use super::raw::{Encoding, Raw, RawRecords};
 use super::token::{Mismatch, Token};
 use crate::data::duration::MILLISECOND;
@@ -16,14 +16,14 @@ use std::sync::Arc;
 /// The time of a record whose time is unknown.
 pub const NO_TIME: i64 = i64::MIN;
 /// Of a payload, unpacked. Sixteen times what Kafka takes by default.
-pub const MOST_RECORD_BYTES: usize = 16 << 20;
+pub const MAX_RECORD_BYTES: usize = 16 << 20;
 /// Of each of a key's values.
-const MOST_KEY_BYTES: usize = 8192;
+const MAX_KEY_BYTES: usize = 8192;
 /// Leaves room for the arithmetic on phases. It is in 1678.
 const EARLIEST_TIME: i64 = -9_200_000_000_000_000_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Verdict {
+pub enum DecodeStatus {
     /// It counts, or it deletes its key. A tombstone may still lack its time.
     Taken,
     Filtered,
@@ -49,10 +49,10 @@ enum Step {
     Fields,
 }
 
-/// The batch has a row for every record, whatever its verdict.
+/// The batch has a row for every record, whatever its status.
 pub struct Decoded {
     pub batch: Batch,
-    pub verdicts: Vec<Verdict>,
+    pub statuses: Vec<DecodeStatus>,
     /// By field: whether any record had it.
     pub had_field: Vec<bool>,
     /// If so, none of it holds: a schema could not be had, for this reason.
@@ -76,7 +76,7 @@ impl From<String> for Cause {
 }
 
 #[derive(Clone)]
-enum Place {
+enum Location {
     /// A token of the payload, or of the key.
     Payload(usize),
     Key(usize),
@@ -86,12 +86,12 @@ enum Place {
 pub struct Decoder {
     id: usize,
     source: Source,
-    of_payload: Wanted,
-    of_key: Wanted,
-    time: Option<Place>,
-    key: Vec<Place>,
+    of_payload: Projection,
+    of_key: Projection,
+    time: Option<Location>,
+    key: Vec<Location>,
     /// With the first step that reads each.
-    fields: Vec<(Place, Step)>,
+    fields: Vec<(Location, Step)>,
     filter: Option<Program>,
     delete_when: Option<Program>,
 }
@@ -116,16 +116,16 @@ impl<'a, R: RawRecords> Cursor<'_, 'a, R> {
 
     #[inline]
     fn is_too_large(&self) -> bool {
-        self.raw.payload.is_some_and(|bytes| bytes.len() > MOST_RECORD_BYTES)
+        self.raw.payload.is_some_and(|bytes| bytes.len() > MAX_RECORD_BYTES)
     }
 
     #[inline(always)]
-    fn find(&mut self, place: &Place) -> &Token<'a> {
+    fn find(&mut self, place: &Location) -> &Token<'a> {
         let text = |bytes| str::from_utf8(bytes).map_or(Token::Unreadable, |text| Token::Text(text.into()));
         self.other = match place {
-            Place::Payload(index) => return &self.payload.tokens[*index],
-            Place::Key(index) => return &self.key.tokens[*index],
-            Place::Header(name) => self.records.header(self.index, name).map_or(Token::Missing, text),
+            Location::Payload(index) => return &self.payload.tokens[*index],
+            Location::Key(index) => return &self.key.tokens[*index],
+            Location::Header(name) => self.records.header(self.index, name).map_or(Token::Missing, text),
         };
         &self.other
     }
@@ -145,17 +145,17 @@ impl Decoder {
         }
         let wanted = |side, members: &[String], whole: Path, file: &Option<String>| {
             let subject = Subject { topic: source.topic.clone(), side };
-            Wanted::new(subject, source.format, members.to_vec(), paths.contains(&&whole), schemas, file.as_deref())
+            Projection::new(subject, source.format, members.to_vec(), paths.contains(&&whole), schemas, file.as_deref())
         };
         let of_payload = wanted(Side::Payload, &members, Path::Value, &source.schema);
         let of_key = wanted(Side::Key, &key_members, Path::Key, &source.key_schema);
         let index = |members: &[String], path: &String| members.iter().take_while(|known| *known != path).count();
         let mut place = |path: &Path| match path {
-            Path::Member(path) => Place::Payload(index(&members, path)),
-            Path::KeyMember(path) => Place::Key(index(&key_members, path)),
-            Path::Value => Place::Payload(of_payload.whole()),
-            Path::Key => Place::Key(of_key.whole()),
-            Path::Header(name) => Place::Header(name.clone()),
+            Path::Member(path) => Location::Payload(index(&members, path)),
+            Path::KeyMember(path) => Location::Key(index(&key_members, path)),
+            Path::Value => Location::Payload(of_payload.whole()),
+            Path::Key => Location::Key(of_key.whole()),
+            Path::Header(name) => Location::Header(name.clone()),
         };
         let [filter, delete_when] =
             [&source.filter, &source.delete_when].map(|term| term.as_ref().map(Term::record_program));
@@ -185,7 +185,7 @@ impl Decoder {
         let batch = Batch::new(self.id, self.source.format_of_fields(), partition, len);
         let mut decoded = Decoded {
             batch,
-            verdicts: Vec::with_capacity(len),
+            statuses: Vec::with_capacity(len),
             had_field: vec![false; self.fields.len()],
             blocked: None,
         };
@@ -195,18 +195,21 @@ impl Decoder {
         for index in 0..len {
             cursor.open(index);
             let is_tombstone = cursor.raw.payload.is_none();
-            let (time, mut verdict) = match self.event_time(&mut cursor) {
-                _ if cursor.is_too_large() => (NO_TIME, Verdict::Malformed(Part::Size)),
-                _ if is_tombstone && self.time.is_some() => (NO_TIME, Verdict::Taken),
-                Some(time) if time > latest => (NO_TIME, Verdict::Future),
-                Some(time) if (EARLIEST_TIME.into()..=i64::MAX.into()).contains(&time) => (time as i64, Verdict::Taken),
-                _ if is_tombstone => (NO_TIME, Verdict::Skipped),
-                _ => (NO_TIME, Verdict::Malformed(Part::Time)),
+            let (time, mut status) = match self.event_time(&mut cursor) {
+                _ if cursor.is_too_large() => (NO_TIME, DecodeStatus::Malformed(Part::Size)),
+                _ if is_tombstone && self.time.is_some() => (NO_TIME, DecodeStatus::Taken),
+                Some(time) if time > latest => (NO_TIME, DecodeStatus::Future),
+                Some(time) if (EARLIEST_TIME.into()..=i64::MAX.into()).contains(&time) => {
+                    (time as i64, DecodeStatus::Taken)
+                }
+                _ if is_tombstone => (NO_TIME, DecodeStatus::Skipped),
+                _ => (NO_TIME, DecodeStatus::Malformed(Part::Time)),
             };
             let key_failure = self.read_key(&mut cursor, &mut decoded.batch);
             let field_failure = self.read_fields(&mut cursor, &mut decoded);
             if is_tombstone {
-                verdict = if key_failure.is_some() && verdict == Verdict::Taken { Verdict::Skipped } else { verdict };
+                status =
+                    if key_failure.is_some() && status == DecodeStatus::Taken { DecodeStatus::Skipped } else { status };
             } else if let Some(failure) =
                 [key_failure, field_failure].into_iter().flatten().min_by_key(|failure| failure.0)
             {
@@ -215,7 +218,7 @@ impl Decoder {
             decoded.batch.times.push(time);
             decoded.batch.offsets.push(cursor.raw.offset);
             decoded.batch.deletes.push(is_tombstone);
-            decoded.verdicts.push(verdict);
+            decoded.statuses.push(status);
         }
         if self.filter.is_some() || self.delete_when.is_some() || !failures.is_empty() {
             self.weigh(&mut decoded, failures);
@@ -239,7 +242,7 @@ impl Decoder {
                 batch.keys.push(key::SEPARATOR);
             }
             match cursor.find(place).text() {
-                Ok(Some(value)) if value.len() <= MOST_KEY_BYTES => key::push_value(&mut batch.keys, &value),
+                Ok(Some(value)) if value.len() <= MAX_KEY_BYTES => key::push_value(&mut batch.keys, &value),
                 _ => failure = failure.or(Some((Step::Key, Part::Key(index as u32)))),
             }
         }
@@ -278,45 +281,45 @@ impl Decoder {
     }
 
     /// Applies `where` and `delete_when`, and each failure that they do not excuse.
-    fn weigh(&self, Decoded { batch, verdicts, .. }: &mut Decoded, failures: Vec<(usize, (Step, Part))>) {
+    fn weigh(&self, Decoded { batch, statuses, .. }: &mut Decoded, failures: Vec<(usize, (Step, Part))>) {
         let mut registers = Registers::default();
         let [passes, deletes] = [&self.filter, &self.delete_when]
             .map(|program| program.as_ref().map(|program| program.map(batch.len(), &batch.fields, &mut registers)));
         let mut failures = failures.into_iter().peekable();
-        for (row, verdict) in verdicts.iter_mut().enumerate() {
+        for (row, status) in statuses.iter_mut().enumerate() {
             let failure = failures.next_if(|&(failed, _)| failed == row).map(|(_, failure)| failure);
-            if *verdict != Verdict::Taken || batch.deletes[row] {
+            if *status != DecodeStatus::Taken || batch.deletes[row] {
                 continue;
             }
             let holds = |results: &Array| results.cells::<Truth>()[row].is_true();
             let is_deleted = deletes.as_ref().is_some_and(holds);
-            *verdict = match failure {
-                Some((Step::Where, part)) => Verdict::Malformed(part),
-                _ if !passes.as_ref().is_none_or(holds) => Verdict::Filtered,
-                Some((step, part)) if step < Step::Fields || !is_deleted => Verdict::Malformed(part),
-                _ => Verdict::Taken,
+            *status = match failure {
+                Some((Step::Where, part)) => DecodeStatus::Malformed(part),
+                _ if !passes.as_ref().is_none_or(holds) => DecodeStatus::Filtered,
+                Some((step, part)) if step < Step::Fields || !is_deleted => DecodeStatus::Malformed(part),
+                _ => DecodeStatus::Taken,
             };
             batch.deletes[row] = is_deleted;
         }
     }
 
     /// Why a record was turned away, in words.
-    pub fn explain(&self, records: &impl RawRecords, index: usize, verdict: Verdict) -> Cause {
+    pub fn explain(&self, records: &impl RawRecords, index: usize, status: DecodeStatus) -> Cause {
         let mut cursor = self.cursor(records, 1);
         cursor.open(index);
         let source = &self.source;
-        let (what, path, place, wanted) = match (verdict, source.time.as_ref().zip(self.time.as_ref())) {
-            (Verdict::Malformed(Part::Key(index)), _) => {
+        let (what, path, place, wanted) = match (status, source.time.as_ref().zip(self.time.as_ref())) {
+            (DecodeStatus::Malformed(Part::Key(index)), _) => {
                 let (name, path) = &source.key[index as usize];
                 (format!("key `{name}`"), path, &self.key[index as usize], "text or a number".into())
             }
-            (Verdict::Malformed(Part::Field(index)), _) => {
+            (DecodeStatus::Malformed(Part::Field(index)), _) => {
                 let field = &source.fields[index as usize];
                 let wanted =
                     if field.ty == FieldType::Time { "a time".into() } else { field.ty.value_type().to_string() };
                 (format!("field `{}`", field.name), &field.path, &self.fields[index as usize].0, wanted)
             }
-            (Verdict::Malformed(Part::Time), Some((path, place))) => {
+            (DecodeStatus::Malformed(Part::Time), Some((path, place))) => {
                 let wanted = match &source.time_format {
                     TimeFormat::Pattern(pattern) => format!("a time in the `time_format` {pattern:?}"),
                     _ => "a date such as 2026-01-31T08:00:00Z or an epoch number, from 1678 on (see `time_format`)"
@@ -324,10 +327,10 @@ impl Decoder {
                 };
                 ("time".into(), path, place, wanted)
             }
-            (Verdict::Malformed(Part::Size), _) => {
-                return format!("the payload is over the limit of {} MiB", MOST_RECORD_BYTES >> 20).into();
+            (DecodeStatus::Malformed(Part::Size), _) => {
+                return format!("the payload is over the limit of {} MiB", MAX_RECORD_BYTES >> 20).into();
             }
-            (Verdict::Malformed(Part::Time), None) => {
+            (DecodeStatus::Malformed(Part::Time), None) => {
                 let words = "the record has no Kafka timestamp, and the source names no `time` to use instead";
                 return words.to_string().into();
             }
@@ -344,17 +347,17 @@ impl Decoder {
         };
         let raw = cursor.raw;
         let words = match (&cursor.find(place).clone(), place) {
-            (Token::Unreadable, Place::Payload(_)) => records
+            (Token::Unreadable, Location::Payload(_)) => records
                 .to_owned(index)
                 .flaw
                 .unwrap_or_else(|| format!("the payload {}", cursor.payload.fault(raw.payload.unwrap_or_default()))),
-            (Token::Unreadable, Place::Key(_)) => {
+            (Token::Unreadable, Location::Key(_)) => {
                 format!("the Kafka key {}", cursor.key.fault(raw.key.unwrap_or_default()))
             }
             (Token::Unreadable, _) => format!("the {what}, at `{path}`, is not UTF-8 text"),
             (token @ (Token::Missing | Token::Null), _) => format!("the {what}, at `{path}`, is {}", token.describe()),
-            (token, _) if matches!(verdict, Verdict::Malformed(Part::Key(_))) && token.text().is_ok() => {
-                format!("the {what}, at `{path}`, is over the limit of {MOST_KEY_BYTES} bytes")
+            (token, _) if matches!(status, DecodeStatus::Malformed(Part::Key(_))) && token.text().is_ok() => {
+                format!("the {what}, at `{path}`, is over the limit of {MAX_KEY_BYTES} bytes")
             }
             (token, _) => {
                 let words = |found: &str| format!("the {what}, at `{path}`, is {found}, which is not {wanted}");

@@ -8,7 +8,7 @@ use crate::lang::topology::Format;
 use std::sync::Arc;
 
 /// What one source reads on one side of its records.
-pub struct Wanted {
+pub struct Projection {
     side: Side,
     format: Format,
     /// The empty path is the whole value.
@@ -18,7 +18,7 @@ pub struct Wanted {
     plans: Plans,
 }
 
-impl Wanted {
+impl Projection {
     /// `file` is the local schema, if there is one.
     pub fn new(
         subject: Subject,
@@ -40,7 +40,7 @@ impl Wanted {
 }
 
 pub struct Document<'w, 'a> {
-    wanted: &'w Wanted,
+    wanted: &'w Projection,
     json: json::Scanner<'w>,
     /// Unless all is surely JSON or text.
     avro: Option<avro::Scanner<'w>>,
@@ -52,7 +52,7 @@ pub struct Document<'w, 'a> {
 }
 
 impl<'w, 'a> Document<'w, 'a> {
-    pub fn new(wanted: &'w Wanted, encoding: &Encoding, expected: usize) -> Self {
+    pub fn new(wanted: &'w Projection, encoding: &Encoding, expected: usize) -> Self {
         let avro = match (encoding, wanted.side, wanted.format) {
             (Encoding::Avro(schema), Side::Payload, _) => Some(avro::Scanner::new(&wanted.plans, Some(schema))),
             (Encoding::Declared, _, Format::Avro) => Some(avro::Scanner::new(&wanted.plans, None)),

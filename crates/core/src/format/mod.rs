@@ -8,6 +8,6 @@ mod raw;
 pub mod survey;
 mod token;
 
-pub use decode::{Cause, Decoded, Decoder, MOST_RECORD_BYTES, NO_TIME, Verdict};
+pub use decode::{Cause, DecodeStatus, Decoded, Decoder, MAX_RECORD_BYTES, NO_TIME};
 pub use json::encode::{SinkEncoder, push_json_text};
 pub use raw::{Encoding, Header, OwnedRecord, OwnedRecords, Raw, RawRecords};

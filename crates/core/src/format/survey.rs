@@ -1,7 +1,7 @@
 //! Every path that some records have, with their values, whatever they are in.
 
 use super::avro::{Lookup, SchemaId, Schemas, Side, Subject, confluent_prefix};
-use super::document::{Document, Wanted, unprefixed};
+use super::document::{Document, Projection, unprefixed};
 use super::json::connect_payload;
 use super::raw::{Encoding, RawRecords};
 use super::token::Token;
@@ -9,8 +9,8 @@ use crate::lang::topology::Format;
 use std::sync::Arc;
 
 /// Deeper members, and more of them, are left out.
-const MOST_DEPTH: usize = 4;
-const MOST_PATHS: usize = 200;
+const MAX_DEPTH: usize = 4;
+const MAX_PATHS: usize = 200;
 
 pub struct Survey {
     pub format: Format,
@@ -26,7 +26,7 @@ pub struct Member {
 
 fn json_paths(value: &serde_json::Value, path: &str, depth: usize, paths: &mut Vec<String>) {
     match value {
-        serde_json::Value::Object(members) if depth < MOST_DEPTH => {
+        serde_json::Value::Object(members) if depth < MAX_DEPTH => {
             for (name, member) in members.iter().filter(|(name, _)| !name.is_empty()) {
                 json_paths(member, &if depth == 0 { name.clone() } else { format!("{path}.{name}") }, depth + 1, paths);
             }
@@ -61,18 +61,18 @@ pub fn survey(records: &impl RawRecords, subject: Subject, schemas: &Arc<dyn Sch
         };
         let mut found = Vec::new();
         match lookup {
-            Some(Lookup::Avro(schema)) => (format, found) = (Format::Avro, schema.paths(MOST_DEPTH, MOST_PATHS)),
+            Some(Lookup::Avro(schema)) => (format, found) = (Format::Avro, schema.paths(MAX_DEPTH, MAX_PATHS)),
             Some(Lookup::Unavailable(why)) => return Err(why),
             _ => json.iter().for_each(|json| json_paths(json, "", 0, &mut found)),
         }
         for path in found.into_iter().filter(|path| path.len() <= 1024 && !path.starts_with('$')) {
-            if paths.len() < MOST_PATHS && !paths.contains(&path) {
+            if paths.len() < MAX_PATHS && !paths.contains(&path) {
                 paths.push(path);
             }
         }
     }
 
-    let wanted = Wanted::new(subject, format, paths.clone(), true, schemas, None);
+    let wanted = Projection::new(subject, format, paths.clone(), true, schemas, None);
     let mut document = Document::new(&wanted, records.encoding(), records.len());
     let mut members: Vec<_> =
         paths.into_iter().chain([String::new()]).map(|path| Member { path, values: Vec::new() }).collect();

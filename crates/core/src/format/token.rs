@@ -124,9 +124,9 @@ impl Token<'_> {
 
     /// For messages: short, and safe to print.
     pub fn describe(&self) -> String {
-        const MOST_CHARS: usize = 60;
+        const MAX_CHARS: usize = 60;
         let short = |text: &str| {
-            text.char_indices().nth(MOST_CHARS).map_or(text.to_string(), |(end, _)| format!("{}…", &text[..end]))
+            text.char_indices().nth(MAX_CHARS).map_or(text.to_string(), |(end, _)| format!("{}…", &text[..end]))
         };
         match self {
             Token::Missing | Token::Null | Token::Nested | Token::Unreadable => self.kind().into(),

@@ -1,6 +1,6 @@
 //! What becomes of a group's state when its topology is edited. State is kept wherever a fingerprint stays.
 
-use super::{Column, ColumnId, Fingerprint, Intake, Op, Plan};
+use super::{Column, ColumnId, Fingerprint, Op, Plan, SourceColumn};
 use crate::data::duration;
 use crate::lang::expr::functions::Family;
 use crate::lang::topology::{Sink, Trigger};
@@ -26,9 +26,9 @@ pub struct Edit {
 /// Each source, node and sink by its name, with what it computes.
 fn parts(plan: &Plan) -> Vec<(String, Fingerprint)> {
     let topology = &plan.topology;
-    let sources = topology.sources.iter().zip(&plan.inlets).map(|(source, inlet)| {
-        let fields = inlet.fields.iter().map(|&id| plan.columns[id].fingerprint);
-        (format!("source {}", source.name), Fingerprint::of((inlet.fingerprint, Fingerprint::of_set(fields))))
+    let sources = topology.sources.iter().zip(&plan.input_ports).map(|(source, input_port)| {
+        let fields = input_port.fields.iter().map(|&id| plan.columns[id].fingerprint);
+        (format!("source {}", source.name), Fingerprint::of((input_port.fingerprint, Fingerprint::of_set(fields))))
     });
     let nodes = topology.nodes.iter().zip(&plan.node_columns);
     let nodes = nodes.map(|(node, columns)| (node.name.clone(), plan.columns[columns.seen].fingerprint));
@@ -73,13 +73,14 @@ impl Edit {
         edit.removed = removed.map(|(name, _)| name).collect();
 
         let columns = new.columns.iter().map(|column| column.fingerprint);
-        let staying: HashSet<_> = columns.chain(new.inlets.iter().map(|inlet| inlet.fingerprint)).collect();
+        let staying: HashSet<_> =
+            columns.chain(new.input_ports.iter().map(|input_port| input_port.fingerprint)).collect();
         edit.drop_sources(old, &staying);
         edit.drop_functions(old, &staying);
         edit.follow_sinks(old, new);
         edit.left_topics = left_topics(&old.topology.sinks, &new.topology.sinks);
         // With a source, rows may go, and so change what an unchanged sink shows.
-        let loses_source = old.inlets.iter().any(|inlet| !staying.contains(&inlet.fingerprint));
+        let loses_source = old.input_ports.iter().any(|input_port| !staying.contains(&input_port.fingerprint));
         let renewed =
             sinks(new).filter(|(_, column)| loses_source || !old_prints.contains(&new.sink_fingerprint(column)));
         edit.renewed_sinks = renewed.map(|(id, _)| id).collect();
@@ -94,12 +95,12 @@ impl Edit {
     }
 
     fn drop_sources(&mut self, old: &Plan, staying: &HashSet<Fingerprint>) {
-        for (source, inlet) in old.topology.sources.iter().zip(&old.inlets) {
-            if !staying.contains(&inlet.fingerprint) {
+        for (source, input_port) in old.topology.sources.iter().zip(&old.input_ports) {
+            if !staying.contains(&input_port.fingerprint) {
                 self.dropped.push(format!("source {}: its keys and their fields", source.name));
                 continue;
             }
-            let fields = source.fields.iter().zip(&inlet.fields);
+            let fields = source.fields.iter().zip(&input_port.fields);
             for (field, _) in fields.filter(|(_, id)| !staying.contains(&old.columns[**id].fingerprint)) {
                 self.dropped.push(format!("source {}: the values of `{}`", source.name, field.name));
             }
@@ -164,7 +165,7 @@ fn starts_empty(plan: &Plan, column: ColumnId, known: &HashSet<Fingerprint>) -> 
     while let Some(id) = stack.pop() {
         let column = &plan.columns[id];
         if visited.insert(id) && !known.contains(&column.fingerprint) {
-            if matches!(column.op, Op::Timed { .. } | Op::Intake(Intake::Field { .. })) {
+            if matches!(column.op, Op::Timed { .. } | Op::Source(SourceColumn::Field { .. })) {
                 return true;
             }
             stack.extend(&column.inputs);

@@ -2,7 +2,7 @@
 //! level, and terms with one fingerprint share one column.
 
 use super::fingerprint::{Fingerprints, model_parts};
-use super::{Author, Column, ColumnId, Fingerprint, Intake, Loop, ModelView, NodeColumns, Op, Portion};
+use super::{Author, Column, ColumnId, Fingerprint, Loop, ModelView, NodeColumns, Op, Portion, SourceColumn};
 use crate::data::Array;
 use crate::lang::expr::Program;
 use crate::lang::expr::functions::{Family, Function, Literals};
@@ -22,7 +22,7 @@ struct Lowering<'a> {
     prints: Fingerprints<'a>,
     columns: Vec<Column>,
     by_fingerprint: HashMap<Fingerprint, ColumnId>,
-    intakes: HashMap<(Intake, Level), ColumnId>,
+    intakes: HashMap<(SourceColumn, Level), ColumnId>,
     nodes: Vec<Option<NodeColumns>>,
     /// `prev` and `delay` get their argument last of all, since it may be a node that is still to come.
     delays: Vec<(ColumnId, Term)>,
@@ -41,14 +41,14 @@ pub fn lower(topology: &Topology) -> Lowered {
     let mut field_columns = Vec::new();
     for (source, settings) in topology.sources.iter().enumerate() {
         lowering.rows(settings.level);
-        let fields =
-            (0..settings.fields.len()).map(|field| lowering.intake(Intake::Field { source, field }, settings.level));
+        let fields = (0..settings.fields.len())
+            .map(|field| lowering.intake(SourceColumn::Field { source, field }, settings.level));
         field_columns.push(fields.collect());
     }
     for grouping in &topology.groupings {
         lowering.link(grouping);
     }
-    let mut authors = vec![Author::Intake; lowering.columns.len()];
+    let mut authors = vec![Author::Sources; lowering.columns.len()];
     for &id in &topology.node_order {
         lowering.node(id);
         authors.resize(lowering.columns.len(), Author::Node(id));
@@ -92,38 +92,40 @@ impl Lowering<'_> {
         })
     }
 
-    fn intake(&mut self, intake: Intake, level: Level) -> ColumnId {
+    fn intake(&mut self, intake: SourceColumn, level: Level) -> ColumnId {
         if let Some(&id) = self.intakes.get(&(intake.clone(), level)) {
             return id;
         }
         let (empty, print) = match &intake {
-            Intake::Rows => (Array::Text(Vec::new()), Fingerprint::of("rows")),
-            Intake::KeyPart(key) => {
+            SourceColumn::Rows => (Array::Text(Vec::new()), Fingerprint::of("rows")),
+            SourceColumn::KeyPart(key) => {
                 (Array::Text(Vec::new()), Fingerprint::of(("key part", &self.topology.key_names[*key])))
             }
-            &Intake::Field { source, field } => (
+            &SourceColumn::Field { source, field } => (
                 Array::new(self.topology.sources[source].fields[field].ty.value_type()),
                 self.prints.field(source, field),
             ),
-            Intake::Records(source) => (Array::default(), Fingerprint::of(("arrivals", self.prints.sources[*source]))),
-            Intake::Link(grouping) => (Array::Link(Vec::new()), self.prints.grouping(grouping)),
-            Intake::Import => unreachable!("only stages import"),
+            SourceColumn::Records(source) => {
+                (Array::default(), Fingerprint::of(("arrivals", self.prints.sources[*source])))
+            }
+            SourceColumn::Link(grouping) => (Array::Link(Vec::new()), self.prints.grouping(grouping)),
+            SourceColumn::Import => unreachable!("only stages import"),
         };
         // Not through `push`: two fields with one path are still decoded, journalled and written apart.
         let fingerprint = Fingerprint::of((print, self.prints.level(level)));
-        self.columns.push(Column { op: Op::Intake(intake.clone()), level, empty, inputs: Vec::new(), fingerprint });
+        self.columns.push(Column { op: Op::Source(intake.clone()), level, empty, inputs: Vec::new(), fingerprint });
         self.intakes.insert((intake, level), self.columns.len() - 1);
         self.columns.len() - 1
     }
 
     fn rows(&mut self, level: Level) -> ColumnId {
-        self.intake(Intake::Rows, level)
+        self.intake(SourceColumn::Rows, level)
     }
 
     fn link(&mut self, grouping: &Grouping) -> ColumnId {
         self.rows(grouping.from);
         self.rows(grouping.to);
-        self.intake(Intake::Link(grouping.clone()), grouping.from)
+        self.intake(SourceColumn::Link(grouping.clone()), grouping.from)
     }
 
     /// The term's value for each row of `level`, which includes the term's own.
@@ -134,14 +136,14 @@ impl Lowering<'_> {
         }
         let mut inputs = vec![self.rows(level)];
         let op = match &term.kind {
-            TermKind::Key(key) => return self.intake(Intake::KeyPart(*key), level),
+            TermKind::Key(key) => return self.intake(SourceColumn::KeyPart(*key), level),
             _ if term.level != level && !is_constant(term) => {
                 let projection =
                     Grouping { from: level, to: term.level, sides: term.level.keys().map(Side::Key).collect() };
                 inputs = vec![self.link(&projection), self.column(term, term.level)];
                 Op::Gather
             }
-            &TermKind::Field { source, field } => return self.intake(Intake::Field { source, field }, level),
+            &TermKind::Field { source, field } => return self.intake(SourceColumn::Field { source, field }, level),
             TermKind::Node(id) => return self.nodes[*id].expect("nodes are lowered in order").seen,
             TermKind::Call { function, args, literals } if !term.is_plain() => {
                 if let [Term { kind: TermKind::Node(id), .. }] = args[..]
@@ -179,7 +181,7 @@ impl Lowering<'_> {
         let mut per_record = None;
         if let Family::OverRecords = function.family {
             let source = args[0].first_source().expect("the checker found a source");
-            inputs.push(self.intake(Intake::Records(source), level));
+            inputs.push(self.intake(SourceColumn::Records(source), level));
             per_record = Some(args[0].record_program());
         } else if !function.is_delay() {
             inputs.extend(args.iter().map(|arg| self.column(arg, level)));

@@ -34,7 +34,7 @@ pub struct Plan {
     /// By source and field.
     pub field_columns: Vec<Vec<ColumnId>>,
     /// In the order of their numbers.
-    pub inlets: Vec<Inlet>,
+    pub input_ports: Vec<InputPort>,
     /// Those that keep rows in existence.
     pub groupings: Vec<Grouping>,
     /// By column.
@@ -44,15 +44,15 @@ pub struct Plan {
 /// Whose expression first needed a column. Its time is counted there.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Author {
-    Intake,
+    Sources,
     Node(usize),
     Sink(usize),
 }
 
-/// Keyed records that the intake takes: a source's, or in a stage also the rows of an earlier one.
+/// Keyed records that the source operator takes: a source's, or in a stage also the rows of an earlier one.
 #[derive(Debug, Clone)]
-pub struct Inlet {
-    /// That of its source. The numbers after the sources' are those of feeds.
+pub struct InputPort {
+    /// That of its source. The numbers after the sources' are those of shuffle edges.
     pub number: usize,
     pub level: Level,
     pub fingerprint: Fingerprint,
@@ -81,7 +81,7 @@ pub struct Column {
 #[derive(Debug, Clone)]
 pub enum Op {
     /// No inputs: vertex 0 writes it.
-    Intake(Intake),
+    Source(SourceColumn),
     Plain(Program),
     /// Reads each row's value in the row that a link names. Inputs: the link, and the values.
     Gather,
@@ -102,7 +102,7 @@ pub enum Op {
     /// Inputs: `Rows`, the start, and whatever else the body reads.
     Loop(Loop),
     Sink(usize),
-    /// Sends the rows that changed along the feed of this number.
+    /// Sends the rows that changed along the shuffle edge of this number.
     Export(usize),
     /// In a stage: a column that only other stages have. It belongs to no vertex.
     Elsewhere,
@@ -119,7 +119,7 @@ pub enum Portion {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub enum Intake {
+pub enum SourceColumn {
     /// The key of each row that exists, so its changes are births and deaths.
     Rows,
     KeyPart(KeyId),
@@ -156,14 +156,14 @@ impl Plan {
         let lower::Lowered { columns, node_columns, field_columns, source_fingerprints, authors } =
             lower::lower(&topology);
         let (vertices, shape) = vertices::number(&columns);
-        let inlet = |(number, fingerprint): (usize, Fingerprint)| Inlet {
+        let input_port = |(number, fingerprint): (usize, Fingerprint)| InputPort {
             number,
             level: topology.sources[number].level,
             fingerprint,
             fields: field_columns[number].clone(),
         };
         Arc::new(Plan {
-            inlets: source_fingerprints.into_iter().enumerate().map(inlet).collect(),
+            input_ports: source_fingerprints.into_iter().enumerate().map(input_port).collect(),
             groupings: topology.groupings.clone(),
             shape: Arc::new(shape),
             edges: Edges::new(&topology),
@@ -181,11 +181,16 @@ impl Plan {
         let prints = |ids: &[ColumnId]| ids.iter().map(|&id| self.columns[id].fingerprint).collect::<Vec<_>>();
         let columns = self.columns.iter().map(|column| match &column.op {
             Op::Sink(_) => self.sink_fingerprint(column),
-            Op::Intake(Intake::Link(link)) => Fingerprint::of((column.fingerprint, self.groupings.contains(link))),
+            Op::Source(SourceColumn::Link(link)) => {
+                Fingerprint::of((column.fingerprint, self.groupings.contains(link)))
+            }
             _ => Fingerprint::of((column.fingerprint, Fingerprint::of_set(prints(&column.inputs).into_iter()))),
         });
-        let inlets = self.inlets.iter().map(|inlet| Fingerprint::of((inlet.fingerprint, prints(&inlet.fields))));
-        Fingerprint::of_set(columns.chain(inlets))
+        let input_ports = self
+            .input_ports
+            .iter()
+            .map(|input_port| Fingerprint::of((input_port.fingerprint, prints(&input_port.fields))));
+        Fingerprint::of_set(columns.chain(input_ports))
     }
 
     /// All that decides what a sink writes, where its column's own fingerprint only says which sink it is.

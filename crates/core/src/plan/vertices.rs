@@ -49,7 +49,7 @@ impl Shape {
     }
 }
 
-/// The intake is one vertex, a cycle through `prev` is one, and so is every other column outside a loop's body.
+/// The source operator is one vertex, a cycle through `prev` is one, and so is every other column outside a loop's body.
 pub fn number(columns: &[Column]) -> (Vec<Vec<ColumnId>>, Shape) {
     let mut reads = DiGraph::<(), ()>::new();
     columns.iter().for_each(|_| _ = reads.add_node(()));
@@ -65,7 +65,7 @@ pub fn number(columns: &[Column]) -> (Vec<Vec<ColumnId>>, Shape) {
     let mut groups: Vec<Vec<ColumnId>> = vec![Vec::new()];
     for component in petgraph::algo::kosaraju_scc(&reads) {
         let first = component[0].index();
-        if let Op::Intake(_) = columns[first].op {
+        if let Op::Source(_) = columns[first].op {
             groups[0].push(first);
         } else if !is_inside_loop[first] && !matches!(columns[first].op, Op::Elsewhere) {
             groups.push(component.into_iter().map(NodeIndex::index).collect());

@@ -16,15 +16,15 @@ pub use words::{key_text, since_text, value_text};
 use crate::data::{Phase, Value, key};
 use crate::lang::expr::{Fault, time};
 use crate::lang::topology::{KeyId, Level, Topology};
-use crate::plan::stages::{Route, Staging};
-use crate::plan::{ColumnId, Intake, Op};
+use crate::plan::stages::{PhysicalPlan, Route};
+use crate::plan::{ColumnId, Op, SourceColumn};
 use answers::Record;
 use anyhow::{Context, Result};
 use question::{Row, Since};
 use std::collections::BTreeMap;
 
 /// Has the views of one phase, of every task.
-pub trait Witness {
+pub trait ViewSource {
     fn ask(&self, task: usize, question: &Question) -> Result<Found>;
 }
 
@@ -97,15 +97,15 @@ impl RowId {
 }
 
 pub struct Inquiry<'a> {
-    pub staging: &'a Staging,
-    pub witness: &'a dyn Witness,
+    pub physical: &'a PhysicalPlan,
+    pub views: &'a dyn ViewSource,
     /// The last that the views include.
     pub phase: Phase,
 }
 
 impl Inquiry<'_> {
     fn topology(&self) -> &Topology {
-        &self.staging.plan.topology
+        &self.physical.plan.topology
     }
 
     fn time(&self, phase: Phase) -> String {
@@ -122,8 +122,8 @@ impl Inquiry<'_> {
 
     fn ask_all(&self, question: &Question) -> Result<Found> {
         let mut all = Found::default();
-        for task in 0..self.staging.tasks {
-            let found = self.witness.ask(task, question)?;
+        for task in 0..self.physical.tasks {
+            let found = self.views.ask(task, question)?;
             all.total += found.total;
             all.rows.extend(found.rows);
             question.keep_first(&mut all.rows);
@@ -132,15 +132,15 @@ impl Inquiry<'_> {
     }
 
     fn ask_owner(&self, column: ColumnId, row: &RowId, question: &Question) -> Result<Option<Row>> {
-        let stage = self.staging.stage_of(column).context("a column of no stage")?;
+        let stage = self.physical.stage_of(column).context("a column of no stage")?;
         let task =
-            Route::to(self.staging.stages[stage].place.split_by, row.level).tasks(&row.key, self.staging.tasks).start;
-        Ok(self.witness.ask(task, question)?.rows.pop())
+            Route::to(self.physical.stages[stage].place.split_by, row.level).tasks(&row.key, self.physical.tasks).start;
+        Ok(self.views.ask(task, question)?.rows.pop())
     }
 
     /// The rows of the column's level that match.
     fn rows(&self, column: ColumnId, filter: &Filter, most: usize) -> Result<(usize, Vec<RowId>)> {
-        let column = &self.staging.plan.columns[column];
+        let column = &self.physical.plan.columns[column];
         let found =
             self.ask_all(&Question::Rows { column: column.fingerprint, filter: filter.within(column.level), most })?;
         Ok((found.total, found.rows.into_iter().map(|row| RowId { level: column.level, key: row.key }).collect()))
@@ -152,16 +152,16 @@ impl Inquiry<'_> {
 
     /// A column's value in a row that exists.
     fn entry(&self, name: String, column: ColumnId, row: &RowId) -> Result<Entry> {
-        let (plan, mut entry) = (&self.staging.plan, Entry { name, key: self.named(row), ..Entry::default() });
+        let (plan, mut entry) = (&self.physical.plan, Entry { name, key: self.named(row), ..Entry::default() });
         let mut value = Value::Null;
-        if let Op::Intake(Intake::KeyPart(id)) = plan.columns[column].op {
+        if let Op::Source(SourceColumn::KeyPart(id)) = plan.columns[column].op {
             entry.value = key::values(&row.key).nth(row.level.position(id)).into();
             return Ok(entry);
         }
         let question = Question::Cell { column: plan.columns[column].fingerprint, key: row.key.clone() };
         match (self.ask_owner(column, row, &question)?, &plan.columns[column].op) {
             (Some(found), _) => (value, (entry.since, entry.or_earlier)) = (found.value, self.since(found.since)),
-            (None, &Op::Intake(Intake::Field { source, field })) => {
+            (None, &Op::Source(SourceColumn::Field { source, field })) => {
                 value = plan.topology.sources[source].fields[field].default.clone()
             }
             (None, _) => entry.note = Some("there is no such row".into()),
@@ -172,9 +172,9 @@ impl Inquiry<'_> {
 
     /// Adds the key's last record in a source.
     fn with_record(&self, mut entry: Entry, source: usize, row: &RowId) -> Result<Entry> {
-        let (settings, (stage, route)) = (&self.topology().sources[source], &self.staging.takers[source][0]);
+        let (settings, (stage, route)) = (&self.topology().sources[source], &self.physical.source_routes[source][0]);
         let question = Question::LastRecord { source, stage: *stage, key: row.key.clone() };
-        let found = self.witness.ask(route.tasks(&row.key, self.staging.tasks).start, &question)?.rows.pop();
+        let found = self.views.ask(route.tasks(&row.key, self.physical.tasks).start, &question)?.rows.pop();
         let Some((nanos, partition, offset)) = found.and_then(|found| found.record) else {
             return Ok(Entry { note: Some(format!("`{}` remembers no record of this key", settings.name)), ..entry });
         };
@@ -189,7 +189,7 @@ impl Inquiry<'_> {
 
     /// Each with the phase in which it fired.
     fn alerts(&self, sink: usize, filter: Vec<(usize, String)>, most: usize) -> Result<(usize, Vec<(Phase, Alert)>)> {
-        let (plan, settings) = (&self.staging.plan, &self.topology().sinks[sink]);
+        let (plan, settings) = (&self.physical.plan, &self.topology().sinks[sink]);
         let found =
             self.ask_all(&Question::Firing { column: plan.columns[plan.sink_column(sink)].fingerprint, filter, most })?;
         let alert = |Row { key, since: Since { phase, .. }, .. }| {

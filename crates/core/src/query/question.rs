@@ -3,7 +3,7 @@
 
 use crate::data::{Phase, Value, key};
 use crate::dataflow::{Rows, Slot, View};
-use crate::plan::stages::{StageId, Staging};
+use crate::plan::stages::{PhysicalPlan, StageId};
 use crate::plan::{ColumnId, Fingerprint, Op, Portion};
 use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
@@ -107,15 +107,15 @@ impl Question {
     }
 
     /// `views` are one task's, by stage. What they do not have is not found.
-    pub fn answer(&self, staging: &Staging, views: &[Arc<View>]) -> Found {
-        self.try_answer(staging, views).unwrap_or_default()
+    pub fn answer(&self, physical: &PhysicalPlan, views: &[Arc<View>]) -> Found {
+        self.try_answer(physical, views).unwrap_or_default()
     }
 
-    fn try_answer(&self, staging: &Staging, views: &[Arc<View>]) -> Option<Found> {
+    fn try_answer(&self, physical: &PhysicalPlan, views: &[Arc<View>]) -> Option<Found> {
         let locate = |print: &Fingerprint| {
-            let id = staging.plan.columns.iter().position(|column| column.fingerprint == *print)?;
-            let view = &**views.get(staging.stage_of(id)?)?;
-            Some((view, view.rows(staging.plan.columns[id].level)?, id))
+            let id = physical.plan.columns.iter().position(|column| column.fingerprint == *print)?;
+            let view = &**views.get(physical.stage_of(id)?)?;
+            Some((view, view.rows(physical.plan.columns[id].level)?, id))
         };
         Some(match self {
             Question::Cell { column, key } => {
@@ -124,7 +124,8 @@ impl Question {
             }
             Question::LastRecord { source, stage, key } => {
                 let view = views.get(*stage)?;
-                let record = view.last_record(*source, view.rows(staging.plan.inlets.get(*source)?.level)?.find(key)?);
+                let record =
+                    view.last_record(*source, view.rows(physical.plan.input_ports.get(*source)?.level)?.find(key)?);
                 let since = Since { phase: view.phase, is_exact: false };
                 self.gather([Row { key: key.clone(), value: Value::Null, since, record }].into_iter())
             }

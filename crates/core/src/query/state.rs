@@ -6,13 +6,13 @@ use crate::lang::topology::{Level, Trigger};
 use anyhow::Result;
 use std::cmp::Reverse;
 
-const MOST_ROWS: usize = 10;
-const MOST_ALERTS: usize = 1000;
+const MAX_ROWS: usize = 10;
+const MAX_ALERTS: usize = 1000;
 
 impl Inquiry<'_> {
     /// The rows are of the coarsest levels that have all the filter's names.
     pub fn state(&self, filter: &Filter) -> Result<StateAnswer> {
-        let (mut levels, names) = (self.staging.levels(), filter.level());
+        let (mut levels, names) = (self.physical.levels(), filter.level());
         levels.retain(|level, _| level.includes(names) && (names != Level::GLOBAL || *level == names));
         if levels.is_empty() && names != Level::GLOBAL {
             return Err(
@@ -22,7 +22,7 @@ impl Inquiry<'_> {
         let mut answer = self.firing(filter)?;
         for (level, &(column, _)) in &levels {
             if !levels.keys().any(|other| other != level && level.includes(*other)) {
-                let (total, rows) = self.rows(column, filter, MOST_ROWS - answer.rows.len())?;
+                let (total, rows) = self.rows(column, filter, MAX_ROWS - answer.rows.len())?;
                 answer.matching_rows += total;
                 rows.iter().try_for_each(|row| self.row_state(row).map(|state| answer.rows.push(state)))?;
             }
@@ -36,19 +36,19 @@ impl Inquiry<'_> {
         for (id, sink) in self.topology().sinks.iter().enumerate().filter(|(_, sink)| sink.trigger == Trigger::Alert) {
             let own = filter.within(sink.level);
             if !own.is_empty() || filter.0.is_empty() || sink.level == Level::GLOBAL {
-                let (total, found) = self.alerts(id, own, MOST_ALERTS)?;
+                let (total, found) = self.alerts(id, own, MAX_ALERTS)?;
                 firing_alerts += total;
                 alerts.extend(found);
             }
         }
         alerts.sort_by_key(|&(fired_in, _)| Reverse(fired_in));
-        let alerts = alerts.into_iter().take(MOST_ALERTS).map(|(_, alert)| alert).collect();
+        let alerts = alerts.into_iter().take(MAX_ALERTS).map(|(_, alert)| alert).collect();
         Ok(StateAnswer { phase, matching_rows: 0, rows: Vec::new(), firing_alerts, alerts })
     }
 
     /// With what it reads of coarser rows.
     fn row_state(&self, row: &RowId) -> Result<RowState> {
-        let (plan, topology) = (&self.staging.plan, self.topology());
+        let (plan, topology) = (&self.physical.plan, self.topology());
         let mut state = RowState { key: self.named(row), fields: Vec::new(), nodes: Vec::new() };
         for (id, source) in topology.sources.iter().enumerate() {
             let Some(row) = row.at(source.level) else { continue };

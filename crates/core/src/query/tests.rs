@@ -6,9 +6,9 @@ use serde_json::json;
 use std::sync::Arc;
 
 /// By task and stage.
-struct Views(Arc<Staging>, Vec<Vec<Arc<View>>>);
+struct Views(Arc<PhysicalPlan>, Vec<Vec<Arc<View>>>);
 
-impl Witness for Views {
+impl ViewSource for Views {
     fn ask(&self, task: usize, question: &Question) -> Result<Found> {
         Ok(question.answer(&self.0, &self.1[task]))
     }
@@ -21,11 +21,11 @@ impl Views {
         assert!(group.tasks.iter_mut().all(|task| task.look_at(frontier)));
         group.drain();
         assert!(!group.tasks[0].look_at(frontier));
-        Self(Staging::new(plan, tasks), group.views())
+        Self(PhysicalPlan::new(plan, tasks), group.views())
     }
 
     fn inquiry(&self) -> Inquiry<'_> {
-        Inquiry { staging: &self.0, witness: self, phase: self.1[0][0].phase }
+        Inquiry { physical: &self.0, views: self, phase: self.1[0][0].phase }
     }
 
     fn filter(&self, pairs: &str) -> Filter {
@@ -84,11 +84,11 @@ fn after_a_restore_an_alert_keeps_its_time_and_values_say_what_is_known() {
     let records = [(2, 9), (4, 8), (7, 7), (9, 7)].map(|(t, x)| json!({"t": t, "id": "a", "x": x}));
     let mut group = Group::new(&plan, 1, vec![records.to_vec()]);
     group.read(0, 3);
-    group.commit(0, crate::task::Cut::Snapshot);
+    group.commit(0, crate::task::MarkerKind::Snapshot);
     group.restore(&plan);
     assert!(group.tasks[0].look_at(9));
     group.drain();
-    let views = Views(Staging::new(&plan, 1), group.views());
+    let views = Views(PhysicalPlan::new(&plan, 1), group.views());
     let state = views.inquiry().state(&views.filter("id=a")).unwrap();
     let since = |entry: &Entry| since_text(entry, &state.phase).unwrap();
     assert_eq!(state.alerts[0].since, "1970-01-01T00:00:02Z");

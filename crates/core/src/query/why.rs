@@ -11,22 +11,22 @@ use crate::plan::{ColumnId, Lookup};
 use anyhow::Result;
 use std::collections::HashSet;
 
-const MOST_ROWS: usize = 5;
-const MOST_MEMBERS: usize = 3;
+const MAX_ROWS: usize = 5;
+const MAX_MEMBERS: usize = 3;
 /// More, since there they cannot be ranked.
-const MOST_MEMBERS_IN_A_LOOP: usize = 10;
-const MOST_ENTRIES: usize = 400;
+const MAX_MEMBERS_IN_A_LOOP: usize = 10;
+const MAX_ENTRIES: usize = 400;
 /// Within what parsers of JSON take.
-const MOST_DEPTH: usize = 50;
+const MAX_DEPTH: usize = 50;
 
 impl Inquiry<'_> {
     pub fn why(&self, id: usize, filter: &Filter) -> Result<WhyAnswer> {
-        let (plan, sink) = (&self.staging.plan, &self.topology().sinks[id]);
+        let (plan, sink) = (&self.physical.plan, &self.topology().sinks[id]);
         if !sink.level.includes(filter.level()) {
             let level = self.topology().show_level(sink.level);
             return Err(BadQuestion(format!("the sink `{}` has only the key names {level}", sink.name)).into());
         }
-        let ((matching_rows, rows), lookup) = (self.rows(plan.sink_column(id), filter, MOST_ROWS)?, Lookup::new(plan));
+        let ((matching_rows, rows), lookup) = (self.rows(plan.sink_column(id), filter, MAX_ROWS)?, Lookup::new(plan));
         let reason = |row: &RowId| -> Result<Reason> {
             let mut tree = Tree { inquiry: self, lookup: &lookup, shown: HashSet::new(), entries: 0, depth: 0 };
             let mut inputs = Vec::new();
@@ -86,7 +86,7 @@ impl Tree<'_> {
             }
             _ if entry.note.is_some() => {}
             _ if !self.shown.insert((name, row.clone())) => entry.note = Some("as above".into()),
-            _ if self.entries >= MOST_ENTRIES || self.depth >= MOST_DEPTH => {
+            _ if self.entries >= MAX_ENTRIES || self.depth >= MAX_DEPTH => {
                 entry.note = Some("its inputs are left out".into())
             }
             _ => {
@@ -104,7 +104,7 @@ impl Tree<'_> {
             entry.note = self.add_inputs(term, self.lookup.column(term), row, &mut entry.inputs)?;
             return Ok(());
         };
-        let (plan, node) = (&self.inquiry.staging.plan, &self.inquiry.topology().nodes[id]);
+        let (plan, node) = (&self.inquiry.physical.plan, &self.inquiry.topology().nodes[id]);
         entry.expr = Some(on_one_line(&node.written));
         // Without a model or a loop, the node's own entry already has the value of its expression.
         if node.model.is_none() && node.iteration.is_none() && !node.expr.children().is_empty() {
@@ -158,7 +158,7 @@ impl Tree<'_> {
 
     /// For a `held` that is on its way, which is the commonest reason for an alert not to be firing yet.
     fn countdown(&self, term: &Term, column: Option<ColumnId>, row: &RowId) -> Result<Option<String>> {
-        let (inquiry, plan) = (self.inquiry, &self.inquiry.staging.plan);
+        let (inquiry, plan) = (self.inquiry, &self.inquiry.physical.plan);
         let (TermKind::Call { function, literals, .. }, Some(column)) = (&term.kind, column) else { return Ok(None) };
         let Some(window) = literals.window.filter(|_| function.name == "held") else { return Ok(None) };
         let argument = plan.columns[column].inputs[1];
@@ -180,12 +180,12 @@ impl Tree<'_> {
         wants_least: bool,
     ) -> Result<Option<(usize, Vec<RowId>)>> {
         let (inquiry, level) = (self.inquiry, grouping.from);
-        if let Some(column) = column.map(|column| inquiry.staging.plan.columns[column].fingerprint) {
+        if let Some(column) = column.map(|column| inquiry.physical.plan.columns[column].fingerprint) {
             let found = inquiry.ask_all(&Question::Members {
                 column,
                 key: group.key.clone(),
                 wants_least,
-                most: MOST_MEMBERS,
+                most: MAX_MEMBERS,
             })?;
             return Ok(Some((found.total, found.rows.into_iter().map(|row| RowId { level, key: row.key }).collect())));
         }
@@ -194,8 +194,8 @@ impl Tree<'_> {
             Side::Key(id) => Some((*id, value.to_string())),
             Side::Field { .. } => None,
         });
-        match (pairs.collect::<Option<_>>(), inquiry.staging.levels().get(&level)) {
-            (Some(pairs), Some(&(column, _))) => inquiry.rows(column, &Filter(pairs), MOST_MEMBERS_IN_A_LOOP).map(Some),
+        match (pairs.collect::<Option<_>>(), inquiry.physical.levels().get(&level)) {
+            (Some(pairs), Some(&(column, _))) => inquiry.rows(column, &Filter(pairs), MAX_MEMBERS_IN_A_LOOP).map(Some),
             _ => Ok(None),
         }
     }

@@ -79,7 +79,7 @@ fn rest(f: &mut Formatter<'_>, total: usize, shown: usize, what: &str) -> fmt::R
 }
 
 impl Reason {
-    pub fn verdict(&self, phase: &str) -> String {
+    pub fn status(&self, phase: &str) -> String {
         match (&self.firing_since, self.firing) {
             (Some(since), _) => format!("is firing, since {}", short(since, phase)),
             (_, Some(_)) => "is not firing".into(),
@@ -92,7 +92,7 @@ impl Display for WhyAnswer {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         writeln!(f, "In the phase of {}:", self.phase)?;
         for row in &self.rows {
-            writeln!(f, "\n{} for {} {}", self.sink, key_text(&row.key), row.verdict(&self.phase))?;
+            writeln!(f, "\n{} for {} {}", self.sink, key_text(&row.key), row.status(&self.phase))?;
             branches(f, &row.inputs, &row.key, "", &self.phase)?;
         }
         rest(f, self.matching_rows, self.rows.len(), "rows")

@@ -24,12 +24,12 @@ impl Tally {
 }
 
 #[derive(Default)]
-pub struct Ledger {
+pub struct Credits {
     open: Tally,
     closed: Tally,
 }
 
-impl Ledger {
+impl Credits {
     pub fn add(&mut self, phase: Phase, count: usize) {
         self.open.add(phase, count);
     }

@@ -1,6 +1,6 @@
 //! One task's side of the exchange: what it sends to all tasks, itself included, and what it has heard from them.
 //!
-//! A message is batches of records and then the sender's standing, which vouches for them. It is committed with
+//! A message is batches of records and then the sender's progress report, which vouches for them. It is committed with
 //! the state that it follows from, and read only once committed. So whatever checkpoints the tasks are restored
 //! from, none has received what another has not sent.
 
@@ -11,16 +11,18 @@ mod progress;
 
 pub use partition::share_out;
 
-use crate::checkpoint::{Channel, Corrupt, Entry, EntryWriter, ExchangeProgress, InputTime, Standing, StateRecord};
-use crate::data::{Batch, FiledBatch, Parcel, Phase, key};
+use crate::checkpoint::{
+    Channel, Corrupt, Entry, EntryWriter, ExchangeProgress, InputTime, ProgressReport, StateRecord,
+};
+use crate::data::{Batch, BatchSlice, Phase, PhasedBatch, key};
 use crate::dataflow::Exported;
-use crate::plan::stages::{Route, StageId, Staging};
-use credits::Ledger;
+use crate::plan::stages::{PhysicalPlan, Route, StageId};
+use credits::Credits;
 use inbox::Inbox;
 use std::sync::Arc;
 
 pub struct Exchange {
-    staging: Arc<Staging>,
+    physical: Arc<PhysicalPlan>,
     task: usize,
     epoch: u32,
     /// The phases before this one take no more of this task's records.
@@ -31,25 +33,29 @@ pub struct Exchange {
     pub inbox: Inbox,
     /// By task.
     outbox: Vec<EntryWriter>,
-    told: Option<Standing>,
+    told: Option<ProgressReport>,
     /// What has been sent, and the group has not yet run: source records, and each stage's rows.
-    records: Ledger,
-    rows: Vec<Ledger>,
+    records: Credits,
+    rows: Vec<Credits>,
 }
 
 /// The messages of a marker that is still in the graph.
 pub struct Outgoing {
     entries: Vec<EntryWriter>,
-    standing: Standing,
+    report: ProgressReport,
     is_news: bool,
 }
 
-/// A feed's rows as the records of its inlet.
-pub fn as_records(staging: &Staging, task: usize, Exported { feed, phase, keys, fields }: Exported) -> FiledBatch {
-    let mut batch = Batch::new(staging.inlet_of_feed(feed), [], task as i32, keys.len());
-    let sender = match &staging.feeds[feed] {
-        feed if !feed.cargo.is_by_sender() => String::new(),
-        feed if feed.level.len() == 0 => task.to_string(),
+/// A shuffle edge's rows as the records of its input port.
+pub fn as_records(
+    physical: &PhysicalPlan,
+    task: usize,
+    Exported { edge, phase, keys, fields }: Exported,
+) -> PhasedBatch {
+    let mut batch = Batch::new(physical.port_of_edge(edge), [], task as i32, keys.len());
+    let sender = match &physical.shuffle_edges[edge] {
+        edge if !edge.kind.is_by_sender() => String::new(),
+        edge if edge.level.len() == 0 => task.to_string(),
         _ => format!("{}{task}", key::SEPARATOR),
     };
     for (key, has_died) in &keys {
@@ -58,36 +64,36 @@ pub fn as_records(staging: &Staging, task: usize, Exported { feed, phase, keys, 
         batch.deletes.push(*has_died);
     }
     (batch.times, batch.offsets, batch.fields) = (vec![phase; keys.len()], vec![0; keys.len()], fields);
-    vec![(phase, Parcel { batch: Arc::new(batch), rows: 0..keys.len() })]
+    vec![(phase, BatchSlice { batch: Arc::new(batch), rows: 0..keys.len() })]
 }
 
-fn post(outbox: &mut [EntryWriter], stage: StageId, route: &Route, batch: &FiledBatch) {
+fn post(outbox: &mut [EntryWriter], stage: StageId, route: &Route, batch: &PhasedBatch) {
     share_out(batch, route, outbox.len()).iter().zip(outbox).for_each(|(share, entry)| entry.add(stage, share));
 }
 
 impl Exchange {
     /// As a layout begins: nothing is on its way, and every stage is at `frontier`.
-    pub fn new(staging: &Arc<Staging>, task: usize, epoch: u32, frontier: Phase) -> Self {
+    pub fn new(physical: &Arc<PhysicalPlan>, task: usize, epoch: u32, frontier: Phase) -> Self {
         let time = InputTime::held_at(frontier);
-        let standing =
-            Standing { promised: frontier, frontiers: vec![frontier; staging.stages.len()], time, drain: None };
+        let report =
+            ProgressReport { promised: frontier, frontiers: vec![frontier; physical.stages.len()], time, drain: None };
         Self {
-            staging: staging.clone(),
+            physical: physical.clone(),
             task,
             epoch,
             promised: frontier,
             time,
-            channels: vec![Channel { sent: 0, received: 0, standing }; staging.tasks],
-            inbox: Inbox::new(staging.tasks, 0, 0),
-            outbox: (0..staging.tasks).map(|_| EntryWriter::default()).collect(),
+            channels: vec![Channel { sent: 0, received: 0, report }; physical.tasks],
+            inbox: Inbox::new(physical.tasks, 0, 0),
+            outbox: (0..physical.tasks).map(|_| EntryWriter::default()).collect(),
             told: None,
-            records: Ledger::default(),
-            rows: staging.stages.iter().map(|_| Ledger::default()).collect(),
+            records: Credits::default(),
+            rows: physical.stages.iter().map(|_| Credits::default()).collect(),
         }
     }
 
     pub fn start_at(&mut self, offset: i64) {
-        self.inbox = Inbox::new(self.staging.tasks, offset, offset);
+        self.inbox = Inbox::new(self.physical.tasks, offset, offset);
     }
 
     pub fn progress(&self) -> ExchangeProgress {
@@ -96,8 +102,8 @@ impl Exchange {
     }
 
     pub fn restore(&mut self, progress: ExchangeProgress) -> Result<(), Corrupt> {
-        let Staging { tasks, stages, .. } = &*self.staging;
-        let fits = |channel: &Channel| channel.standing.frontiers.len() == stages.len();
+        let PhysicalPlan { tasks, stages, .. } = &*self.physical;
+        let fits = |channel: &Channel| channel.report.frontiers.len() == stages.len();
         if progress.channels.len() != *tasks || !progress.channels.iter().all(fits) {
             return Err(Corrupt::new("the progress of other tasks or stages than its layout has"));
         }
@@ -105,7 +111,7 @@ impl Exchange {
         (self.promised, self.time, self.channels) =
             (progress.promised, InputTime::held_at(progress.promised), progress.channels);
         // A task that was idle then may have a backlog by now. One that still is will soon say so again.
-        for Standing { time, promised, .. } in self.channels.iter_mut().map(|channel| &mut channel.standing) {
+        for ProgressReport { time, promised, .. } in self.channels.iter_mut().map(|channel| &mut channel.report) {
             if time.idle.take().is_some() {
                 *time = time.and(InputTime::held_at(*promised));
             }
@@ -117,51 +123,50 @@ impl Exchange {
         self.outbox.iter().map(EntryWriter::len).sum()
     }
 
-    pub fn send_records(&mut self, source: usize, batch: &FiledBatch) {
-        batch.iter().for_each(|(phase, parcel)| self.records.add(*phase, parcel.rows.len()));
-        for (stage, route) in &self.staging.takers[source] {
+    pub fn send_records(&mut self, source: usize, batch: &PhasedBatch) {
+        batch.iter().for_each(|(phase, slice)| self.records.add(*phase, slice.rows.len()));
+        for (stage, route) in &self.physical.source_routes[source] {
             post(&mut self.outbox, *stage, route, batch);
         }
     }
 
     /// Takes one record of the exchange topic. Gives the batches of a message that it completes.
-    pub fn receive(&mut self, offset: i64, value: &[u8]) -> Result<Vec<(StageId, FiledBatch)>, Corrupt> {
+    pub fn receive(&mut self, offset: i64, value: &[u8]) -> Result<Vec<(StageId, PhasedBatch)>, Corrupt> {
         let (part, body) = StateRecord::open_message(value)?;
         let channel = self.channels.get_mut(part.sender).filter(|_| part.epoch == self.epoch);
         let channel = channel.ok_or_else(|| Corrupt::new("a message from a task of another layout"))?;
         let Some(message) = self.inbox.add(offset, part, body, channel.received)? else { return Ok(Vec::new()) };
-        let Entry::<Standing> { batches, ending } = Entry::read(&message, &self.staging)?;
-        if ending.frontiers.len() != self.staging.stages.len() {
+        let Entry::<ProgressReport> { batches, ending } = Entry::read(&message, &self.physical)?;
+        if ending.frontiers.len() != self.physical.stages.len() {
             return Err(Corrupt::new("a message about other stages than its layout has"));
         }
-        (channel.received, channel.standing) = (part.sequence, ending);
+        (channel.received, channel.report) = (part.sequence, ending);
         Ok(batches)
     }
 
-    /// Whether the other tasks have yet to hear of this standing, or of any records.
-    pub fn has_news(&self, standing: &Standing) -> bool {
-        self.told.as_ref() != Some(standing) || self.outbox_bytes() > 0
+    /// Whether the other tasks have yet to hear of this progress report, or of any records.
+    pub fn has_news(&self, report: &ProgressReport) -> bool {
+        self.told.as_ref() != Some(report) || self.outbox_bytes() > 0
     }
 
     /// Cuts as a marker enters.
-    pub fn cut(&mut self, standing: Standing) -> Outgoing {
-        let is_news = self.told.replace(standing.clone()).as_ref() != Some(&standing);
-        Outgoing { entries: self.outbox.iter_mut().map(EntryWriter::take).collect(), standing, is_news }
+    pub fn cut(&mut self, report: ProgressReport) -> Outgoing {
+        let is_news = self.told.replace(report.clone()).as_ref() != Some(&report);
+        Outgoing { entries: self.outbox.iter_mut().map(EntryWriter::take).collect(), report, is_news }
     }
 
     /// Adds what the stages sent before the marker. Gives each record with the task that it is for.
     pub fn seal(&mut self, mut outgoing: Outgoing, exported: Vec<Exported>) -> Vec<(usize, StateRecord)> {
         for rows in exported {
-            let feed = &self.staging.feeds[rows.feed];
-            self.rows[feed.from].add(rows.phase, rows.keys.len());
-            post(&mut outgoing.entries, feed.to, &feed.route, &as_records(&self.staging, self.task, rows));
+            let edge = &self.physical.shuffle_edges[rows.edge];
+            self.rows[edge.from].add(rows.phase, rows.keys.len());
+            post(&mut outgoing.entries, edge.to, &edge.route, &as_records(&self.physical, self.task, rows));
         }
         let mut records = Vec::new();
         for (task, (entry, channel)) in outgoing.entries.iter_mut().zip(&mut self.channels).enumerate() {
             if outgoing.is_news || entry.len() > 0 {
                 channel.sent += 1;
-                let parts =
-                    StateRecord::message(self.epoch, self.task, channel.sent, &entry.finish(&outgoing.standing));
+                let parts = StateRecord::message(self.epoch, self.task, channel.sent, &entry.finish(&outgoing.report));
                 records.extend(parts.into_iter().map(|part| (task, part)));
             }
         }

@@ -1,7 +1,7 @@
-//! What follows from all tasks' standings: how far time has come, how far each stage may run, and when to hold back.
+//! What follows from all tasks' progress reports: how far time has come, how far each stage may run, and when to hold back.
 
 use super::Exchange;
-use crate::checkpoint::{Drain, InputTime, Standing, TopicId};
+use crate::checkpoint::{Drain, InputTime, ProgressReport, TopicId};
 use crate::data::Phase;
 use crate::data::duration::SECOND;
 use crate::plan::stages::StageId;
@@ -13,20 +13,20 @@ use std::sync::Arc;
 const UNDERWAY_BUDGET: usize = 2 * OPEN_RECORDS_BUDGET;
 
 impl Exchange {
-    fn standings(&self) -> impl Iterator<Item = &Standing> {
-        self.channels.iter().map(|channel| &channel.standing)
+    fn reports(&self) -> impl Iterator<Item = &ProgressReport> {
+        self.channels.iter().map(|channel| &channel.report)
     }
 
     /// The first phase that some stage on some task has not run.
     pub fn done_to(&self) -> Phase {
-        self.standings().flat_map(|standing| &standing.frontiers).copied().min().unwrap_or(Phase::MIN)
+        self.reports().flat_map(|report| &report.frontiers).copied().min().unwrap_or(Phase::MIN)
     }
 
     /// Raises the drain's ends to the greatest that any task has named, so that all come to have the same.
     /// Gives the partitions that are new to it.
     pub fn widen(&self, drain: &mut Arc<Drain>) -> Vec<(String, TopicId, i32)> {
         let mut added = Vec::new();
-        for other in self.standings().filter_map(|standing| standing.drain.as_ref()) {
+        for other in self.reports().filter_map(|report| report.drain.as_ref()) {
             for (partition, end) in &other.ends {
                 if drain.ends.get(partition).is_none_or(|own| own < end) {
                     let before = Arc::make_mut(drain).ends.insert(partition.clone(), *end);
@@ -40,8 +40,8 @@ impl Exchange {
     /// Moves the promise on, given the task's own partitions: their `time`, and the first phase that any has open.
     /// Those that are idle or ended follow the group, as does a task that has none. Gives the group's time.
     pub fn promise(&mut self, time: InputTime, first_open: Option<Phase>, drain: Option<&Arc<Drain>>) -> InputTime {
-        let length = self.staging.plan.topology.phase;
-        let others = self.standings().enumerate().filter(|(task, _)| *task != self.task);
+        let length = self.physical.plan.topology.phase;
+        let others = self.reports().enumerate().filter(|(task, _)| *task != self.task);
         let group = others.fold(time, |group, (_, other)| match (other.drain.as_ref(), drain) {
             (theirs, ours) if theirs == ours => group.and(other.time),
             // Neither end is one that the other has agreed to.
@@ -56,25 +56,25 @@ impl Exchange {
         let step = (length.0 / 4).min(SECOND);
         self.time = time;
         self.time.idle.iter_mut().for_each(|idle| idle.quiet_for -= idle.quiet_for.rem_euclid(step));
-        self.settle_ledgers();
+        self.settle_credits();
         group
     }
 
-    pub fn settle_ledgers(&mut self) {
+    pub fn settle_credits(&mut self) {
         let done_to = self.done_to();
         self.records.settle(self.promised, done_to);
         self.rows.iter_mut().for_each(|rows| rows.settle(Phase::MAX, done_to));
     }
 
-    pub fn standing(&self, frontiers: Vec<Phase>, drain: Option<Arc<Drain>>) -> Standing {
-        Standing { promised: self.promised, frontiers, time: self.time, drain }
+    pub fn report(&self, frontiers: Vec<Phase>, drain: Option<Arc<Drain>>) -> ProgressReport {
+        ProgressReport { promised: self.promised, frontiers, time: self.time, drain }
     }
 
     /// The first phase for which something may still be sent to the stage.
     pub fn closed_to(&self, stage: StageId) -> Phase {
-        let feeds = self.staging.feeds.iter().filter(|feed| feed.to == stage);
-        let fed = feeds.flat_map(|feed| self.standings().map(|standing| standing.frontiers[feed.from]));
-        let read = self.standings().map(|standing| standing.promised).filter(|_| self.staging.takes_sources(stage));
+        let shuffle_edges = self.physical.shuffle_edges.iter().filter(|edge| edge.to == stage);
+        let fed = shuffle_edges.flat_map(|edge| self.reports().map(|report| report.frontiers[edge.from]));
+        let read = self.reports().map(|report| report.promised).filter(|_| self.physical.takes_sources(stage));
         fed.chain(read).min().unwrap_or(Phase::MIN)
     }
 
@@ -96,21 +96,21 @@ impl Exchange {
 
     /// Whether every task has committed its part of the drain.
     pub fn is_drained(&self, drain: &Arc<Drain>) -> bool {
-        let time = self.standings().fold(InputTime::default(), |time, standing| time.and(standing.time));
-        self.standings().all(|standing| standing.drain.as_ref() == Some(drain))
+        let time = self.reports().fold(InputTime::default(), |time, report| time.and(report.time));
+        self.reports().all(|report| report.drain.as_ref() == Some(drain))
             && time.has_ended()
-            && self.done_to() >= time.closed_to(self.staging.plan.topology.phase, drain.until)
+            && self.done_to() >= time.closed_to(self.physical.plan.topology.phase, drain.until)
     }
 
     /// A task that keeps the group from going on: one that is not in this task's drain, or else the last of all.
-    pub fn laggard(&self, drain: Option<&Arc<Drain>>) -> Option<(usize, bool)> {
-        if let Some(task) = self.standings().position(|standing| standing.drain.as_ref() != drain) {
+    pub fn watermark_holder(&self, drain: Option<&Arc<Drain>>) -> Option<(usize, bool)> {
+        if let Some(task) = self.reports().position(|report| report.drain.as_ref() != drain) {
             return Some((task, false));
         }
-        let promised = || self.standings().map(|standing| standing.promised);
+        let promised = || self.reports().map(|report| report.promised);
         let least = promised().min().filter(|&least| promised().any(|other| other > least))?;
         let holds =
-            |standing: &Standing| standing.promised == least && standing.time.held_at.is_some_and(|at| at <= least);
-        Some((self.standings().position(holds)?, true))
+            |report: &ProgressReport| report.promised == least && report.time.held_at.is_some_and(|at| at <= least);
+        Some((self.reports().position(holds)?, true))
     }
 }

@@ -4,7 +4,7 @@ use super::kafka::{Partition, TransactionId};
 use super::{Flaw, World};
 use crate::checkpoint::{LogReader, StateRecord};
 use crate::task::tests::{NOW, records};
-use crate::task::{Commit, Cut, Task};
+use crate::task::{Commit, MarkerKind, Task};
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
@@ -90,7 +90,7 @@ impl Instance {
                 }
             }
             Work::Run(mut task) if task.is_drained() => {
-                task.mark(Cut::Snapshot, NOW);
+                task.mark(MarkerKind::Snapshot, NOW);
                 Work::LastCheckpoint(task)
             }
             Work::Run(mut task) => run(&mut task, &mut hand.waiting, world).map(|()| Work::Run(task))?,
@@ -185,7 +185,7 @@ pub fn restore(number: usize, world: &World) -> Result<Task, String> {
         .and_then(|()| log.finish())
         .and_then(|stored| stored.ok_or(crate::checkpoint::Corrupt::new("nothing")))
         .and_then(|stored| {
-            Task::restore(&world.staging, number, world.options(), stored, |_, _| true).map(Option::unwrap)
+            Task::restore(&world.physical, number, world.options(), stored, |_, _| true).map(Option::unwrap)
         });
     let mut task = restored.map_err(|what| format!("the state of task {number} holds {what}"))?.0;
     task.drain_to(world.ends());
@@ -221,7 +221,7 @@ fn run(task: &mut Task, waiting: &mut Option<Rc<Commit>>, world: &mut World) -> 
         *waiting = task.take_commit().map(Rc::new);
     }
     if waiting.is_none() && task.is_marker_due(NOW, 0) && world.random.bool() {
-        task.mark(if world.random.u8(..10) == 0 { Cut::Snapshot } else { Cut::Routine }, NOW);
+        task.mark(if world.random.u8(..10) == 0 { MarkerKind::Snapshot } else { MarkerKind::Routine }, NOW);
     }
     Ok(())
 }

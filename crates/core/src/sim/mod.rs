@@ -13,7 +13,7 @@ use crate::dataflow::SinkRow;
 use crate::dataflow::tests::random;
 use crate::lang::topology::Topology;
 use crate::plan::Plan;
-use crate::plan::stages::Staging;
+use crate::plan::stages::PhysicalPlan;
 use crate::task::tests::{options, run, serial};
 use crate::task::{CheckpointPolicy, Commit, Settled, TaskOptions};
 use instance::Instance;
@@ -65,7 +65,7 @@ pub struct World {
     flaw: Option<Flaw>,
     has_faults: bool,
     partitions: Vec<Vec<serde_json::Value>>,
-    staging: Arc<Staging>,
+    physical: Arc<PhysicalPlan>,
     kafka: Kafka,
     generation: u64,
     /// By task: its member, and the generation in which that was given it.
@@ -77,7 +77,7 @@ pub struct World {
 impl World {
     fn options(&self) -> TaskOptions {
         let policy =
-            CheckpointPolicy { least_journal_bytes: 1500, chunks_per_commit: 1, incarnation: self.generation << 32 };
+            CheckpointPolicy { min_journal_bytes: 1500, chunks_per_commit: 1, incarnation: self.generation << 32 };
         TaskOptions { checkpoints: Some(policy), ..options(serial()) }
     }
 
@@ -88,7 +88,7 @@ impl World {
     /// The last commits of all tasks are a cut, from which the group could be restored.
     fn check_cut<'a>(&mut self, commits: impl Iterator<Item = (usize, &'a Commit)>) -> Result<(), String> {
         for (task, commit) in commits {
-            let progress = Entry::<Progress>::read(commit.state[0].body(), &self.staging).unwrap().ending;
+            let progress = Entry::<Progress>::read(commit.state[0].body(), &self.physical).unwrap().ending;
             self.channels.extend(progress.exchange.map(|exchange| (task, exchange.channels)));
         }
         for (to, from, channel) in
@@ -133,14 +133,14 @@ impl World {
             false => Settled::from_tasks(tasks).map_err(|what| what.0)?,
         };
         settled.edit(plan);
-        for source in 0..plan.inlets.len() {
+        for source in 0..plan.input_ports.len() {
             (0..self.partitions.len()).for_each(|number| settled.start_reading(source, number as i32, 0));
         }
-        let staging = Staging::new(plan, self.random.usize(1..=5));
-        let ends: Vec<_> = (0..staging.tasks).map(|task| self.kafka.end(Partition::Exchange(task))).collect();
+        let physical = PhysicalPlan::new(plan, self.random.usize(1..=5));
+        let ends: Vec<_> = (0..physical.tasks).map(|task| self.kafka.end(Partition::Exchange(task))).collect();
         let (id, is_interrupted) = (self.kafka.begin(usize::MAX), !is_first && self.random.u8(..4) == 0);
         self.generation += 1;
-        for task in settled.share_out(&staging, &self.options(), &ends).map_err(|what| what.0)? {
+        for task in settled.share_out(&physical, &self.options(), &ends).map_err(|what| what.0)? {
             let (partition, mut records) =
                 (Partition::State(task.number()), task.into_first_commit().0.collect::<Vec<_>>());
             records.truncate(records.len() - usize::from(is_interrupted));
@@ -150,8 +150,8 @@ impl World {
         self.quieten();
         if !is_interrupted {
             self.kafka.transactions[id].written = written;
-            self.owners = (0..staging.tasks).map(|task| (task % MEMBERS, self.generation)).collect();
-            (self.staging, self.channels) = (staging, BTreeMap::new());
+            self.owners = (0..physical.tasks).map(|task| (task % MEMBERS, self.generation)).collect();
+            (self.physical, self.channels) = (physical, BTreeMap::new());
         }
         Ok(())
     }
@@ -197,7 +197,7 @@ fn simulate(seed: u64, flaw: Option<Flaw>) -> Result<(), String> {
         flaw,
         has_faults: true,
         partitions: case.partitions,
-        staging: Staging::new(&plans[0], 1),
+        physical: PhysicalPlan::new(&plans[0], 1),
         kafka: Kafka::default(),
         generation: 0,
         owners: Vec::new(),

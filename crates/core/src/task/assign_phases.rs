@@ -1,8 +1,8 @@
 //! Takes decoded records in offset order: moves watermarks, decides lateness, and files each under its phase.
 
 use super::{LateCause, PartitionId, Reason, Task};
-use crate::data::{FiledBatch, Parcel, Phase};
-use crate::format::{Cause, Decoded, Encoding, NO_TIME, OwnedRecord, RawRecords, Verdict};
+use crate::data::{BatchSlice, Phase, PhasedBatch};
+use crate::format::{Cause, DecodeStatus, Decoded, Encoding, NO_TIME, OwnedRecord, RawRecords};
 use crate::lang::expr::time;
 use crate::lang::topology::LatePolicy;
 use std::collections::BTreeMap;
@@ -41,7 +41,7 @@ impl Task {
         self.skip_to(id, records.get(last).offset.saturating_add(1));
 
         let partition = &mut self.inputs.partitions[id];
-        partition.quiet.record_read(now);
+        partition.idleness.record_read(now);
         partition.records += records.len() as u64;
         for (index, rejections) in rejected {
             partition.turned_away += u64::from(rejections.len() == partition.readers.len());
@@ -64,13 +64,13 @@ impl Task {
         id: PartitionId,
         reader: usize,
         records: &impl RawRecords,
-        Decoded { mut batch, verdicts, had_field, .. }: Decoded,
+        Decoded { mut batch, statuses, had_field, .. }: Decoded,
         rejected: &mut BTreeMap<usize, Vec<Rejection>>,
         now: i64,
-    ) -> FiledBatch {
+    ) -> PhasedBatch {
         let floor = self.first_open();
         let reader = &mut self.inputs.partitions[id].readers[reader];
-        let (source, lane, length) = (reader.source, &mut reader.lane, self.plan.topology.phase);
+        let (source, watermark, length) = (reader.source, &mut reader.watermark, self.plan.topology.phase);
         let (counts, late_policy) = (&mut self.sources[source], self.plan.topology.sources[source].late);
         // With no checkpoint to keep them for, records of phases that will never run are dropped.
         let horizon = self.options.until.filter(|_| self.options.checkpoints.is_none()).unwrap_or(Phase::MAX);
@@ -83,27 +83,27 @@ impl Task {
             i64::MIN
         };
         let (first, newest_before) =
-            (batch.offsets.iter().take_while(|&&offset| offset < taken_to).count(), lane.newest());
+            (batch.offsets.iter().take_while(|&&offset| offset < taken_to).count(), watermark.newest());
         counts.records += (batch.len() - first) as u64;
         let mut runs: Vec<(Phase, Range<usize>)> = Vec::new();
-        for (row, &verdict) in verdicts.iter().enumerate().skip(first) {
+        for (row, &status) in statuses.iter().enumerate().skip(first) {
             let mut reject = |reason, cause| rejected.entry(row).or_default().push(Rejection { source, reason, cause });
             if batch.times[row] != NO_TIME {
-                lane.observe(batch.times[row]);
-            } else if verdict == Verdict::Taken {
-                batch.times[row] = lane.newest().unwrap_or(NO_TIME);
+                watermark.observe(batch.times[row]);
+            } else if status == DecodeStatus::Taken {
+                batch.times[row] = watermark.newest().unwrap_or(NO_TIME);
             }
             let time = batch.times[row];
-            match verdict {
-                Verdict::Taken if time != NO_TIME => {
-                    let (own, first_open) = (lane.phase_of(time), lane.first_open().max(floor));
+            match status {
+                DecodeStatus::Taken if time != NO_TIME => {
+                    let (own, first_open) = (watermark.phase_of(time), watermark.first_open().max(floor));
                     if own < first_open {
                         let cause = match own {
-                            _ if own < lane.first_open() => LateCause::Disorder,
+                            _ if own < watermark.first_open() => LateCause::Disorder,
                             _ if own < self.inputs.drained_to => LateCause::Drain,
                             _ => LateCause::Idleness,
                         };
-                        counts.count_late(cause, lane.newest().unwrap_or(time).saturating_sub(time));
+                        counts.count_late(cause, watermark.newest().unwrap_or(time).saturating_sub(time));
                         if late_policy == LatePolicy::DeadLetter {
                             let (time, open) = (time::show(time), time::show(length.start(first_open)));
                             let closed = format!("the phases before {open} were closed {}", cause.by());
@@ -119,17 +119,17 @@ impl Task {
                         _ => runs.push((phase, row..row + 1)),
                     }
                 }
-                Verdict::Taken | Verdict::Skipped => counts.skipped_tombstones += 1,
-                Verdict::Filtered => counts.filtered += 1,
-                Verdict::Future => reject(Reason::Future, self.decoders[source].explain(records, row, verdict)),
-                Verdict::Malformed(_) => {
-                    reject(Reason::Malformed, self.decoders[source].explain(records, row, verdict))
+                DecodeStatus::Taken | DecodeStatus::Skipped => counts.skipped_tombstones += 1,
+                DecodeStatus::Filtered => counts.filtered += 1,
+                DecodeStatus::Future => reject(Reason::Future, self.decoders[source].explain(records, row, status)),
+                DecodeStatus::Malformed(_) => {
+                    reject(Reason::Malformed, self.decoders[source].explain(records, row, status))
                 }
             }
         }
         // A late record's phase counts as seen, or idle time would run on from before it and never close it.
         let latest_filed = runs.iter().map(|(phase, _)| length.start(*phase)).max();
-        let reached = lane.newest().filter(|_| lane.newest() > newest_before).max(latest_filed);
+        let reached = watermark.newest().filter(|_| watermark.newest() > newest_before).max(latest_filed);
         // A record that reaches no open phase, such as a bad one, must not set idle time back either.
         if reached >= Some(length.start(floor)) {
             (self.inputs.newest, self.inputs.moved_at) = (self.inputs.newest.max(reached), now);
@@ -149,6 +149,6 @@ impl Task {
             });
         }
         let batch = Arc::new(batch);
-        runs.into_iter().map(|(phase, rows)| (phase, Parcel { batch: batch.clone(), rows })).collect()
+        runs.into_iter().map(|(phase, rows)| (phase, BatchSlice { batch: batch.clone(), rows })).collect()
     }
 }

@@ -7,7 +7,7 @@
 use super::{DeadLetter, Task};
 use crate::checkpoint::{EntryWriter, Manifest, Progress, Section, StateRecord, Upload};
 use crate::data::duration::SECOND;
-use crate::data::{FiledBatch, Parcel, Phase};
+use crate::data::{BatchSlice, Phase, PhasedBatch};
 use crate::dataflow::{SinkBatch, View};
 use crate::plan::stages::StageId;
 use crate::shuffle::Outgoing;
@@ -21,20 +21,20 @@ const MANY_BYTES: usize = 4 << 20;
 /// An idle task still commits, or Kafka would let its transactional id and its offsets expire.
 const HEARTBEAT: i64 = 60 * SECOND;
 /// A restore should not have to read more entries than this, nor compute more rows.
-const MOST_ENTRIES: u64 = 20_000;
-const MOST_REPLAYED_ROWS: u64 = 200_000_000;
+const MAX_ENTRIES: u64 = 20_000;
+const MAX_REPLAYED_ROWS: u64 = 200_000_000;
 
 #[derive(Debug, Clone, Copy)]
 pub struct CheckpointPolicy {
     /// A journal smaller than this is never worth a snapshot, however small the state.
-    pub least_journal_bytes: usize,
+    pub min_journal_bytes: usize,
     pub chunks_per_commit: usize,
     /// Different for every task that is ever started, to name its snapshots.
     pub incarnation: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Cut {
+pub enum MarkerKind {
     /// A snapshot only if one is due.
     Routine,
     Snapshot,
@@ -46,7 +46,7 @@ pub struct Commit {
     pub written: Vec<SinkBatch>,
     pub dead_letters: Vec<DeadLetter>,
     /// Only if the task echoes them.
-    pub phases: Vec<(Phase, Vec<Parcel>)>,
+    pub phases: Vec<(Phase, Vec<BatchSlice>)>,
     /// Those that were asked for. They show only what is committed once this is.
     pub views: Vec<(StageId, Arc<View>)>,
     /// The clock when its first source record was read.
@@ -109,15 +109,15 @@ impl Checkpoints {
     }
 
     /// Counts a marker's entry in. `work` is how many rows have ever been computed.
-    fn takes_snapshot(&mut self, policy: CheckpointPolicy, cut: Cut, work: u64) -> bool {
+    fn takes_snapshot(&mut self, policy: CheckpointPolicy, cut: MarkerKind, work: u64) -> bool {
         let since = &mut self.since_snapshot;
         since.journal_bytes += self.journal.len();
         since.entries += 1;
-        let is_due = since.journal_bytes >= policy.least_journal_bytes.max(2 * since.snapshot_bytes)
-            || since.entries >= MOST_ENTRIES
-            || work - since.work_at_snapshot >= MOST_REPLAYED_ROWS;
+        let is_due = since.journal_bytes >= policy.min_journal_bytes.max(2 * since.snapshot_bytes)
+            || since.entries >= MAX_ENTRIES
+            || work - since.work_at_snapshot >= MAX_REPLAYED_ROWS;
         let is_busy = self.upload.is_some() || self.in_graph.iter().any(|marker| marker.open.is_some());
-        let takes_one = cut == Cut::Snapshot || (is_due && !is_busy);
+        let takes_one = cut == MarkerKind::Snapshot || (is_due && !is_busy);
         if takes_one {
             *since = SinceSnapshot {
                 snapshot_bytes: since.snapshot_bytes,
@@ -131,7 +131,7 @@ impl Checkpoints {
 
 impl Task {
     /// Puts records in their open phases.
-    pub(super) fn take_in(&mut self, stage: StageId, batch: FiledBatch) {
+    pub(super) fn take_in(&mut self, stage: StageId, batch: PhasedBatch) {
         if self.options.checkpoints.is_some() {
             self.checkpoints.journal.add(stage, &batch);
             self.checkpoints.has_news = true;
@@ -168,8 +168,7 @@ impl Task {
         }
         // The absolute value, so that a clock that was set back stops no commits.
         let waited = checkpoints.marked_at.map_or(i64::MAX, |at| (now - at).abs());
-        let telling =
-            self.exchange.as_ref().zip(self.standing()).filter(|(exchange, standing)| exchange.has_news(standing));
+        let telling = self.exchange.as_ref().zip(self.report()).filter(|(exchange, report)| exchange.has_news(report));
         let has_news = checkpoints.has_news || self.output_rows() > 0 || !checkpoints.dead_letters.is_empty();
         let is_urgent = self.has_much_output()
             || self.is_full()
@@ -195,7 +194,7 @@ impl Task {
     }
 
     /// Cuts here: after the phases given to each graph, and after the records filed and received.
-    pub fn mark(&mut self, cut: Cut, now: i64) {
+    pub fn mark(&mut self, cut: MarkerKind, now: i64) {
         if self.is_drained() || (self.has_input_ended && self.exchange.is_some()) {
             self.inputs.drained_to = self.first_open();
         }
@@ -203,7 +202,7 @@ impl Task {
         let takes_snapshot =
             self.options.checkpoints.is_some_and(|policy| self.checkpoints.takes_snapshot(policy, cut, work()));
         let (progress, open) = (self.progress(), takes_snapshot.then(|| self.open_phases()));
-        let outgoing = self.standing().zip(self.exchange.as_mut()).map(|(standing, exchange)| exchange.cut(standing));
+        let outgoing = self.report().zip(self.exchange.as_mut()).map(|(report, exchange)| exchange.cut(report));
         let commit = Commit {
             dead_letters: std::mem::take(&mut self.checkpoints.dead_letters),
             phases: self.stages[0].echo.as_mut().map(std::mem::take).unwrap_or_default(),

@@ -188,12 +188,12 @@ impl Task {
     pub fn counts(&self) -> Counts {
         let (mut tallies, mut scheduler) =
             (vec![Tally::default(); self.plan.columns.len()], SchedulerCounts::default());
-        for (run, stage) in self.stages.iter().zip(&self.staging.stages) {
+        for (run, stage) in self.stages.iter().zip(&self.physical.stages) {
             let (own_tallies, own) = run.engine.counts();
             stage.own.iter().for_each(|&id| tallies[id] = own_tallies[id]);
             scheduler.phases = scheduler.phases.max(own.phases);
             scheduler.null_messages += own.null_messages;
-            scheduler.most_in_flight = scheduler.most_in_flight.max(own.most_in_flight);
+            scheduler.max_in_flight = scheduler.max_in_flight.max(own.max_in_flight);
         }
         let (gauges, busy) = self.gauges();
         Counts {

@@ -1,6 +1,6 @@
 //! How a task stands at one moment: what it holds, and what it waits for.
 
-use super::{Laggard, Task};
+use super::{Task, WatermarkHolder};
 use crate::lang::topology::Level;
 use crate::plan::Author;
 use std::collections::BTreeMap;
@@ -34,15 +34,15 @@ pub struct Gauges {
 impl Task {
     /// Also gives the nanoseconds that have gone into each part of the graph.
     pub(super) fn gauges(&self) -> (Gauges, BTreeMap<Author, u64>) {
-        let (censuses, topology): (Vec<_>, _) =
+        let (stage_gauges, topology): (Vec<_>, _) =
             (self.stages.iter().map(|stage| stage.engine.census()).collect(), &self.plan.topology);
-        let awaited_task = match self.laggard() {
-            Some(Laggard::Task(task) | Laggard::DrainOf(task)) => Some(task),
+        let awaited_task = match self.watermark_holder() {
+            Some(WatermarkHolder::Task(task) | WatermarkHolder::DrainOf(task)) => Some(task),
             _ => None,
         };
         let partitions = self.inputs.partitions.iter().enumerate().map(|(id, partition)| {
             let watermarks = (partition.readers.iter())
-                .map(|reader| Some(reader.lane.newest()?.saturating_sub(topology.sources[reader.source].grace)));
+                .map(|reader| Some(reader.watermark.newest()?.saturating_sub(topology.sources[reader.source].grace)));
             PartitionGauges {
                 topic: partition.topic.clone(),
                 number: partition.number,
@@ -52,23 +52,23 @@ impl Task {
                 holds_time: awaited_task.is_none() && self.is_held_by(partition),
             }
         });
-        let rows = self.staging.levels().into_iter().map(|(level, (_, stage))| {
-            (level, censuses[stage].rows.iter().find(|(known, _)| *known == level).map_or(0, |&(_, rows)| rows))
+        let rows = self.physical.levels().into_iter().map(|(level, (_, stage))| {
+            (level, stage_gauges[stage].rows.iter().find(|(known, _)| *known == level).map_or(0, |&(_, rows)| rows))
         });
         let mut busy = BTreeMap::new();
-        for (census, stage) in censuses.iter().zip(&self.staging.stages) {
+        for (census, stage) in stage_gauges.iter().zip(&self.physical.stages) {
             for (vertex, (columns, nanos)) in stage.plan.vertices.iter().zip(&census.busy).enumerate() {
                 let author = columns.first().filter(|_| vertex > 0).and_then(|&column| self.plan.authors.get(column));
-                *busy.entry(author.copied().unwrap_or(Author::Intake)).or_default() += nanos;
+                *busy.entry(author.copied().unwrap_or(Author::Sources)).or_default() += nanos;
             }
         }
         let gauges = Gauges {
             partitions: partitions.collect(),
             awaited_task,
-            phases_in_flight: censuses.iter().map(|census| census.in_flight).sum(),
+            phases_in_flight: stage_gauges.iter().map(|census| census.in_flight).sum(),
             rows: rows.collect(),
             firing: (0..topology.sinks.len())
-                .map(|sink| censuses.iter().map(|census| census.firing[sink]).sum())
+                .map(|sink| stage_gauges.iter().map(|census| census.firing[sink]).sum())
                 .collect(),
             snapshot_bytes: self.checkpoints.since_snapshot.snapshot_bytes,
             journal_bytes: self.checkpoints.since_snapshot.journal_bytes,

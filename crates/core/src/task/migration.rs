@@ -4,11 +4,11 @@
 //! at one phase. Their state is then a plain table for each fingerprint, which can be shared out in any other
 //! way. What later stages hold of earlier ones is not carried over, but sent anew.
 
-use super::{Commit, Cut, Task, TaskOptions};
-use crate::checkpoint::{Corrupt, LaneProgress, Reading, Section, Sections};
-use crate::data::{Array, Batch, Cell, FiledBatch, Parcel, Phase, each_type};
+use super::{Commit, MarkerKind, Task, TaskOptions};
+use crate::checkpoint::{Corrupt, Reading, Section, Sections, SourceOffset};
+use crate::data::{Array, Batch, BatchSlice, Cell, Phase, PhasedBatch, each_type};
 use crate::dataflow::{Adoption, SinkBatch};
-use crate::plan::stages::{Route, Stage, Staging};
+use crate::plan::stages::{PhysicalPlan, Route, Stage};
 use crate::plan::{Edit, Op, Plan};
 use crate::shuffle::{Exchange, as_records, share_out};
 use std::sync::Arc;
@@ -21,7 +21,7 @@ pub struct Settled {
     frontier: Phase,
     emit_from: Phase,
     sections: Vec<Section>,
-    open: Vec<FiledBatch>,
+    open: Vec<PhasedBatch>,
     reading: Reading,
     renewed_sinks: Vec<usize>,
 }
@@ -37,8 +37,8 @@ pub fn deliver(commit: &mut Commit, tasks: &mut [Task]) -> Result<(), Corrupt> {
 
 impl Settled {
     pub fn nothing(plan: &Arc<Plan>, emit_from: Phase) -> Self {
-        let (topic_ids, lanes, sections, open, renewed_sinks) = Default::default();
-        let reading = Reading { drained_to: Phase::MIN, newest: None, moved_at: 0, topic_ids, lanes };
+        let (topic_ids, offsets, sections, open, renewed_sinks) = Default::default();
+        let reading = Reading { drained_to: Phase::MIN, newest: None, moved_at: 0, topic_ids, offsets };
         Self {
             plan: plan.clone(),
             epoch: None,
@@ -60,9 +60,9 @@ impl Settled {
             let before: Vec<_> = tasks.iter().map(Task::progress).collect();
             for number in 0..tasks.len() {
                 let task = &mut tasks[number];
-                task.exchange.iter_mut().for_each(Exchange::settle_ledgers);
+                task.exchange.iter_mut().for_each(Exchange::settle_credits);
                 task.run_stages(frontier);
-                task.mark(Cut::Routine, 0);
+                task.mark(MarkerKind::Routine, 0);
                 while task.finish_oldest() {}
                 while let Some(mut commit) = tasks[number].take_commit() {
                     deliver(&mut commit, &mut tasks)?;
@@ -80,8 +80,11 @@ impl Settled {
         for mut task in tasks {
             for (id, stage) in task.stages.iter_mut().enumerate() {
                 settled.sections.extend(stage.save());
-                let enters_here = |batch: &FiledBatch| {
-                    task.staging.takers.get(batch[0].1.batch.source).is_some_and(|takers| takers[0].0 == id)
+                let enters_here = |batch: &PhasedBatch| {
+                    task.physical
+                        .source_routes
+                        .get(batch[0].1.batch.source)
+                        .is_some_and(|source_routes| source_routes[0].0 == id)
                 };
                 settled.open.extend(stage.open.batches().into_iter().filter(enters_here));
             }
@@ -89,7 +92,7 @@ impl Settled {
             (all.drained_to, all.newest) = (all.drained_to.max(own.drained_to), all.newest.max(own.newest));
             all.moved_at = all.moved_at.max(own.moved_at);
             all.topic_ids.extend(own.topic_ids);
-            all.lanes.extend(own.lanes);
+            all.offsets.extend(own.offsets);
         }
         Ok((settled, written))
     }
@@ -104,7 +107,8 @@ impl Settled {
             after.sources.iter().position(|new| (&new.name, &new.topic) == (&old.name, &old.topic))
         };
         let is_kept = |source: usize| {
-            successor(source).is_some_and(|new| plan.inlets[new].fingerprint == old.inlets[source].fingerprint)
+            successor(source)
+                .is_some_and(|new| plan.input_ports[new].fingerprint == old.input_ports[source].fingerprint)
         };
 
         for batch in std::mem::take(&mut self.open) {
@@ -114,19 +118,22 @@ impl Settled {
                 continue;
             }
             // They were read by other rules, so they are read again.
-            let first = batch.iter().map(|(_, parcel)| offsets[parcel.rows.start]).min().unwrap_or(i64::MAX);
-            let lanes =
-                self.reading.lanes.iter_mut().filter(|lane| (lane.source, lane.partition) == (*source, *partition));
-            lanes.for_each(|lane| lane.next_offset = lane.next_offset.min(first));
+            let first = batch.iter().map(|(_, slice)| offsets[slice.rows.start]).min().unwrap_or(i64::MAX);
+            let offsets = self
+                .reading
+                .offsets
+                .iter_mut()
+                .filter(|offset| (offset.source, offset.partition) == (*source, *partition));
+            offsets.for_each(|offset| offset.next_offset = offset.next_offset.min(first));
         }
-        let carry = |lane: &LaneProgress| {
-            Some(LaneProgress {
-                source: successor(lane.source)?,
-                newest: lane.newest.filter(|_| is_kept(lane.source)),
-                ..*lane
+        let carry = |offset: &SourceOffset| {
+            Some(SourceOffset {
+                source: successor(offset.source)?,
+                newest: offset.newest.filter(|_| is_kept(offset.source)),
+                ..*offset
             })
         };
-        self.reading.lanes = self.reading.lanes.iter().filter_map(carry).collect();
+        self.reading.offsets = self.reading.offsets.iter().filter_map(carry).collect();
         self.reading.topic_ids.retain(|topic, _| after.source_topics().contains(&topic.as_str()));
         for phase in [&mut self.frontier, &mut self.emit_from, &mut self.reading.drained_to] {
             if *phase > Phase::MIN {
@@ -137,63 +144,65 @@ impl Settled {
 
     /// Whether the source has been read before.
     pub fn knows(&self, source: usize) -> bool {
-        self.reading.lanes.iter().any(|lane| lane.source == source)
+        self.reading.offsets.iter().any(|offset| offset.source == source)
     }
 
     /// Unless the source already has an offset in that partition.
     pub fn start_reading(&mut self, source: usize, partition: i32, next_offset: i64) {
-        if !self.reading.lanes.iter().any(|lane| (lane.source, lane.partition) == (source, partition)) {
-            self.reading.lanes.push(LaneProgress { source, partition, next_offset, newest: None });
+        if !self.reading.offsets.iter().any(|offset| (offset.source, offset.partition) == (source, partition)) {
+            self.reading.offsets.push(SourceOffset { source, partition, next_offset, newest: None });
         }
     }
 
-    /// The staging must be of its plan. `exchange_ends` are where the tasks' partitions of the exchange topic end.
+    /// The physical plan must be of its plan. `exchange_ends` are where the tasks' partitions of the exchange topic end.
     pub fn share_out(
         self,
-        staging: &Arc<Staging>,
+        physical: &Arc<PhysicalPlan>,
         options: &TaskOptions,
         exchange_ends: &[i64],
     ) -> Result<Vec<Task>, Corrupt> {
         let (epoch, sources) = (self.epoch.map_or(0, |epoch| epoch.wrapping_add(1)), &self.plan.topology.sources);
         let task = |number: usize| {
             let mut task =
-                Task::new(staging, number, epoch, TaskOptions { emit_from: self.emit_from, ..options.clone() });
+                Task::new(physical, number, epoch, TaskOptions { emit_from: self.emit_from, ..options.clone() });
             let is_own =
-                |lane: &&LaneProgress| staging.reader_of(&sources[lane.source].topic, lane.partition) == number;
-            let lanes = self.reading.lanes.iter().filter(is_own).cloned().collect();
-            task.inputs.restore(&Reading { lanes, topic_ids: self.reading.topic_ids.clone(), ..self.reading });
+                |offset: &&SourceOffset| physical.reader_of(&sources[offset.source].topic, offset.partition) == number;
+            let offsets = self.reading.offsets.iter().filter(is_own).cloned().collect();
+            task.inputs.restore(&Reading { offsets, topic_ids: self.reading.topic_ids.clone(), ..self.reading });
             task.stages.iter_mut().for_each(|stage| stage.frontier = self.frontier);
             task.checkpoints.last_marker = self.epoch.is_some().into();
             if let Some(exchange) = &mut task.exchange {
-                *exchange = Exchange::new(staging, number, epoch, self.frontier);
+                *exchange = Exchange::new(physical, number, epoch, self.frontier);
                 exchange.start_at(exchange_ends[number]);
             }
             task
         };
-        let mut tasks: Vec<Task> = (0..staging.tasks).map(task).collect();
+        let mut tasks: Vec<Task> = (0..physical.tasks).map(task).collect();
         for batch in &self.open {
-            for (stage, route) in &staging.takers[batch[0].1.batch.source] {
-                let shares = share_out(batch, route, staging.tasks);
+            for (stage, route) in &physical.source_routes[batch[0].1.batch.source] {
+                let shares = share_out(batch, route, physical.tasks);
                 tasks.iter_mut().zip(shares).for_each(|(task, share)| task.stages[*stage].open.add(share));
             }
         }
         if self.frontier > Phase::MIN {
-            self.load(staging, &mut tasks)?;
+            self.load(physical, &mut tasks)?;
         }
         Ok(tasks)
     }
 
-    fn load(&self, staging: &Staging, tasks: &mut [Task]) -> Result<(), Corrupt> {
+    fn load(&self, physical: &PhysicalPlan, tasks: &mut [Task]) -> Result<(), Corrupt> {
         let (all, adoption) = (Sections::of(&self.sections), Adoption { renewed_sinks: &self.renewed_sinks });
-        let mut fed: Vec<Vec<Vec<Parcel>>> = vec![vec![Vec::new(); tasks.len()]; staging.stages.len()];
-        for (id, Stage { place, plan, own }) in staging.stages.iter().enumerate() {
-            let inlets = plan.inlets.iter().filter(|inlet| inlet.number < staging.takers.len());
-            let columns = inlets.clone().flat_map(|inlet| &inlet.fields).chain(own).map(|&id| &plan.columns[id]);
+        let mut fed: Vec<Vec<Vec<BatchSlice>>> = vec![vec![Vec::new(); tasks.len()]; physical.stages.len()];
+        for (id, Stage { place, plan, own }) in physical.stages.iter().enumerate() {
+            let input_ports =
+                plan.input_ports.iter().filter(|input_port| input_port.number < physical.source_routes.len());
+            let columns =
+                input_ports.clone().flat_map(|input_port| &input_port.fields).chain(own).map(|&id| &plan.columns[id]);
             let mut stored: Vec<_> = columns
                 .filter(|column| !matches!(column.op, Op::Plain(_)))
                 .map(|column| (column.fingerprint, column.level))
                 .collect();
-            stored.extend(inlets.map(|inlet| (inlet.fingerprint, inlet.level)));
+            stored.extend(input_ports.map(|input_port| (input_port.fingerprint, input_port.level)));
             stored.sort_unstable();
             stored.dedup();
             let mut shares = vec![Vec::new(); tasks.len()];
@@ -201,12 +210,12 @@ impl Settled {
                 all.share_out(fingerprint, &Route::to(place.split_by, level), &mut shares)?;
             }
             for (task, share) in tasks.iter_mut().zip(shares) {
-                let parcels = std::mem::take(&mut fed[id][task.number]);
-                for rows in task.stages[id].engine.adopt(self.frontier - 1, &Sections::of(&share), parcels, adoption)? {
-                    let feed = &staging.feeds[rows.feed];
-                    let shares = share_out(&as_records(staging, task.number, rows), &feed.route, staging.tasks);
-                    for (parcels, share) in fed[feed.to].iter_mut().zip(shares) {
-                        parcels.extend(share.into_iter().map(|(_, parcel)| parcel));
+                let slices = std::mem::take(&mut fed[id][task.number]);
+                for rows in task.stages[id].engine.adopt(self.frontier - 1, &Sections::of(&share), slices, adoption)? {
+                    let edge = &physical.shuffle_edges[rows.edge];
+                    let shares = share_out(&as_records(physical, task.number, rows), &edge.route, physical.tasks);
+                    for (slices, share) in fed[edge.to].iter_mut().zip(shares) {
+                        slices.extend(share.into_iter().map(|(_, slice)| slice));
                     }
                 }
             }
@@ -216,18 +225,21 @@ impl Settled {
 }
 
 /// Records of a source that is kept, with the fields that it now has. One that is new reads as its default.
-fn refit(parcels: &FiledBatch, old: &Plan, new: &Plan, source: usize) -> FiledBatch {
-    let before = &parcels[0].1.batch;
+fn refit(slices: &PhasedBatch, old: &Plan, new: &Plan, source: usize) -> PhasedBatch {
+    let before = &slices[0].1.batch;
     let field = |(&id, declared): (&usize, &crate::lang::topology::Field)| {
         let is_same = |&other: &usize| old.columns[other].fingerprint == new.columns[id].fingerprint;
-        if let Some(kept) = old.inlets[before.source].fields.iter().position(is_same) {
+        if let Some(kept) = old.input_ports[before.source].fields.iter().position(is_same) {
             return before.fields[kept].clone();
         }
         let mut defaults = Array::default();
         each_type!(&new.columns[id].empty, T => *T::vec(&mut defaults) = vec![T::from_value(&declared.default); before.len()]);
         defaults
     };
-    let fields = new.inlets[source].fields.iter().zip(&new.topology.sources[source].fields).map(field).collect();
+    let fields = new.input_ports[source].fields.iter().zip(&new.topology.sources[source].fields).map(field).collect();
     let batch = Arc::new(Batch { source, fields, ..Batch::clone(before) });
-    parcels.iter().map(|(phase, parcel)| (*phase, Parcel { batch: batch.clone(), rows: parcel.rows.clone() })).collect()
+    slices
+        .iter()
+        .map(|(phase, slice)| (*phase, BatchSlice { batch: batch.clone(), rows: slice.rows.clone() }))
+        .collect()
 }

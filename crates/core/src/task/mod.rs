@@ -20,21 +20,21 @@ pub mod tests;
 
 pub use crate::time::partitions::PartitionId;
 pub use assign_phases::DeadLetter;
-pub use checkpoint::{CheckpointPolicy, Commit, Cut};
+pub use checkpoint::{CheckpointPolicy, Commit, MarkerKind};
 pub use counts::{Counts, LateCause, NodeCounts, Reason, SourceCounts};
 pub use gauges::{Gauges, PartitionGauges};
 pub use migration::{Settled, deliver};
 pub use output::Encoders;
-pub use report::{Activity, Committed, Enquiry, Report};
+pub use report::{Activity, Committed, Report, TaskQuery};
 pub use restore::Restored;
 
-use crate::checkpoint::{Corrupt, Drain, Layout, Standing, TopicId};
+use crate::checkpoint::{Corrupt, Drain, Layout, ProgressReport, TopicId};
 use crate::data::Phase;
 use crate::dataflow::{Execution, View};
 use crate::format::avro::{NoSchemas, Schemas};
 use crate::format::{Decoded, Decoder, RawRecords};
 use crate::plan::Plan;
-use crate::plan::stages::Staging;
+use crate::plan::stages::PhysicalPlan;
 use crate::shuffle::Exchange;
 use crate::time::OPEN_RECORDS_BUDGET;
 use crate::time::partitions::Inputs;
@@ -45,7 +45,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 /// `advance` returns after this many rounds, so that its driver can attend to other things.
-const MOST_ROUNDS: usize = 256;
+const MAX_ROUNDS: usize = 256;
 
 #[derive(Clone)]
 pub struct TaskOptions {
@@ -76,7 +76,7 @@ impl TaskOptions {
 
 /// What keeps time from going on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Laggard {
+pub enum WatermarkHolder {
     Partition(PartitionId),
     Task(usize),
     /// That task drains and this one does not, or the other way round, or they drain to different ends.
@@ -85,7 +85,7 @@ pub enum Laggard {
 
 pub struct Task {
     plan: Arc<Plan>,
-    staging: Arc<Staging>,
+    physical: Arc<PhysicalPlan>,
     number: usize,
     layout: Layout,
     options: TaskOptions,
@@ -101,8 +101,8 @@ pub struct Task {
 }
 
 impl Task {
-    pub fn new(staging: &Arc<Staging>, number: usize, epoch: u32, options: TaskOptions) -> Self {
-        let (plan, sources) = (&staging.plan, &staging.plan.topology.sources);
+    pub fn new(physical: &Arc<PhysicalPlan>, number: usize, epoch: u32, options: TaskOptions) -> Self {
+        let (plan, sources) = (&physical.plan, &physical.plan.topology.sources);
         let stage = |stage: &crate::plan::stages::Stage| {
             let mut run = StageRun::new(&stage.plan, options.execution.clone(), options.emit_from);
             run.echo = options.echoes_phases.then(Vec::new);
@@ -110,9 +110,9 @@ impl Task {
         };
         Self {
             plan: plan.clone(),
-            staging: staging.clone(),
+            physical: physical.clone(),
             number,
-            layout: Layout { epoch, tasks: staging.tasks, topology: plan.fingerprint() },
+            layout: Layout { epoch, tasks: physical.tasks, topology: plan.fingerprint() },
             decoders: sources
                 .iter()
                 .enumerate()
@@ -121,8 +121,8 @@ impl Task {
             inputs: Inputs::new(plan.clone()),
             drain: None,
             has_input_ended: false,
-            exchange: (staging.tasks > 1).then(|| Exchange::new(staging, number, epoch, Phase::MIN)),
-            stages: staging.stages.iter().map(stage).collect(),
+            exchange: (physical.tasks > 1).then(|| Exchange::new(physical, number, epoch, Phase::MIN)),
+            stages: physical.stages.iter().map(stage).collect(),
             checkpoints: Checkpoints::default(),
             sources: sources.iter().map(SourceCounts::new).collect(),
             options,
@@ -138,7 +138,7 @@ impl Task {
     }
 
     pub fn reads(&self, topic: &str, partition: i32) -> bool {
-        self.staging.reader_of(topic, partition) == self.number
+        self.physical.reader_of(topic, partition) == self.number
     }
 
     /// Adds a partition, or finds it if it was restored. `start` gives a source's first offset in it.
@@ -186,7 +186,7 @@ impl Task {
     pub fn heard_of_end(&mut self, partition: PartitionId, end_offset: i64, asked_at: i64) {
         let partition = &mut self.inputs.partitions[partition];
         partition.end = Some(end_offset);
-        partition.quiet.answered(asked_at, partition.position() >= end_offset);
+        partition.idleness.answered(asked_at, partition.position() >= end_offset);
     }
 
     /// The first phase that can still take a record of this task's partitions.
@@ -207,11 +207,11 @@ impl Task {
         !partition.has_ended && !self.is_full() && (has_room || partition.is_idle)
     }
 
-    pub fn laggard(&self) -> Option<Laggard> {
+    pub fn watermark_holder(&self) -> Option<WatermarkHolder> {
         let (partitions, group) = (&self.inputs.partitions, self.exchange.as_ref());
-        let is_awaited = match group.and_then(|exchange| exchange.laggard(self.drain.as_ref())) {
-            Some((task, false)) => return Some(Laggard::DrainOf(task)),
-            Some((task, true)) if task != self.number => return Some(Laggard::Task(task)),
+        let is_awaited = match group.and_then(|exchange| exchange.watermark_holder(self.drain.as_ref())) {
+            Some((task, false)) => return Some(WatermarkHolder::DrainOf(task)),
+            Some((task, true)) if task != self.number => return Some(WatermarkHolder::Task(task)),
             own => own.is_some(),
         };
         let is_awaited = is_awaited || partitions.iter().any(|partition| partition.first_open() > self.closed_to());
@@ -219,7 +219,7 @@ impl Task {
             .iter()
             .position(|partition| self.is_held_by(partition))
             .filter(|_| is_awaited)
-            .map(Laggard::Partition)
+            .map(WatermarkHolder::Partition)
     }
 
     /// The first phase that this task's partitions have not all closed.
@@ -263,7 +263,7 @@ impl Task {
         };
         let records: usize = batches.iter().map(|(_, records)| records.len()).sum();
         let decoded: Vec<_> = match &execution.pool {
-            Some(pool) if batches.len() > 1 && records as u64 >= execution.least_shared_rows => {
+            Some(pool) if batches.len() > 1 && records as u64 >= execution.min_shared_rows => {
                 pool.install(|| batches.par_iter_mut().map(decode).collect())
             }
             _ => batches.iter_mut().map(decode).collect(),
@@ -280,7 +280,7 @@ impl Task {
     /// Turning new keys away instead would make the output depend on the number of tasks.
     fn check_keys(&self) -> Result<(), String> {
         let (most, mut levels) =
-            (self.options.execution.most_keys, self.stages.iter().flat_map(|stage| stage.engine.rows()));
+            (self.options.execution.max_keys, self.stages.iter().flat_map(|stage| stage.engine.rows()));
         let Some((level, rows)) = levels.find(|&(_, rows)| rows > most) else { return Ok(()) };
         Err(format!(
             "the level {} has {rows} live keys, which is over the limit of {most} (--max-keys). Nothing is lost: raise \
@@ -335,7 +335,7 @@ impl Task {
             stage.closed_to = closed_to.min(self.options.until.unwrap_or(Phase::MAX)).max(stage.frontier);
         }
         for id in 0..self.stages.len() {
-            for _ in 0..MOST_ROUNDS {
+            for _ in 0..MAX_ROUNDS {
                 let (may_feed, stage) = (self.may_feed(id), &mut self.stages[id]);
                 let has_fed = may_feed && stage.feed(stage.closed_to);
                 stage.engine.start_work();
@@ -394,8 +394,8 @@ impl Task {
         self.stages.iter().map(|stage| stage.frontier).collect()
     }
 
-    fn standing(&self) -> Option<Standing> {
-        Some(self.exchange.as_ref()?.standing(self.frontiers(), self.drain.clone()))
+    fn report(&self) -> Option<ProgressReport> {
+        Some(self.exchange.as_ref()?.report(self.frontiers(), self.drain.clone()))
     }
 
     /// How many of the partition's records were read, and how many of those every source turned away.

@@ -2,7 +2,7 @@
 
 use super::{Commit, Counts, Restored, Task};
 use crate::dataflow::View;
-use crate::plan::stages::{StageId, Staging};
+use crate::plan::stages::{PhysicalPlan, StageId};
 use crossbeam_channel::Sender;
 use std::sync::Arc;
 use std::time::Duration;
@@ -34,14 +34,14 @@ impl Activity {
 }
 
 /// Is given a running task, on that task's thread, and must not wait.
-pub type Enquiry = Box<dyn FnOnce(&mut Task) + Send>;
+pub type TaskQuery = Box<dyn FnOnce(&mut Task) + Send>;
 
 pub enum Report {
     Activity(Activity),
     /// The instance works in this layout from now on.
-    Staging(Arc<Staging>),
-    /// The task of this number is running here, and takes enquiries. Its counts start from zero.
-    Started(usize, Restored, Sender<Enquiry>),
+    PhysicalPlan(Arc<PhysicalPlan>),
+    /// The task of this number is running here, and takes queries. Its counts start from zero.
+    Started(usize, Restored, Sender<TaskQuery>),
     Counts(usize, Box<Counts>),
     /// It no longer is.
     Ended(usize),

@@ -3,7 +3,7 @@
 use super::{Task, TaskOptions};
 use crate::checkpoint::{Corrupt, Entry, Progress, Snapshot, StoredState};
 use crate::data::Phase;
-use crate::plan::stages::Staging;
+use crate::plan::stages::PhysicalPlan;
 use std::sync::Arc;
 
 /// What a restore was made from.
@@ -22,24 +22,28 @@ impl Restored {
 }
 
 impl Task {
-    /// The staging must be that of the stored layout. `on_entry` is told how many journal entries have been
+    /// The physical plan must be that of the stored layout. `on_entry` is told how many journal entries have been
     /// replayed, and of how many. If it gives false, the restore is given up.
     pub fn restore(
-        staging: &Arc<Staging>,
+        physical: &Arc<PhysicalPlan>,
         number: usize,
         options: TaskOptions,
         mut stored: StoredState,
         mut on_entry: impl FnMut(usize, usize) -> bool,
     ) -> Result<Option<(Task, Restored)>, Corrupt> {
         let (manifest, journal) = (stored.manifest.clone(), std::mem::take(&mut stored.journal));
-        let mut task =
-            Task::new(staging, number, manifest.layout.epoch, TaskOptions { emit_from: manifest.emit_from, ..options });
+        let mut task = Task::new(
+            physical,
+            number,
+            manifest.layout.epoch,
+            TaskOptions { emit_from: manifest.emit_from, ..options },
+        );
         if task.layout != manifest.layout {
             return Err(Corrupt::new("a topology that is not the one that it names"));
         }
         let (snapshot, snapshot_bytes) =
             (Snapshot::read(stored.snapshot(), task.stages.len())?, stored.snapshot().len());
-        let open = Entry::<Progress>::read(snapshot.open, staging)?;
+        let open = Entry::<Progress>::read(snapshot.open, physical)?;
         for ((stage, &frontier), sections) in task.stages.iter_mut().zip(&open.ending.frontiers).zip(&snapshot.stages) {
             stage.frontier = frontier;
             if frontier > Phase::MIN {
@@ -62,7 +66,7 @@ impl Task {
             if !on_entry(done, restored.journal_entries) {
                 return Ok(None);
             }
-            task.replay(Entry::read(&entry, staging)?)?;
+            task.replay(Entry::read(&entry, physical)?)?;
         }
         for stage in &mut task.stages {
             stage.engine.reset_counts();
@@ -76,7 +80,7 @@ impl Task {
         if frontiers.len() != self.stages.len() || exchange.is_some() != self.exchange.is_some() {
             return Err(Corrupt::new("the progress of other stages than its layout has"));
         }
-        if reading.lanes.iter().any(|lane| lane.source >= self.sources.len()) {
+        if reading.offsets.iter().any(|watermark| watermark.source >= self.sources.len()) {
             return Err(Corrupt::new("an offset of an unknown source"));
         }
         for (stage, batch) in batches {

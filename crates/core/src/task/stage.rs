@@ -2,19 +2,19 @@
 
 use super::checkpoint::MUCH_OUTPUT;
 use crate::checkpoint::Section;
-use crate::data::{Parcel, Phase};
-use crate::dataflow::{Engine, Event, Execution, Exported, MOST_IN_FLIGHT, SinkBatch, View};
+use crate::data::{BatchSlice, Phase};
+use crate::dataflow::{Engine, Event, Execution, Exported, MAX_IN_FLIGHT, SinkBatch, View};
 use crate::plan::Plan;
 use crate::time::{OPEN_RECORDS_BUDGET, OpenPhases};
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 /// Phases are closed this far ahead of the oldest in the graph, at most. A marker can enter only after them.
-const MOST_AHEAD: i64 = 2 * MOST_IN_FLIGHT as i64;
+const MAX_AHEAD: i64 = 2 * MAX_IN_FLIGHT as i64;
 
 /// What has left the graph between two markers.
 #[derive(Default)]
-pub struct Yield {
+pub struct StageOutput {
     pub written: Vec<SinkBatch>,
     pub exported: Vec<Exported>,
     pub views: Vec<Arc<View>>,
@@ -33,13 +33,13 @@ pub struct StageRun {
     /// The first with records that it has run.
     pub first_phase: Option<Phase>,
     /// The records of the phases given to the engine, if anyone wants them.
-    pub echo: Option<Vec<(Phase, Vec<Parcel>)>>,
+    pub echo: Option<Vec<(Phase, Vec<BatchSlice>)>>,
     /// The frontiers at which to take a view.
     wanted_views: BTreeSet<Phase>,
     ahead: i64,
-    unmarked: Yield,
+    unmarked: StageOutput,
     /// For each marker that has left this graph, and not yet all others.
-    pub marked: VecDeque<Yield>,
+    pub marked: VecDeque<StageOutput>,
 }
 
 impl StageRun {
@@ -53,7 +53,7 @@ impl StageRun {
             echo: None,
             wanted_views: BTreeSet::new(),
             ahead: 1,
-            unmarked: Yield::default(),
+            unmarked: StageOutput::default(),
             marked: VecDeque::new(),
         }
     }
@@ -73,10 +73,10 @@ impl StageRun {
 
     /// Takes a view when the frontier is there, which it must not have passed.
     pub fn look_at(&mut self, frontier: Phase) {
-        const MOST_WANTED: usize = 16;
+        const MAX_WANTED: usize = 16;
         if frontier == self.frontier {
             self.engine.look();
-        } else if self.wanted_views.insert(frontier) && self.wanted_views.len() > MOST_WANTED {
+        } else if self.wanted_views.insert(frontier) && self.wanted_views.len() > MAX_WANTED {
             self.wanted_views.pop_last();
         }
     }
@@ -104,11 +104,11 @@ impl StageRun {
             return false;
         }
         let mut waiting = load.waiting_records;
-        while let Some((phase, parcels)) = self.open.take_before(limit) {
-            waiting += parcels.iter().map(|parcel| parcel.rows.len()).sum::<usize>();
+        while let Some((phase, slices)) = self.open.take_before(limit) {
+            waiting += slices.iter().map(|slice| slice.rows.len()).sum::<usize>();
             self.first_phase.get_or_insert(phase);
-            self.echo.iter_mut().for_each(|echo| echo.push((phase, parcels.clone())));
-            self.engine.close(phase, parcels);
+            self.echo.iter_mut().for_each(|echo| echo.push((phase, slices.clone())));
+            self.engine.close(phase, slices);
             if waiting >= OPEN_RECORDS_BUDGET {
                 limit = phase + 1;
             }
@@ -118,7 +118,7 @@ impl StageRun {
         if self.wanted_views.remove(&limit) {
             self.engine.look();
         }
-        self.ahead = MOST_AHEAD.min(self.ahead + 1);
+        self.ahead = MAX_AHEAD.min(self.ahead + 1);
         true
     }
 
@@ -130,9 +130,9 @@ impl StageRun {
                     self.unmarked.written.extend(batches);
                     rows
                 }
-                Event::Exported(feeds) => {
-                    let rows = feeds.iter().map(|feed| feed.keys.len()).sum();
-                    self.unmarked.exported.extend(feeds);
+                Event::Exported(shuffle_edges) => {
+                    let rows = shuffle_edges.iter().map(|feed| feed.keys.len()).sum();
+                    self.unmarked.exported.extend(shuffle_edges);
                     rows
                 }
                 Event::View(view) => {
@@ -140,7 +140,7 @@ impl StageRun {
                     0
                 }
                 Event::Marker(state) => {
-                    self.marked.push_back(Yield { state, ..std::mem::take(&mut self.unmarked) });
+                    self.marked.push_back(StageOutput { state, ..std::mem::take(&mut self.unmarked) });
                     0
                 }
             };

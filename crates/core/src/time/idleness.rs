@@ -8,13 +8,13 @@ const FRESH_FOR: i64 = 2 * SECOND;
 
 /// All its times are the clock's.
 #[derive(Debug, Clone, Default)]
-pub struct Quiet {
+pub struct IdlenessDetector {
     /// From when to when the partition is known to have been fully read, without a break.
     known: Option<(i64, i64)>,
     last_record: Option<i64>,
 }
 
-impl Quiet {
+impl IdlenessDetector {
     pub fn record_read(&mut self, now: i64) {
         *self = Self { known: None, last_record: Some(now) };
     }
@@ -40,11 +40,11 @@ mod tests {
 
     const IDLE_AFTER: Option<i64> = Some(3 * SECOND);
 
-    fn quiet_through(seconds: i64) -> Quiet {
-        let mut quiet = Quiet::default();
-        quiet.record_read(0);
-        (1..=seconds).for_each(|second| quiet.answered(second * SECOND, true));
-        quiet
+    fn quiet_through(seconds: i64) -> IdlenessDetector {
+        let mut idleness = IdlenessDetector::default();
+        idleness.record_read(0);
+        (1..=seconds).for_each(|second| idleness.answered(second * SECOND, true));
+        idleness
     }
 
     #[test]
@@ -56,15 +56,15 @@ mod tests {
 
     #[test]
     fn a_backlog_or_an_outage_ends_it() {
-        let mut quiet = quiet_through(5);
-        quiet.answered(6 * SECOND, false);
-        assert_eq!(quiet.idle_as_of(IDLE_AFTER, 6 * SECOND), None);
+        let mut idleness = quiet_through(5);
+        idleness.answered(6 * SECOND, false);
+        assert_eq!(idleness.idle_as_of(IDLE_AFTER, 6 * SECOND), None);
 
-        let mut quiet = quiet_through(5);
-        assert_eq!(quiet.idle_as_of(IDLE_AFTER, 8 * SECOND), None);
+        let mut idleness = quiet_through(5);
+        assert_eq!(idleness.idle_as_of(IDLE_AFTER, 8 * SECOND), None);
         for second in 60..=63 {
-            quiet.answered(second * SECOND, true);
-            assert_eq!(quiet.idle_as_of(IDLE_AFTER, second * SECOND).is_some(), second == 63);
+            idleness.answered(second * SECOND, true);
+            assert_eq!(idleness.idle_as_of(IDLE_AFTER, second * SECOND).is_some(), second == 63);
         }
     }
 }

@@ -9,6 +9,6 @@ mod open;
 pub mod partitions;
 mod watermark;
 
-pub use idleness::Quiet;
+pub use idleness::IdlenessDetector;
 pub use open::{OPEN_RECORDS_BUDGET, OpenPhases};
-pub use watermark::Lane;
+pub use watermark::PartitionWatermark;

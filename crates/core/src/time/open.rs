@@ -1,6 +1,6 @@
 //! Records that have been read, in phases that have not yet run.
 
-use crate::data::{FiledBatch, Parcel, Phase};
+use crate::data::{BatchSlice, Phase, PhasedBatch};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ pub const OPEN_RECORDS_BUDGET: usize = 100_000;
 
 #[derive(Default)]
 pub struct OpenPhases {
-    parcels: BTreeMap<Phase, Vec<Parcel>>,
+    slices: BTreeMap<Phase, Vec<BatchSlice>>,
     records: usize,
 }
 
@@ -19,32 +19,32 @@ impl OpenPhases {
     }
 
     pub fn len(&self) -> usize {
-        self.parcels.len()
+        self.slices.len()
     }
 
     pub fn first(&self) -> Option<Phase> {
-        self.parcels.first_key_value().map(|(&phase, _)| phase)
+        self.slices.first_key_value().map(|(&phase, _)| phase)
     }
 
-    pub fn add(&mut self, batch: FiledBatch) {
-        for (phase, parcel) in batch {
-            self.records += parcel.rows.len();
-            self.parcels.entry(phase).or_default().push(parcel);
+    pub fn add(&mut self, batch: PhasedBatch) {
+        for (phase, slice) in batch {
+            self.records += slice.rows.len();
+            self.slices.entry(phase).or_default().push(slice);
         }
     }
 
     /// The first phase with records, if it is before `limit`.
-    pub fn take_before(&mut self, limit: Phase) -> Option<(Phase, Vec<Parcel>)> {
-        let (phase, parcels) = self.parcels.first_entry().filter(|first| *first.key() < limit)?.remove_entry();
-        self.records -= parcels.iter().map(|parcel| parcel.rows.len()).sum::<usize>();
-        Some((phase, parcels))
+    pub fn take_before(&mut self, limit: Phase) -> Option<(Phase, Vec<BatchSlice>)> {
+        let (phase, slices) = self.slices.first_entry().filter(|first| *first.key() < limit)?.remove_entry();
+        self.records -= slices.iter().map(|slice| slice.rows.len()).sum::<usize>();
+        Some((phase, slices))
     }
 
     /// Everything, as it could be added again.
-    pub fn batches(&self) -> Vec<FiledBatch> {
-        let mut all: FiledBatch =
-            self.parcels.iter().flat_map(|(&phase, parcels)| parcels.iter().map(move |p| (phase, p.clone()))).collect();
-        all.sort_by_key(|(_, Parcel { batch, rows })| (batch.source, batch.partition, batch.offsets[rows.start]));
+    pub fn batches(&self) -> Vec<PhasedBatch> {
+        let mut all: PhasedBatch =
+            self.slices.iter().flat_map(|(&phase, slices)| slices.iter().map(move |p| (phase, p.clone()))).collect();
+        all.sort_by_key(|(_, BatchSlice { batch, rows })| (batch.source, batch.partition, batch.offsets[rows.start]));
         all.chunk_by(|a, b| Arc::ptr_eq(&a.1.batch, &b.1.batch)).map(<[_]>::to_vec).collect()
     }
 }

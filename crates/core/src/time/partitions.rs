@@ -1,7 +1,7 @@
 //! The partitions that a task reads, and how far they let time go.
 
-use super::{Lane, Quiet};
-use crate::checkpoint::{Drain, Idle, InputTime, LaneProgress, Reading, TopicId};
+use super::{IdlenessDetector, PartitionWatermark};
+use crate::checkpoint::{Drain, Idle, InputTime, Reading, SourceOffset, TopicId};
 use crate::data::Phase;
 use crate::plan::Plan;
 use std::collections::{BTreeMap, HashMap};
@@ -12,7 +12,7 @@ pub type PartitionId = usize;
 /// One source in one partition.
 pub struct Reader {
     pub source: usize,
-    pub lane: Lane,
+    pub watermark: PartitionWatermark,
     /// Records before it have been taken, or are only read for another source, which starts earlier.
     pub next_offset: i64,
 }
@@ -21,7 +21,7 @@ pub struct Partition {
     pub topic: String,
     pub number: i32,
     pub readers: Vec<Reader>,
-    pub quiet: Quiet,
+    pub idleness: IdlenessDetector,
     /// Its driver has nothing more for it.
     pub is_exhausted: bool,
     /// That, or it has reached the end of a drain, as of the last `time`.
@@ -40,7 +40,7 @@ impl Partition {
     }
 
     pub fn first_open(&self) -> Phase {
-        self.readers.iter().map(|reader| reader.lane.first_open()).min().unwrap_or(Phase::MAX)
+        self.readers.iter().map(|reader| reader.watermark.first_open()).min().unwrap_or(Phase::MAX)
     }
 
     /// Whether that moved it.
@@ -72,14 +72,14 @@ impl Inputs {
             let topology = &self.plan.topology;
             let sources = topology.sources.iter().enumerate().filter(|(_, source)| source.topic == topic);
             let readers = sources.map(|(source, settings)| {
-                let lane = Lane::new(topology.phase, settings.grace, None);
-                Reader { source, lane, next_offset: start(source) }
+                let watermark = PartitionWatermark::new(topology.phase, settings.grace, None);
+                Reader { source, watermark, next_offset: start(source) }
             });
             self.partitions.push(Partition {
                 topic: topic.into(),
                 number,
                 readers: readers.collect(),
-                quiet: Quiet::default(),
+                idleness: IdlenessDetector::default(),
                 is_exhausted: false,
                 has_ended: false,
                 is_idle: false,
@@ -135,14 +135,18 @@ impl Inputs {
                 self.drain_end(partition, drain).is_some_and(|end| partition.position() >= end || is_past_until)
             };
             let (has_ended, mut is_idle) = (partition.is_exhausted || drain.is_some_and(is_drained), false);
-            for Reader { source, lane, .. } in partition.readers.iter().filter(|_| !has_ended) {
+            for Reader { source, watermark, .. } in partition.readers.iter().filter(|_| !has_ended) {
                 let idle_after = self.plan.topology.sources[*source].idle_after;
-                let idle = partition.quiet.idle_as_of(idle_after, now).map(|as_of| Idle {
+                let idle = partition.idleness.idle_as_of(idle_after, now).map(|as_of| Idle {
                     quiet_for: as_of.saturating_sub(self.moved_at),
                     longest_wait: idle_after.unwrap_or(0),
                 });
                 is_idle |= idle.is_some();
-                time = time.and(InputTime { held_at: idle.is_none().then_some(lane.first_open()), idle, newest: None });
+                time = time.and(InputTime {
+                    held_at: idle.is_none().then_some(watermark.first_open()),
+                    idle,
+                    newest: None,
+                });
             }
             (self.partitions[id].has_ended, self.partitions[id].is_idle) = (has_ended, is_idle);
         }
@@ -150,12 +154,12 @@ impl Inputs {
     }
 
     pub fn reading(&self) -> Reading {
-        let lanes = self.partitions.iter().flat_map(|partition| {
-            partition.readers.iter().map(|reader| LaneProgress {
+        let offsets = self.partitions.iter().flat_map(|partition| {
+            partition.readers.iter().map(|reader| SourceOffset {
                 source: reader.source,
                 partition: partition.number,
                 next_offset: reader.next_offset,
-                newest: reader.lane.newest(),
+                newest: reader.watermark.newest(),
             })
         });
         Reading {
@@ -163,7 +167,7 @@ impl Inputs {
             newest: self.newest,
             moved_at: self.moved_at,
             topic_ids: self.topic_ids.clone(),
-            lanes: lanes.collect(),
+            offsets: offsets.collect(),
         }
     }
 
@@ -172,12 +176,12 @@ impl Inputs {
         self.topic_ids.clone_from(&progress.topic_ids);
         self.keep_partitions(|_| false);
         let plan = self.plan.clone();
-        for &LaneProgress { source, partition, next_offset, newest } in &progress.lanes {
+        for &SourceOffset { source, partition, next_offset, newest } in &progress.offsets {
             let settings = &plan.topology.sources[source];
             let id = self.partition(&settings.topic, partition, |_| next_offset);
             for reader in self.partitions[id].readers.iter_mut().filter(|reader| reader.source == source) {
-                let lane = Lane::new(plan.topology.phase, settings.grace, newest);
-                *reader = Reader { source, lane, next_offset };
+                let watermark = PartitionWatermark::new(plan.topology.phase, settings.grace, newest);
+                *reader = Reader { source, watermark, next_offset };
             }
         }
     }

@@ -3,7 +3,7 @@
 use crate::data::{Phase, PhaseLength};
 
 #[derive(Debug, Clone)]
-pub struct Lane {
+pub struct PartitionWatermark {
     length: PhaseLength,
     grace: i64,
     newest: Option<i64>,
@@ -13,19 +13,19 @@ pub struct Lane {
     recent: (Phase, std::ops::Range<i64>),
 }
 
-impl Lane {
+impl PartitionWatermark {
     pub fn new(length: PhaseLength, grace: i64, newest: Option<i64>) -> Self {
-        let mut lane =
+        let mut watermark =
             Self { length, grace, newest: None, first_open: Phase::MIN, closes_at: i64::MIN, recent: (0, 0..0) };
-        newest.into_iter().for_each(|time| lane.observe(time));
-        lane
+        newest.into_iter().for_each(|time| watermark.observe(time));
+        watermark
     }
 
     pub fn newest(&self) -> Option<i64> {
         self.newest
     }
 
-    /// The lane has closed every phase before this one.
+    /// The source has closed every phase before this one.
     pub fn first_open(&self) -> Phase {
         self.first_open
     }
@@ -55,11 +55,11 @@ mod tests {
 
     #[test]
     fn a_phase_closes_when_the_watermark_reaches_its_end() {
-        let mut lane = Lane::new(PhaseLength(10), 5, None);
+        let mut watermark = PartitionWatermark::new(PhaseLength(10), 5, None);
         for (time, first_open) in [(-6, -2), (4, -1), (14, 0), (15, 1), (3, 1), (24, 1), (95, 9)] {
-            lane.observe(time);
-            assert_eq!(lane.first_open(), first_open, "after {time}");
+            watermark.observe(time);
+            assert_eq!(watermark.first_open(), first_open, "after {time}");
         }
-        assert_eq!([-1, 0, 9, 10].map(|time| lane.phase_of(time)), [-1, 0, 0, 1]);
+        assert_eq!([-1, 0, 9, 10].map(|time| watermark.phase_of(time)), [-1, 0, 0, 1]);
     }
 }

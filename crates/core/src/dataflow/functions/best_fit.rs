@@ -15,9 +15,9 @@ use std::ops::Range;
 
 const TREND_HURDLE: f64 = 9.0;
 const STEP_HURDLE: f64 = 13.0;
-const LEAST_VALUES: i64 = 4;
+const MIN_VALUES: i64 = 4;
 /// A step is tried at this many places at most, which bounds the work for any length of window.
-const MOST_PLACES: i64 = 64;
+const MAX_PLACES: i64 = 64;
 
 pub struct BestFit(pub i64);
 
@@ -55,7 +55,7 @@ pub struct Shapes {
 impl BestFit {
     fn extend(&self, state: &mut Shapes, value: Option<f64>, mut phases: Range<Phase>) {
         let Some(x) = value else { return };
-        let length = (self.0 + MOST_PLACES - 1) / MOST_PLACES;
+        let length = (self.0 + MAX_PLACES - 1) / MAX_PLACES;
         while !phases.is_empty() {
             let start = phases.start - phases.start.rem_euclid(length);
             let count = (phases.end.min(start + length) - phases.start) as f64;
@@ -79,8 +79,8 @@ impl RowFunction for BestFit {
         state.end = phase + 1;
         while state.stretches.pop_front_if(|first| first.start <= phase + 1 - n).is_some() {}
         state.window.slide(phase, args.number(0), phase + 1, n);
-        let name = (state.window.sums.line.x.count >= LEAST_VALUES).then(|| SmolStr::new_static(choose(state)));
-        (name, state.window.flat_until(n, LEAST_VALUES).unwrap_or(Some(phase + 1)))
+        let name = (state.window.sums.line.x.count >= MIN_VALUES).then(|| SmolStr::new_static(choose(state)));
+        (name, state.window.flat_until(n, MIN_VALUES).unwrap_or(Some(phase + 1)))
     }
 }
 

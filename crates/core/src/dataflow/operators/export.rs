@@ -6,10 +6,10 @@ use crate::dataflow::column::{Column, Input};
 use crate::dataflow::slots::{SlotSet, entry};
 use smol_str::SmolStr;
 
-/// What one feed carries in one phase.
+/// What one shuffle edge carries in one phase.
 #[derive(Debug, Clone)]
 pub struct Exported {
-    pub feed: usize,
+    pub edge: usize,
     pub phase: Phase,
     /// Each with whether its row has died.
     pub keys: Vec<(SmolStr, bool)>,
@@ -17,15 +17,15 @@ pub struct Exported {
 }
 
 pub struct Export {
-    feed: usize,
+    edge: usize,
     /// By slot. A row's key is gone from `Rows` by the time that its death is seen.
     keys: Vec<Text>,
     dirty: SlotSet,
 }
 
 impl Export {
-    pub fn new(feed: usize) -> Self {
-        Self { feed, keys: Vec::new(), dirty: SlotSet::default() }
+    pub fn new(edge: usize) -> Self {
+        Self { edge, keys: Vec::new(), dirty: SlotSet::default() }
     }
 }
 
@@ -50,6 +50,6 @@ impl Operator for Export {
         };
         out.tally.computed = slots.len() as u64;
         let fields = inputs[1..].iter().map(field).collect();
-        out.exported = (!keys.is_empty()).then_some(Exported { feed: self.feed, phase, keys, fields });
+        out.exported = (!keys.is_empty()).then_some(Exported { edge: self.edge, phase, keys, fields });
     }
 }

@@ -18,7 +18,7 @@ pub use sink::{SinkBatch, SinkRow, Status};
 use super::column::{Column, Input};
 use super::functions;
 use super::slots::Slot;
-use super::sources::Intake;
+use super::sources::SourceOperator;
 use crate::checkpoint::{Corrupt, SectionWriter, Sections};
 use crate::data::Phase;
 use crate::plan::{self, ColumnId, Op, Plan};
@@ -71,7 +71,7 @@ pub struct Adoption<'a> {
 pub struct Saved<'a> {
     pub sections: &'a Sections<'a>,
     pub column: &'a plan::Column,
-    pub intake: &'a Intake,
+    pub intake: &'a SourceOperator,
     pub adoption: Option<Adoption<'a>>,
 }
 
@@ -103,8 +103,8 @@ pub fn build(plan: &Arc<Plan>, id: ColumnId, emit_from: Phase) -> Box<dyn Operat
         Op::Gather => Box::new(gather::Gather::default()),
         Op::Loop(_) => Box::new(iterate::Iterate::new(plan.clone(), id)),
         Op::Sink(sink) => Box::new(sink::SinkOperator::new(*sink, &plan.topology.sinks[*sink], emit_from)),
-        Op::Export(feed) => Box::new(export::Export::new(*feed)),
+        Op::Export(edge) => Box::new(export::Export::new(*edge)),
         Op::Aggregate(..) | Op::Timed { .. } | Op::Model { .. } => functions::build(plan, column),
-        Op::Intake(_) | Op::LoopValue | Op::Elsewhere => unreachable!("no operator writes these"),
+        Op::Source(_) | Op::LoopValue | Op::Elsewhere => unreachable!("no operator writes these"),
     }
 }

@@ -35,10 +35,10 @@ pub struct SinkBatch {
 
 /// What is saved of a row.
 #[derive(serde::Serialize, serde::Deserialize)]
-enum Owed {
-    Farewell,
+enum PendingRetraction {
+    Retraction,
     Renewal,
-    /// A farewell, for an alert that fired in this phase.
+    /// A retraction, for an alert that fired in this phase.
     Resolution(Phase),
 }
 
@@ -49,13 +49,13 @@ pub struct SinkOperator {
     emit_from: Phase,
     /// The rows whose death must be written, with what to write: alerts that are firing, with their fields as
     /// they now are, and rows that are owed a tombstone.
-    farewells: HashMap<Slot, SinkRow>,
+    retractions: HashMap<Slot, SinkRow>,
     fired_at: HashMap<Slot, Phase>,
     /// For `when`: the rows of which it is true.
     holding: HashSet<Slot>,
     /// After an edit, and until the next phase: the rows to write as if the sink were new.
     renewed: HashSet<Slot>,
-    /// Likewise: the keys of rows that the edit removed while they were owed a farewell.
+    /// Likewise: the keys of rows that the edit removed while they were owed a retraction.
     orphans: Vec<SmolStr>,
     last_phase: Option<Phase>,
     dirty: SlotSet,
@@ -63,13 +63,13 @@ pub struct SinkOperator {
 
 impl SinkOperator {
     pub fn new(sink: usize, settings: &Sink, emit_from: Phase) -> Self {
-        let (farewells, fired_at, holding, renewed, orphans, dirty) = Default::default();
+        let (retractions, fired_at, holding, renewed, orphans, dirty) = Default::default();
         Self {
             sink,
             trigger: settings.trigger,
             tombstones: settings.tombstones,
             emit_from,
-            farewells,
+            retractions,
             fired_at,
             holding,
             renewed,
@@ -89,11 +89,11 @@ impl SinkOperator {
         }
     }
 
-    fn note_farewell(&mut self, key: &str, slot: Slot, inputs: &[Input<'_>]) {
-        self.farewells.insert(slot, self.farewell(key, slot, inputs));
+    fn note_retraction(&mut self, key: &str, slot: Slot, inputs: &[Input<'_>]) {
+        self.retractions.insert(slot, self.retraction(key, slot, inputs));
     }
 
-    fn farewell(&self, key: &str, slot: Slot, inputs: &[Input<'_>]) -> SinkRow {
+    fn retraction(&self, key: &str, slot: Slot, inputs: &[Input<'_>]) -> SinkRow {
         self.row(key, if self.trigger == Trigger::Alert { Status::Resolved } else { Status::Deleted }, slot, inputs)
     }
 
@@ -116,10 +116,10 @@ impl SinkOperator {
                 None
             }
             Trigger::Alert => {
-                let was_firing = self.farewells.contains_key(&slot);
+                let was_firing = self.retractions.contains_key(&slot);
                 let condition: Truth = inputs[1].get(slot);
                 if condition.is_true() || (was_firing && condition == Truth::Null) {
-                    self.note_farewell(key, slot, inputs);
+                    self.note_retraction(key, slot, inputs);
                     if is_first || !was_firing {
                         self.fired_at.extend(self.last_phase.map(|phase| (slot, phase)));
                     }
@@ -128,7 +128,7 @@ impl SinkOperator {
                     if was_firing {
                         self.fired_at.remove(&slot);
                     }
-                    (was_firing && self.farewells.remove(&slot).is_some() && !is_first).then_some(Status::Resolved)
+                    (was_firing && self.retractions.remove(&slot).is_some() && !is_first).then_some(Status::Resolved)
                 }
             }
         }
@@ -148,18 +148,18 @@ impl Operator for SinkOperator {
         }
         self.renewed.iter().for_each(|&slot| dirty.insert(slot));
         let orphans = std::mem::take(&mut self.orphans).into_iter().filter(|_| is_writing && !is_first);
-        let mut written: Vec<_> = orphans.map(|key| self.farewell(&key, Slot::NULL, inputs)).collect();
+        let mut written: Vec<_> = orphans.map(|key| self.retraction(&key, Slot::NULL, inputs)).collect();
         for slot in dirty.iter() {
             let Some(key) = rows.key(slot) else {
                 self.holding.remove(&slot);
                 self.fired_at.remove(&slot);
-                written.extend(self.farewells.remove(&slot).filter(|_| is_writing && !is_first));
+                written.extend(self.retractions.remove(&slot).filter(|_| is_writing && !is_first));
                 continue;
             };
             if let Some(status) = self.status(key, slot, inputs, is_first).filter(|_| is_writing) {
                 written.push(self.row(key, status, slot, inputs));
-                if self.tombstones && !self.farewells.contains_key(&slot) {
-                    self.note_farewell(key, slot, inputs);
+                if self.tombstones && !self.retractions.contains_key(&slot) {
+                    self.note_retraction(key, slot, inputs);
                 }
             }
         }
@@ -185,11 +185,20 @@ impl Operator for SinkOperator {
     }
 
     fn save(&self, rows: Input<'_>, _: Input<'_>, writer: &mut SectionWriter) {
-        for (slot, row) in &self.farewells {
-            writer.put(&row.key, &self.fired_at.get(slot).map_or(Owed::Farewell, |&phase| Owed::Resolution(phase)));
+        for (slot, row) in &self.retractions {
+            writer.put(
+                &row.key,
+                &self
+                    .fired_at
+                    .get(slot)
+                    .map_or(PendingRetraction::Retraction, |&phase| PendingRetraction::Resolution(phase)),
+            );
         }
-        self.orphans.iter().for_each(|key| writer.put(key, &Owed::Farewell));
-        self.renewed.iter().filter_map(|&slot| rows.key(slot)).for_each(|key| writer.put(key, &Owed::Renewal));
+        self.orphans.iter().for_each(|key| writer.put(key, &PendingRetraction::Retraction));
+        self.renewed
+            .iter()
+            .filter_map(|&slot| rows.key(slot))
+            .for_each(|key| writer.put(key, &PendingRetraction::Renewal));
     }
 
     fn restore(
@@ -209,14 +218,14 @@ impl Operator for SinkOperator {
         if saved.adoption.is_some_and(is_renewed) {
             self.renewed.extend(inputs[0].changed.iter());
         }
-        let has_farewells = self.tombstones || self.trigger == Trigger::Alert;
-        saved.each_by_key(|key, slot, owed| match (owed, slot) {
-            (Owed::Renewal, slot) => self.renewed.extend(slot),
-            _ if !has_farewells => {}
+        let has_retractions = self.tombstones || self.trigger == Trigger::Alert;
+        saved.each_by_key(|key, slot, pending| match (pending, slot) {
+            (PendingRetraction::Renewal, slot) => self.renewed.extend(slot),
+            _ if !has_retractions => {}
             (_, None) => self.orphans.push(key.into()),
-            (owed, Some(slot)) => {
-                self.note_farewell(key, slot, inputs);
-                let fired_at = if let Owed::Resolution(fired_at) = owed { fired_at } else { phase };
+            (pending, Some(slot)) => {
+                self.note_retraction(key, slot, inputs);
+                let fired_at = if let PendingRetraction::Resolution(fired_at) = pending { fired_at } else { phase };
                 self.fired_at.extend((self.trigger == Trigger::Alert).then_some((slot, fired_at)));
             }
         })

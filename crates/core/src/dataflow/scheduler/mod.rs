@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 /// `B`: only this many of the oldest unfinished phases may run.
-pub const MOST_IN_FLIGHT: usize = 8;
+pub const MAX_IN_FLIGHT: usize = 8;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Policy {
@@ -60,7 +60,7 @@ pub struct SchedulerCounts {
     pub phases: u64,
     pub null_messages: u64,
     /// The most phases that had begun and were not yet finished.
-    pub most_in_flight: usize,
+    pub max_in_flight: usize,
 }
 
 #[derive(Default)]
@@ -158,7 +158,7 @@ impl Scheduler {
 
     /// Some work that may start now, from the oldest moment that has any.
     pub fn next(&mut self) -> Option<Ticket> {
-        let window = if self.policy == Policy::Layer { 1 } else { MOST_IN_FLIGHT };
+        let window = if self.policy == Policy::Layer { 1 } else { MAX_IN_FLIGHT };
         let mut done_before = self.shape.len();
         for (&moment, pending) in self.pending.iter_mut().filter(|(_, pending)| !pending.work.is_empty()).take(window) {
             let (&lowest, _) = pending.work.first_key_value()?;
@@ -178,7 +178,7 @@ impl Scheduler {
                 self.vertices[vertex].is_running = true;
                 if moment.marker.is_none() && !std::mem::replace(&mut pending.has_begun, true) {
                     self.in_flight += 1;
-                    self.counts.most_in_flight = self.counts.most_in_flight.max(self.in_flight);
+                    self.counts.max_in_flight = self.counts.max_in_flight.max(self.in_flight);
                 }
                 return Some(Ticket { vertex, moment, is_null: !is_real, done_before });
             }

@@ -27,18 +27,19 @@ fn simulate(seed: u64, policy: Policy) -> SchedulerCounts {
     let mut scheduler = Scheduler::new(shape.clone(), policy);
     let (mut running, mut closed, mut markers) = (Vec::<Ticket>::new(), 0, 0);
     let (mut last_begun, mut last_retired) = (vec![None; shape.len()], None);
-    let mut owed: BTreeSet<(VertexId, Moment)> = BTreeSet::new();
+    let mut pending: BTreeSet<(VertexId, Moment)> = BTreeSet::new();
     let mut timers = vec![None::<Phase>; shape.len()];
     let at = |phase| Moment { phase, marker: None };
     while closed < 40 || scheduler.oldest().is_some() {
         if closed < 40 && random.u8(..3) == 0 {
             closed += random.i64(1..4);
             let with_input: Vec<_> = (0..shape.m[0]).filter(|_| random.bool()).collect();
-            owed.extend(with_input.iter().map(|&vertex| (vertex, at(closed))));
+            pending.extend(with_input.iter().map(|&vertex| (vertex, at(closed))));
             scheduler.close(closed, &with_input);
             if random.u8(..4) == 0 {
                 markers += 1;
-                owed.extend((0..shape.len()).map(|vertex| (vertex, Moment { phase: closed, marker: Some(markers) })));
+                pending
+                    .extend((0..shape.len()).map(|vertex| (vertex, Moment { phase: closed, marker: Some(markers) })));
                 scheduler.mark(markers);
             }
         }
@@ -51,7 +52,7 @@ fn simulate(seed: u64, policy: Policy) -> SchedulerCounts {
                 assert!(shape.successors[vertex].iter().all(|&next| last_begun[next] < Some(moment)), "seed {seed}");
                 assert!(timers[vertex].is_none_or(|due| due >= moment.phase), "seed {seed}: a timer was missed");
                 last_begun[vertex] = Some(moment);
-                owed.remove(&(vertex, moment));
+                pending.remove(&(vertex, moment));
             }
             running.push(ticket);
         }
@@ -61,7 +62,7 @@ fn simulate(seed: u64, policy: Policy) -> SchedulerCounts {
             let computes = !ticket.is_null && ticket.moment.marker.is_none();
             let receivers: Vec<_> =
                 shape.successors[ticket.vertex].iter().copied().filter(|_| computes && random.bool()).collect();
-            owed.extend(receivers.iter().map(|&receiver| (receiver, ticket.moment)));
+            pending.extend(receivers.iter().map(|&receiver| (receiver, ticket.moment)));
             if computes {
                 timers[ticket.vertex] = random.bool().then(|| ticket.moment.phase + random.i64(1..6));
             }
@@ -71,7 +72,7 @@ fn simulate(seed: u64, policy: Policy) -> SchedulerCounts {
             assert!(last_retired.replace(moment) < Some(moment), "seed {seed}");
         }
     }
-    assert!(owed.is_empty() && timers.iter().flatten().all(|&due| due > closed), "seed {seed}: work was lost");
+    assert!(pending.is_empty() && timers.iter().flatten().all(|&due| due > closed), "seed {seed}: work was lost");
     scheduler.counts
 }
 
@@ -80,8 +81,8 @@ fn every_policy_keeps_the_promise_in_its_own_way() {
     let totals = Policy::ALL.map(|policy| {
         let counts: Vec<_> = (0..2000).map(|seed| simulate(seed, policy)).collect();
         (
-            counts.iter().any(|c| c.most_in_flight > 4),
-            counts.iter().any(|c| c.most_in_flight > 1),
+            counts.iter().any(|c| c.max_in_flight > 4),
+            counts.iter().any(|c| c.max_in_flight > 1),
             counts.iter().any(|c| c.null_messages > 0),
         )
     });

@@ -19,7 +19,7 @@ pub enum Part {
     },
 }
 
-pub struct Link {
+pub struct ForeignKey {
     pub from: TableId,
     to: TableId,
     output: usize,
@@ -31,7 +31,7 @@ pub struct Link {
     dirty: SlotSet,
 }
 
-impl Link {
+impl ForeignKey {
     pub fn new(from: TableId, to: TableId, output: usize, parts: Option<Vec<Part>>, creates_rows: bool) -> Self {
         Self { from, to, output, parts, creates_rows, keeps_target: Vec::new(), dirty: SlotSet::default() }
     }

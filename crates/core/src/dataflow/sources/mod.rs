@@ -9,36 +9,36 @@ use super::column::{Column, Input};
 use super::members::Members;
 use super::slots::Slot;
 use crate::checkpoint::{Corrupt, Section, Sections};
-use crate::data::{Cell, Parcel, Phase, Text, Value, key};
+use crate::data::{BatchSlice, Cell, Phase, Text, Value, key};
 use crate::lang::topology::{Grouping, Level, Side};
 use crate::plan::{self, Op, Plan};
-use foreign_key::{Link, Part};
+use foreign_key::{ForeignKey, Part};
 pub use source::LastRecords;
 use source::{FieldOutput, SourceSetup, SourceState};
 use std::collections::HashMap;
 use tables::{TableId, Tables};
 
-pub struct Intake {
+pub struct SourceOperator {
     tables: Tables,
     sources: Vec<SourceState>,
-    links: Vec<Link>,
+    links: Vec<ForeignKey>,
     /// By table: its outputs that show keys, each whole or only the value at one position.
     key_outputs: Vec<Vec<(usize, Option<usize>)>>,
 }
 
-impl Intake {
+impl SourceOperator {
     pub fn new(plan: &Plan) -> Self {
-        let outputs: HashMap<(&plan::Intake, Level), usize> = (plan.vertices[0].iter().enumerate())
+        let outputs: HashMap<(&plan::SourceColumn, Level), usize> = (plan.vertices[0].iter().enumerate())
             .filter_map(|(output, &id)| match &plan.columns[id] {
-                plan::Column { op: Op::Intake(what), level, .. } => Some(((what, *level), output)),
+                plan::Column { op: Op::Source(what), level, .. } => Some(((what, *level), output)),
                 _ => None,
             })
             .collect();
         let tables = Tables::new(
-            outputs.keys().filter(|(what, _)| **what == plan::Intake::Rows).map(|&(_, level)| level).collect(),
+            outputs.keys().filter(|(what, _)| **what == plan::SourceColumn::Rows).map(|&(_, level)| level).collect(),
         );
-        let setup = |inlet: &plan::Inlet| {
-            let settings = plan.topology.sources.get(inlet.number);
+        let setup = |input_port: &plan::InputPort| {
+            let settings = plan.topology.sources.get(input_port.number);
             let field = |(field, id): (usize, &plan::ColumnId)| FieldOutput {
                 output: plan.vertices[0].binary_search(id).expect("the intake writes fields"),
                 default: settings.map_or(Value::Null, |settings| settings.fields[field].default.clone()),
@@ -46,25 +46,27 @@ impl Intake {
             };
             let phases = |window: Option<i64>| window.map(|window| plan.topology.phase.count(window));
             SourceState::new(SourceSetup {
-                number: inlet.number,
-                table: tables.id(inlet.level),
-                fingerprint: inlet.fingerprint,
-                fields: inlet.fields.iter().enumerate().map(field).collect(),
-                records_output: outputs.get(&(&plan::Intake::Records(inlet.number), inlet.level)).copied(),
+                number: input_port.number,
+                table: tables.id(input_port.level),
+                fingerprint: input_port.fingerprint,
+                fields: input_port.fields.iter().enumerate().map(field).collect(),
+                records_output: outputs
+                    .get(&(&plan::SourceColumn::Records(input_port.number), input_port.level))
+                    .copied(),
                 stale_after: phases(settings.and_then(|settings| settings.stale_after)),
                 forget_after: phases(settings.and_then(|settings| settings.forget_after)),
             })
         };
-        let sources = plan.inlets.iter().map(setup).collect();
+        let sources = plan.input_ports.iter().map(setup).collect();
         let mut intake = Self { key_outputs: vec![Vec::new(); tables.all.len()], tables, sources, links: Vec::new() };
         for (output, column) in plan.vertices[0].iter().map(|&id| &plan.columns[id]).enumerate() {
             let table = intake.tables.id(column.level);
             match &column.op {
-                Op::Intake(plan::Intake::Rows) => intake.key_outputs[table].push((output, None)),
-                Op::Intake(plan::Intake::KeyPart(key)) => {
+                Op::Source(plan::SourceColumn::Rows) => intake.key_outputs[table].push((output, None)),
+                Op::Source(plan::SourceColumn::KeyPart(key)) => {
                     intake.key_outputs[table].push((output, Some(column.level.position(*key))))
                 }
-                Op::Intake(plan::Intake::Link(grouping)) => {
+                Op::Source(plan::SourceColumn::Link(grouping)) => {
                     intake.add_link(grouping, output, plan.groupings.contains(grouping))
                 }
                 _ => {}
@@ -89,7 +91,7 @@ impl Intake {
             }
         };
         let parts = (!grouping.is_projection()).then(|| grouping.sides.iter().map(part).collect());
-        self.links.push(Link::new(
+        self.links.push(ForeignKey::new(
             self.tables.id(grouping.from),
             self.tables.id(grouping.to),
             output,
@@ -115,8 +117,8 @@ impl Intake {
         self.tables.find(table, key).filter(|&slot| self.tables.row(table, slot).exists)
     }
 
-    pub fn run(&mut self, phase: Phase, parcels: Vec<Parcel>, outputs: &mut [Column]) {
-        self.run_with_timers_of(phase, phase, parcels, outputs);
+    pub fn run(&mut self, phase: Phase, slices: Vec<BatchSlice>, outputs: &mut [Column]) {
+        self.run_with_timers_of(phase, phase, slices, outputs);
     }
 
     /// Fires only the timers that are due by `timers_of`.
@@ -124,14 +126,14 @@ impl Intake {
         &mut self,
         phase: Phase,
         timers_of: Phase,
-        mut parcels: Vec<Parcel>,
+        mut slices: Vec<BatchSlice>,
         outputs: &mut [Column],
     ) {
-        parcels.sort_by_key(|parcel| parcel.batch.source);
-        let mut rest = &parcels[..];
+        slices.sort_by_key(|slice| slice.batch.source);
+        let mut rest = &slices[..];
         for source in &mut self.sources {
             let own;
-            (own, rest) = rest.split_at(rest.partition_point(|parcel| parcel.batch.source == source.setup.number));
+            (own, rest) = rest.split_at(rest.partition_point(|slice| slice.batch.source == source.setup.number));
             source.run(phase, timers_of, own, &mut self.tables, outputs);
         }
         for link in &mut self.links {
@@ -182,18 +184,18 @@ impl Intake {
         self.sources.iter().flat_map(|source| source.save(&self.tables, outputs)).collect()
     }
 
-    /// `parcels` are all the rows of feeds that have no sections yet.
+    /// `slices` are all the rows of shuffle edges that have no sections yet.
     pub fn restore(
         &mut self,
         phase: Phase,
         sections: &Sections<'_>,
-        parcels: Vec<Parcel>,
+        slices: Vec<BatchSlice>,
         outputs: &mut [Column],
     ) -> Result<(), Corrupt> {
         for source in &mut self.sources {
             source.restore(sections, &mut self.tables, outputs)?;
         }
-        self.run_with_timers_of(phase, Phase::MIN, parcels, outputs);
+        self.run_with_timers_of(phase, Phase::MIN, slices, outputs);
         Ok(())
     }
 }

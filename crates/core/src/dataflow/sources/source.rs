@@ -2,7 +2,7 @@
 
 use super::tables::{TableId, Tables};
 use crate::checkpoint::{Corrupt, Section, SectionWriter, Sections};
-use crate::data::{Array, Cell, Parcel, Phase, Value, each_type};
+use crate::data::{Array, BatchSlice, Cell, Phase, Value, each_type};
 use crate::dataflow::column::{Column, Input, Records};
 use crate::dataflow::slots::{Slot, entry};
 use crate::dataflow::timers::Timers;
@@ -104,24 +104,24 @@ impl SourceState {
         &mut self,
         phase: Phase,
         timers_of: Phase,
-        parcels: &[Parcel],
+        slices: &[BatchSlice],
         tables: &mut Tables,
         outputs: &mut [Column],
     ) {
-        if parcels.is_empty() && self.next_wake().is_none_or(|wake| wake > timers_of) {
+        if slices.is_empty() && self.next_wake().is_none_or(|wake| wake > timers_of) {
             return;
         }
         self.swap_shared();
-        self.find_last_records(parcels, tables);
+        self.find_last_records(slices, tables);
         let (mut first, mut winners) = (0, Vec::new());
-        for parcel in parcels {
+        for slice in slices {
             winners.clear();
-            for (arrival, row) in (first..).zip(parcel.rows.clone()) {
+            for (arrival, row) in (first..).zip(slice.rows.clone()) {
                 let slot = self.slots[arrival];
                 let last = &mut self.last[slot as usize];
                 if last.arrival == arrival as u32 {
                     last.arrival = NO_RECORD;
-                    if parcel.batch.deletes[row] {
+                    if slice.batch.deletes[row] {
                         self.forget(slot, tables, outputs);
                     } else {
                         self.remember(slot, tables);
@@ -130,8 +130,8 @@ impl SourceState {
                     }
                 }
             }
-            first += parcel.rows.len();
-            for (field, values) in self.setup.fields.iter().zip(&parcel.batch.fields) {
+            first += slice.rows.len();
+            for (field, values) in self.setup.fields.iter().zip(&slice.batch.fields) {
                 let out = &mut outputs[field.output];
                 out.tally.computed += winners.len() as u64;
                 each_type!(values, T => for &(slot, row) in &winners {
@@ -150,14 +150,14 @@ impl SourceState {
         forgotten.into_iter().for_each(|slot| self.forget(slot, tables, outputs));
         self.staling.fire(timers_of, |slot| self.setup.write_defaults(slot, outputs));
         if let Some(output) = self.setup.records_output {
-            outputs[output].records = self.counted_records(parcels);
+            outputs[output].records = self.counted_records(slices);
         }
         self.swap_shared();
     }
 
-    fn find_last_records(&mut self, parcels: &[Parcel], tables: &mut Tables) {
+    fn find_last_records(&mut self, slices: &[BatchSlice], tables: &mut Tables) {
         self.slots.clear();
-        for Parcel { batch, rows } in parcels {
+        for BatchSlice { batch, rows } in slices {
             // Two tight loops rather than one, so that the processor overlaps their cache misses.
             let first = self.slots.len();
             tables.extend_slots(self.setup.table, rows.clone().map(|row| batch.key(row)), &mut self.slots);
@@ -192,10 +192,10 @@ impl SourceState {
     }
 
     /// Leaves out tombstones, and the records of a key that one has just deleted.
-    fn counted_records(&self, parcels: &[Parcel]) -> Option<Records> {
+    fn counted_records(&self, slices: &[BatchSlice]) -> Option<Records> {
         let mut records = Records { slots: Vec::new(), fields: vec![Array::default(); self.setup.fields.len()] };
         let (mut slots, mut counted) = (self.slots.iter(), Vec::new());
-        for Parcel { batch, rows } in parcels {
+        for BatchSlice { batch, rows } in slices {
             counted.clear();
             for (row, &slot) in rows.clone().zip(&mut slots) {
                 if !batch.deletes[row] && self.is_remembered[slot as usize] {

@@ -3,7 +3,7 @@
 use crate::checkpoint::Section;
 use crate::data::{Phase, Value};
 use crate::dataflow::graph::{Event, Graph, Job};
-use crate::dataflow::{MOST_IN_FLIGHT, Policy};
+use crate::dataflow::{MAX_IN_FLIGHT, Policy};
 use crate::plan::Plan;
 use crate::task::tests::{closed_phases, plan};
 use serde_json::json;
@@ -36,10 +36,10 @@ impl Bench {
     fn new(policy: Policy, phases: i64, marked: Option<Phase>) -> Self {
         let plan = diamond();
         let mut graph = Graph::new(&plan, policy, Phase::MIN);
-        for (phase, parcels) in
+        for (phase, slices) in
             closed_phases(&plan, &[(0..phases).map(|t| json!({"t": t, "id": "a", "x": t})).collect()]).0
         {
-            graph.close(phase, parcels);
+            graph.close(phase, slices);
             if marked == Some(phase) {
                 graph.mark(true);
             }
@@ -93,7 +93,7 @@ fn expected(phase: i64) -> Result<Vec<Value>, Vec<Section>> {
 fn later_phases_run_upstream_of_a_vertex_that_is_held_up() {
     let mut bench = Bench::new(Policy::MThreshold, 20, None);
     let held = bench.run(|name, _| name == "slow").unwrap();
-    let window: Vec<_> = (0..MOST_IN_FLIGHT as i64).map(Some).collect();
+    let window: Vec<_> = (0..MAX_IN_FLIGHT as i64).map(Some).collect();
     assert_eq!((bench.phases_of("top"), bench.phases_of("fast")), (window.clone(), window));
     assert!(bench.phases_of("join").is_empty() && bench.graph.events.is_empty());
 

@@ -7,7 +7,7 @@ use crate::dataflow::graph::{Event, Graph};
 use crate::dataflow::{Execution, Policy, SinkBatch};
 use crate::lang::topology::Topology;
 use crate::plan::Plan;
-use crate::task::Cut;
+use crate::task::MarkerKind;
 use crate::task::tests::{Driver, closed_phases, run};
 use std::sync::Arc;
 
@@ -37,7 +37,7 @@ fn the_engine_agrees_with_the_naive_evaluator() {
 #[test]
 fn any_scheduler_threads_and_interleaving_of_partitions() {
     for (policy, threads) in Policy::ALL.into_iter().flat_map(|policy| [(policy, 1), (policy, 4)]) {
-        let execution = Execution { least_shared_rows: 0, ..Execution::new(policy, threads).unwrap() };
+        let execution = Execution { min_shared_rows: 0, ..Execution::new(policy, threads).unwrap() };
         each_case(|plan, case, _, random| {
             let mut driver = Driver::new(plan, &case.partitions, execution.clone());
             while driver.read(random.usize(..case.partitions.len()), random.usize(1..30)) {}
@@ -52,8 +52,8 @@ fn any_order_in_which_jobs_end() {
         each_case(|plan, case, _, random| {
             let (mut graph, (phases, last)) =
                 (Graph::new(plan, policy, Phase::MIN), closed_phases(plan, &case.partitions));
-            for (phase, parcels) in phases {
-                graph.close(phase, parcels);
+            for (phase, slices) in phases {
+                graph.close(phase, slices);
                 if random.u8(..5) == 0 {
                     graph.mark(random.bool());
                 }
@@ -81,7 +81,7 @@ fn a_snapshot_and_a_restore_after_every_phase() {
         while driver.read(random.usize(..case.partitions.len()), 1) {
             let frontier = driver.task.counts().frontier;
             if std::mem::replace(&mut restored_at, frontier) != frontier {
-                driver.commit(Cut::Snapshot);
+                driver.commit(MarkerKind::Snapshot);
                 assert_eq!(driver.crash().journal_entries, 0);
             }
         }
@@ -91,13 +91,13 @@ fn a_snapshot_and_a_restore_after_every_phase() {
 
 #[test]
 fn crashes_at_any_point_between_commits() {
-    let execution = Execution { least_shared_rows: 0, ..Execution::new(Policy::default(), 2).unwrap() };
+    let execution = Execution { min_shared_rows: 0, ..Execution::new(Policy::default(), 2).unwrap() };
     each_case(|plan, case, _, random| {
         let mut driver = Driver::new(plan, &case.partitions, execution.clone());
         while driver.read(random.usize(..case.partitions.len()), random.usize(1..20)) {
             match random.u8(..12) {
-                0..6 => _ = driver.commit(Cut::Routine),
-                6 => _ = driver.commit(Cut::Snapshot),
+                0..6 => _ = driver.commit(MarkerKind::Routine),
+                6 => _ = driver.commit(MarkerKind::Snapshot),
                 7 | 8 => _ = driver.crash(),
                 _ => {}
             }

@@ -7,9 +7,9 @@ use std::borrow::Cow;
 use std::fmt::Write;
 
 /// As deep as JSON may be.
-const MOST_DEPTH: usize = 200;
+const MAX_DEPTH: usize = 200;
 /// Of a decimal: over 600 digits. Writing out a longer one would take long.
-const MOST_DECIMAL_BYTES: usize = 256;
+const MAX_DECIMAL_BYTES: usize = 256;
 
 /// What is wrong with a datum.
 pub type Flaw = &'static str;
@@ -90,7 +90,7 @@ impl<'a> Datum<'a> {
     #[inline(never)]
     fn skip_nested(&mut self, schema: &Schema, ty: &Type, depth: usize) -> Result<(), Flaw> {
         match ty {
-            _ if depth > MOST_DEPTH => Err("it is nested deeper than the limit of 200"),
+            _ if depth > MAX_DEPTH => Err("it is nested deeper than the limit of 200"),
             Type::Record(fields) => fields.iter().try_for_each(|(_, field)| self.skip(schema, *field, depth)),
             Type::Union(branches) => self.choose(branches).and_then(|&branch| self.skip(schema, branch, depth)),
             Type::Array(items) => loop {
@@ -155,7 +155,7 @@ pub fn hex(bytes: &[u8]) -> String {
 
 /// As its digits, which a number field then reads, and a text field keeps.
 fn decimal(unscaled: &[u8], scale: i64) -> Result<Token<'static>, Flaw> {
-    if unscaled.len() > MOST_DECIMAL_BYTES || scale.unsigned_abs() > 1000 {
+    if unscaled.len() > MAX_DECIMAL_BYTES || scale.unsigned_abs() > 1000 {
         return Err("it has a decimal over the limit of 256 bytes, or of a scale over 1,000");
     }
     let digits = IBig::from_be_bytes(unscaled).to_string();

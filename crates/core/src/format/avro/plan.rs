@@ -6,7 +6,7 @@ use crate::format::token::Token;
 use std::sync::Arc;
 
 /// Unions of records, within each other, multiply.
-const MOST_STEPS: usize = 100_000;
+const MAX_STEPS: usize = 100_000;
 
 /// Each with its token's place. The empty path is the value itself.
 type Paths<'p> = [(usize, &'p str)];
@@ -45,8 +45,8 @@ struct Compiler<'s> {
 impl Compiler<'_> {
     fn step(&mut self, ty: TypeId, paths: &Paths<'_>) -> Option<Step> {
         self.steps += 1;
-        if paths.is_empty() || self.steps > MOST_STEPS {
-            return (self.steps <= MOST_STEPS).then_some(Step::Skip(ty));
+        if paths.is_empty() || self.steps > MAX_STEPS {
+            return (self.steps <= MAX_STEPS).then_some(Step::Skip(ty));
         }
         let token = paths.iter().find(|(_, path)| path.is_empty()).map(|&(token, _)| token);
         let names = || {

@@ -4,15 +4,15 @@
 //! A document that has a valid one's text around valid scalars is valid, and has the same structure. Anything
 //! else, even an escape in a string, is left to the parser.
 
-use super::template::Stencils;
+use super::template::ByteTemplates;
 use crate::data::short;
 use crate::format::token::Token;
 use std::borrow::Cow;
 use std::ops::Range;
 
-const MOST_LAYOUTS: usize = 3;
+const MAX_LAYOUTS: usize = 3;
 /// Learning costs as much as parsing a few documents.
-const LEAST_DOCUMENTS: usize = 8;
+const MIN_DOCUMENTS: usize = 8;
 
 struct Piece {
     before: Box<[u8]>,
@@ -20,34 +20,34 @@ struct Piece {
     token: Option<usize>,
 }
 
-struct Layout {
+struct MemberOrder {
     pieces: Vec<Piece>,
     tail: Box<[u8]>,
     missing: Vec<usize>,
 }
 
-pub struct Layouts {
-    known: Vec<Layout>,
+pub struct MemberOrders {
+    known: Vec<MemberOrder>,
     room: usize,
-    stencils: Stencils,
+    templates: ByteTemplates,
 }
 
-impl Layouts {
+impl MemberOrders {
     pub fn new(expected_documents: usize) -> Self {
-        let room = MOST_LAYOUTS.min(expected_documents / LEAST_DOCUMENTS);
-        Self { known: Vec::new(), room, stencils: Stencils::new(expected_documents) }
+        let room = MAX_LAYOUTS.min(expected_documents / MIN_DOCUMENTS);
+        Self { known: Vec::new(), room, templates: ByteTemplates::new(expected_documents) }
     }
 
     /// If it fails, the tokens are garbage.
     #[inline]
     pub fn read<'a>(&mut self, text: &'a str, tokens: &mut [Token<'a>]) -> bool {
-        self.stencils.read(text, tokens) || self.read_by_layout(text, tokens)
+        self.templates.read(text, tokens) || self.read_by_layout(text, tokens)
     }
 
     #[inline(never)]
     fn read_by_layout<'a>(&mut self, text: &'a str, tokens: &mut [Token<'a>]) -> bool {
         let found = self.known.iter().find(|layout| layout.read(text, tokens).is_some());
-        found.inspect(|layout| self.stencils.learn(text, layout.scalars(text.as_bytes()), tokens.len())).is_some()
+        found.inspect(|layout| self.templates.learn(text, layout.scalars(text.as_bytes()), tokens.len())).is_some()
     }
 
     /// `text` must be valid JSON in which the tokens began at the second number of their `places`.
@@ -73,12 +73,12 @@ impl Layouts {
             at = end;
         }
         let missing = (0..tokens.len()).filter(|&index| tokens[index] == Token::Missing).collect();
-        self.known.push(Layout { pieces, tail: bytes[piece_start..].into(), missing });
+        self.known.push(MemberOrder { pieces, tail: bytes[piece_start..].into(), missing });
         self.room -= 1;
     }
 }
 
-impl Layout {
+impl MemberOrder {
     #[inline]
     fn read<'a>(&self, text: &'a str, tokens: &mut [Token<'a>]) -> Option<()> {
         let (bytes, mut at) = (text.as_bytes(), 0);

@@ -6,14 +6,14 @@ mod template;
 
 use super::token::Token;
 use jiter::{Jiter, JiterError, Peek};
-use layout::Layouts;
+use layout::MemberOrders;
 use std::borrow::Cow;
 
 /// Reads documents one after another, for the same paths.
 pub struct Scanner<'p> {
     /// Each path, with its token's place.
     paths: Vec<(usize, &'p str)>,
-    layouts: Layouts,
+    layouts: MemberOrders,
     /// For each token: how deep it lay, and where it began.
     places: Vec<(usize, usize)>,
 }
@@ -23,7 +23,7 @@ impl<'p> Scanner<'p> {
     pub fn new(paths: &'p [String], expected: usize) -> Self {
         Self {
             paths: paths.iter().map(String::as_str).enumerate().collect(),
-            layouts: Layouts::new(expected),
+            layouts: MemberOrders::new(expected),
             places: Vec::new(),
         }
     }

@@ -12,7 +12,7 @@ const LANES: usize = 16;
 const LENGTHS: Range<usize> = LANES..1024;
 /// With this many more misses than hits, lengths vary too much, and it gives up.
 const PATIENCE: usize = 32;
-/// Of those that are expected, one in so many may be made a stencil.
+/// Of those that are expected, one in so many may be made a byte template.
 const DOCUMENTS_EACH: usize = 32;
 
 /// Sixteen bytes' ranges.
@@ -21,7 +21,7 @@ struct Strip {
     width: u8x16,
 }
 
-struct Stencil {
+struct ByteTemplate {
     len: usize,
     strips: Vec<Strip>,
     /// The last sixteen bytes, which overlap those before.
@@ -30,14 +30,14 @@ struct Stencil {
     places: Vec<Option<Range<usize>>>,
 }
 
-pub struct Stencils {
+pub struct ByteTemplates {
     /// By the last bits of their length.
-    known: [Vec<Stencil>; 16],
+    known: [Vec<ByteTemplate>; 16],
     room: usize,
     credit: usize,
 }
 
-impl Stencils {
+impl ByteTemplates {
     pub fn new(expected_documents: usize) -> Self {
         Self { known: Default::default(), room: PATIENCE.min(expected_documents / DOCUMENTS_EACH), credit: PATIENCE }
     }
@@ -49,7 +49,7 @@ impl Stencils {
             return false;
         }
         let candidates = &self.known[text.len() % self.known.len()];
-        let is_read = candidates.iter().any(|stencil| stencil.read(text, tokens).is_some());
+        let is_read = candidates.iter().any(|template| template.read(text, tokens).is_some());
         self.credit = if is_read { self.credit + 1 } else { self.credit - 1 };
         is_read
     }
@@ -58,13 +58,13 @@ impl Stencils {
     #[inline]
     pub fn learn(&mut self, text: &str, scalars: impl Iterator<Item = (Range<usize>, Option<usize>)>, tokens: usize) {
         if self.room > 0 && self.credit > 0 && LENGTHS.contains(&text.len()) {
-            self.known[text.len() % self.known.len()].push(Stencil::new(text.as_bytes(), scalars, tokens));
+            self.known[text.len() % self.known.len()].push(ByteTemplate::new(text.as_bytes(), scalars, tokens));
             self.room -= 1;
         }
     }
 }
 
-impl Stencil {
+impl ByteTemplate {
     #[cold]
     fn new(bytes: &[u8], scalars: impl Iterator<Item = (Range<usize>, Option<usize>)>, tokens: usize) -> Self {
         let (mut ranges, mut places): (Vec<_>, _) = (bytes.iter().map(|&b| (b, b)).collect(), vec![None; tokens]);
@@ -128,13 +128,13 @@ mod tests {
         let text = r#"{"a\"":"xy","b":[-10.5e-3,0.25,7,true],"c":"é"}"#;
         let scalars = ["\"xy\"", "-10.5e-3", "0.25", "7", "true", "\"é\""];
         let places = scalars.map(|scalar| text.find(scalar).map(|start| start..start + scalar.len()).unwrap());
-        let stencil = Stencil::new(text.as_bytes(), places.iter().cloned().zip((0..).map(Some)), 7);
+        let template = ByteTemplate::new(text.as_bytes(), places.iter().cloned().zip((0..).map(Some)), 7);
         let mut fits = 0;
         for (at, byte) in (0..text.len()).flat_map(|at| (0..=255).map(move |byte| (at, byte))) {
             let mut bytes = text.as_bytes().to_vec();
             bytes[at] = byte;
             let mut tokens = vec![Token::Null; 7];
-            if str::from_utf8(&bytes).is_ok_and(|other| stencil.read(other, &mut tokens).is_some()) {
+            if str::from_utf8(&bytes).is_ok_and(|other| template.read(other, &mut tokens).is_some()) {
                 let parsed: serde_json::Value = serde_json::from_slice(&bytes).unwrap();
                 assert_eq!(tokens[0], Token::Text(parsed["a\""].as_str().unwrap().into()));
                 assert_eq!(tokens[2].number(false).ok(), parsed["b"][1].as_f64());

@@ -33,7 +33,7 @@ impl Fault {
 
     /// Offers the candidate that `name` most likely misspells, or else lists the candidates.
     pub fn suggest<'a>(self, name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Self {
-        const MOST_LISTED: usize = 16;
+        const MAX_LISTED: usize = 16;
         let candidates: Vec<&str> = candidates.into_iter().collect();
         let lower = name.to_lowercase();
         let distance = |candidate: &str| strsim::osa_distance(&lower, &candidate.to_lowercase());
@@ -42,7 +42,7 @@ impl Fault {
             Some((edits, candidate)) if edits <= name.len().div_ceil(3) => {
                 self.help(format!("did you mean `{candidate}`?"))
             }
-            Some(_) if candidates.len() <= MOST_LISTED => {
+            Some(_) if candidates.len() <= MAX_LISTED => {
                 self.help(format!("choose from `{}`", candidates.join("`, `")))
             }
             _ => self,

@@ -5,9 +5,9 @@ use super::{Fault, Span};
 use crate::data::{Value, duration};
 
 /// Brackets, calls and prefix operators inside one another.
-pub const MOST_NESTING: usize = 100;
+pub const MAX_NESTING: usize = 100;
 /// The height of the tree, to which each link of a chain such as `a + b + c` adds one.
-pub const MOST_HEIGHT: usize = 1000;
+pub const MAX_HEIGHT: usize = 1000;
 
 pub const KEYWORDS: [&str; 9] = ["and", "or", "not", "in", "by", "at", "true", "false", "null"];
 
@@ -139,8 +139,8 @@ impl<'a> Parser<'a> {
     fn finish(&self, start: usize, kind: ExprKind) -> Result<Expr, Fault> {
         let mut expr = Expr { kind, span: start..self.tokens[self.next - 1].1.end, height: 1 };
         expr.height += expr.children().iter().map(|child| child.height).max().unwrap_or(0);
-        if expr.height > MOST_HEIGHT {
-            let message = format!("this expression chains more than the limit of {MOST_HEIGHT} operators");
+        if expr.height > MAX_HEIGHT {
+            let message = format!("this expression chains more than the limit of {MAX_HEIGHT} operators");
             return Err(Fault::new(self.tokens[self.next - 1].1.clone(), message).help("split it into several nodes"));
         }
         Ok(expr)
@@ -153,8 +153,8 @@ impl<'a> Parser<'a> {
     /// An expression whose operators bind at least as tightly as `loosest`.
     fn expression(&mut self, loosest: u8) -> Result<Expr, Fault> {
         self.nesting += 1;
-        if self.nesting > MOST_NESTING {
-            let message = format!("this expression nests deeper than the limit of {MOST_NESTING}");
+        if self.nesting > MAX_NESTING {
+            let message = format!("this expression nests deeper than the limit of {MAX_NESTING}");
             return Err(Fault::new(self.span(), message).help("split it into several nodes"));
         }
         let start = self.span().start;

@@ -91,7 +91,7 @@ impl Checker<'_> {
             _ => {
                 match literal(&arg.kind, param, literals) {
                     Ok(()) => {}
-                    Err(Misfit::Wanted(wanted)) => self.faults.push(misused(wanted)),
+                    Err(Misfit::Projection(wanted)) => self.faults.push(misused(wanted)),
                     Err(Misfit::Invalid(message)) => self.faults.push(Fault::new(span, message)),
                 }
                 return None;
@@ -163,18 +163,18 @@ fn function(call: &Call) -> Result<&'static Function, Box<Fault>> {
 }
 
 enum Misfit {
-    Wanted(&'static str),
+    Projection(&'static str),
     Invalid(String),
 }
 
 fn literal(arg: &ExprKind, param: Param, literals: &mut Literals) -> Result<(), Misfit> {
     match (param, arg) {
         (Param::Window, &ExprKind::Duration(nanos)) if nanos > 0 => literals.window = Some(nanos),
-        (Param::Window, _) => return Err(Misfit::Wanted("a duration longer than 0s, without quotes,")),
+        (Param::Window, _) => return Err(Misfit::Projection("a duration longer than 0s, without quotes,")),
         (Param::Fraction, &ExprKind::Literal(Value::Number(q))) if q <= 1.0 => literals.number = Some(q),
-        (Param::Fraction, _) => return Err(Misfit::Wanted("a number from 0 to 1, written out,")),
+        (Param::Fraction, _) => return Err(Misfit::Projection("a number from 0 to 1, written out,")),
         (Param::Floor, &ExprKind::Literal(Value::Number(floor))) => literals.number = Some(floor),
-        (Param::Floor, _) => return Err(Misfit::Wanted("a number that is not negative, written out,")),
+        (Param::Floor, _) => return Err(Misfit::Projection("a number that is not negative, written out,")),
         (_, ExprKind::Literal(Value::Text(text))) => {
             literals.text = Some(text.to_string());
             match param {
@@ -189,7 +189,7 @@ fn literal(arg: &ExprKind, param: Param, literals: &mut Literals) -> Result<(), 
                 _ => {}
             }
         }
-        _ => return Err(Misfit::Wanted("text in quotes")),
+        _ => return Err(Misfit::Projection("text in quotes")),
     }
     Ok(())
 }

@@ -4,7 +4,7 @@
 use super::node::DeclaredNode;
 use super::sink::DeclaredSink;
 use super::source::DeclaredSource;
-use super::{Grouping, KeyId, Level, MOST_NODES, Side, Term, TermKind};
+use super::{Grouping, KeyId, Level, MAX_NODES, Side, Term, TermKind};
 use crate::data::{Type, Value};
 use crate::lang::expr::syntax::{Binding, Expr, ExprKind};
 use crate::lang::expr::{Fault, Span};
@@ -45,8 +45,8 @@ impl Names {
         let keys: BTreeMap<String, Span> =
             introduced.chain(declared).map(|(n, span)| (n.clone(), span.clone())).collect();
 
-        let excess = (keys.values().nth(Level::MOST_NAMES).map(|span| (span, Level::MOST_NAMES, "key names")))
-            .or(nodes.get(MOST_NODES).map(|node| (&node.span, MOST_NODES, "nodes")));
+        let excess = (keys.values().nth(Level::MAX_NAMES).map(|span| (span, Level::MAX_NAMES, "key names")))
+            .or(nodes.get(MAX_NODES).map(|node| (&node.span, MAX_NODES, "nodes")));
         if let Some((span, limit, what)) = excess {
             faults.push(Fault::new(span.clone(), format!("the topology has more than the limit of {limit} {what}")));
             return None;

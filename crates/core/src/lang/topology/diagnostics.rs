@@ -4,7 +4,7 @@ use crate::lang::expr::Fault;
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
 /// More than this would bury the first, which is the one to fix.
-const MOST_SHOWN: usize = 50;
+const MAX_SHOWN: usize = 50;
 
 #[derive(Debug, Default)]
 pub struct Diagnostics {
@@ -20,7 +20,7 @@ impl Diagnostics {
         all.sort_by_key(|(_, fault)| fault.span.start);
         all.dedup_by_key(|(_, fault)| *fault);
         let mut report = String::new();
-        for (level, fault) in all.iter().take(MOST_SHOWN) {
+        for (level, fault) in all.iter().take(MAX_SHOWN) {
             let span = text.floor_char_boundary(fault.span.start)..text.ceil_char_boundary(fault.span.end);
             // Only the lines concerned, so that a large file is not laid out once for each fault.
             let from = text[..span.start].rfind('\n').map_or(0, |newline| newline + 1);
@@ -36,8 +36,8 @@ impl Diagnostics {
             report += &renderer.render(&[group]);
             report += "\n\n";
         }
-        if all.len() > MOST_SHOWN {
-            report += &format!("and {} more\n", all.len() - MOST_SHOWN);
+        if all.len() > MAX_SHOWN {
+            report += &format!("and {} more\n", all.len() - MAX_SHOWN);
         }
         report
     }

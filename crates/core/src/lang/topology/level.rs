@@ -8,7 +8,7 @@ pub struct Level(u64);
 
 impl Level {
     pub const GLOBAL: Level = Level(0);
-    pub const MOST_NAMES: usize = 62;
+    pub const MAX_NAMES: usize = 62;
     /// A name that no user can write, and that comes last in a key: the task that a row came from.
     const SENDER: KeyId = 62;
     const APART: u64 = 1 << 63;
@@ -49,7 +49,7 @@ impl Level {
 
     /// Only the names that users write.
     pub fn named(self) -> Level {
-        Level(self.0 & ((1 << Self::MOST_NAMES) - 1))
+        Level(self.0 & ((1 << Self::MAX_NAMES) - 1))
     }
 
     pub fn intersection(self, other: Level) -> Level {

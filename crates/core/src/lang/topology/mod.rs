@@ -29,8 +29,8 @@ use crate::data::{PhaseLength, duration};
 use check::{Checker, Names};
 use document::Document;
 
-pub const MOST_BYTES: usize = 16 << 20;
-pub const MOST_NODES: usize = 100_000;
+pub const MAX_BYTES: usize = 16 << 20;
+pub const MAX_NODES: usize = 100_000;
 
 #[derive(Debug, Clone)]
 pub struct Topology {
@@ -85,8 +85,8 @@ impl Topology {
 }
 
 fn read(text: &str, diagnostics: &mut Diagnostics) -> Option<Topology> {
-    if text.len() > MOST_BYTES {
-        diagnostics.errors.push(Fault::new(0..0, format!("the file is over the limit of {} MiB", MOST_BYTES >> 20)));
+    if text.len() > MAX_BYTES {
+        diagnostics.errors.push(Fault::new(0..0, format!("the file is over the limit of {} MiB", MAX_BYTES >> 20)));
         return None;
     }
     let mut document = Document { text, faults: &mut diagnostics.errors };

@@ -8,7 +8,7 @@ use crate::lang::expr::functions::Family;
 use crate::lang::expr::syntax::{Expr, ExprKind};
 use crate::lang::expr::{Fault, Span, functions};
 
-const MOST_ROUNDS: f64 = 10_000.0;
+const MAX_ROUNDS: f64 = 10_000.0;
 
 #[derive(Debug, Clone)]
 pub struct Node {
@@ -109,8 +109,8 @@ fn iteration(document: &mut Document<'_>, table: &Table<'_>) -> Option<Iteration
         let fault = Fault::new(stray.name_span(), format!("`{}` is a setting of loops", stray.name));
         return document.fail(fault.help("a node is a loop if it has `start`"));
     };
-    let is_count = |n: f64| n.fract() == 0.0 && (1.0..=MOST_ROUNDS).contains(&n);
-    let count = format!("a whole number from 1 to the limit of {MOST_ROUNDS}");
+    let is_count = |n: f64| n.fract() == 0.0 && (1.0..=MAX_ROUNDS).contains(&n);
+    let count = format!("a whole number from 1 to the limit of {MAX_ROUNDS}");
     Some(Iteration {
         start: document.expression(start),
         max_rounds: max_rounds.and_then(|item| document.number(item, &count, is_count)).map_or(100, |n| n as usize),

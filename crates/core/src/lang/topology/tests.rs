@@ -115,7 +115,7 @@ fn no_topology_and_no_expression_causes_a_panic() {
         let (topology, diagnostics) = Topology::load(&text);
         diagnostics.render("fuzzed.toml", &text, false);
         if let Some(topology) = topology {
-            crate::plan::stages::Staging::new(&crate::plan::Plan::new(topology), 2);
+            crate::plan::stages::PhysicalPlan::new(&crate::plan::Plan::new(topology), 2);
             valid += 1;
         }
     });

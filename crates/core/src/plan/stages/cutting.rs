@@ -1,10 +1,10 @@
-//! Builds each stage's plan, and the feeds between them, from where the columns were placed.
+//! Builds each stage's plan, and the shuffle edges between them, from where the columns were placed.
 
 use super::placement::{self, Crossing, Placement};
-use super::{Cargo, Feed, Place, Route, Stage, StageId};
+use super::{Route, ShuffleEdge, ShuffleKind, Stage, StageId, StageKey};
 use crate::data::Array;
 use crate::lang::topology::{Grouping, Level, Side};
-use crate::plan::{Column, ColumnId, Edges, Fingerprint, Inlet, Intake, Op, Plan, Portion, vertices};
+use crate::plan::{Column, ColumnId, Edges, Fingerprint, InputPort, Op, Plan, Portion, SourceColumn, vertices};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
@@ -13,14 +13,14 @@ struct Draft {
     own: Vec<ColumnId>,
     sources: BTreeSet<usize>,
     groupings: Vec<Grouping>,
-    intakes: HashMap<(Intake, Level), ColumnId>,
+    intakes: HashMap<(SourceColumn, Level), ColumnId>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct FeedKey {
-    from: Place,
-    to: Place,
-    cargo: Cargo,
+struct EdgeKey {
+    from: StageKey,
+    to: StageKey,
+    kind: ShuffleKind,
     level: Level,
 }
 
@@ -35,27 +35,27 @@ struct Carried {
 struct Cutter<'a> {
     plan: &'a Plan,
     placement: Placement<'a>,
-    whole_intakes: HashMap<(&'a Intake, Level), ColumnId>,
-    drafts: BTreeMap<Place, Draft>,
-    feeds: BTreeMap<FeedKey, BTreeMap<Fingerprint, Carried>>,
+    whole_intakes: HashMap<(&'a SourceColumn, Level), ColumnId>,
+    drafts: BTreeMap<StageKey, Draft>,
+    shuffle_edges: BTreeMap<EdgeKey, BTreeMap<Fingerprint, Carried>>,
 }
 
-pub type Takers = Vec<Vec<(StageId, Route)>>;
+pub type SourceRoutes = Vec<Vec<(StageId, Route)>>;
 
-pub fn cut(plan: &Plan) -> (Vec<Stage>, Vec<Feed>, Takers) {
+pub fn cut(plan: &Plan) -> (Vec<Stage>, Vec<ShuffleEdge>, SourceRoutes) {
     let whole_intakes = plan.vertices[0].iter().filter_map(|&id| match &plan.columns[id] {
-        Column { op: Op::Intake(intake), level, .. } => Some(((intake, *level), id)),
+        Column { op: Op::Source(intake), level, .. } => Some(((intake, *level), id)),
         _ => None,
     });
     let (placement, whole_intakes) = (Placement::new(plan), whole_intakes.collect());
-    let mut cutter = Cutter { plan, placement, whole_intakes, drafts: BTreeMap::new(), feeds: BTreeMap::new() };
+    let mut cutter = Cutter { plan, placement, whole_intakes, drafts: BTreeMap::new(), shuffle_edges: BTreeMap::new() };
     cutter.add_entries();
     plan.vertices[1..].iter().for_each(|vertex| cutter.add_vertex(vertex));
     cutter.finish()
 }
 
 impl Cutter<'_> {
-    fn draft(&mut self, place: Place) -> &mut Draft {
+    fn draft(&mut self, place: StageKey) -> &mut Draft {
         let elsewhere =
             |column: &Column| Column { op: Op::Elsewhere, inputs: Vec::new(), empty: column.empty.clone(), ..*column };
         self.drafts.entry(place).or_insert_with(|| Draft {
@@ -68,14 +68,14 @@ impl Cutter<'_> {
     }
 
     /// Adds a column that the whole plan does not have, and that saves no state.
-    fn add(&mut self, place: Place, op: Op, level: Level, empty: Array, inputs: Vec<ColumnId>) -> ColumnId {
+    fn add(&mut self, place: StageKey, op: Op, level: Level, empty: Array, inputs: Vec<ColumnId>) -> ColumnId {
         let columns = &mut self.draft(place).columns;
         columns.push(Column { op, level, empty, inputs, fingerprint: Fingerprint::NONE });
         columns.len() - 1
     }
 
     /// Makes the stage's intake write a column, from whatever records it happens to take.
-    fn declare(&mut self, place: Place, intake: Intake, level: Level) -> ColumnId {
+    fn declare(&mut self, place: StageKey, intake: SourceColumn, level: Level) -> ColumnId {
         let key = (intake, level);
         if let Some(&id) = self.draft(place).intakes.get(&key) {
             return id;
@@ -86,37 +86,38 @@ impl Cutter<'_> {
                 id
             }
             None => {
-                let empty = if key.0 == Intake::Rows { Array::Text(Vec::new()) } else { Array::Link(Vec::new()) };
-                self.add(place, Op::Intake(key.0.clone()), level, empty, Vec::new())
+                let empty = if key.0 == SourceColumn::Rows { Array::Text(Vec::new()) } else { Array::Link(Vec::new()) };
+                self.add(place, Op::Source(key.0.clone()), level, empty, Vec::new())
             }
         };
         self.draft(place).intakes.insert(key, id);
         id
     }
 
-    fn take_source(&mut self, place: Place, source: usize) {
-        let Inlet { level, fields, .. } = &self.plan.inlets[source];
+    fn take_source(&mut self, place: StageKey, source: usize) {
+        let InputPort { level, fields, .. } = &self.plan.input_ports[source];
         if self.draft(place).sources.insert(source) {
-            self.declare(place, Intake::Rows, *level);
-            (0..fields.len()).for_each(|field| _ = self.declare(place, Intake::Field { source, field }, *level));
+            self.declare(place, SourceColumn::Rows, *level);
+            (0..fields.len()).for_each(|field| _ = self.declare(place, SourceColumn::Field { source, field }, *level));
         }
     }
 
-    fn link(&mut self, place: Place, link: &Grouping) -> ColumnId {
-        self.declare(place, Intake::Rows, link.from);
-        self.declare(place, Intake::Rows, link.to);
+    fn link(&mut self, place: StageKey, link: &Grouping) -> ColumnId {
+        self.declare(place, SourceColumn::Rows, link.from);
+        self.declare(place, SourceColumn::Rows, link.to);
         link.side_sources().for_each(|source| self.take_source(place, source));
-        self.declare(place, Intake::Link(link.clone()), link.from)
+        self.declare(place, SourceColumn::Link(link.clone()), link.from)
     }
 
     /// Every source enters one stage, which also follows the `by`s that make rows of its keys.
     fn add_entries(&mut self) {
         let plan = self.plan;
-        for inlet in &plan.inlets {
-            let entry = self.placement.entry(inlet.number);
-            self.take_source(entry, inlet.number);
-            self.draft(entry).own.extend(&inlet.fields);
-            for grouping in plan.groupings.iter().filter(|by| !by.is_projection() && inlet.level.includes(by.from)) {
+        for input_port in &plan.input_ports {
+            let entry = self.placement.entry(input_port.number);
+            self.take_source(entry, input_port.number);
+            self.draft(entry).own.extend(&input_port.fields);
+            for grouping in plan.groupings.iter().filter(|by| !by.is_projection() && input_port.level.includes(by.from))
+            {
                 self.link(entry, grouping);
                 self.draft(entry).groupings.push(grouping.clone());
             }
@@ -124,49 +125,51 @@ impl Cutter<'_> {
     }
 
     /// Gives the stage exactly the rows of the level that are its task's.
-    fn need_rows(&mut self, place: Place, level: Level) {
-        self.declare(place, Intake::Rows, level);
+    fn need_rows(&mut self, place: StageKey, level: Level) {
+        self.declare(place, SourceColumn::Rows, level);
         let home = self.placement.home(level);
         if place != home {
             self.need_rows(home, level);
-            self.feeds.entry(FeedKey { from: home, to: place, cargo: Cargo::Rows, level }).or_default();
+            self.shuffle_edges.entry(EdgeKey { from: home, to: place, kind: ShuffleKind::Rows, level }).or_default();
         } else if home.depth > 0 {
             for from in self.placement.witnesses(level) {
-                self.feeds.entry(FeedKey { from, to: home, cargo: Cargo::Presence, level }).or_default();
+                self.shuffle_edges.entry(EdgeKey { from, to: home, kind: ShuffleKind::Presence, level }).or_default();
             }
         }
     }
 
     /// Gives the stage a column of the whole plan. Returns its number there.
-    fn need(&mut self, place: Place, id: ColumnId) -> ColumnId {
+    fn need(&mut self, place: StageKey, id: ColumnId) -> ColumnId {
         let Column { op, level, .. } = &self.plan.columns[id];
         self.need_rows(place, *level);
         match op {
-            Op::Intake(Intake::Link(link)) => self.link(place, link),
-            Op::Intake(intake) => {
-                if let Intake::Field { source, .. } | Intake::Records(source) = intake {
+            Op::Source(SourceColumn::Link(link)) => self.link(place, link),
+            Op::Source(intake) => {
+                if let SourceColumn::Field { source, .. } | SourceColumn::Records(source) = intake {
                     self.take_source(place, *source);
                 }
                 self.declare(place, intake.clone(), *level)
             }
             _ if self.placement.places[id] == place => id,
             _ => {
-                let key = FeedKey { from: self.placement.places[id], to: place, cargo: Cargo::Rows, level: *level };
+                let key =
+                    EdgeKey { from: self.placement.places[id], to: place, kind: ShuffleKind::Rows, level: *level };
                 self.carry(key, id, id)
             }
         }
     }
 
-    /// Adds the sender's column `sent` to a feed. Returns its number in the stage that takes it.
-    fn carry(&mut self, key: FeedKey, whole: ColumnId, sent: ColumnId) -> ColumnId {
+    /// Adds the sender's column `sent` to a shuffle edge. Returns its number in the stage that takes it.
+    fn carry(&mut self, key: EdgeKey, whole: ColumnId, sent: ColumnId) -> ColumnId {
         let print = self.plan.columns[whole].fingerprint;
-        if let Some(carried) = self.feeds.entry(key).or_default().get(&print) {
+        if let Some(carried) = self.shuffle_edges.entry(key).or_default().get(&print) {
             return carried.taken;
         }
         let empty = self.draft(key.from).columns[sent].empty.clone();
-        let taken = self.add(key.to, Op::Intake(Intake::Import), key.cargo.arrives_at(key.level), empty, Vec::new());
-        self.draft(key.to).columns[taken].fingerprint = Fingerprint::of(("import", key.cargo as u8, print));
-        self.feeds.entry(key).or_default().insert(print, Carried { whole, sent, taken });
+        let taken =
+            self.add(key.to, Op::Source(SourceColumn::Import), key.kind.arrives_at(key.level), empty, Vec::new());
+        self.draft(key.to).columns[taken].fingerprint = Fingerprint::of(("import", key.kind as u8, print));
+        self.shuffle_edges.entry(key).or_default().insert(print, Carried { whole, sent, taken });
         taken
     }
 
@@ -192,7 +195,7 @@ impl Cutter<'_> {
         self.need_rows(place, column.level);
         column.inputs = match crossing {
             Crossing::Records => {
-                if let Op::Intake(Intake::Field { source, .. }) = self.plan.columns[column.inputs[1]].op {
+                if let Op::Source(SourceColumn::Field { source, .. }) = self.plan.columns[column.inputs[1]].op {
                     self.take_source(place, source);
                 }
                 vec![self.link(place, link), column.inputs[1]]
@@ -200,18 +203,18 @@ impl Cutter<'_> {
             Crossing::Lookup => {
                 let (values, from) = (column.inputs[1], self.placement.places[column.inputs[1]]);
                 let sent = self.need(from, values);
-                let key = FeedKey { from, to: place, cargo: Cargo::Lookup, level: link.to };
+                let key = EdgeKey { from, to: place, kind: ShuffleKind::Lookup, level: link.to };
                 vec![self.link(place, &outward), self.carry(key, values, sent)]
             }
             Crossing::Summaries(from) => {
                 let Op::Aggregate(function, _) = column.op else { unreachable!("only a `by` sums up") };
                 self.need_rows(from, link.from);
-                let mut inputs = vec![self.declare(from, Intake::Rows, outward.to), self.link(from, &outward)];
+                let mut inputs = vec![self.declare(from, SourceColumn::Rows, outward.to), self.link(from, &outward)];
                 inputs.extend(column.inputs[2..].iter().map(|&argument| self.need(from, argument)));
                 let op = Op::Aggregate(function, Portion::Partial);
                 let partial = self.add(from, op, outward.to, Array::Text(Vec::new()), inputs);
                 self.draft(from).columns[partial].fingerprint = column.fingerprint.of_partial();
-                let key = FeedKey { from, to: place, cargo: Cargo::Summaries, level: outward.to };
+                let key = EdgeKey { from, to: place, kind: ShuffleKind::Summaries, level: outward.to };
                 let sides = link.to.keys().map(Side::Key).collect();
                 let inward = Grouping { from: outward.to.by_sender(), to: link.to, sides };
                 column.op = Op::Aggregate(function, Portion::Merged);
@@ -220,53 +223,54 @@ impl Cutter<'_> {
         };
     }
 
-    fn finish(mut self) -> (Vec<Stage>, Vec<Feed>, Takers) {
-        let (plan, places): (_, Vec<Place>) = (self.plan, self.drafts.keys().copied().collect());
-        let stage_of = |place: Place| places.partition_point(|&other| other < place);
-        let inlets_of = |draft: &Draft| draft.sources.iter().map(|&source| plan.inlets[source].clone()).collect();
-        let mut inlets: Vec<Vec<Inlet>> = self.drafts.values().map(inlets_of).collect();
+    fn finish(mut self) -> (Vec<Stage>, Vec<ShuffleEdge>, SourceRoutes) {
+        let (plan, places): (_, Vec<StageKey>) = (self.plan, self.drafts.keys().copied().collect());
+        let stage_of = |place: StageKey| places.partition_point(|&other| other < place);
+        let ports_of = |draft: &Draft| draft.sources.iter().map(|&source| plan.input_ports[source].clone()).collect();
+        let mut input_ports: Vec<Vec<InputPort>> = self.drafts.values().map(ports_of).collect();
 
-        let mut feeds = Vec::new();
-        for (FeedKey { from, to, cargo, level }, carried) in std::mem::take(&mut self.feeds) {
-            let rows = self.declare(from, Intake::Rows, level);
+        let mut shuffle_edges = Vec::new();
+        for (EdgeKey { from, to, kind, level }, carried) in std::mem::take(&mut self.shuffle_edges) {
+            let rows = self.declare(from, SourceColumn::Rows, level);
             let inputs = [rows].into_iter().chain(carried.values().map(|column| column.sent)).collect();
-            self.add(from, Op::Export(feeds.len()), level, Array::default(), inputs);
-            self.declare(to, Intake::Rows, cargo.arrives_at(level));
-            inlets[stage_of(to)].push(Inlet {
-                number: plan.inlets.len() + feeds.len(),
-                level: cargo.arrives_at(level),
-                fingerprint: Fingerprint::of(("feed", feeds.len())),
+            self.add(from, Op::Export(shuffle_edges.len()), level, Array::default(), inputs);
+            self.declare(to, SourceColumn::Rows, kind.arrives_at(level));
+            input_ports[stage_of(to)].push(InputPort {
+                number: plan.input_ports.len() + shuffle_edges.len(),
+                level: kind.arrives_at(level),
+                fingerprint: Fingerprint::of(("feed", shuffle_edges.len())),
                 fields: carried.values().map(|column| column.taken).collect(),
             });
-            let is_for_all = cargo == Cargo::Lookup && to.split_by != Level::GLOBAL;
+            let is_for_all = kind == ShuffleKind::Lookup && to.split_by != Level::GLOBAL;
             let route = if is_for_all { Route::Everywhere } else { Route::to(to.split_by, level) };
             let columns = carried.values().map(|column| column.whole).collect();
-            feeds.push(Feed { from: stage_of(from), to: stage_of(to), cargo, level, route, columns });
+            shuffle_edges.push(ShuffleEdge { from: stage_of(from), to: stage_of(to), kind, level, route, columns });
         }
 
-        let takers_of = |inlet: &Inlet| {
-            let taking = self.drafts.iter().filter(|(_, draft)| draft.sources.contains(&inlet.number));
-            let mut taking: Vec<Place> = taking.map(|(&place, _)| place).collect();
-            taking.sort_by_key(|&place| place != self.placement.entry(inlet.number));
-            taking.into_iter().map(|place| (stage_of(place), Route::to(place.split_by, inlet.level))).collect()
+        let routes_of = |input_port: &InputPort| {
+            let taking = self.drafts.iter().filter(|(_, draft)| draft.sources.contains(&input_port.number));
+            let mut taking: Vec<StageKey> = taking.map(|(&place, _)| place).collect();
+            taking.sort_by_key(|&place| place != self.placement.entry(input_port.number));
+            taking.into_iter().map(|place| (stage_of(place), Route::to(place.split_by, input_port.level))).collect()
         };
-        let takers = plan.inlets.iter().map(takers_of).collect();
-        let stage = |((place, Draft { columns, own, groupings, .. }), inlets): ((Place, Draft), Vec<Inlet>)| {
-            let (vertices, shape) = vertices::number(&columns);
-            let plan = Plan {
-                topology: plan.topology.clone(),
-                shape: Arc::new(shape),
-                edges: Edges::default(),
-                node_columns: Vec::new(),
-                field_columns: Vec::new(),
-                authors: Vec::new(),
-                columns,
-                vertices,
-                inlets,
-                groupings,
+        let source_routes = plan.input_ports.iter().map(routes_of).collect();
+        let stage =
+            |((place, Draft { columns, own, groupings, .. }), input_ports): ((StageKey, Draft), Vec<InputPort>)| {
+                let (vertices, shape) = vertices::number(&columns);
+                let plan = Plan {
+                    topology: plan.topology.clone(),
+                    shape: Arc::new(shape),
+                    edges: Edges::default(),
+                    node_columns: Vec::new(),
+                    field_columns: Vec::new(),
+                    authors: Vec::new(),
+                    columns,
+                    vertices,
+                    input_ports,
+                    groupings,
+                };
+                Stage { place, plan: Arc::new(plan), own }
             };
-            Stage { place, plan: Arc::new(plan), own }
-        };
-        (self.drafts.into_iter().zip(inlets).map(stage).collect(), feeds, takers)
+        (self.drafts.into_iter().zip(input_ports).map(stage).collect(), shuffle_edges, source_routes)
     }
 }

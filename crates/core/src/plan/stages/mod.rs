@@ -1,7 +1,7 @@
 //! A plan cut into stages, for several tasks. Every task runs every stage, each on its share of the rows.
 //!
 //! A stage is a plan of its own, with the whole plan's column numbers. It takes the records of the sources that
-//! it reads, and **feeds** from earlier stages. How a plan is cut is part of the stored format, and depends on
+//! it reads, and **shuffle edges** from earlier stages. How a plan is cut is part of the stored format, and depends on
 //! nothing but the plan's fingerprint.
 
 mod cutting;
@@ -10,7 +10,7 @@ mod routing;
 
 pub use routing::Route;
 
-use super::{ColumnId, Intake, Op, Plan};
+use super::{ColumnId, Op, Plan, SourceColumn};
 use crate::data::Array;
 use crate::lang::topology::Level;
 use std::collections::BTreeMap;
@@ -18,31 +18,31 @@ use std::sync::Arc;
 
 pub type StageId = usize;
 
-pub const MOST_TASKS: usize = 1024;
+pub const MAX_TASKS: usize = 1024;
 
 #[derive(Debug)]
-pub struct Staging {
+pub struct PhysicalPlan {
     pub plan: Arc<Plan>,
     pub tasks: usize,
     /// Each comes after those that feed it.
     pub stages: Vec<Stage>,
-    pub feeds: Vec<Feed>,
+    pub shuffle_edges: Vec<ShuffleEdge>,
     /// By source: the stages that take its records, the one that holds its own level first.
-    pub takers: Vec<Vec<(StageId, Route)>>,
-    /// By inlet number: an empty array for each field.
+    pub source_routes: Vec<Vec<(StageId, Route)>>,
+    /// By input port number: an empty array for each field.
     pub formats: Vec<Vec<Array>>,
 }
 
 #[derive(Debug)]
 pub struct Stage {
-    pub place: Place,
+    pub place: StageKey,
     pub plan: Arc<Plan>,
     /// The columns of the whole plan that are computed here and nowhere else.
     pub own: Vec<ColumnId>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Place {
+pub struct StageKey {
     /// How many stages come before it on the longest way from a source.
     pub depth: usize,
     /// The key names that decide a row's task. With none, the first task has all rows.
@@ -50,10 +50,10 @@ pub struct Place {
 }
 
 #[derive(Debug)]
-pub struct Feed {
+pub struct ShuffleEdge {
     pub from: StageId,
     pub to: StageId,
-    pub cargo: Cargo,
+    pub kind: ShuffleKind,
     /// Of the rows as they are sent.
     pub level: Level,
     pub route: Route,
@@ -62,7 +62,7 @@ pub struct Feed {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Cargo {
+pub enum ShuffleKind {
     /// Births, deaths and values, to each row's task.
     Rows,
     /// The same, to every task, for `at` or for finer rows to read.
@@ -73,45 +73,50 @@ pub enum Cargo {
     Summaries,
 }
 
-impl Cargo {
+impl ShuffleKind {
     /// Whether each task's row arrives as a row of its own.
     pub fn is_by_sender(self) -> bool {
-        matches!(self, Cargo::Presence | Cargo::Summaries)
+        matches!(self, ShuffleKind::Presence | ShuffleKind::Summaries)
     }
 
     fn arrives_at(self, level: Level) -> Level {
         match self {
-            Cargo::Rows => level,
-            Cargo::Lookup => level.apart(),
-            Cargo::Presence | Cargo::Summaries => level.by_sender(),
+            ShuffleKind::Rows => level,
+            ShuffleKind::Lookup => level.apart(),
+            ShuffleKind::Presence | ShuffleKind::Summaries => level.by_sender(),
         }
     }
 }
 
-impl Staging {
-    pub fn new(plan: &Arc<Plan>, tasks: usize) -> Arc<Staging> {
-        let (stages, feeds, takers) = if tasks == 1 {
-            let place = Place { depth: 0, split_by: Level::GLOBAL };
+impl PhysicalPlan {
+    pub fn new(plan: &Arc<Plan>, tasks: usize) -> Arc<PhysicalPlan> {
+        let (stages, shuffle_edges, source_routes) = if tasks == 1 {
+            let place = StageKey { depth: 0, split_by: Level::GLOBAL };
             let whole = Stage { place, plan: plan.clone(), own: (0..plan.columns.len()).collect() };
-            (vec![whole], Vec::new(), vec![vec![(0, Route::By(Vec::new()))]; plan.inlets.len()])
+            (vec![whole], Vec::new(), vec![vec![(0, Route::By(Vec::new()))]; plan.input_ports.len()])
         } else {
             cutting::cut(plan)
         };
-        let mut formats = vec![Vec::new(); plan.inlets.len() + feeds.len()];
+        let mut formats = vec![Vec::new(); plan.input_ports.len() + shuffle_edges.len()];
         for Stage { plan, .. } in &stages {
-            for inlet in &plan.inlets {
-                formats[inlet.number] = inlet.fields.iter().map(|&id| plan.columns[id].empty.clone()).collect();
+            for input_port in &plan.input_ports {
+                formats[input_port.number] =
+                    input_port.fields.iter().map(|&id| plan.columns[id].empty.clone()).collect();
             }
         }
-        Arc::new(Staging { plan: plan.clone(), tasks, stages, feeds, takers, formats })
+        Arc::new(PhysicalPlan { plan: plan.clone(), tasks, stages, shuffle_edges, source_routes, formats })
     }
 
-    pub fn inlet_of_feed(&self, feed: usize) -> usize {
-        self.takers.len() + feed
+    pub fn port_of_edge(&self, edge: usize) -> usize {
+        self.source_routes.len() + edge
     }
 
     pub fn takes_sources(&self, stage: StageId) -> bool {
-        self.stages[stage].plan.inlets.first().is_some_and(|inlet| inlet.number < self.takers.len())
+        self.stages[stage]
+            .plan
+            .input_ports
+            .first()
+            .is_some_and(|input_port| input_port.number < self.source_routes.len())
     }
 
     /// The stage that computes a column of the whole plan.
@@ -127,10 +132,10 @@ impl Staging {
         // A stage that only takes a source knows only that source's keys, so any other column is better.
         for (column, stage) in owned {
             match plan.columns[column].op {
-                Op::Intake(Intake::Field { .. }) => {
+                Op::Source(SourceColumn::Field { .. }) => {
                     _ = levels.entry(plan.columns[column].level).or_insert((column, stage))
                 }
-                Op::Intake(_) => {}
+                Op::Source(_) => {}
                 _ => _ = levels.insert(plan.columns[column].level, (column, stage)),
             }
         }

@@ -1,16 +1,16 @@
 //! The stage of each column: the earliest in which all that it reads can be had.
 
-use super::Place;
+use super::StageKey;
 use super::routing::Splits;
 use crate::lang::topology::{Grouping, Level};
-use crate::plan::{ColumnId, Intake, Op, Plan};
+use crate::plan::{ColumnId, Op, Plan, SourceColumn};
 use std::collections::{BTreeSet, HashMap};
 
 /// How a `by` or an `at` reaches rows on other tasks.
 #[derive(Clone, Copy)]
 pub enum Crossing {
     /// Each task sums up its members, in this stage.
-    Summaries(Place),
+    Summaries(StageKey),
     Lookup,
     /// It reads a field of a coarser source, whose records can simply go to every task.
     Records,
@@ -19,8 +19,8 @@ pub enum Crossing {
 pub struct Placement<'a> {
     plan: &'a Plan,
     pub splits: Splits,
-    /// By column. For one of the intake's, where it is first complete; any later stage can build it again.
-    pub places: Vec<Place>,
+    /// By column. For one of the source operator's, where it is first complete; any later stage can build it again.
+    pub places: Vec<StageKey>,
     pub crossings: HashMap<ColumnId, Crossing>,
 }
 
@@ -30,7 +30,7 @@ pub fn link_of(plan: &Plan, column: ColumnId) -> Option<&Grouping> {
         Op::Aggregate(..) => plan.columns[column].inputs[1],
         _ => return None,
     };
-    if let Op::Intake(Intake::Link(grouping)) = &plan.columns[link].op { Some(grouping) } else { None }
+    if let Op::Source(SourceColumn::Link(grouping)) = &plan.columns[link].op { Some(grouping) } else { None }
 }
 
 /// A vertex's columns, with the insides of its loops.
@@ -44,7 +44,7 @@ pub fn members(plan: &Plan, vertex: &[ColumnId]) -> Vec<ColumnId> {
 
 impl<'a> Placement<'a> {
     pub fn new(plan: &'a Plan) -> Self {
-        let places = vec![Place { depth: 0, split_by: Level::GLOBAL }; plan.columns.len()];
+        let places = vec![StageKey { depth: 0, split_by: Level::GLOBAL }; plan.columns.len()];
         let mut this = Self { plan, splits: Splits::new(plan), places, crossings: HashMap::new() };
         for &id in &plan.vertices[0] {
             this.places[id] = this.home(plan.columns[id].level);
@@ -58,13 +58,17 @@ impl<'a> Placement<'a> {
     }
 
     /// The first stage to take a source's records.
-    pub fn entry(&self, source: usize) -> Place {
-        Place { depth: 0, split_by: self.splits.of(self.plan.inlets[source].level) }
+    pub fn entry(&self, source: usize) -> StageKey {
+        StageKey { depth: 0, split_by: self.splits.of(self.plan.input_ports[source].level) }
     }
 
     /// The entries of the sources whose keys include the level.
-    pub fn entries(&self, level: Level) -> impl Iterator<Item = Place> {
-        self.plan.inlets.iter().filter(move |inlet| inlet.level.includes(level)).map(|inlet| self.entry(inlet.number))
+    pub fn entries(&self, level: Level) -> impl Iterator<Item = StageKey> {
+        self.plan
+            .input_ports
+            .iter()
+            .filter(move |input_port| input_port.level.includes(level))
+            .map(|input_port| self.entry(input_port.number))
     }
 
     fn groupings_into(&self, level: Level) -> impl Iterator<Item = &Grouping> {
@@ -72,24 +76,24 @@ impl<'a> Placement<'a> {
     }
 
     /// The stages in which there can be a reason for a row of the level to exist.
-    pub fn witnesses(&self, level: Level) -> BTreeSet<Place> {
+    pub fn witnesses(&self, level: Level) -> BTreeSet<StageKey> {
         self.entries(level).chain(self.groupings_into(level).flat_map(|grouping| self.entries(grouping.from))).collect()
     }
 
     /// The first stage in which each task knows exactly which of its rows of the level exist.
-    pub fn home(&self, level: Level) -> Place {
+    pub fn home(&self, level: Level) -> StageKey {
         let split_by = self.splits.of(level);
-        let is_known_at_once = self.witnesses(level).iter().all(|witness| witness.split_by == split_by)
+        let is_known_at_once = self.witnesses(level).iter().all(|views| views.split_by == split_by)
             && self.groupings_into(level).all(|grouping| grouping.preserves(split_by));
-        Place { depth: usize::from(!is_known_at_once), split_by }
+        StageKey { depth: usize::from(!is_known_at_once), split_by }
     }
 
-    fn after(&self, inputs: &[ColumnId], split_by: Level) -> Place {
+    fn after(&self, inputs: &[ColumnId], split_by: Level) -> StageKey {
         let arrival = |&id: &ColumnId| self.places[id].depth + usize::from(self.places[id].split_by != split_by);
-        Place { depth: inputs.iter().map(arrival).max().unwrap_or(0), split_by }
+        StageKey { depth: inputs.iter().map(arrival).max().unwrap_or(0), split_by }
     }
 
-    fn place(&mut self, vertex: &[ColumnId], members: &[ColumnId]) -> Place {
+    fn place(&mut self, vertex: &[ColumnId], members: &[ColumnId]) -> StageKey {
         let (plan, id) = (self.plan, vertex[0]);
         let (column, split_by) = (&plan.columns[id], self.splits.of(plan.columns[id].level));
         let reads = vertex.iter().flat_map(|&id| &plan.columns[id].inputs).copied();
@@ -102,7 +106,7 @@ impl<'a> Placement<'a> {
             // A hop for each round, or for each phase, would never keep up.
             _ if members.len() > 1 => return self.after(&reads, Level::GLOBAL),
             (Op::Gather, &[near, values]) => match plan.columns[values].op {
-                Op::Intake(Intake::Field { .. }) if link.is_projection() => (Crossing::Records, near, None),
+                Op::Source(SourceColumn::Field { .. }) if link.is_projection() => (Crossing::Records, near, None),
                 _ => (Crossing::Lookup, near, Some(self.places[values])),
             },
             (_, inputs) => {
@@ -111,6 +115,6 @@ impl<'a> Placement<'a> {
             }
         };
         self.crossings.insert(id, crossing);
-        Place { depth: self.after(&[near], split_by).depth.max(hop_from.map_or(0, |far| far.depth + 1)), split_by }
+        StageKey { depth: self.after(&[near], split_by).depth.max(hop_from.map_or(0, |far| far.depth + 1)), split_by }
     }
 }

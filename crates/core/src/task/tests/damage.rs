@@ -3,16 +3,16 @@
 use super::{NOW, fixture, options, serial};
 use crate::checkpoint::{Corrupt, LogReader, StateRecord};
 use crate::fuzz;
-use crate::plan::stages::Staging;
+use crate::plan::stages::PhysicalPlan;
 use crate::task::Task;
 use std::sync::Arc;
 
-fn restore(staging: &Arc<Staging>, number: usize, [state, messages]: &[Vec<Vec<u8>>; 2]) -> Result<(), Corrupt> {
+fn restore(physical: &Arc<PhysicalPlan>, number: usize, [state, messages]: &[Vec<Vec<u8>>; 2]) -> Result<(), Corrupt> {
     let mut reader = LogReader::default();
     state.iter().try_for_each(|record| reader.push(record))?;
     let stored = reader.finish()?.ok_or(Corrupt::new("nothing"))?;
     stored.topology()?;
-    let (mut task, _) = Task::restore(staging, number, options(serial()), stored, |_, _| true).map(Option::unwrap)?;
+    let (mut task, _) = Task::restore(physical, number, options(serial()), stored, |_, _| true).map(Option::unwrap)?;
     let unread = (0..).zip(messages).skip(task.exchange_position().unwrap_or(0) as usize);
     unread.into_iter().try_for_each(|(offset, record)| task.receive(offset, record))?;
     task.advance(NOW);
@@ -22,10 +22,10 @@ fn restore(staging: &Arc<Staging>, number: usize, [state, messages]: &[Vec<Vec<u
 /// Damages a record of the fixture at random, and restores from that.
 fn damaging() -> impl Fn(&mut fastrand::Rng) -> Result<(), Corrupt> {
     let plan = fixture::plan();
-    let groups = [1, 3].map(|tasks| (Staging::new(&plan, tasks), fixture::topics(tasks)));
+    let groups = [1, 3].map(|tasks| (PhysicalPlan::new(&plan, tasks), fixture::topics(tasks)));
     move |random| {
-        let (staging, topics) = &groups[random.usize(..2)];
-        let number = random.usize(..staging.tasks);
+        let (physical, topics) = &groups[random.usize(..2)];
+        let number = random.usize(..physical.tasks);
         let mut logs = topics.each_ref().map(|topic| topic[number].clone());
         let record = random.choice(logs.iter_mut().flatten().collect::<Vec<_>>()).unwrap();
         let mut bytes = record.clone();
@@ -35,7 +35,7 @@ fn damaging() -> impl Fn(&mut fastrand::Rng) -> Result<(), Corrupt> {
             false => bytes = fuzz::mutated(record, random),
         }
         *record = StateRecord::resealed(bytes).0;
-        restore(staging, number, &logs)
+        restore(physical, number, &logs)
     }
 }
 

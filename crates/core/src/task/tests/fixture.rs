@@ -6,7 +6,7 @@ use super::group::Group;
 use crate::checkpoint::StateRecord;
 use crate::lang::topology::Topology;
 use crate::plan::Plan;
-use crate::task::Cut;
+use crate::task::MarkerKind;
 use serde_json::Value;
 use std::path::Path;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ fn halfway(plan: &Arc<Plan>, tasks: usize, partitions: &[Vec<Value>]) -> (Topics
         (0..partitions.len()).for_each(|partition| group.read(partition, 6));
         for number in 0..tasks {
             group.receive(number, usize::MAX);
-            group.commit(number, if step == 5 { Cut::Snapshot } else { Cut::Routine });
+            group.commit(number, if step == 5 { MarkerKind::Snapshot } else { MarkerKind::Routine });
         }
     }
     let bytes = |log: &Vec<StateRecord>| log.iter().map(|record| record.0.clone()).collect();

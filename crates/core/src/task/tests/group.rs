@@ -5,8 +5,8 @@ use crate::checkpoint::{LogReader, StateRecord};
 use crate::data::Phase;
 use crate::dataflow::View;
 use crate::plan::Plan;
-use crate::plan::stages::Staging;
-use crate::task::{Cut, Encoders, Settled, Task};
+use crate::plan::stages::PhysicalPlan;
+use crate::task::{Encoders, MarkerKind, Settled, Task};
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -36,21 +36,21 @@ impl Group {
 
     fn begin_layout(&mut self, mut settled: Settled, plan: &Arc<Plan>, tasks: usize) {
         settled.edit(plan);
-        for source in 0..plan.inlets.len() {
+        for source in 0..plan.input_ports.len() {
             (0..self.partitions.len()).for_each(|number| settled.start_reading(source, number as i32, 0));
         }
-        let shared = settled.share_out(&Staging::new(plan, tasks), &options(serial()), &vec![0; tasks]).unwrap();
+        let shared = settled.share_out(&PhysicalPlan::new(plan, tasks), &options(serial()), &vec![0; tasks]).unwrap();
         self.states = shared.into_iter().map(|task| task.into_first_commit().0.collect()).collect();
         self.exchange = vec![Vec::new(); tasks];
         self.restore(plan);
     }
 
     pub fn restore(&mut self, plan: &Arc<Plan>) {
-        let staging = Staging::new(plan, self.states.len());
+        let physical = PhysicalPlan::new(plan, self.states.len());
         let restore = |(number, log): (usize, &Vec<StateRecord>)| {
             let mut reader = LogReader::default();
             log.iter().for_each(|record| reader.push(&record.0).unwrap());
-            Task::restore(&staging, number, options(serial()), reader.finish().unwrap().unwrap(), |_, _| true)
+            Task::restore(&physical, number, options(serial()), reader.finish().unwrap().unwrap(), |_, _| true)
                 .map(Option::unwrap)
                 .unwrap()
                 .0
@@ -100,7 +100,7 @@ impl Group {
         }
     }
 
-    pub fn commit(&mut self, number: usize, cut: Cut) {
+    pub fn commit(&mut self, number: usize, cut: MarkerKind) {
         let task = &mut self.tasks[number];
         task.advance(self.now);
         task.mark(cut, self.now);
@@ -116,7 +116,7 @@ impl Group {
     pub fn rounds(&mut self, count: usize) {
         for number in (0..self.tasks.len()).cycle().take(count * self.tasks.len()) {
             self.receive(number, usize::MAX);
-            self.commit(number, Cut::Routine);
+            self.commit(number, MarkerKind::Routine);
         }
     }
 

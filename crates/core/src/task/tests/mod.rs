@@ -8,7 +8,7 @@ mod sharing;
 
 use super::*;
 use crate::checkpoint::{LogReader, StateRecord};
-use crate::data::Parcel;
+use crate::data::BatchSlice;
 use crate::data::duration::SECOND;
 use crate::dataflow::{Policy, SinkBatch};
 use crate::format::{OwnedRecord, OwnedRecords};
@@ -35,7 +35,7 @@ pub fn serial() -> Execution {
 }
 
 pub fn options(execution: Execution) -> TaskOptions {
-    let checkpoints = Some(CheckpointPolicy { least_journal_bytes: 4000, chunks_per_commit: 1, incarnation: 0 });
+    let checkpoints = Some(CheckpointPolicy { min_journal_bytes: 4000, chunks_per_commit: 1, incarnation: 0 });
     TaskOptions { checkpoints, ..TaskOptions::without_checkpoints(execution, None) }
 }
 
@@ -54,7 +54,7 @@ pub fn run(plan: &Arc<Plan>, partitions: &[Vec<Value>]) -> Vec<SinkBatch> {
 }
 
 /// The records of each phase, and the last phase.
-pub fn closed_phases(plan: &Arc<Plan>, partitions: &[Vec<Value>]) -> (Vec<(Phase, Vec<Parcel>)>, Phase) {
+pub fn closed_phases(plan: &Arc<Plan>, partitions: &[Vec<Value>]) -> (Vec<(Phase, Vec<BatchSlice>)>, Phase) {
     let mut driver = Driver::new(plan, partitions, serial());
     for (partition, records) in partitions.iter().enumerate() {
         driver.ingest(partition, records.len() + 1);
@@ -76,13 +76,14 @@ impl<'a> Driver<'a> {
     pub fn new(plan: &Arc<Plan>, partitions: &'a [Vec<Value>], execution: Execution) -> Self {
         let options = options(execution);
         let mut settled = Settled::nothing(plan, Phase::MIN);
-        for (source, number) in (0..plan.inlets.len()).flat_map(|id| (0..partitions.len() as i32).map(move |n| (id, n)))
+        for (source, number) in
+            (0..plan.input_ports.len()).flat_map(|id| (0..partitions.len() as i32).map(move |n| (id, n)))
         {
             settled.start_reading(source, number, 0);
         }
-        let staging = Staging::new(plan, 1);
-        let log = settled.share_out(&staging, &options, &[]).unwrap().remove(0).into_first_commit().0.collect();
-        let task = Task::new(&staging, 0, 0, options);
+        let physical = PhysicalPlan::new(plan, 1);
+        let log = settled.share_out(&physical, &options, &[]).unwrap().remove(0).into_first_commit().0.collect();
+        let task = Task::new(&physical, 0, 0, options);
         let mut driver = Self { task, partitions, log, snapshot_start: 0, written: Vec::new(), now: NOW };
         driver.crash();
         driver
@@ -105,7 +106,7 @@ impl<'a> Driver<'a> {
     }
 
     /// Gives the number of bytes of state.
-    pub fn commit(&mut self, cut: Cut) -> usize {
+    pub fn commit(&mut self, cut: MarkerKind) -> usize {
         self.task.mark(cut, self.now);
         while self.task.finish_oldest() {}
         let commit = self.task.take_commit().unwrap();
@@ -125,7 +126,7 @@ impl<'a> Driver<'a> {
         self.log.iter().for_each(|record| reader.push(&record.0).unwrap());
         let restored;
         (self.task, restored) = Task::restore(
-            &self.task.staging,
+            &self.task.physical,
             0,
             self.task.options.clone(),
             reader.finish().unwrap().unwrap(),
@@ -140,10 +141,10 @@ impl<'a> Driver<'a> {
     pub fn finish(&mut self) -> Vec<SinkBatch> {
         (0..self.partitions.len()).for_each(|partition| _ = self.read(partition, 1 << 40));
         while !self.task.is_drained() {
-            self.commit(Cut::Routine);
+            self.commit(MarkerKind::Routine);
             self.task.advance(self.now);
         }
-        self.commit(Cut::Routine);
+        self.commit(MarkerKind::Routine);
         std::mem::take(&mut self.written)
     }
 }
@@ -159,13 +160,13 @@ fn with_100_000_keys_a_commits_bytes_follow_its_input() {
             [(0..keys).map(|id| record(0, id)).chain([record(1, 0)]).chain(small).chain([record(9, 0)]).collect()];
         let mut driver = Driver::new(&plan(WINDOWS), &partitions, serial());
         driver.read(0, keys + 1);
-        let mut snapshot = driver.commit(Cut::Snapshot);
+        let mut snapshot = driver.commit(MarkerKind::Snapshot);
         while driver.task.is_checkpointing() {
-            snapshot += driver.commit(Cut::Routine);
+            snapshot += driver.commit(MarkerKind::Routine);
         }
         let [ten, thousand] = [10, 1000].map(|count| {
             driver.read(0, count);
-            driver.commit(Cut::Routine)
+            driver.commit(MarkerKind::Routine)
         });
         [snapshot, ten, thousand]
     };
@@ -187,16 +188,16 @@ fn a_snapshot_spans_commits_and_counts_only_when_whole() {
     let plan = plan(WINDOWS);
     let mut driver = Driver::new(&plan, &partitions, serial());
     driver.read(0, 15_000);
-    driver.commit(Cut::Snapshot);
+    driver.commit(MarkerKind::Snapshot);
     driver.read(0, 100);
-    driver.commit(Cut::Routine);
+    driver.commit(MarkerKind::Routine);
     assert!(driver.task.is_checkpointing());
     assert_eq!(driver.crash().snapshot_bytes, None);
 
     // The journal now outweighs the snapshot, so the next marker takes one unasked.
     while {
         driver.read(0, 1000);
-        driver.commit(Cut::Routine);
+        driver.commit(MarkerKind::Routine);
         driver.task.is_checkpointing()
     } {}
     let restored = driver.crash();
@@ -237,14 +238,14 @@ fn idle_time_runs_on_from_the_newest_record_and_survives_a_restore() {
     assert_eq!(frontiers, [vec![None; 3], (100..107).map(Some).collect()].concat());
 
     // The clock's decision is in the journal: the phases stay closed, and the alert is not fired again.
-    driver.commit(Cut::Routine);
+    driver.commit(MarkerKind::Routine);
     driver.crash();
     driver.task.end(1);
     driver.read(0, 1);
     assert_eq!(driver.task.counts().sources[0].late, [0, 1, 0]);
     driver.task.end(0);
     driver.task.advance(driver.now);
-    driver.commit(Cut::Routine);
+    driver.commit(MarkerKind::Routine);
     assert_eq!(driver.written.iter().map(|batch| batch.phase).collect::<Vec<_>>(), [105, 106]);
 }
 
@@ -280,7 +281,7 @@ fn a_journal_entry_that_is_cut_short_is_refused() {
     driver.task.stages[0].open.batches().iter().for_each(|batch| writer.add(0, batch));
     let entry = writer.finish(&driver.task.progress());
     let read =
-        |bytes: &[u8]| crate::checkpoint::Entry::<crate::checkpoint::Progress>::read(bytes, &driver.task.staging);
+        |bytes: &[u8]| crate::checkpoint::Entry::<crate::checkpoint::Progress>::read(bytes, &driver.task.physical);
     assert_eq!(read(&entry).unwrap().batches[0].1[0].1.batch.key(0), "3");
     assert!((0..entry.len()).all(|len| read(&entry[..len]).is_err()));
 }

@@ -3,7 +3,7 @@
 use super::group::Group;
 use super::{plan, plan_with};
 use crate::data::duration::SECOND;
-use crate::task::{Cut, Laggard, Task};
+use crate::task::{MarkerKind, Task, WatermarkHolder};
 use serde_json::{Value, json};
 
 const COUNT: &str = "[sinks.out]\ntopic = 'out'\nfields = { n = 'sum(count(s, 1h)) by ()' }";
@@ -17,9 +17,9 @@ fn late(group: &Group) -> u64 {
 }
 
 /// A second passes, in which these partitions are found to be fully read.
-fn tick(group: &mut Group, quiet: &[usize]) {
+fn tick(group: &mut Group, idleness: &[usize]) {
     group.now += SECOND;
-    for &partition in quiet {
+    for &partition in idleness {
         let (end, now) = (group.partitions[partition].len() as i64, group.now);
         let (task, id) = group.reader(partition);
         task.heard_of_end(id, end, now);
@@ -56,7 +56,7 @@ fn a_drain_ends_at_the_greatest_ends_and_only_if_all_tasks_join_it() {
     group.ask_for_drain(0);
     group.catch_up();
     assert!(!group.tasks[0].is_drained());
-    assert_eq!(group.tasks[0].laggard(), Some(Laggard::DrainOf(1)));
+    assert_eq!(group.tasks[0].watermark_holder(), Some(WatermarkHolder::DrainOf(1)));
 
     // Nor did the first task give up its partition meanwhile.
     group.partitions[0].extend(at(&[3]));
@@ -69,7 +69,7 @@ fn a_drain_ends_at_the_greatest_ends_and_only_if_all_tasks_join_it() {
     group.partitions[1].extend(at(&[20]));
     group.restore(&plan(COUNT));
     group.ask_for_drain(0);
-    (0..5).for_each(|_| group.commit(0, Cut::Routine));
+    (0..5).for_each(|_| group.commit(0, MarkerKind::Routine));
     assert!(!group.tasks[0].is_drained());
     group.drain();
     assert_eq!(group.brief(), ["20 out 6"]);
@@ -96,7 +96,7 @@ fn a_task_is_held_back_while_another_is_behind_or_away() {
         for _ in 0..60 {
             group.read(0, 5000);
             group.receive(0, usize::MAX);
-            group.commit(0, Cut::Routine);
+            group.commit(0, MarkerKind::Routine);
         }
         group.reader(0).0.position(0)
     };
@@ -104,7 +104,7 @@ fn a_task_is_held_back_while_another_is_behind_or_away() {
     group.read(1, 101);
     group.rounds(5);
     assert_eq!(read_dense(&mut group), 305_000);
-    assert_eq!(group.tasks[0].laggard(), Some(Laggard::Task(1)));
+    assert_eq!(group.tasks[0].watermark_holder(), Some(WatermarkHolder::Task(1)));
     group.drain();
     assert_eq!((late(&group), &group.output()[499]["n"]), (0, &json!(500_500)));
 }
@@ -116,7 +116,7 @@ fn a_checkpoint_may_fall_inside_a_message() {
     let mut group = Group::new(&plan, 2, vec![large(1), large(2)]);
     for number in 0..2 {
         group.read(number, 8);
-        group.commit(number, Cut::Routine);
+        group.commit(number, MarkerKind::Routine);
     }
     // As two producers' records may come: the second's message lies whole within the first's.
     let parts = group.exchange[0].len();
@@ -126,7 +126,7 @@ fn a_checkpoint_may_fall_inside_a_message() {
     for _ in 0..parts {
         let read = group.tasks[0].progress().exchange.unwrap().read_to - group.tasks[0].exchange_position().unwrap();
         group.receive(0, read as usize + 1);
-        group.commit(0, Cut::Routine);
+        group.commit(0, MarkerKind::Routine);
         group.restore(&plan);
     }
     group.drain();
@@ -138,7 +138,7 @@ fn a_message_that_comes_twice_or_not_at_all_is_refused() {
     let mut group = Group::new(&plan(COUNT), 2, vec![at(&[1, 2, 3])]);
     for _ in 0..3 {
         group.read(0, 1);
-        group.commit(0, Cut::Routine);
+        group.commit(0, MarkerKind::Routine);
     }
     group.receive(1, 1);
     let mut fault = |index: usize| group.tasks[1].receive(1, &group.exchange[1][index].0).unwrap_err().0;
