@@ -163,3 +163,17 @@ fn an_edit_whose_schema_or_topic_is_refused_drops_nothing() {
     assert!(!scene.drain(&flags).log.contains("differs"));
     assert_eq!(scene.kafka.committed(&scene.topic("out")).len(), 3);
 }
+
+#[test]
+fn an_edit_can_leave_a_topic_that_can_no_longer_be_written() {
+    let mut scene = Scene::new(counter::TOPOLOGY, &[("in", 1)]);
+    counter::send(&scene, 0, 0..2);
+    scene.drain("");
+    scene.kafka.set(&scene.topic("out"), "cleanup.policy", "compact");
+    scene.start("--drain").finish().expect(1, &["is compacted"]);
+
+    scene.set_topology(&counter::TOPOLOGY.replace("topic = \"out\"", "topic = \"plain\""));
+    counter::send(&scene, 0, 2..3);
+    scene.drain(&format!("--leave-topic {}", scene.topic("out")));
+    assert_eq!(scene.output("plain")[0]["records"], 3);
+}

@@ -246,3 +246,30 @@ fn a_replay_that_fails_leaves_the_earlier_outputs_and_one_that_succeeds_replaces
     assert_eq!(folder.path().read_dir().unwrap().count(), 6);
     folder.run("replay t.toml -i in=good.jsonl --dead-letters /dev/null").expect(0, &[]);
 }
+
+#[test]
+fn a_report_in_a_folder_that_cannot_be_written_is_written_in_place() {
+    use std::os::unix::fs::{MetadataExt, PermissionsExt};
+    use std::os::unix::process::CommandExt;
+    let folder = Folder::new()
+        .with("t.toml", crate::support::counter::TOPOLOGY)
+        .with("in.jsonl", "{\"t\": 1}\n")
+        .with("report.html", "earlier");
+    let set_mode = |name: &str, mode| {
+        std::fs::set_permissions(folder.path().join(name), std::fs::Permissions::from_mode(mode)).unwrap()
+    };
+    // A copy, since another user may not be let into the build's folder.
+    std::fs::copy(env!("CARGO_BIN_EXE_inphase"), folder.path().join("inphase")).unwrap();
+    let mut replay = std::process::Command::new(folder.path().join("inphase"));
+    replay.current_dir(folder.path()).args("replay t.toml -i in=in.jsonl --report report.html".split(' '));
+    let is_root = folder.path().metadata().unwrap().uid() == 0;
+    if is_root {
+        replay.uid(65534);
+    }
+    set_mode("report.html", 0o666);
+    set_mode("", 0o555);
+    let finished = crate::support::process::finish(&mut replay);
+    set_mode("", 0o755);
+    finished.expect(0, &[]);
+    assert!(folder.read("report.html").contains("<svg"));
+}

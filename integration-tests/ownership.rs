@@ -91,6 +91,10 @@ fn the_offsets_of_another_application_stay_as_they_are() {
     scene.operate("reset", "--yes").expect(2, &phrases);
     assert_eq!(scene.kafka.lag(&scene.group, &scene.topic("in")), 9);
     assert_eq!(own_topics(&scene), ["in"]);
+
+    scene.kafka.create(&scene.topic("out"), 1, &[]);
+    let hook = format!("--drain --webhook http://127.0.0.1:{} --forward-group {}", free_ports::<1>()[0], scene.group);
+    scene.operate("forward", &hook).expect(2, &[phrases[1], "of another application", "--forward-group"]);
 }
 
 #[test]

@@ -9,6 +9,7 @@ use crate::support::{call, free_ports};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::BaseRecord;
 use serde_json::{Value, json};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 /// Its records are bare numbers.
 const NUMBERS: &str = r#"
@@ -186,4 +187,38 @@ fn a_missing_right_is_named_even_by_a_registry_that_says_not_found() {
     scene.assert_dead_letters(&[]);
     drain(hiding(json!(["another"]))).finish().expect(0, &["hides from this user", &subject, "ACLs"]);
     scene.assert_dead_letters(&["hides from this user"]);
+}
+
+#[test]
+fn a_fault_that_begins_after_a_schema_was_read_makes_no_dead_letter() {
+    for (fault, phrase) in [((404, json!("an ingress")), "does not answer as a"), (error(403, 40301), "HTTP 403")] {
+        let scene = Scene::new(NUMBERS, &[("in", 1)]);
+        let has_answered = AtomicBool::new(false);
+        let registry = scripted(move |path| {
+            if path.starts_with("/schemas/ids/1") && !has_answered.swap(true, Ordering::Relaxed) {
+                return (200, json!({"schema": r#""long""#}));
+            }
+            fault.clone()
+        });
+        send_seven(&scene, 1);
+        send_seven(&scene, 2);
+        scene.start(&format!("--drain --schema-registry http://{}", registry.address)).finish().expect(1, &[phrase]);
+        scene.assert_dead_letters(&[]);
+    }
+}
+
+/// Such a user's producers name their subjects after their records.
+#[test]
+fn an_unknown_id_does_not_stop_a_user_who_may_read_schemas_but_not_the_topics_subject() {
+    let scene = Scene::new(NUMBERS, &[("in", 1)]);
+    let registry = scripted(|path| match path {
+        "/schemas/ids/1" => (200, json!({"schema": r#""long""#})),
+        "/schemas/ids/99" => error(404, 40403),
+        _ => error(403, 40301),
+    });
+    send_seven(&scene, 99);
+    send_seven(&scene, 1);
+    scene.drain(&format!("--schema-registry http://me:secret@{}", registry.address));
+    assert_eq!(total(&scene), 7);
+    scene.assert_dead_letters(&["which the registry does not have"]);
 }

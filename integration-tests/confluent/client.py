@@ -1,6 +1,8 @@
 """Writes and reads records with Confluent's own serializers, and container files with fastavro."""
 
 import json
+import socket
+import struct
 import sys
 import uuid
 from datetime import UTC, datetime
@@ -87,10 +89,31 @@ def produce_bytes(brokers, url, topic):
     assert producer.flush(60) == 0
 
 
-def produce_odd_header(brokers, topic):
-    producer = Producer({"bootstrap.servers": brokers})
-    producer.produce(topic, json.dumps({"time": 0, "group": "odd", "status": "firing"}), headers=[(b"\xff", b"")])
-    assert producer.flush(60) == 0
+def crc32c(data):
+    crc = 0xFFFFFFFF
+    for byte in data:
+        crc ^= byte
+        for _ in range(8):
+            crc = (crc >> 1) ^ (0x82F63B78 if crc & 1 else 0)
+    return crc ^ 0xFFFFFFFF
+
+
+def produce_odd_header(broker, topic):
+    """Sends a bare Produce request, since clients take only text for the name of a header."""
+    value = json.dumps({"time": 0, "group": "odd", "status": "firing"}, separators=(",", ":")).encode()
+    # Every length here is under 64, so its varint is one byte of twice that.
+    body = bytes([0, 0, 0, 1, 2 * len(value)]) + value + bytes([2, 2, 0xFF, 0])
+    now = int(datetime.now(UTC).timestamp() * 1000)
+    checked = struct.pack(">hiqqqhii", 0, 0, now, now, -1, -1, -1, 1) + bytes([2 * len(body)]) + body
+    batch = struct.pack(">qiibI", 0, len(checked) + 9, -1, 2, crc32c(checked)) + checked
+    header = struct.pack(">hhih", 0, 7, 1, -1)
+    request = header + struct.pack(">hhiih", -1, -1, 30000, 1, len(topic)) + topic.encode()
+    request += struct.pack(">iii", 1, 0, len(batch)) + batch
+    host, port = broker.rsplit(":", 1)
+    with socket.create_connection((host, int(port))) as connection:
+        connection.sendall(struct.pack(">i", len(request)) + request)
+        answer = connection.makefile("rb").read(24 + len(topic))
+    assert answer[-2:] == bytes(2), answer
 
 
 def consume(brokers, url, topic):

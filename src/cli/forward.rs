@@ -116,7 +116,11 @@ pub fn run(args: &Args) -> Outcome {
     let mut routes = Vec::new();
     for url in urls {
         let endpoint = endpoint(args, &layers, url)?;
-        let place = Place { target_id: endpoint.id(), inherits_from: (!is_named_exactly).then(|| base_group.clone()) };
+        let place = Place {
+            target_id: endpoint.id(),
+            inherits_from: (!is_named_exactly).then(|| base_group.clone()),
+            sink_topics: topology.sinks.iter().map(|sink| sink.topic.clone()).collect(),
+        };
         let group = if is_named_exactly { base_group.clone() } else { format!("{base_group}-{}", place.target_id) };
         let target = if kind == "webhook" {
             Target::Webhook(endpoint)

@@ -26,7 +26,10 @@ impl OutputFile {
         }
         // A symbolic link stays, and the file that it names is replaced.
         let destination = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-        let draft = tempfile::tempfile_in(folder_of(&destination))?;
+        let draft = match tempfile::tempfile_in(folder_of(&destination)) {
+            Err(error) if is_irreplaceable(&destination, &error) => tempfile::tempfile()?,
+            draft => draft?,
+        };
         Ok(Self { draft: BufWriter::new(draft), destination: Some(destination) })
     }
 
@@ -34,16 +37,33 @@ impl OutputFile {
     pub fn finish(self) -> io::Result<()> {
         let mut draft = self.draft.into_inner()?;
         let Some(destination) = self.destination else { return Ok(()) };
-        let mut whole = temporary_beside(&destination)?;
-        if let Ok(earlier) = fs::metadata(&destination) {
-            whole.as_file().set_permissions(earlier.permissions())?;
+        match replace(&destination, &mut draft) {
+            Err(error) if is_irreplaceable(&destination, &error) => copy(&mut draft, &mut File::create(destination)?),
+            replaced => replaced,
         }
-        draft.rewind()?;
-        io::copy(&mut draft, whole.as_file_mut())?;
-        whole.as_file().sync_all()?;
-        whole.persist(destination)?;
-        Ok(())
     }
+}
+
+/// A file in a read-only folder, or one that is mounted by itself, can only be written in place.
+fn is_irreplaceable(destination: &Path, error: &io::Error) -> bool {
+    use io::ErrorKind::{PermissionDenied, ReadOnlyFilesystem, ResourceBusy};
+    destination.is_file() && matches!(error.kind(), PermissionDenied | ReadOnlyFilesystem | ResourceBusy)
+}
+
+fn replace(destination: &Path, draft: &mut File) -> io::Result<()> {
+    let mut whole = temporary_beside(destination)?;
+    if let Ok(earlier) = fs::metadata(destination) {
+        whole.as_file().set_permissions(earlier.permissions())?;
+    }
+    copy(draft, whole.as_file_mut())?;
+    whole.persist(destination)?;
+    Ok(())
+}
+
+fn copy(draft: &mut File, to: &mut File) -> io::Result<()> {
+    draft.rewind()?;
+    io::copy(draft, to)?;
+    to.sync_all()
 }
 
 impl Write for OutputFile {

@@ -68,8 +68,15 @@ impl Cluster {
 
     /// Refuses a cluster that cannot keep exactly-once. Some broker must have answered a request already.
     pub fn check_versions(&self, settings: &Settings) -> anyhow::Result<()> {
-        self.serve_events();
-        self.probe.context().check_versions(settings)
+        let check = || {
+            self.serve_events();
+            self.probe.context().check_versions(settings)
+        };
+        // A broker's versions are logged line by line, so one that is just being connected to may seem to lack some.
+        check().or_else(|_| {
+            std::thread::sleep(Duration::from_millis(500));
+            check()
+        })
     }
 
     pub fn topics(&self) -> KafkaResult<Vec<String>> {

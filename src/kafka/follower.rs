@@ -3,7 +3,7 @@
 use super::client::{CancelToken, Logger, REQUEST_TIMEOUT, Refusal, RunError, code_of, explained, is_permanent, retry};
 use super::cluster::{Cluster, TopicPartition};
 use super::connection::Connection;
-use super::describe;
+use super::describe::{self, GroupOffset};
 use super::queue::owned;
 use super::settings::Settings;
 use anyhow::{Result, anyhow};
@@ -34,6 +34,15 @@ pub struct Place {
     pub target_id: String,
     /// A group whose offsets a first start takes as its own, if it has any.
     pub inherits_from: Option<String>,
+    /// The topics of all the topology's sinks, whose forwards may have been given one group.
+    pub sink_topics: Vec<String>,
+}
+
+impl Place {
+    /// Whether the offset's metadata has the form of a target's id.
+    fn is_kept_by_a_forward(&self, GroupOffset { metadata, .. }: &GroupOffset) -> bool {
+        metadata.len() == self.target_id.len() && metadata.bytes().all(|byte| byte.is_ascii_hexdigit())
+    }
 }
 
 pub struct Follower<'a> {
@@ -81,20 +90,30 @@ impl<'a> Follower<'a> {
             kept,
         };
         this.add_partitions()?;
-        this.refuse_members()?;
+        this.refuse_foreign_group()?;
         Ok(this)
     }
 
-    /// A follower joins no group, so any member is another application's.
-    fn refuse_members(&self) -> Result<(), RunError> {
+    /// A follower joins no group and reads only sinks, so a member or any other offset is another application's.
+    fn refuse_foreign_group(&self) -> Result<(), RunError> {
         let group = &self.settings.group;
-        if retry(self.stop, format_args!("list the members of `{group}`"), || self.cluster.members(group))?.is_empty() {
-            return Ok(());
+        let refusal = |what: &str| {
+            Refusal(format!("the group `{group}` has {what} of another application; name another with --forward-group"))
+        };
+        if !retry(self.stop, format_args!("list the members of `{group}`"), || self.cluster.members(group))?.is_empty()
+        {
+            return Err(refusal("members").into());
         }
-        Err(Refusal(format!(
-            "the group `{group}` has members of another application; name another with --forward-group"
-        ))
-        .into())
+        let offsets = retry(self.stop, format_args!("read the offsets of `{group}`"), || {
+            describe::group_offsets(self.consumer.client(), group)
+        })?;
+        let is_foreign = |offset: &&GroupOffset| {
+            !self.place.sink_topics.contains(&offset.topic) && !self.place.is_kept_by_a_forward(offset)
+        };
+        match offsets.iter().find(is_foreign) {
+            Some(offset) => Err(refusal(&format!("offsets in `{}`", offset.topic)).into()),
+            None => Ok(()),
+        }
     }
 
     /// A group's offsets in these partitions, each with its metadata.

@@ -32,19 +32,25 @@ struct NewLayout {
 
 /// False if nothing has changed, or may have, because the lock was lost or the layout was not `old`.
 pub fn migrate(instance: &Instance<'_>, lock: &Lock<'_>, old: Option<&Old>, tasks: usize) -> Result<bool, RunError> {
-    let (began, settings, plan) = (Instant::now(), instance.settings, old.map_or(instance.plan, |old| &old.plan));
+    let (began, settings) = (Instant::now(), instance.settings);
     instance.admin.iter().try_for_each(|admin| admin.prepare_tasks(instance, tasks))?;
-    // One id for all, so that it ends the transaction of a migration that was interrupted.
-    let transactional_id = format!("{}.migration", settings.group);
-    let purpose = Purpose {
-        transactional_id,
-        timeout: TRANSACTION_TIMEOUT,
-        plan,
-        exchange_topic: settings.exchange_topic(tasks),
+    let start_committer = |plan| -> Result<Committer, RunError> {
+        let purpose = Purpose {
+            // One id for all, so that it ends the transaction of a migration that was interrupted.
+            transactional_id: format!("{}.migration", settings.group),
+            timeout: TRANSACTION_TIMEOUT,
+            plan,
+            exchange_topic: settings.exchange_topic(tasks),
+        };
+        Ok(Committer::start(Transactor::new(instance, purpose, instance.prepare_writing(plan, tasks)?)?)?)
     };
-    let committer = Committer::start(Transactor::new(instance, purpose, instance.prepare_writing(plan, tasks)?)?)?;
+    let mut committer = start_committer(instance.plan)?;
 
     let Some(new) = while_locked(instance, lock, |stop| prepare(instance, old, tasks, stop))? else { return Ok(false) };
+    // The old sinks are touched only if they are owed something: the edit may be the way out of one that is broken.
+    if let Some(old) = old.filter(|_| !new.written.is_empty()) {
+        committer = start_committer(&old.plan)?;
+    }
     let Some(starts) = write(instance, lock, &committer, old, new)? else { return Ok(false) };
     match old {
         None => tracing::info!(

@@ -25,7 +25,9 @@ fn try_everything(instance: &Instance<'_>) -> Result<(), RunError> {
     instance.prepare_outputs(plan)?;
 
     let reads = topology.sources.iter().map(|source| (&source.topic, Right::Read));
-    let writes = topology.sinks.iter().map(|sink| (&sink.topic, Right::Write));
+    let dead_letters = settings.dead_letter_topic();
+    let outputs = topology.sinks.iter().map(|sink| &sink.topic).chain([&dead_letters]);
+    let writes = outputs.map(|topic| (topic, Right::Write));
     for (topic, right) in reads.chain(writes) {
         if cluster.is_denied(topic, right, stop)? {
             return Err(anyhow!("this user lacks the {right:?} ACL on the topic `{topic}`").into());

@@ -2,7 +2,8 @@
 //!
 //! When no schema comes back, either the record or the setup is at fault. A bad record must not stop the job, and a
 //! bad setup must not turn a whole topic into dead letters. Registries do not agree on the answer for either, so a
-//! second question, which no record has a say in, decides: what does it show of the topic's own subject?
+//! second question, which no record has a say in, decides: does it still give a schema that it gave before, or else
+//! what does it show of the topic's own subject?
 
 use super::client::{Answer, Client, RegistryServer};
 use crate::http::escaped;
@@ -73,21 +74,29 @@ impl Registry {
         Ok(lookup)
     }
 
+    fn ask_for(&self, id: SchemaId, subject: &Subject, stop: &CancelToken) -> Result<Answer, RunError> {
+        if matches!(id, SchemaId::Guid(_)) {
+            return self.client.ask(&format!("/schemas/guids/{id}"), None, stop);
+        }
+        let path = format!("/schemas/ids/{id}");
+        // The subject picks the context. A producer may also name its subjects by their records.
+        let within = self.client.ask(&format!("{path}?subject={}", escaped(&subject.to_string())), None, stop)?;
+        if has_schema(&within) { Ok(within) } else { self.client.ask(&path, None, stop) }
+    }
+
+    /// An id for which the registry has given a schema of this topic.
+    fn id_read_from(&self, topic: &str) -> Option<SchemaId> {
+        let known = self.known.lock();
+        let mut usable = known.iter().filter(|(_, (lookup, _))| is_usable(lookup));
+        usable.find(|((subject, _), _)| subject.topic == topic).map(|((_, id), _)| *id)
+    }
+
     fn fetch(&self, id: SchemaId, subject: &Subject, stop: &CancelToken) -> Result<Lookup, RunError> {
-        let answer = match id {
-            // Its ids are Java's ints.
-            SchemaId::Number(number) if i32::try_from(number).is_err() => {
-                return Ok(Lookup::Unusable("which the registry does not have".into()));
-            }
-            SchemaId::Number(_) => {
-                let path = format!("/schemas/ids/{id}");
-                // The subject picks the context. A producer may also name its subjects by their records.
-                let within =
-                    self.client.ask(&format!("{path}?subject={}", escaped(&subject.to_string())), None, stop)?;
-                if has_schema(&within) { within } else { self.client.ask(&path, None, stop)? }
-            }
-            SchemaId::Guid(_) => self.client.ask(&format!("/schemas/guids/{id}"), None, stop)?,
-        };
+        // Its ids are Java's ints.
+        if matches!(id, SchemaId::Number(number) if i32::try_from(number).is_err()) {
+            return Ok(Lookup::Unusable("which the registry does not have".into()));
+        }
+        let answer = self.ask_for(id, subject, stop)?;
         let Some(text) = answer.body["schema"].as_str().filter(|_| has_schema(&answer)) else {
             return self.blame(&answer, subject, stop).map(Lookup::Unusable);
         };
@@ -113,13 +122,14 @@ impl Registry {
         } else {
             format!("for which the registry answers {}", failed.complaint())
         };
-        let has_read_the_topic =
-            self.known.lock().iter().any(|((known, _), (lookup, _))| known.topic == subject.topic && is_usable(lookup));
-        if has_read_the_topic {
+        if let Some(known) = self.id_read_from(&subject.topic)
+            && (is_not_found(failed) || has_schema(&self.ask_for(known, subject, stop)?))
+        {
             return Ok(cause);
         }
         let (own_subject, control) = self.versions_of(&subject.topic, stop)?;
-        if control.status == 200 {
+        // A registry that says "forbidden" when it means that does not hide a missing right behind "not found".
+        if control.status == 200 || (control.status == 403 && is_not_found(failed)) {
             return Ok(cause);
         }
         if let Some(forbidden) = [failed, &control].into_iter().find(|answer| answer.status == 403) {
