@@ -3,7 +3,6 @@
 use super::common::{self, ExecutionArgs, Failure, InputArgs, Outcome, Warnings};
 use crate::files::{DecimalMark, Input, Origins};
 use crate::http;
-use crate::kafka::Directory;
 use crate::settings::deployment;
 use crate::settings::deployment::GroupArgs;
 use anyhow::{Context, anyhow};
@@ -13,6 +12,7 @@ use inphase_core::plan::Plan;
 use inphase_core::plan::stages::PhysicalPlan;
 use inphase_core::query;
 use inphase_core::query::{Entry, Filter, Found, Inquiry, Question, StateAnswer, ViewSource, WhyAnswer};
+use inphase_kafka::Directory;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::fmt::Display;

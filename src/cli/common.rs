@@ -36,7 +36,7 @@ impl Failure {
             // Whoever reads the output has had enough of it.
             Failure::Running(error) if error.downcast_ref().is_some_and(is_closed_pipe) => return ExitCode::SUCCESS,
             Failure::Running(error)
-                if error.is::<crate::kafka::Refusal>() || error.is::<inphase_core::query::BadQuestion>() =>
+                if error.is::<inphase_core::instance::Refusal>() || error.is::<inphase_core::query::BadQuestion>() =>
             {
                 (2, error.to_string())
             }
@@ -193,8 +193,11 @@ impl InputArgs {
         options: TaskOptions,
         commit: impl FnMut(Commit, &Origins) -> anyhow::Result<()>,
     ) -> anyhow::Result<files::Outcome> {
-        FileSources::open(&physical.plan, &self.inputs, ReadOptions { sorts: self.sort, decimal_mark: self.decimal })?
-            .replay(physical, options, crate::clock::now(), commit)
+        self.open(&physical.plan)?.replay(physical, options, inphase_kafka::clock::now(), commit)
+    }
+
+    pub fn open(&self, plan: &Plan) -> anyhow::Result<FileSources> {
+        FileSources::open(plan, &self.inputs, ReadOptions { sorts: self.sort, decimal_mark: self.decimal })
     }
 
     /// For what reads its input more than once.

@@ -3,7 +3,6 @@
 use super::common::{self, Failure, Outcome, Warnings};
 use super::service;
 use crate::forward::{self, Alertmanager, Endpoint, Route, Target, label_name};
-use crate::kafka::{Place, Settings};
 use crate::settings::deployment;
 use crate::settings::deployment::{GroupArgs, listed};
 use crate::settings::layers::Layers;
@@ -11,6 +10,7 @@ use crate::{http, logging};
 use inphase_core::data::duration;
 use inphase_core::lang::topology::{Format, Framing, Trigger};
 use inphase_core::query;
+use inphase_kafka::{Place, Settings};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;

@@ -84,9 +84,10 @@ pub fn main() -> ExitCode {
         Command::Forward(args) => forward::run(&args),
         Command::Completions { shell } => completions(shell),
     };
-    let result = match std::thread::Builder::new().name("inphase".into()).stack_size(crate::STACK_BYTES).spawn(run) {
-        Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-        Err(error) => Err(error.into()),
-    };
+    let result =
+        match std::thread::Builder::new().name("inphase".into()).stack_size(inphase_core::STACK_BYTES).spawn(run) {
+            Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            Err(error) => Err(error.into()),
+        };
     result.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }

@@ -2,9 +2,9 @@
 
 use super::common::{self, Outcome, Warnings, say};
 use super::service;
+use crate::logging;
 use crate::settings::deployment;
 use crate::settings::deployment::{GroupArgs, listed, raised};
-use crate::{kafka, logging};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -36,7 +36,7 @@ pub fn run(args: &Args) -> Outcome {
     let settings = deployment::settings(&args.group.layers(&flags)?, &plan.topology, &args.topology)?;
     logging::start("info", logging::Format::Text);
     let (group, tasks) = (&settings.group, args.tasks);
-    match kafka::rescale(&settings, &plan, tasks, &service::watch_signals()?)? {
+    match inphase_kafka::rescale(&settings, &plan, tasks, &service::watch_signals()?)? {
         had if had == tasks => say(format_args!("the number of tasks of `{group}` is {tasks}, as it was")),
         had => say(format_args!("the number of tasks of `{group}` is now {tasks}, where it was {had}")),
     }

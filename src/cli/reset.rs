@@ -1,9 +1,9 @@
 //! `inphase reset`
 
 use super::common::{self, Failure, Outcome, Warnings, say};
-use crate::kafka::{self, Refusal};
 use crate::settings::deployment;
 use crate::settings::deployment::GroupArgs;
+use inphase_core::instance::Refusal;
 use inphase_core::lang::topology::Trigger;
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -23,7 +23,7 @@ pub fn run(args: &Args) -> Outcome {
     let settings = deployment::settings(&args.group.layers(&[])?, &plan.topology, &args.topology)?;
     crate::logging::start("info", crate::logging::Format::Text);
     let group = &settings.group;
-    if kafka::reset(&settings, &plan, |topics| if args.yes { Ok(true) } else { ask(group, topics) })? {
+    if inphase_kafka::reset(&settings, &plan, |topics| if args.yes { Ok(true) } else { ask(group, topics) })? {
         say(format_args!("the group `{group}` has no state or offsets, and its next start is a first start"));
         if plan.topology.sinks.iter().any(|sink| sink.trigger == Trigger::Alert) {
             say("Alerts that were firing got no `resolved` record, so whatever reads their sinks still holds them.");

@@ -2,7 +2,6 @@
 
 use super::common::{self, ExecutionArgs, Failure, Outcome, Warnings};
 use super::service;
-use crate::kafka::{self, Directory, Settings};
 use crate::logging;
 use crate::monitor::notices::records;
 use crate::monitor::{Observer, QueryCoordinator};
@@ -10,6 +9,7 @@ use crate::settings::deployment;
 use crate::settings::deployment::{GroupArgs, listed, raised};
 use crate::settings::layers::Layers;
 use inphase_core::task::{Commit, Encoders};
+use inphase_kafka::{Directory, Settings};
 use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -83,6 +83,7 @@ pub fn run(args: &Args) -> Outcome {
         &plan,
         &settings.group,
         QueryCoordinator::new(Box::new(directory(settings.clone())), authorization),
+        settings.schemas.registry.clone(),
     )?;
     let service = service::start(layers.text("listen").as_deref(), token.clone(), &observer)?;
     let page = if token.is_some() || service.address.ip().is_loopback() {
@@ -92,15 +93,15 @@ pub fn run(args: &Args) -> Outcome {
     };
     tracing::info!("metrics are at http://{}/metrics, and {page}", service.address);
     settings.advertised.get_or_insert_with(|| own_address(service.address));
-    settings.execution.stopwatch = Some(crate::clock::stopwatch);
+    settings.execution.stopwatch = Some(inphase_kafka::clock::stopwatch);
 
     let (report, mut encoders) = (|report| observer.report(report), Encoders::new(&plan.topology));
     let mut print = |commit: Commit| {
         Ok(commit.written.iter().try_for_each(|batch| io::stdout().write_all(encoders.lines(batch)))?)
     };
     match is_dry {
-        true => kafka::dry_run(&settings, &plan, &service.stop, &report, &mut print)?,
-        false => kafka::run(&settings, &plan, &service.stop, &report)?,
+        true => inphase_kafka::dry_run(&settings, &plan, &service.stop, &report, &mut print)?,
+        false => inphase_kafka::run(&settings, &plan, &service.stop, &report)?,
     }
     let read = records(observer.totals()[0]);
     tracing::info!("{}, having read {read}", if service.stop.is_cancelled() { "stopped" } else { "drained" });

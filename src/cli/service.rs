@@ -1,9 +1,9 @@
 //! What a long-running command needs around it: signals, and the HTTP server.
 
 use super::common::Failure;
-use crate::kafka::CancelToken;
 use crate::monitor::Observer;
 use crate::server::{Access, connections, routes};
+use inphase_core::instance::CancelToken;
 use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
@@ -45,7 +45,7 @@ pub fn watch_signals() -> io::Result<CancelToken> {
 }
 
 fn runtime() -> io::Result<Runtime> {
-    tokio::runtime::Builder::new_current_thread().thread_stack_size(crate::STACK_BYTES).enable_all().build()
+    tokio::runtime::Builder::new_current_thread().thread_stack_size(inphase_core::STACK_BYTES).enable_all().build()
 }
 
 fn run_until_signals(runtime: Runtime, stopping: &'static str) -> io::Result<CancelToken> {

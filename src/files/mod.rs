@@ -3,21 +3,20 @@
 mod container;
 mod dump;
 mod file;
-mod group;
 mod json;
+mod ordering;
 pub mod output;
 mod table;
 
 use anyhow::{Context, Result};
 use file::Reading;
-use group::Group;
 use indicatif::{ProgressBar, ProgressStyle};
 use inphase_core::dataflow::View;
-use inphase_core::format::avro::{NoSchemas, Schemas};
 use inphase_core::format::{Decoder, Encoding, MAX_RECORD_BYTES, NO_TIME, OwnedRecord, OwnedRecords};
 use inphase_core::plan::Plan;
 use inphase_core::plan::stages::PhysicalPlan;
-use inphase_core::task::{Commit, Counts, PartitionId, TaskOptions};
+use inphase_core::task::{Commit, Counts, LocalGroup, PartitionId, Task, TaskOptions};
+use ordering::OutputOrder;
 use std::collections::{BTreeMap, VecDeque};
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
@@ -158,7 +157,8 @@ impl Outcome {
 
 impl FileSources {
     pub fn open(plan: &Plan, inputs: &[Input], ReadOptions { sorts, decimal_mark }: ReadOptions) -> Result<Self> {
-        let (mut feeds, progress) = (Self::default(), progress_bar(inputs));
+        let mut sources = Self::default();
+        let progress = progress_bar(inputs);
         for (index, Input { topic, path }) in inputs.iter().enumerate() {
             let file = if path.as_os_str() == "-" { "standard input".into() } else { path.display().to_string() };
             let place = inputs[..index].iter().filter(|earlier| earlier.topic == *topic).count() as i32;
@@ -168,15 +168,15 @@ impl FileSources {
                 if let Some((id, source)) =
                     plan.topology.sources.iter().enumerate().find(|(_, s)| sorts && s.topic == *topic)
                 {
-                    part.sort(&Decoder::new(id, source, &(Arc::new(NoSchemas) as Arc<dyn Schemas>)))
+                    part.sort(&Decoder::new(id, source, &Arc::default()))
                         .with_context(|| format!("cannot read {file}"))?;
                 }
                 let origin = Origin { file: file.clone(), has_offsets: part.partition.is_some() };
                 part.partition.get_or_insert(place);
-                feeds.add(topic, part, origin);
+                sources.add(topic, part, origin);
             }
         }
-        Ok(feeds)
+        Ok(sources)
     }
 
     pub fn add(&mut self, topic: &str, part: Part, origin: Origin) {
@@ -191,47 +191,98 @@ impl FileSources {
         physical: &Arc<PhysicalPlan>,
         options: TaskOptions,
         now: i64,
+        commit: impl FnMut(Commit, &Origins) -> Result<()>,
+    ) -> Result<Outcome> {
+        self.replay_watching(physical, options, now, |_| Ok(()), commit)
+    }
+
+    /// As `replay`. `after_reading` is given each task whenever it has read, before it runs.
+    pub fn replay_watching(
+        self,
+        physical: &Arc<PhysicalPlan>,
+        options: TaskOptions,
+        now: i64,
+        mut after_reading: impl FnMut(&mut Task) -> Result<()>,
         mut commit: impl FnMut(Commit, &Origins) -> Result<()>,
     ) -> Result<Outcome> {
+        let Self { parts, origins } = self;
         let batches_at_once = options.execution.pool.as_ref().map_or(1, |pool| pool.current_num_threads());
-        let mut group = Group::new(physical, &options);
-        let mut feeds: Vec<Vec<(PartitionId, &String, VecDeque<Part>)>> =
-            group.tasks.iter().map(|_| Vec::new()).collect();
-        for ((topic, number), parts) in self.parts {
+        let new_task = |number| {
+            let mut task = Task::new(physical, number, 0, options.clone());
+            task.drain_to(BTreeMap::new());
+            task
+        };
+        let mut group = LocalGroup::new((0..physical.tasks).map(new_task).collect());
+        let mut by_task: Vec<Vec<FilePartition>> = group.tasks().map(|_| Vec::new()).collect();
+        for ((topic, number), parts) in parts {
             let reader = physical.reader_of(&topic, number);
-            let id = group.tasks[reader].partition(&topic, number, |_| i64::MIN);
-            feeds[reader].push((id, &self.origins[&(topic, number)].file, parts));
+            let id = group.task_mut(reader).partition(&topic, number, |_| i64::MIN);
+            by_task[reader].push(FilePartition { id, file: origins[&(topic, number)].file.clone(), parts });
         }
+
+        let mut order = OutputOrder::new(physical.tasks);
         while !group.is_done() {
-            for (number, feeds) in feeds.iter_mut().enumerate() {
-                let (task, mut batches, mut ended) = (&mut group.tasks[number], Vec::new(), Vec::new());
-                for (id, file, parts) in feeds.iter_mut().filter(|(id, ..)| task.wants(*id)) {
-                    for _ in 0..batches_at_once {
-                        let Some(part) = parts.front_mut() else { break };
-                        match part.next_batch().with_context(|| format!("cannot read {file}"))? {
-                            batch if batch.records.is_empty() => _ = parts.pop_front(),
-                            batch => batches.push((*id, batch)),
-                        }
-                    }
-                    ended.extend(parts.is_empty().then_some(*id));
-                }
-                task.ingest(&mut batches, now).map_err(anyhow::Error::msg)?;
-                ended.into_iter().for_each(|id| task.end(id));
-                group.step(number, now, batches.is_empty(), |ready| commit(ready, &self.origins))?;
+            for (number, partitions) in by_task.iter_mut().enumerate() {
+                let read = |task: &mut Task| {
+                    let has_found = read_round(task, partitions, batches_at_once, now)?;
+                    after_reading(task).map(|()| has_found)
+                };
+                group.turn(number, now, read, |mut ready| {
+                    order.arrange(number, &mut ready);
+                    commit(ready, &origins)
+                })?;
             }
         }
 
-        let mut by_file: BTreeMap<&String, (u64, u64)> = BTreeMap::new();
-        for (task, (id, file, _)) in
-            group.tasks.iter().zip(&feeds).flat_map(|(task, feeds)| feeds.iter().map(move |feed| (task, feed)))
-        {
-            let ((records, turned_away), sums) = (task.partition_counts(*id), by_file.entry(file).or_default());
+        let mut tasks = group.into_tasks();
+        let mut counts = tasks[0].counts();
+        for task in &tasks[1..] {
+            counts.add_records_of(&task.counts());
+        }
+        let views = if counts.frontier.is_some() { tasks[0].last_views() } else { Vec::new() };
+        Ok(Outcome { counts, refused_files: refused_files(&tasks, &by_task), origins, views })
+    }
+}
+
+/// One partition of a task, and what is left of its files.
+struct FilePartition {
+    id: PartitionId,
+    /// The first of them, for messages.
+    file: String,
+    parts: VecDeque<Part>,
+}
+
+/// Gives the task some batches of each partition that it wants. Returns whether there were any.
+fn read_round(task: &mut Task, partitions: &mut [FilePartition], batches_each: usize, now: i64) -> Result<bool> {
+    let mut batches = Vec::new();
+    let mut ended = Vec::new();
+    for FilePartition { id, file, parts } in partitions.iter_mut().filter(|partition| task.wants(partition.id)) {
+        for _ in 0..batches_each {
+            let Some(part) = parts.front_mut() else { break };
+            match part.next_batch().with_context(|| format!("cannot read {file}"))? {
+                batch if batch.records.is_empty() => _ = parts.pop_front(),
+                batch => batches.push((*id, batch)),
+            }
+        }
+        ended.extend(parts.is_empty().then_some(*id));
+    }
+    task.ingest(&mut batches, now)?;
+    for id in ended {
+        task.end(id);
+    }
+    Ok(!batches.is_empty())
+}
+
+/// The files that had records, of which no source took any.
+fn refused_files(tasks: &[Task], by_task: &[Vec<FilePartition>]) -> Vec<String> {
+    let mut by_file: BTreeMap<&String, (u64, u64)> = BTreeMap::new();
+    for (task, partitions) in tasks.iter().zip(by_task) {
+        for partition in partitions {
+            let (records, turned_away) = task.partition_counts(partition.id);
+            let sums = by_file.entry(&partition.file).or_default();
             *sums = (sums.0 + records, sums.1 + turned_away);
         }
-        let refused = by_file.into_iter().filter(|&(_, (records, turned_away))| records > 0 && records == turned_away);
-        let refused_files = refused.map(|(file, _)| file.clone()).collect();
-        let (counts, first) = (group.counts(), &mut group.tasks[0]);
-        let views = if counts.frontier.is_some() { first.last_views() } else { Vec::new() };
-        Ok(Outcome { counts, refused_files, origins: self.origins, views })
     }
+    let refused = by_file.into_iter().filter(|&(_, (records, turned_away))| records > 0 && records == turned_away);
+    refused.map(|(file, _)| file.clone()).collect()
 }

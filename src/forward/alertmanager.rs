@@ -3,12 +3,12 @@
 
 use super::Endpoint;
 use super::reader::Delivery;
-use crate::clock;
-use crate::kafka::{CancelToken, RunError};
 use inphase_core::data::{Value, key};
 use inphase_core::dataflow::{SinkBatch, Status};
+use inphase_core::instance::{CancelToken, RunError};
 use inphase_core::lang::expr::time;
 use inphase_core::lang::topology::Topology;
+use inphase_kafka::clock;
 use serde_json::{Map, Value as Json, json};
 use smol_str::SmolStr;
 use std::collections::BTreeMap;

@@ -1,8 +1,8 @@
 //! Posts JSON until it is taken.
 
 use crate::http;
-use crate::kafka::{CancelToken, RunError, Throttle};
 use anyhow::anyhow;
+use inphase_core::instance::{CancelToken, RunError, Throttle};
 use std::time::{Duration, Instant};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
@@ -44,7 +44,7 @@ impl Endpoint {
                 }
                 Err(error) => error.to_string(),
             };
-            if warnings.is_open() {
+            if warnings.is_open(Instant::now()) {
                 tracing::warn!("cannot deliver to {host}, and will keep trying: {trouble}");
             }
             let again_at = Instant::now() + pause;

@@ -9,9 +9,10 @@ mod reader;
 pub use alertmanager::{Alertmanager, label_name};
 pub use endpoint::Endpoint;
 
-use crate::kafka::{CancelToken, Follower, Place, RunError, Settings};
+use inphase_core::instance::{CancelToken, RunError};
 use inphase_core::lang::topology::Topology;
 use inphase_core::task::Encoders;
+use inphase_kafka::{Follower, Place, Settings};
 use reader::SinkReader;
 
 pub enum Target {
@@ -50,7 +51,7 @@ pub fn run(topology: &Topology, sink: usize, routes: Vec<Route>, stop: &CancelTo
 
 fn deliver(topology: &Topology, sink: usize, route: Route, stop: &CancelToken) -> Result<(), RunError> {
     let Route { mut target, settings, place } = route;
-    let reader = SinkReader::new(topology, sink, &settings.schemas, stop)?;
+    let reader = SinkReader::new(topology, sink, &settings.schemas)?;
     let mut encoders = Encoders::new(topology);
     let topic = &topology.sinks[sink].topic;
     let (host, reads_history) = match &target {
@@ -60,7 +61,7 @@ fn deliver(topology: &Topology, sink: usize, route: Route, stop: &CancelToken) -
     let mut follower = Follower::open(&settings, topic, &place, reads_history, stop)?;
     tracing::info!("forwarding `{topic}` to {host}, and keeping its place under the group `{}`", settings.group);
     while !(stop.is_cancelled() || settings.drains && follower.has_caught_up()) {
-        let records = reader.read(follower.next_batch()?)?;
+        let records = reader.read(follower.next_batch()?, stop)?;
         match &mut target {
             Target::Webhook(endpoint) => {
                 for (index, record) in records.iter().enumerate() {

@@ -1,12 +1,13 @@
 //! A sink's records as its rows again, by reading them as a source would.
 
-use crate::kafka::{CancelToken, Catalogue, Followed, SINK_HEADER};
 use anyhow::{Result, anyhow};
 use inphase_core::data::{Type, Value};
 use inphase_core::dataflow::{SinkBatch, SinkRow, Status};
-use inphase_core::format::avro::{AvroEncoder, Schema};
+use inphase_core::format::avro::{AvroEncoder, Schema, Schemas};
 use inphase_core::format::{DecodeStatus, Decoder, Encoding, OwnedRecords, RawRecords};
+use inphase_core::instance::{CancelToken, RunError};
 use inphase_core::lang::topology::{Field, FieldType, Format, Framing, Path, Source, Topology, Trigger};
+use inphase_kafka::{Catalogue, Followed, SINK_HEADER};
 use std::sync::Arc;
 
 pub struct Delivery {
@@ -21,16 +22,19 @@ pub struct SinkReader<'a> {
     topology: &'a Topology,
     sink: usize,
     decoder: Decoder,
+    catalogue: Catalogue,
+    schemas: Arc<Schemas>,
 }
 
 impl<'a> SinkReader<'a> {
-    pub fn new(topology: &'a Topology, id: usize, schemas: &Catalogue, stop: &CancelToken) -> Result<Self> {
-        let (sink, mut schemas) = (&topology.sinks[id], schemas.clone());
+    pub fn new(topology: &'a Topology, id: usize, catalogue: &Catalogue) -> Result<Self> {
+        let sink = &topology.sinks[id];
+        let mut catalogue = catalogue.clone();
         let schema = (sink.format == Format::Avro && sink.framing != Framing::Registry).then(|| sink.name.clone());
         if let Some(name) = &schema {
             let own =
                 Schema::parse_with_fingerprint(&AvroEncoder::new(topology, sink).schema).map_err(|why| anyhow!(why))?;
-            schemas.files.insert(name.clone(), Arc::new(own));
+            catalogue.files.insert(name.clone(), Arc::new(own));
         }
         let field = |name: &str, ty| {
             let ty = match ty {
@@ -51,11 +55,12 @@ impl<'a> SinkReader<'a> {
             fields: sink.fields.iter().map(|(name, term)| field(name, term.ty)).chain(status).collect(),
             ..Source::named(sink.name.clone(), 0..0)
         };
-        Ok(Self { topology, sink: id, decoder: Decoder::new(0, &source, &schemas.until(stop)) })
+        let schemas = Arc::new(catalogue.unresolved());
+        Ok(Self { topology, sink: id, decoder: Decoder::new(0, &source, &schemas), catalogue, schemas })
     }
 
     /// Tombstones and other sinks' records are left out.
-    pub fn read(&self, mut followed: Vec<Followed>) -> Result<Vec<Delivery>> {
+    pub fn read(&self, mut followed: Vec<Followed>, stop: &CancelToken) -> Result<Vec<Delivery>, RunError> {
         let sink = &self.topology.sinks[self.sink];
         followed.retain(|Followed { record, .. }| {
             let mut headers = record.headers.iter().filter(|(name, _)| name == SINK_HEADER);
@@ -63,9 +68,11 @@ impl<'a> SinkReader<'a> {
         });
         let records = followed.iter().map(|one| one.record.clone()).collect();
         let records = OwnedRecords { records, encoding: Encoding::Declared };
-        let decoded = self.decoder.decode(&records, 0, i64::MAX);
-        if let Some(why) = decoded.blocked {
-            return Err(anyhow!(why));
+        self.schemas.forget_unusable();
+        let mut decoded = self.decoder.decode(&records, 0, i64::MAX);
+        if !decoded.missing_schemas.is_empty() {
+            self.catalogue.resolve(decoded.missing_schemas, &self.schemas, stop)?;
+            decoded = self.decoder.decode(&records, 0, i64::MAX);
         }
         let mut rows = Vec::new();
         for (index, (one, &decoded_as)) in followed.iter().zip(&decoded.statuses).enumerate() {

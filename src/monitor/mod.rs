@@ -15,6 +15,7 @@ use inphase_core::plan::stages::PhysicalPlan;
 use inphase_core::plan::{Fingerprint, Plan};
 use inphase_core::query::Inquiry;
 use inphase_core::task::{Activity, Counts, Report, SourceCounts};
+use inphase_kafka::SchemaRegistry;
 use metrics::Metrics;
 use parking_lot::Mutex;
 use query_service::QueryService;
@@ -36,6 +37,7 @@ pub struct Observer {
     metrics: Metrics,
     pub queries: QueryService,
     coordinator: QueryCoordinator,
+    registry: Option<Arc<dyn SchemaRegistry>>,
     seen: Mutex<Seen>,
 }
 
@@ -53,7 +55,12 @@ struct Seen {
 }
 
 impl Observer {
-    pub fn new(plan: &Arc<Plan>, group: &str, coordinator: QueryCoordinator) -> Result<Arc<Self>> {
+    pub fn new(
+        plan: &Arc<Plan>,
+        group: &str,
+        coordinator: QueryCoordinator,
+        registry: Option<Arc<dyn SchemaRegistry>>,
+    ) -> Result<Arc<Self>> {
         let sources = &plan.topology.sources;
         let seen = Seen {
             activity: Activity::Connecting,
@@ -71,20 +78,27 @@ impl Observer {
             metrics: Metrics::new(&plan.topology, group)?,
             queries: QueryService::default(),
             coordinator,
+            registry,
             seen: Mutex::new(seen),
         }))
     }
 
     pub fn metrics_text(&self) -> prometheus::Result<String> {
         let (standing, seen) = (metrics::registry_of(&self.group)?, self.seen.lock());
-        gauges::register(&standing, &self.plan.topology, seen.physical.as_deref(), seen.activity, &seen.tasks)?;
+        gauges::register(
+            &standing,
+            &self.plan.topology,
+            seen.physical.as_deref(),
+            self.shown(seen.activity),
+            &seen.tasks,
+        )?;
         drop(seen);
         prometheus::TextEncoder::new().encode_to_string(&[standing.gather(), self.metrics.registry.gather()].concat())
     }
 
     pub fn status(&self) -> Status {
         let seen = self.seen.lock();
-        Status::new(&self.plan.topology, &self.group, seen.activity, &seen.tasks)
+        Status::new(&self.plan.topology, &self.group, self.shown(seen.activity), &seen.tasks)
     }
 
     pub fn traffic(&self) -> Vec<crate::figure::Traffic> {
@@ -106,7 +120,13 @@ impl Observer {
     }
 
     pub fn activity(&self) -> Activity {
-        self.seen.lock().activity
+        self.shown(self.seen.lock().activity)
+    }
+
+    /// The instance does not wait for the registry itself, so it cannot report that any of its threads does.
+    fn shown(&self, reported: Activity) -> Activity {
+        let awaits_registry = self.registry.as_ref().is_some_and(|registry| registry.is_awaited());
+        if awaits_registry && reported != Activity::Stalled { Activity::AwaitingRegistry } else { reported }
     }
 
     /// Since the process started: records read, messages sent, and messages suppressed.
@@ -140,7 +160,7 @@ impl Observer {
                 self.warn(seen);
             }
             Report::Committed(committed) => {
-                self.metrics.committed(topology, &committed, crate::clock::now());
+                self.metrics.committed(topology, &committed, inphase_kafka::clock::now());
                 seen.meter.committed(&committed);
             }
             Report::Aborted => self.metrics.aborts.inc(),

@@ -62,6 +62,7 @@ fn summary(activity: Activity, awaited: Option<usize>, partitions: &[Partition])
         (Activity::Waiting, ..) => "It is waiting until the instances with the old topology have left.".into(),
         (Activity::Standby, ..) => "It is standing by: other instances have every task.".into(),
         (Activity::Stalled, ..) => "A commit is waiting for Kafka, and all output with it.".into(),
+        (Activity::AwaitingRegistry, ..) => "It is waiting for the schema registry; the log says why.".into(),
         (Activity::Joining | Activity::Migrating | Activity::Restoring, ..) => format!("It is {}.", activity.name()),
         (_, Some(task), _) => format!("Time is waiting for task {task}, which runs on another instance or on none."),
         (_, _, Some(Partition { topic, partition, lag, watermark, .. })) => {

@@ -3,16 +3,15 @@
 use super::layers::Layers;
 use super::schemas;
 use crate::cli::common::{ExecutionArgs, Failure};
-use crate::clock;
-use crate::kafka::{self, Catalogue, Settings};
 use inphase_core::data::duration;
 use inphase_core::data::duration::MILLISECOND;
 use inphase_core::lang::expr::time;
 use inphase_core::lang::expr::time::Start;
 use inphase_core::lang::topology::{Topology, topic_name_fault};
 use inphase_core::plan::stages::MAX_TASKS;
+use inphase_kafka::clock;
+use inphase_kafka::{Catalogue, Settings};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 pub const CHECKPOINT_INTERVAL: i64 = 100 * MILLISECOND;
 const MIN_JOURNAL_BYTES: usize = 16 << 20;
@@ -109,7 +108,7 @@ pub fn connection(layers: &Layers, group: &str) -> Result<Settings, Failure> {
     let brokers = layers.text("brokers").unwrap_or("localhost:9092".into());
     let settings = Settings {
         group: layers.get("group", name)?.unwrap_or(group.into()),
-        tokens: kafka::Tokens::take_from(&mut properties, &brokers).map_err(Failure::Usage)?,
+        tokens: crate::tokens::take_from(&mut properties, &brokers).map_err(Failure::Usage)?,
         brokers,
         properties,
         instance_id: layers.get("instance_id", name)?,
@@ -131,11 +130,10 @@ pub fn connection(layers: &Layers, group: &str) -> Result<Settings, Failure> {
         drains: layers.flag("drain")? || until.is_some(),
         until,
         replication_factor: layers.count("replication_factor")?.map(|factor| factor.min(i16::MAX as usize) as i32),
-        has_admin_api: true,
-        schemas: Catalogue { registry: schemas::registry(layers)?.map(Arc::new), ..Catalogue::default() },
+        schemas: Catalogue { registry: schemas::registry(layers)?, ..Catalogue::default() },
         execution: execution.execution()?,
     };
-    let fault = settings.properties.iter().find_map(|(name, value)| kafka::property_fault(name, value));
+    let fault = settings.properties.iter().find_map(|(name, value)| inphase_kafka::property_fault(name, value));
     fault.map_or(Ok(settings), |fault| Err(Failure::Usage(fault)))
 }
 

@@ -4,9 +4,10 @@ use super::layers::Layers;
 use crate::cli::common;
 use crate::cli::common::Failure;
 use crate::http;
-use crate::kafka::{Catalogue, Registry, RegistryServer};
+use crate::registry::{Registry, RegistryServer};
 use inphase_core::format::avro::Schema;
 use inphase_core::lang::topology::{Format, Framing, Topology};
+use inphase_kafka::{Catalogue, SchemaRegistry};
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
@@ -23,13 +24,13 @@ pub fn files(topology: &Topology, path: &Path) -> Result<HashMap<String, Arc<Sch
     topology.sources.iter().flat_map(|source| source.schema.iter().chain(&source.key_schema)).map(load).collect()
 }
 
-pub fn registry(layers: &Layers) -> Result<Option<Registry>, Failure> {
+pub fn registry(layers: &Layers) -> Result<Option<Arc<dyn SchemaRegistry>>, Failure> {
     let Some(urls) = layers.get("schema_registry", http::split_base_urls)? else { return Ok(None) };
     let server = |(url, in_url)| Ok(RegistryServer { url, authorization: authorization(layers, in_url)? });
     let servers = urls.into_iter().map(server).collect::<Result<_, Failure>>()?;
     let authorities =
         layers.text("schema_registry_ca_file").map(|path| common::read_text(Path::new(&path))).transpose()?;
-    Registry::new(servers, authorities.as_deref()).map(Some).map_err(Failure::Usage)
+    Ok(Some(Arc::new(Registry::new(servers, authorities.as_deref()).map_err(Failure::Usage)?)))
 }
 
 /// The `Authorization` header for one of the registry's servers. `in_url` is the `user:password` that its URL had.

@@ -8,6 +8,7 @@ pub mod dataflow;
 pub mod format;
 #[cfg(test)]
 mod fuzz;
+pub mod instance;
 pub mod lang;
 pub mod plan;
 pub mod query;
@@ -16,3 +17,6 @@ mod shuffle;
 mod sim;
 pub mod task;
 pub mod time;
+
+/// For threads that check and lower topologies, which recurses as deep as an expression's limits allow.
+pub const STACK_BYTES: usize = 64 << 20;

@@ -9,7 +9,8 @@ use inphase_core::data::{PhaseLength, duration};
 use inphase_core::dataflow::{Execution, OnArrival, Policy, SchedulerCounts, SinkBatch, TooManyMessages};
 use inphase_core::lang::topology::Topology;
 use inphase_core::plan::Plan;
-use inphase_core::task::{Counts, NodeCounts};
+use inphase_core::plan::stages::PhysicalPlan;
+use inphase_core::task::{Counts, NodeCounts, Task};
 use serde_json::json;
 use std::io::Write;
 use std::path::PathBuf;
@@ -95,18 +96,22 @@ impl Args {
         // A task with no graph still decodes the records and settles their phases.
         let (nodes, node_order, groupings, sinks) = Default::default();
         let sources = Plan::new(Topology { nodes, node_order, groupings, sinks, ..Topology::clone(&plan.topology) });
-        let mut options = self.input.options(plan, Execution::new(Policy::default(), 1)?);
-        options.echoes_phases = true;
-        let (mut run, mut baseline, began) =
-            (Run { scheduler: ON_ARRIVAL, ..Run::default() }, OnArrival::new(plan), Instant::now());
-        let replayed = self.input.replay(&sources, options, |commit, _| {
-            for (phase, slices) in &commit.phases {
-                baseline.run_to(*phase)?;
-                baseline.run_phase(*phase, slices)?;
+        let options = self.input.options(plan, Execution::new(Policy::default(), 1)?);
+        let mut run = Run { scheduler: ON_ARRIVAL, ..Run::default() };
+        let mut baseline = OnArrival::new(plan);
+        let began = Instant::now();
+        let now = inphase_kafka::clock::now();
+        let run_closed_phases = |task: &mut Task| {
+            for (phase, slices) in task.take_closed_phases(now) {
+                baseline.run_to(phase)?;
+                baseline.run_phase(phase, &slices)?;
                 run.add(&std::mem::take(&mut baseline.written));
             }
             Ok(())
-        });
+        };
+        let physical = PhysicalPlan::new(&sources, 1);
+        let replayed =
+            self.input.open(&sources)?.replay_watching(&physical, options, now, run_closed_phases, |_, _| Ok(()));
         match replayed.and_then(|outcome| Ok(outcome.counts.frontier.map_or(Ok(()), |end| baseline.run_to(end))?)) {
             Err(error) if error.is::<TooManyMessages>() => {
                 say(format_args!("warning: {ON_ARRIVAL} is left out: {error}"));

@@ -1,9 +1,9 @@
 //! Sends the simulated plants' readings to a broker, as the clock goes.
 
 use super::plant;
-use crate::clock;
 use anyhow::Result;
 use inphase_core::data::duration::MILLISECOND;
+use inphase_kafka::clock;
 use rdkafka::producer::{BaseProducer, BaseRecord};
 use std::time::Duration;
 

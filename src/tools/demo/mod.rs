@@ -9,17 +9,19 @@ mod plant;
 
 use crate::cli::common::{Outcome, say};
 use crate::cli::service;
-use crate::kafka::{self, CancelToken, Settings};
+use crate::logging;
 use crate::monitor::{Observer, QueryCoordinator};
 use crate::settings::deployment;
-use crate::{clock, logging};
 use anyhow::{Context, Result};
 use generator::Generator;
 use inphase_core::data::duration;
 use inphase_core::dataflow::{Execution, Policy};
+use inphase_core::instance::CancelToken;
 use inphase_core::lang::expr::time::Start;
 use inphase_core::lang::topology::Topology;
 use inphase_core::plan::Plan;
+use inphase_kafka::Settings;
+use inphase_kafka::clock;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::mocking::MockCluster;
 use rdkafka::producer::{BaseProducer, Producer};
@@ -59,7 +61,7 @@ pub fn run(args: &Args) -> Outcome {
         return Ok(feed(brokers, length, &service::watch_signals()?)?);
     }
     let plan = Plan::new(Topology::load(TOPOLOGY).0.context("the bundled topology is not valid")?);
-    let observer = Observer::new(&plan, "demo", QueryCoordinator::new(Box::new(|| Ok(Vec::new())), None))?;
+    let observer = Observer::new(&plan, "demo", QueryCoordinator::new(Box::new(|| Ok(Vec::new())), None), None)?;
     let service = service::start(args.listen.as_deref(), None, &observer)?;
     say("Watching 24 simulated machines. One is failing when two of shaking, hot and warming hold for a second.");
     say(format_args!("Page:    http://{0}/\nMetrics: http://{0}/metrics", service.address));
@@ -72,9 +74,9 @@ pub fn run(args: &Args) -> Outcome {
 }
 
 fn feed(brokers: &str, length: Option<Duration>, stop: &CancelToken) -> Result<()> {
-    let settings = Settings { properties: Default::default(), has_admin_api: true, ..settings(brokers.into())? };
+    let settings = Settings { properties: Default::default(), ..settings(brokers.into())? };
     // A history that is sent again would come late.
-    let Some(is_new) = kafka::create_topics(&settings, &plant::TOPICS, 2, stop)? else { return Ok(()) };
+    let Some(is_new) = inphase_kafka::create_topics(&settings, &plant::TOPICS, 2, stop)? else { return Ok(()) };
     let producer: BaseProducer = ClientConfig::new().set("bootstrap.servers", brokers).create()?;
     let (mut generator, began) = (Generator::new(is_new), Instant::now());
     say(format_args!("Sending the readings of 24 simulated machines to {brokers}."));
@@ -104,8 +106,11 @@ impl Demo {
 
         let finish = CancelToken::default();
         std::thread::scope(|scope| {
-            let running =
-                scope.spawn(|| kafka::run(&settings, &self.plan, &finish, &|report| self.observer.report(report)));
+            let running = scope.spawn(|| {
+                inphase_kafka::run_on_premade_topics(&settings, &self.plan, &finish, &|report| {
+                    self.observer.report(report)
+                })
+            });
             let watched = self.simulate(&settings.brokers, &sinks, || running.is_finished());
             finish.cancel();
             if let Err(error) = running.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)) {
@@ -182,8 +187,7 @@ fn settings(brokers: String) -> Result<Settings> {
         drains: false,
         until: None,
         replication_factor: None,
-        has_admin_api: false,
-        schemas: kafka::Catalogue::default(),
+        schemas: inphase_kafka::Catalogue::default(),
         execution: Execution { stopwatch: Some(clock::stopwatch), ..Execution::new(Policy::default(), 1)? },
     })
 }

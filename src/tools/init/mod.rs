@@ -4,14 +4,15 @@ mod guess;
 
 use crate::cli::common::{Failure, Outcome, say};
 use crate::files;
-use crate::kafka::{self, CancelToken};
 use crate::settings::deployment;
 use crate::settings::deployment::GroupArgs;
 use anyhow::{Context, anyhow};
-use inphase_core::format::avro::{NoSchemas, Schemas, Side, Subject};
-use inphase_core::format::survey::survey;
+use inphase_core::format::avro::{Side, Subject};
+use inphase_core::format::survey::{schemas_named, survey};
 use inphase_core::format::{Encoding, OwnedRecords};
+use inphase_core::instance::{CancelToken, RunError};
 use inphase_core::lang::topology::topic_name_fault;
+use inphase_kafka::Catalogue;
 use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -34,23 +35,31 @@ pub struct Args {
 pub fn run(args: &Args) -> Outcome {
     let topic = args.topic.clone().unwrap_or_else(|| args.topic_of_file());
     topic_name_fault(&topic).map_or(Ok(()), |fault| Err(Failure::Usage(fault)))?;
-    let (mut records, schemas, origin): (_, Arc<dyn Schemas>, _) = match &args.file {
+    let (mut records, catalogue, origin) = match &args.file {
         Some(path) => {
             let records = files::sample(path, &topic).with_context(|| format!("cannot read {}", path.display()))?;
-            (records, Arc::new(NoSchemas), path.display().to_string())
+            (records, Catalogue::default(), path.display().to_string())
         }
         None => {
             let settings = deployment::connection(&args.group.layers(&[])?, "inphase-init")?;
             crate::logging::start("warn", crate::logging::Format::Text);
-            let records = OwnedRecords { records: kafka::sample(&settings, &topic)?, encoding: Encoding::Declared };
-            (records, settings.schemas.until(&CancelToken::default()), format!("the topic `{topic}`"))
+            let records =
+                OwnedRecords { records: inphase_kafka::sample(&settings, &topic)?, encoding: Encoding::Declared };
+            (records, settings.schemas, format!("the topic `{topic}`"))
         }
     };
     records.records.retain(|record| record.payload.is_some() && record.flaw.is_none());
-    let [payloads, keys] = [Side::Payload, Side::Key].map(|side| {
-        survey(&records, Subject { topic: topic.clone(), side }, &schemas).map_err(|why| anyhow!("{origin}: {why}"))
-    });
-    let (payloads, keys) = (payloads?, keys?);
+    let schemas = Arc::new(catalogue.unresolved());
+    let survey_of = |side| {
+        let subject = Subject { topic: topic.clone(), side };
+        let resolved = catalogue.resolve(schemas_named(&records, &subject), &schemas, &CancelToken::default());
+        if let Err(RunError::Failed(error)) = resolved {
+            return Err(error.context(origin.clone()));
+        }
+        survey(&records, subject, &schemas).map_err(|why| anyhow!("{origin}: {why}"))
+    };
+    let payloads = survey_of(Side::Payload)?;
+    let keys = survey_of(Side::Key)?;
     if payloads.members.is_empty() {
         return Err(anyhow!("{origin} has no records of JSON, CSV or Avro to guess from").into());
     }

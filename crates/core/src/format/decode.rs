@@ -55,8 +55,8 @@ pub struct Decoded {
     pub statuses: Vec<DecodeStatus>,
     /// By field: whether any record had it.
     pub had_field: Vec<bool>,
-    /// If so, none of it holds: a schema could not be had, for this reason.
-    pub blocked: Option<String>,
+    /// If there are any, none of the rest holds. One may come several times.
+    pub missing_schemas: Vec<super::avro::SchemaRef>,
 }
 
 /// Why a record was turned away, in words.
@@ -132,7 +132,7 @@ impl<'a, R: RawRecords> Cursor<'_, 'a, R> {
 }
 
 impl Decoder {
-    pub fn new(id: usize, source: &Source, schemas: &Arc<dyn Schemas>) -> Self {
+    pub fn new(id: usize, source: &Source, schemas: &Arc<Schemas>) -> Self {
         let paths = source.time.iter().chain(source.key.iter().map(|(_, path)| path));
         let paths: Vec<&Path> = paths.chain(source.fields.iter().map(|field| &field.path)).collect();
         let (mut members, mut key_members) = (Vec::new(), Vec::new());
@@ -187,7 +187,7 @@ impl Decoder {
             batch,
             statuses: Vec::with_capacity(len),
             had_field: vec![false; self.fields.len()],
-            blocked: None,
+            missing_schemas: Vec::new(),
         };
         let latest = i128::from(now) + i128::from(self.source.max_future);
         let mut failures = Vec::new();
@@ -223,7 +223,7 @@ impl Decoder {
         if self.filter.is_some() || self.delete_when.is_some() || !failures.is_empty() {
             self.weigh(&mut decoded, failures);
         }
-        Decoded { blocked: cursor.payload.blocked.or(cursor.key.blocked), ..decoded }
+        Decoded { missing_schemas: [cursor.payload.missing_schemas, cursor.key.missing_schemas].concat(), ..decoded }
     }
 
     #[inline]

@@ -25,7 +25,7 @@ impl Projection {
         format: Format,
         mut paths: Vec<String>,
         wants_whole: bool,
-        schemas: &Arc<dyn Schemas>,
+        schemas: &Arc<Schemas>,
         file: Option<&str>,
     ) -> Self {
         let members = paths.len();
@@ -47,8 +47,8 @@ pub struct Document<'w, 'a> {
     pub tokens: Vec<Token<'a>>,
     /// Why the last one that was not Avro was not, where that is a fault.
     trouble: Option<Trouble>,
-    /// Why some record could not be judged at all.
-    pub blocked: Option<String>,
+    /// Schemas for lack of which some record could not be judged at all. One may come several times.
+    pub missing_schemas: Vec<avro::SchemaRef>,
 }
 
 impl<'w, 'a> Document<'w, 'a> {
@@ -60,7 +60,14 @@ impl<'w, 'a> Document<'w, 'a> {
             _ => None,
         };
         let json = json::Scanner::new(&wanted.paths[..wanted.members], expected);
-        Self { wanted, json, avro, tokens: vec![Token::Missing; wanted.paths.len()], trouble: None, blocked: None }
+        Self {
+            wanted,
+            json,
+            avro,
+            tokens: vec![Token::Missing; wanted.paths.len()],
+            trouble: None,
+            missing_schemas: Vec::new(),
+        }
     }
 
     #[inline(always)]
@@ -102,7 +109,11 @@ impl<'w, 'a> Document<'w, 'a> {
         match trouble {
             Trouble::NoRegistry(_) if is_key && is_json_source => self.open_plain(bytes),
             Trouble::Json if is_key => self.open_plain(unprefixed(bytes)),
-            Trouble::Unavailable(why) => self.blocked = Some(why),
+            Trouble::Unresolved(id) => {
+                if self.missing_schemas.last().is_none_or(|last| last.id != id) {
+                    self.missing_schemas.push(self.wanted.plans.reference(id));
+                }
+            }
             fault => {
                 self.trouble = Some(fault);
                 self.tokens.fill(Token::Unreadable);

@@ -1,6 +1,6 @@
 //! Every path that some records have, with their values, whatever they are in.
 
-use super::avro::{Lookup, SchemaId, Schemas, Side, Subject, confluent_prefix};
+use super::avro::{Lookup, SchemaId, SchemaRef, Schemas, Side, Subject, confluent_prefix};
 use super::document::{Document, Projection, unprefixed};
 use super::json::connect_payload;
 use super::raw::{Encoding, RawRecords};
@@ -36,22 +36,34 @@ fn json_paths(value: &serde_json::Value, path: &str, depth: usize, paths: &mut V
     }
 }
 
-/// An error says why a schema could not be had.
-pub fn survey(records: &impl RawRecords, subject: Subject, schemas: &Arc<dyn Schemas>) -> Result<Survey, String> {
+fn bytes_of(records: &impl RawRecords, index: usize, side: Side) -> Option<&[u8]> {
+    if side == Side::Key { records.get(index).key } else { records.get(index).payload }
+}
+
+fn schema_of(records: &impl RawRecords, index: usize, subject: &Subject) -> Option<SchemaRef> {
+    let bytes = bytes_of(records, index, subject.side)?;
+    let in_header = records.header(index, subject.side.header()).and_then(SchemaId::from_header);
+    let id = in_header.or(confluent_prefix(bytes).map(|(id, _)| id))?;
+    Some(SchemaRef { id, subject: subject.clone() })
+}
+
+/// The schemas that a survey needs from the registry. One may come several times.
+pub fn schemas_named(records: &impl RawRecords, subject: &Subject) -> Vec<SchemaRef> {
+    (0..records.len()).filter_map(|index| schema_of(records, index, subject)).collect()
+}
+
+/// Fails if the records need a registry, and there is none.
+pub fn survey(records: &impl RawRecords, subject: Subject, schemas: &Arc<Schemas>) -> Result<Survey, String> {
     let side = subject.side;
-    let bytes = |index: usize| if side == Side::Key { records.get(index).key } else { records.get(index).payload };
+    let bytes = |index: usize| bytes_of(records, index, side);
     let (mut format, mut paths) = (Format::Json, Vec::new());
     for (index, bytes) in (0..records.len()).filter_map(|index| Some((index, bytes(index)?))) {
-        let id = records
-            .header(index, side.header())
-            .and_then(SchemaId::from_header)
-            .or(confluent_prefix(bytes).map(|(id, _)| id));
         let json = str::from_utf8(unprefixed(bytes))
             .ok()
             .and_then(|text| serde_json::from_str(connect_payload(text).unwrap_or(text)).ok());
-        let lookup = match (records.encoding(), id) {
+        let lookup = match (records.encoding(), schema_of(records, index, &subject)) {
             (Encoding::Avro(schema), _) => Some(Lookup::Avro(schema.clone())),
-            (Encoding::Declared, Some(id)) => match schemas.registered(id, &subject) {
+            (Encoding::Declared, Some(reference)) => match schemas.registered(&reference) {
                 None if json.is_none() && side == Side::Payload => {
                     return Err("its records look like Avro; pass --schema-registry".into());
                 }
@@ -62,7 +74,6 @@ pub fn survey(records: &impl RawRecords, subject: Subject, schemas: &Arc<dyn Sch
         let mut found = Vec::new();
         match lookup {
             Some(Lookup::Avro(schema)) => (format, found) = (Format::Avro, schema.paths(MAX_DEPTH, MAX_PATHS)),
-            Some(Lookup::Unavailable(why)) => return Err(why),
             _ => json.iter().for_each(|json| json_paths(json, "", 0, &mut found)),
         }
         for path in found.into_iter().filter(|path| path.len() <= 1024 && !path.starts_with('$')) {

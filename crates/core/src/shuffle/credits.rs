@@ -50,3 +50,12 @@ impl Credits {
         self.closed.total
     }
 }
+
+#[cfg(test)]
+impl Credits {
+    pub fn check_invariants(&self) {
+        for tally in [&self.open, &self.closed] {
+            assert_eq!(tally.total, tally.by_phase.values().sum::<usize>());
+        }
+    }
+}

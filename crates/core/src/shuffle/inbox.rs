@@ -58,3 +58,15 @@ impl Inbox {
         Ok(unfinished.take_if(|_| part.is_last).map(|message| message.bytes))
     }
 }
+
+#[cfg(test)]
+impl Inbox {
+    pub fn check_invariants(&self) {
+        for message in self.unfinished.iter().flatten() {
+            assert!(
+                message.parts > 0 && message.first_offset < self.position,
+                "a message begins with a part that was read"
+            );
+        }
+    }
+}

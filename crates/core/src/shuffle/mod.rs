@@ -173,3 +173,18 @@ impl Exchange {
         records
     }
 }
+
+#[cfg(test)]
+impl Exchange {
+    /// `frontiers` are those of the task's own stages. Its channel to itself may be ahead of it: an owner that has been
+    /// replaced, and does not know yet, reads what its successor sends.
+    pub fn check_invariants(&self, frontiers: &[Phase]) {
+        self.inbox.check_invariants();
+        for credits in self.rows.iter().chain([&self.records]) {
+            credits.check_invariants();
+        }
+        for (stage, &frontier) in frontiers.iter().enumerate() {
+            assert!(frontier <= self.closed_to(stage), "a stage has run a phase for which something may still come");
+        }
+    }
+}

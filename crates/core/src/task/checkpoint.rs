@@ -7,7 +7,7 @@
 use super::{DeadLetter, Task};
 use crate::checkpoint::{EntryWriter, Manifest, Progress, Section, StateRecord, Upload};
 use crate::data::duration::SECOND;
-use crate::data::{BatchSlice, Phase, PhasedBatch};
+use crate::data::{Phase, PhasedBatch};
 use crate::dataflow::{SinkBatch, View};
 use crate::plan::stages::StageId;
 use crate::shuffle::Outgoing;
@@ -45,8 +45,6 @@ pub enum MarkerKind {
 pub struct Commit {
     pub written: Vec<SinkBatch>,
     pub dead_letters: Vec<DeadLetter>,
-    /// Only if the task echoes them.
-    pub phases: Vec<(Phase, Vec<BatchSlice>)>,
     /// Those that were asked for. They show only what is committed once this is.
     pub views: Vec<(StageId, Arc<View>)>,
     /// The clock when its first source record was read.
@@ -109,7 +107,7 @@ impl Checkpoints {
     }
 
     /// Counts a marker's entry in. `work` is how many rows have ever been computed.
-    fn takes_snapshot(&mut self, policy: CheckpointPolicy, cut: MarkerKind, work: u64) -> bool {
+    fn takes_snapshot(&mut self, policy: CheckpointPolicy, kind: MarkerKind, work: u64) -> bool {
         let since = &mut self.since_snapshot;
         since.journal_bytes += self.journal.len();
         since.entries += 1;
@@ -117,7 +115,7 @@ impl Checkpoints {
             || since.entries >= MAX_ENTRIES
             || work - since.work_at_snapshot >= MAX_REPLAYED_ROWS;
         let is_busy = self.upload.is_some() || self.in_graph.iter().any(|marker| marker.open.is_some());
-        let takes_one = cut == MarkerKind::Snapshot || (is_due && !is_busy);
+        let takes_one = kind == MarkerKind::Snapshot || (is_due && !is_busy);
         if takes_one {
             *since = SinceSnapshot {
                 snapshot_bytes: since.snapshot_bytes,
@@ -194,18 +192,17 @@ impl Task {
     }
 
     /// Cuts here: after the phases given to each graph, and after the records filed and received.
-    pub fn mark(&mut self, cut: MarkerKind, now: i64) {
+    pub fn mark(&mut self, kind: MarkerKind, now: i64) {
         if self.is_drained() || (self.has_input_ended && self.exchange.is_some()) {
             self.inputs.drained_to = self.first_open();
         }
         let work = || self.stages.iter().flat_map(|stage| stage.engine.counts().0).map(|tally| tally.computed).sum();
         let takes_snapshot =
-            self.options.checkpoints.is_some_and(|policy| self.checkpoints.takes_snapshot(policy, cut, work()));
+            self.options.checkpoints.is_some_and(|policy| self.checkpoints.takes_snapshot(policy, kind, work()));
         let (progress, open) = (self.progress(), takes_snapshot.then(|| self.open_phases()));
         let outgoing = self.report().zip(self.exchange.as_mut()).map(|(report, exchange)| exchange.cut(report));
         let commit = Commit {
             dead_letters: std::mem::take(&mut self.checkpoints.dead_letters),
-            phases: self.stages[0].echo.as_mut().map(std::mem::take).unwrap_or_default(),
             first_read_at: self.checkpoints.first_read_at.take(),
             ..self.commit_of_offsets()
         };
@@ -283,5 +280,18 @@ impl Task {
 
     pub fn take_commit(&mut self) -> Option<Commit> {
         self.checkpoints.ready.pop_front()
+    }
+}
+
+#[cfg(test)]
+impl Checkpoints {
+    /// `marked` is the most markers that any stage has finished with.
+    pub fn check_invariants(&self, marked: usize) {
+        assert!(marked <= self.in_graph.len(), "a stage has finished with a marker that was never sent");
+        let numbers = self.in_graph.iter().rev().map(|marker| marker.number);
+        assert!(numbers.zip((0..=self.last_marker).rev()).all(|(number, expected)| number == expected));
+        let payloads = self.dead_letters.iter().filter_map(|letter| letter.record.payload.as_ref());
+        assert_eq!(self.dead_letter_bytes, payloads.map(Vec::len).sum::<usize>());
+        assert!(self.upload.as_ref().is_none_or(Upload::has_chunks), "a snapshot's manifest goes with its last chunk");
     }
 }

@@ -4,7 +4,7 @@
 //! at one phase. Their state is then a plain table for each fingerprint, which can be shared out in any other
 //! way. What later stages hold of earlier ones is not carried over, but sent anew.
 
-use super::{Commit, MarkerKind, Task, TaskOptions};
+use super::{Commit, LocalGroup, Task, TaskOptions};
 use crate::checkpoint::{Corrupt, Reading, Section, Sections, SourceOffset};
 use crate::data::{Array, Batch, BatchSlice, Cell, Phase, PhasedBatch, each_type};
 use crate::dataflow::{Adoption, SinkBatch};
@@ -26,13 +26,23 @@ pub struct Settled {
     renewed_sinks: Vec<usize>,
 }
 
-/// Hands a commit's messages to tasks in this process.
-pub fn deliver(commit: &mut Commit, tasks: &mut [Task]) -> Result<(), Corrupt> {
-    for (receiver, record) in std::mem::take(&mut commit.messages) {
-        let task = &mut tasks[receiver];
-        task.receive(task.exchange_position().unwrap_or(0), &record.0)?;
+/// Runs the tasks, with nothing to read, until none has anything to do. Also returns what they wrote.
+fn run_until_idle(tasks: Vec<Task>) -> Result<(Vec<Task>, Vec<SinkBatch>), Corrupt> {
+    let count = tasks.len();
+    let mut group = LocalGroup::new(tasks);
+    let mut written = Vec::new();
+    let mut keep = |mut commit: Commit| {
+        written.append(&mut commit.written);
+        Ok::<(), Corrupt>(())
+    };
+    let mut is_busy = true;
+    while is_busy {
+        is_busy = false;
+        for number in 0..count {
+            is_busy |= group.turn(number, 0, |_| Ok(false), &mut keep)?;
+        }
     }
-    Ok(())
+    Ok((group.into_tasks(), written))
 }
 
 impl Settled {
@@ -54,24 +64,14 @@ impl Settled {
     /// The tasks must be all of one layout, without `until`, and must have received all that was committed.
     /// Also gives what they wrote on the way, which must be committed with the new layout.
     pub fn from_tasks(mut tasks: Vec<Task>) -> Result<(Self, Vec<SinkBatch>), Corrupt> {
-        let (frontier, mut written) = (tasks.iter().map(Task::first_open).min().unwrap_or(Phase::MIN), Vec::new());
-        tasks.iter_mut().for_each(|task| task.options.checkpoints = None);
-        while tasks.iter().any(|task| task.frontier() < frontier) {
-            let before: Vec<_> = tasks.iter().map(Task::progress).collect();
-            for number in 0..tasks.len() {
-                let task = &mut tasks[number];
-                task.exchange.iter_mut().for_each(Exchange::settle_credits);
-                task.run_stages(frontier);
-                task.mark(MarkerKind::Routine, 0);
-                while task.finish_oldest() {}
-                while let Some(mut commit) = tasks[number].take_commit() {
-                    deliver(&mut commit, &mut tasks)?;
-                    written.append(&mut commit.written);
-                }
-            }
-            if tasks.iter().map(Task::progress).eq(before) {
-                return Err(Corrupt::new("tasks that wait for messages which are not in the exchange topic"));
-            }
+        let frontier = tasks.iter().map(Task::first_open).min().unwrap_or(Phase::MIN);
+        for task in &mut tasks {
+            task.options.checkpoints = None;
+            task.settles_at = Some(frontier);
+        }
+        let (tasks, written) = run_until_idle(tasks)?;
+        if tasks.iter().any(|task| task.frontier() < frontier) {
+            return Err(Corrupt::new("tasks that wait for messages which are not in the exchange topic"));
         }
 
         let first = &tasks[0];

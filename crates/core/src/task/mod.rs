@@ -1,8 +1,8 @@
 //! A task as a state machine: records and the time go in, commits come out. It does no I/O and reads no clock,
 //! so `run`, `replay` and the tests all drive this very code.
 //!
-//! A driver loops: `ingest` from the partitions that the task `wants`, `receive` from the exchange, `advance`,
-//! `mark` when a marker is due, and make each `take_commit` visible, whole or not at all, and in order.
+//! A `TaskLoop` decides when it runs, marks and commits. Its driver only gives it input: `ingest` for the partitions
+//! that it `wants`, and `receive` for the exchange.
 //!
 //! A task that is the only one has one stage, and files its records straight into it.
 
@@ -10,11 +10,13 @@ mod assign_phases;
 mod checkpoint;
 mod counts;
 mod gauges;
+mod local_group;
 mod migration;
 mod output;
 mod report;
 mod restore;
 mod stage;
+mod task_loop;
 #[cfg(test)]
 pub mod tests;
 
@@ -23,18 +25,20 @@ pub use assign_phases::DeadLetter;
 pub use checkpoint::{CheckpointPolicy, Commit, MarkerKind};
 pub use counts::{Counts, LateCause, NodeCounts, Reason, SourceCounts};
 pub use gauges::{Gauges, PartitionGauges};
-pub use migration::{Settled, deliver};
+pub use local_group::LocalGroup;
+pub use migration::Settled;
 pub use output::Encoders;
 pub use report::{Activity, Committed, Report, TaskQuery};
-pub use restore::Restored;
+pub use restore::{JournalReplay, Restored};
+pub use task_loop::{TaskEffect, TaskLoop};
 
 use crate::checkpoint::{Corrupt, Drain, Layout, ProgressReport, TopicId};
-use crate::data::Phase;
+use crate::data::{BatchSlice, Phase};
 use crate::dataflow::{Execution, View};
-use crate::format::avro::{NoSchemas, Schemas};
+use crate::format::avro::{SchemaRef, Schemas};
 use crate::format::{Decoded, Decoder, RawRecords};
 use crate::plan::Plan;
-use crate::plan::stages::PhysicalPlan;
+use crate::plan::stages::{PhysicalPlan, Stage};
 use crate::shuffle::Exchange;
 use crate::time::OPEN_RECORDS_BUDGET;
 use crate::time::partitions::Inputs;
@@ -56,21 +60,12 @@ pub struct TaskOptions {
     pub until: Option<Phase>,
     /// `None` stores nothing: commits then hold only output.
     pub checkpoints: Option<CheckpointPolicy>,
-    /// Whether commits also hold the records of the phases that ran.
-    pub echoes_phases: bool,
-    pub schemas: Arc<dyn Schemas>,
+    pub schemas: Arc<Schemas>,
 }
 
 impl TaskOptions {
     pub fn without_checkpoints(execution: Execution, until: Option<Phase>) -> Self {
-        Self {
-            execution,
-            emit_from: Phase::MIN,
-            until,
-            checkpoints: None,
-            echoes_phases: false,
-            schemas: Arc::new(NoSchemas),
-        }
+        Self { execution, emit_from: Phase::MIN, until, checkpoints: None, schemas: Arc::default() }
     }
 }
 
@@ -81,6 +76,19 @@ pub enum WatermarkHolder {
     Task(usize),
     /// That task drains and this one does not, or the other way round, or they drain to different ends.
     DrainOf(usize),
+}
+
+/// Why a task has taken none of the batches that it was given.
+#[derive(Debug, thiserror::Error)]
+pub enum IngestError {
+    /// They can be given again once these have been added to the task's `schemas`.
+    #[error("the records name schemas that the registry has not been asked for")]
+    MissingSchemas(Vec<SchemaRef>),
+    #[error(
+        "the level {level} has {keys} live keys, which is over the limit of {limit} (--max-keys). Nothing is lost: raise \
+         that, or give its sources a `forget_after`"
+    )]
+    TooManyKeys { level: String, keys: usize, limit: usize },
 }
 
 pub struct Task {
@@ -94,6 +102,8 @@ pub struct Task {
     drain: Option<Arc<Drain>>,
     /// All partitions of all tasks, as of the last `advance`.
     has_input_ended: bool,
+    /// In a migration: the phase that it runs up to, whatever its partitions say.
+    settles_at: Option<Phase>,
     exchange: Option<Exchange>,
     stages: Vec<StageRun>,
     checkpoints: Checkpoints,
@@ -103,11 +113,7 @@ pub struct Task {
 impl Task {
     pub fn new(physical: &Arc<PhysicalPlan>, number: usize, epoch: u32, options: TaskOptions) -> Self {
         let (plan, sources) = (&physical.plan, &physical.plan.topology.sources);
-        let stage = |stage: &crate::plan::stages::Stage| {
-            let mut run = StageRun::new(&stage.plan, options.execution.clone(), options.emit_from);
-            run.echo = options.echoes_phases.then(Vec::new);
-            run
-        };
+        let stage = |stage: &Stage| StageRun::new(&stage.plan, options.execution.clone(), options.emit_from);
         Self {
             plan: plan.clone(),
             physical: physical.clone(),
@@ -121,6 +127,7 @@ impl Task {
             inputs: Inputs::new(plan.clone()),
             drain: None,
             has_input_ended: false,
+            settles_at: None,
             exchange: (physical.tasks > 1).then(|| Exchange::new(physical, number, epoch, Phase::MIN)),
             stages: physical.stages.iter().map(stage).collect(),
             checkpoints: Checkpoints::default(),
@@ -248,9 +255,12 @@ impl Task {
         self.stages.iter_mut().map(StageRun::view_now).collect()
     }
 
-    /// Decodes the batches, on several threads if that pays, and files them in the order given. If a schema cannot be
-    /// had, or there are too many keys, it says why, and files none.
-    pub fn ingest<R: RawRecords>(&mut self, batches: &mut [(PartitionId, R)], now: i64) -> Result<(), String> {
+    pub fn schemas(&self) -> &Arc<Schemas> {
+        &self.options.schemas
+    }
+
+    /// Decodes the batches, on several threads if that pays, and files them in the order given.
+    pub fn ingest<R: RawRecords>(&mut self, batches: &mut [(PartitionId, R)], now: i64) -> Result<(), IngestError> {
         self.check_keys()?;
         let (partitions, decoders, execution) = (&self.inputs.partitions, &self.decoders, &self.options.execution);
         let decode = |(id, records): &mut (PartitionId, R)| -> Vec<Decoded> {
@@ -268,8 +278,9 @@ impl Task {
             }
             _ => batches.iter_mut().map(decode).collect(),
         };
-        if let Some(why) = decoded.iter().flatten().find_map(|decoded| decoded.blocked.clone()) {
-            return Err(why);
+        let missing: Vec<_> = decoded.iter().flatten().flat_map(|decoded| &decoded.missing_schemas).cloned().collect();
+        if !missing.is_empty() {
+            return Err(IngestError::MissingSchemas(missing));
         }
         for ((partition, records), decoded) in batches.iter().zip(decoded) {
             self.file(*partition, records, decoded, now);
@@ -278,15 +289,18 @@ impl Task {
     }
 
     /// Turning new keys away instead would make the output depend on the number of tasks.
-    fn check_keys(&self) -> Result<(), String> {
-        let (most, mut levels) =
-            (self.options.execution.max_keys, self.stages.iter().flat_map(|stage| stage.engine.rows()));
-        let Some((level, rows)) = levels.find(|&(_, rows)| rows > most) else { return Ok(()) };
-        Err(format!(
-            "the level {} has {rows} live keys, which is over the limit of {most} (--max-keys). Nothing is lost: raise \
-             that, or give its sources a `forget_after`",
-            self.plan.topology.show_level(level.named())
-        ))
+    fn check_keys(&self) -> Result<(), IngestError> {
+        let limit = self.options.execution.max_keys;
+        let mut levels = self.stages.iter().flat_map(|stage| stage.engine.rows());
+        let Some((level, keys)) = levels.find(|&(_, keys)| keys > limit) else { return Ok(()) };
+        Err(IngestError::TooManyKeys { level: self.plan.topology.show_level(level.named()), keys, limit })
+    }
+
+    /// Takes the records of the phases that have closed away from a task that is the only one, before it runs them.
+    pub fn take_closed_phases(&mut self, now: i64) -> Vec<(Phase, Vec<BatchSlice>)> {
+        let time = self.inputs.time(now, self.drain.as_deref());
+        let closed_to = time.closed_to(self.plan.topology.phase, self.options.until);
+        std::iter::from_fn(|| self.stages[0].open.take_before(closed_to)).collect()
     }
 
     /// The next offset to read in the task's partition of the exchange topic, if it has one.
@@ -313,6 +327,12 @@ impl Task {
 
     /// Closes the phases that can close, and runs what it can without waiting.
     pub fn advance(&mut self, now: i64) {
+        if let Some(frontier) = self.settles_at {
+            if let Some(exchange) = &mut self.exchange {
+                exchange.settle_credits();
+            }
+            return self.run_stages(frontier);
+        }
         let added = self.exchange.as_ref().zip(self.drain.as_mut()).map(|(exchange, drain)| exchange.widen(drain));
         // An instance that started later has seen more partitions. They hold time back until the driver reads them.
         for (topic, id, number) in added.into_iter().flatten() {
@@ -402,5 +422,23 @@ impl Task {
     pub fn partition_counts(&self, partition: PartitionId) -> (u64, u64) {
         let partition = &self.inputs.partitions[partition];
         (partition.records, partition.turned_away)
+    }
+}
+
+#[cfg(test)]
+impl Task {
+    /// Panics if the task's parts contradict themselves or each other.
+    pub fn check_invariants(&self) {
+        for stage in &self.stages {
+            stage.open.check_invariants();
+            assert!(
+                stage.open.first().is_none_or(|phase| phase >= stage.frontier),
+                "records wait for a phase that has run"
+            );
+        }
+        self.checkpoints.check_invariants(self.stages.iter().map(|stage| stage.marked.len()).max().unwrap_or(0));
+        if let Some(exchange) = &self.exchange {
+            exchange.check_invariants(&self.frontiers());
+        }
     }
 }

@@ -20,16 +20,29 @@ pub enum Activity {
     Running,
     /// A commit is taking long.
     Stalled,
+    /// It needs an answer from the schema registry, which is down.
+    AwaitingRegistry,
 }
 
 impl Activity {
-    pub const ALL: [Activity; 8] = {
+    pub const ALL: [Activity; 9] = {
         use Activity::*;
-        [Connecting, Waiting, Joining, Migrating, Standby, Restoring, Running, Stalled]
+        [Connecting, Waiting, Joining, Migrating, Standby, Restoring, Running, Stalled, AwaitingRegistry]
     };
 
+    /// As metrics and the health routes show it.
     pub fn name(self) -> &'static str {
-        ["connecting", "waiting", "joining", "migrating", "standby", "restoring", "running", "stalled"][self as usize]
+        match self {
+            Activity::Connecting => "connecting",
+            Activity::Waiting => "waiting",
+            Activity::Joining => "joining",
+            Activity::Migrating => "migrating",
+            Activity::Standby => "standby",
+            Activity::Restoring => "restoring",
+            Activity::Running => "running",
+            Activity::Stalled => "stalled",
+            Activity::AwaitingRegistry => "awaiting_registry",
+        }
     }
 }
 

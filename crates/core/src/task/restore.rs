@@ -1,9 +1,11 @@
 //! Rebuilds a task from its last snapshot, then replays the journal with output off.
 
+use super::checkpoint::SinceSnapshot;
 use super::{Task, TaskOptions};
 use crate::checkpoint::{Corrupt, Entry, Progress, Snapshot, StoredState};
 use crate::data::Phase;
 use crate::plan::stages::PhysicalPlan;
+use std::fmt;
 use std::sync::Arc;
 
 /// What a restore was made from.
@@ -21,58 +23,85 @@ impl Restored {
     }
 }
 
-impl Task {
-    /// The physical plan must be that of the stored layout. `on_entry` is told how many journal entries have been
-    /// replayed, and of how many. If it gives false, the restore is given up.
-    pub fn restore(
+impl fmt::Display for Restored {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.snapshot_bytes {
+            Some(bytes) => write!(f, "a snapshot of {bytes} bytes and the journal")?,
+            None => f.write_str("the journal alone")?,
+        }
+        write!(f, " ({} entries, {} bytes)", self.journal_entries, self.journal_bytes)
+    }
+}
+
+/// A task that has its snapshot, and is catching up with its journal an entry at a time.
+pub struct JournalReplay {
+    task: Task,
+    restored: Restored,
+    unplayed: std::vec::IntoIter<Vec<u8>>,
+}
+
+impl JournalReplay {
+    /// Loads the snapshot. The physical plan must be that of the stored layout.
+    pub fn begin(
         physical: &Arc<PhysicalPlan>,
         number: usize,
         options: TaskOptions,
-        mut stored: StoredState,
-        mut on_entry: impl FnMut(usize, usize) -> bool,
-    ) -> Result<Option<(Task, Restored)>, Corrupt> {
-        let (manifest, journal) = (stored.manifest.clone(), std::mem::take(&mut stored.journal));
-        let mut task = Task::new(
-            physical,
-            number,
-            manifest.layout.epoch,
-            TaskOptions { emit_from: manifest.emit_from, ..options },
-        );
+        stored: StoredState,
+    ) -> Result<Self, Corrupt> {
+        let manifest = &stored.manifest;
+        let options = TaskOptions { emit_from: manifest.emit_from, ..options };
+        let mut task = Task::new(physical, number, manifest.layout.epoch, options);
         if task.layout != manifest.layout {
             return Err(Corrupt::new("a topology that is not the one that it names"));
         }
-        let (snapshot, snapshot_bytes) =
-            (Snapshot::read(stored.snapshot(), task.stages.len())?, stored.snapshot().len());
-        let open = Entry::<Progress>::read(snapshot.open, physical)?;
-        for ((stage, &frontier), sections) in task.stages.iter_mut().zip(&open.ending.frontiers).zip(&snapshot.stages) {
+        task.load_snapshot(stored.snapshot())?;
+
+        let snapshot_bytes = stored.snapshot().len();
+        let restored = Restored {
+            snapshot_bytes: (manifest.marker > 0).then_some(snapshot_bytes),
+            journal_entries: stored.journal.len(),
+            journal_bytes: stored.journal.iter().map(Vec::len).sum(),
+        };
+        let entries = restored.journal_entries as u64;
+        task.checkpoints.last_marker = manifest.marker.saturating_add(entries);
+        task.checkpoints.since_snapshot =
+            SinceSnapshot { snapshot_bytes, journal_bytes: restored.journal_bytes, entries, work_at_snapshot: 0 };
+        Ok(Self { task, restored, unplayed: stored.journal.into_iter() })
+    }
+
+    /// False if there was no entry left.
+    pub fn replay_next(&mut self) -> Result<bool, Corrupt> {
+        let Some(entry) = self.unplayed.next() else { return Ok(false) };
+        self.task.replay(Entry::read(&entry, &self.task.physical)?)?;
+        Ok(true)
+    }
+
+    /// How many entries have been replayed, and of how many.
+    pub fn progress(&self) -> (usize, usize) {
+        (self.restored.journal_entries - self.unplayed.len(), self.restored.journal_entries)
+    }
+
+    /// Only once every entry has been replayed.
+    pub fn finish(mut self) -> (Task, Restored) {
+        for stage in &mut self.task.stages {
+            stage.engine.reset_counts();
+            stage.first_phase = None;
+        }
+        (self.task, self.restored)
+    }
+}
+
+impl Task {
+    fn load_snapshot(&mut self, bytes: &[u8]) -> Result<(), Corrupt> {
+        let snapshot = Snapshot::read(bytes, self.stages.len())?;
+        let open = Entry::<Progress>::read(snapshot.open, &self.physical)?;
+        for ((stage, &frontier), sections) in self.stages.iter_mut().zip(&open.ending.frontiers).zip(&snapshot.stages) {
             stage.frontier = frontier;
             if frontier > Phase::MIN {
                 stage.engine.restore(frontier - 1, sections)?;
             }
         }
-        task.replay(open)?;
-        drop(stored);
-
-        let restored = Restored {
-            snapshot_bytes: (manifest.marker > 0).then_some(snapshot_bytes),
-            journal_entries: journal.len(),
-            journal_bytes: journal.iter().map(Vec::len).sum(),
-        };
-        task.checkpoints.last_marker = manifest.marker.saturating_add(restored.journal_entries as u64);
-        let since = &mut task.checkpoints.since_snapshot;
-        (since.snapshot_bytes, since.journal_bytes) = (snapshot_bytes, restored.journal_bytes);
-        since.entries = restored.journal_entries as u64;
-        for (done, entry) in journal.into_iter().enumerate() {
-            if !on_entry(done, restored.journal_entries) {
-                return Ok(None);
-            }
-            task.replay(Entry::read(&entry, physical)?)?;
-        }
-        for stage in &mut task.stages {
-            stage.engine.reset_counts();
-            stage.first_phase = None;
-        }
-        Ok(Some((task, restored)))
+        self.replay(open)
     }
 
     fn replay(&mut self, Entry { batches, ending }: Entry<Progress>) -> Result<(), Corrupt> {

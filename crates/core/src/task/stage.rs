@@ -2,7 +2,7 @@
 
 use super::checkpoint::MUCH_OUTPUT;
 use crate::checkpoint::Section;
-use crate::data::{BatchSlice, Phase};
+use crate::data::Phase;
 use crate::dataflow::{Engine, Event, Execution, Exported, MAX_IN_FLIGHT, SinkBatch, View};
 use crate::plan::Plan;
 use crate::time::{OPEN_RECORDS_BUDGET, OpenPhases};
@@ -32,8 +32,6 @@ pub struct StageRun {
     pub closed_to: Phase,
     /// The first with records that it has run.
     pub first_phase: Option<Phase>,
-    /// The records of the phases given to the engine, if anyone wants them.
-    pub echo: Option<Vec<(Phase, Vec<BatchSlice>)>>,
     /// The frontiers at which to take a view.
     wanted_views: BTreeSet<Phase>,
     ahead: i64,
@@ -50,7 +48,6 @@ impl StageRun {
             frontier: Phase::MIN,
             closed_to: Phase::MIN,
             first_phase: None,
-            echo: None,
             wanted_views: BTreeSet::new(),
             ahead: 1,
             unmarked: StageOutput::default(),
@@ -107,7 +104,6 @@ impl StageRun {
         while let Some((phase, slices)) = self.open.take_before(limit) {
             waiting += slices.iter().map(|slice| slice.rows.len()).sum::<usize>();
             self.first_phase.get_or_insert(phase);
-            self.echo.iter_mut().for_each(|echo| echo.push((phase, slices.clone())));
             self.engine.close(phase, slices);
             if waiting >= OPEN_RECORDS_BUDGET {
                 limit = phase + 1;

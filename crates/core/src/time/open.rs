@@ -48,3 +48,11 @@ impl OpenPhases {
         all.chunk_by(|a, b| Arc::ptr_eq(&a.1.batch, &b.1.batch)).map(<[_]>::to_vec).collect()
     }
 }
+
+#[cfg(test)]
+impl OpenPhases {
+    pub fn check_invariants(&self) {
+        assert_eq!(self.records, self.slices.values().flatten().map(|slice| slice.rows.len()).sum::<usize>());
+        assert!(!self.slices.values().any(Vec::is_empty), "a phase is listed only if it has records");
+    }
+}

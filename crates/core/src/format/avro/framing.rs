@@ -1,9 +1,7 @@
-//! How a record says which schema it was written with, and who is asked for that schema.
+//! How a record says which schema it was written with.
 
-use super::Schema;
 use super::datum::hex;
 use std::fmt;
-use std::sync::Arc;
 
 /// What single-object encoding begins with.
 pub const SINGLE_OBJECT: [u8; 2] = [0xc3, 0x01];
@@ -69,36 +67,4 @@ impl SchemaId {
 pub fn confluent_prefix(bytes: &[u8]) -> Option<(SchemaId, &[u8])> {
     let ([0, id @ ..], rest) = bytes.split_first_chunk::<5>()? else { return None };
     Some((SchemaId::Number(u32::from_be_bytes(*id)), rest))
-}
-
-#[derive(Debug, Clone)]
-pub enum Lookup {
-    Avro(Arc<Schema>),
-    /// It is a JSON Schema, so the bytes are JSON.
-    Json,
-    /// Why its records are dead letters.
-    Unusable(String),
-    /// Why no answer can be had. That says nothing of the record, so it must be read again later.
-    Unavailable(String),
-}
-
-/// A driver's knowledge of schemas. It may wait as long as it likes.
-pub trait Schemas: Send + Sync {
-    /// `None` if there is no registry.
-    fn registered(&self, id: SchemaId, subject: &Subject) -> Option<Lookup>;
-    /// The one in a file that the topology names.
-    fn local(&self, path: &str) -> Option<Arc<Schema>>;
-}
-
-/// For input that is only files, which say themselves what they hold.
-pub struct NoSchemas;
-
-impl Schemas for NoSchemas {
-    fn registered(&self, _: SchemaId, _: &Subject) -> Option<Lookup> {
-        None
-    }
-
-    fn local(&self, _: &str) -> Option<Arc<Schema>> {
-        None
-    }
 }

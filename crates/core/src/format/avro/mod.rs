@@ -6,12 +6,14 @@ mod framing;
 mod plan;
 mod scanner;
 mod schema;
+mod schemas;
 #[cfg(test)]
 mod tests;
 mod write;
 
 pub use datum::Datum;
-pub use framing::{Lookup, NoSchemas, SINGLE_OBJECT, SchemaId, Schemas, Side, Subject, confluent_prefix};
+pub use framing::{SINGLE_OBJECT, SchemaId, Side, Subject, confluent_prefix};
 pub use scanner::{Plans, Scanner, Trouble};
 pub use schema::Schema;
+pub use schemas::{Lookup, SchemaRef, Schemas};
 pub use write::AvroEncoder;

@@ -1,8 +1,9 @@
 //! Finds each record's schema, and the plan for it.
 
-use super::framing::{Lookup, SINGLE_OBJECT, SchemaId, Schemas, Subject, confluent_prefix};
+use super::framing::{SINGLE_OBJECT, SchemaId, Subject, confluent_prefix};
 use super::plan::ReadPlan;
 use super::schema::Schema;
+use super::schemas::{Lookup, SchemaRef, Schemas};
 use crate::format::token::Token;
 use parking_lot::RwLock;
 use std::collections::HashMap;
@@ -18,7 +19,8 @@ pub enum Trouble {
     Json,
     /// It follows "the payload" or "the Kafka key".
     Unreadable(String),
-    Unavailable(String),
+    /// The registry has yet to be asked for its schema.
+    Unresolved(SchemaId),
 }
 
 type Compiled = Result<Arc<ReadPlan>, Trouble>;
@@ -27,28 +29,34 @@ type Compiled = Result<Arc<ReadPlan>, Trouble>;
 pub struct Plans {
     paths: Vec<String>,
     subject: Subject,
-    schemas: Arc<dyn Schemas>,
+    schemas: Arc<Schemas>,
     local: Option<(Arc<Schema>, Compiled)>,
     registered: RwLock<HashMap<SchemaId, Arc<ReadPlan>>>,
 }
 
 impl Plans {
-    pub fn new(paths: &[String], subject: Subject, schemas: &Arc<dyn Schemas>, file: Option<&str>) -> Self {
-        let local = file.and_then(|path| schemas.local(path)).map(|schema| (schema.clone(), compile(&schema, paths)));
+    pub fn new(paths: &[String], subject: Subject, schemas: &Arc<Schemas>, file: Option<&str>) -> Self {
+        let local = file.and_then(|path| schemas.file(path)).map(|schema| (schema.clone(), compile(&schema, paths)));
         Self { paths: paths.to_vec(), subject, schemas: schemas.clone(), local, registered: RwLock::default() }
+    }
+
+    pub fn reference(&self, id: SchemaId) -> SchemaRef {
+        SchemaRef { id, subject: self.subject.clone() }
     }
 
     fn registered(&self, id: SchemaId) -> Compiled {
         if let Some(plan) = self.registered.read().get(&id) {
             return Ok(plan.clone());
         }
-        match self.schemas.registered(id, &self.subject).ok_or(Trouble::NoRegistry(id))? {
+        if !self.schemas.has_registry() {
+            return Err(Trouble::NoRegistry(id));
+        }
+        match self.schemas.registered(&self.reference(id)).ok_or(Trouble::Unresolved(id))? {
             Lookup::Avro(schema) => {
                 compile(&schema, &self.paths).inspect(|plan| _ = self.registered.write().insert(id, plan.clone()))
             }
             Lookup::Json => Err(Trouble::Json),
             Lookup::Unusable(why) => Err(Trouble::Unreadable(format!("names the schema {id}, {why}"))),
-            Lookup::Unavailable(why) => Err(Trouble::Unavailable(why)),
         }
     }
 }

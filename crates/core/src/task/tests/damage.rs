@@ -4,7 +4,6 @@ use super::{NOW, fixture, options, serial};
 use crate::checkpoint::{Corrupt, LogReader, StateRecord};
 use crate::fuzz;
 use crate::plan::stages::PhysicalPlan;
-use crate::task::Task;
 use std::sync::Arc;
 
 fn restore(physical: &Arc<PhysicalPlan>, number: usize, [state, messages]: &[Vec<Vec<u8>>; 2]) -> Result<(), Corrupt> {
@@ -12,7 +11,7 @@ fn restore(physical: &Arc<PhysicalPlan>, number: usize, [state, messages]: &[Vec
     state.iter().try_for_each(|record| reader.push(record))?;
     let stored = reader.finish()?.ok_or(Corrupt::new("nothing"))?;
     stored.topology()?;
-    let (mut task, _) = Task::restore(physical, number, options(serial()), stored, |_, _| true).map(Option::unwrap)?;
+    let (mut task, _) = super::rebuild(physical, number, options(serial()), stored)?;
     let unread = (0..).zip(messages).skip(task.exchange_position().unwrap_or(0) as usize);
     unread.into_iter().try_for_each(|(offset, record)| task.receive(offset, record))?;
     task.advance(NOW);

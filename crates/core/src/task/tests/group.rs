@@ -50,10 +50,7 @@ impl Group {
         let restore = |(number, log): (usize, &Vec<StateRecord>)| {
             let mut reader = LogReader::default();
             log.iter().for_each(|record| reader.push(&record.0).unwrap());
-            Task::restore(&physical, number, options(serial()), reader.finish().unwrap().unwrap(), |_, _| true)
-                .map(Option::unwrap)
-                .unwrap()
-                .0
+            super::rebuild(&physical, number, options(serial()), reader.finish().unwrap().unwrap()).unwrap().0
         };
         self.tasks = self.states.iter().enumerate().map(restore).collect();
     }

@@ -7,8 +7,7 @@ pub mod group;
 mod sharing;
 
 use super::*;
-use crate::checkpoint::{LogReader, StateRecord};
-use crate::data::BatchSlice;
+use crate::checkpoint::{LogReader, StateRecord, StoredState};
 use crate::data::duration::SECOND;
 use crate::dataflow::{Policy, SinkBatch};
 use crate::format::{OwnedRecord, OwnedRecords};
@@ -47,6 +46,17 @@ pub fn records(partition: &[Value], from: i64, count: usize) -> OwnedRecords {
     };
     let records = (from..).zip(partition.iter().skip(from as usize).take(count)).map(record).collect();
     OwnedRecords { records, encoding: crate::format::Encoding::Json }
+}
+
+pub fn rebuild(
+    physical: &Arc<PhysicalPlan>,
+    number: usize,
+    options: TaskOptions,
+    stored: StoredState,
+) -> Result<(Task, Restored), Corrupt> {
+    let mut replay = JournalReplay::begin(physical, number, options, stored)?;
+    while replay.replay_next()? {}
+    Ok(replay.finish())
 }
 
 pub fn run(plan: &Arc<Plan>, partitions: &[Vec<Value>]) -> Vec<SinkBatch> {
@@ -125,15 +135,8 @@ impl<'a> Driver<'a> {
         let mut reader = LogReader::default();
         self.log.iter().for_each(|record| reader.push(&record.0).unwrap());
         let restored;
-        (self.task, restored) = Task::restore(
-            &self.task.physical,
-            0,
-            self.task.options.clone(),
-            reader.finish().unwrap().unwrap(),
-            |_, _| true,
-        )
-        .map(Option::unwrap)
-        .unwrap();
+        let stored = reader.finish().unwrap().unwrap();
+        (self.task, restored) = rebuild(&self.task.physical, 0, self.task.options.clone(), stored).unwrap();
         restored
     }
 

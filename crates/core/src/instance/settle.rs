@@ -1,0 +1,92 @@
+//! The reading part of a migration: restores all the old tasks in one place, and shares their state out anew.
+//! It can take minutes, so it is a machine of its own, and the instance goes on polling the group meanwhile.
+
+use super::machine::Port;
+use super::reconfigure::StoredLayout;
+use super::state_log::{Found, StateLog};
+use super::{CancelToken, Config, Damage, Machine, ReadEffect, RunError};
+use crate::checkpoint::{Layout, Upload};
+use crate::dataflow::SinkBatch;
+use crate::lang::expr::time::Start;
+use crate::plan::stages::PhysicalPlan;
+use crate::task::{Commit, Settled, Task, TaskOptions};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Instant;
+
+pub struct SettleJob {
+    /// Is cancelled if the instance stops, or loses the lock.
+    pub stop: CancelToken,
+    pub(super) config: Arc<Config>,
+    /// `None` for a first start.
+    pub(super) old: Option<StoredLayout>,
+    pub(super) tasks: usize,
+    pub(super) incarnation: u64,
+}
+
+/// All that must be written for a new layout to hold.
+pub struct NewLayout {
+    pub(super) layout: Layout,
+    /// By task: its snapshot, and a commit with its offsets.
+    pub(super) tasks: Vec<(Upload, Commit)>,
+    /// What the old tasks wrote while the messages between them were used up.
+    pub(super) written: Vec<SinkBatch>,
+}
+
+impl SettleJob {
+    /// Ends with `None` if the stored layout is not the one that the job starts from.
+    pub fn into_machine(self, now: Instant) -> Machine<ReadEffect, Infallible, Result<Option<NewLayout>, RunError>> {
+        Machine::new(now, async move |port| self.prepare(&port).await)
+    }
+
+    async fn prepare(&self, port: &Port<ReadEffect>) -> Result<Option<NewLayout>, RunError> {
+        let Self { config, tasks, .. } = self;
+        let options = TaskOptions { until: None, ..config.task_options(self.incarnation) };
+        let Some((mut settled, written)) = self.settle(port, &options).await? else { return Ok(None) };
+        settled.edit(&config.plan);
+
+        for (id, source) in config.plan.topology.sources.iter().enumerate() {
+            // For a source that has been read before, only partitions that are new since are without an offset.
+            let start = if settled.knows(id) { Start::Earliest } else { source.start.unwrap_or(config.start) };
+            let firsts = port.ask(|reply| ReadEffect::FirstOffsets(source.topic.clone(), start, reply)).await?;
+            for (partition, first) in (0..).zip(firsts) {
+                settled.start_reading(id, partition, first);
+            }
+        }
+        let exchange = config.exchange_topic(*tasks).into_iter().cycle().zip(0..*tasks as i32).collect();
+        let exchange_ends = port.ask(|reply| ReadEffect::TrueEnds(exchange, reply)).await?;
+        let new_tasks = settled
+            .share_out(&PhysicalPlan::new(&config.plan, *tasks), &options, &exchange_ends)
+            .map_err(|what| Damage::corrupt(&config.state_topic(), 0, what))?;
+        let layout = new_tasks[0].layout();
+        Ok(Some(NewLayout { layout, tasks: new_tasks.into_iter().map(Task::into_first_commit).collect(), written }))
+    }
+
+    async fn settle(
+        &self,
+        port: &Port<ReadEffect>,
+        options: &TaskOptions,
+    ) -> Result<Option<(Settled, Vec<SinkBatch>)>, RunError> {
+        let config = &self.config;
+        let log = StateLog::new(port, &config.group, &self.stop);
+        let Some(StoredLayout { layout, plan }) = &self.old else {
+            let (found, _) = log.settled_state(0, None).await?;
+            let is_first_start = matches!(found, Found::Nothing);
+            return Ok(is_first_start.then(|| (Settled::nothing(&config.plan, options.emit_from), Vec::new())));
+        };
+        let physical = PhysicalPlan::new(plan, layout.tasks);
+        let mut tasks = Vec::new();
+        for number in 0..layout.tasks {
+            let (Found::State(stored), _) = log.settled_state(number, Some(*layout)).await? else { return Ok(None) };
+            let (task, _) = log.rebuild(&physical, number, options.clone(), *stored).await?;
+            tasks.push(task);
+        }
+        // Only now is it certain that no task's last owner can send any more.
+        if let Some(exchange_topic) = config.exchange_topic(layout.tasks) {
+            for task in &mut tasks {
+                log.receive_all(&exchange_topic, task).await?;
+            }
+        }
+        Ok(Some(Settled::from_tasks(tasks).map_err(|what| Damage::corrupt(&config.state_topic(), 0, what))?))
+    }
+}

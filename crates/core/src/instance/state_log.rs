@@ -1,0 +1,286 @@
+//! Reads what a group has stored.
+//!
+//! An owner that has lost its task may have had its offsets accepted just before, and can then still commit until its
+//! transaction times out. A restore before that is settled would miss its last checkpoint, and write its output again.
+//! So `settled_state` waits twice: for the group's offset, and then for the state partition.
+
+use super::machine::Port;
+use super::topics::{self, TopicPartition};
+use super::{CancelToken, Damage, Fetched, GroupOffsets, ReadEffect, RunError, Throttle};
+use crate::checkpoint::{Corrupt, Layout, LogReader, StateRecord, StoredState};
+use crate::lang::topology::Topology;
+use crate::plan::Plan;
+use crate::plan::stages::PhysicalPlan;
+use crate::task::{JournalReplay, Restored, Task, TaskOptions};
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+const ASK_AGAIN_AFTER: Duration = Duration::from_millis(50);
+/// A shorter wait for a transaction is routine.
+const WARN_AFTER: Duration = Duration::from_secs(2);
+/// The longest timeout that inphase gives a transaction by default.
+const HANGING_AFTER: Duration = Duration::from_secs(60);
+
+pub(super) enum Found {
+    Nothing,
+    State(Box<StoredState>),
+    /// The partition is of another layout than was asked for.
+    Superseded,
+}
+
+/// Tells now and then how far a long step of a restore has come.
+struct ProgressLog {
+    task: usize,
+    step: &'static str,
+    told_at: Instant,
+}
+
+impl ProgressLog {
+    fn show(&mut self, now: Instant, done: u64, all: u64) {
+        if now.saturating_duration_since(self.told_at) >= Duration::from_secs(1) {
+            let percent = done.saturating_mul(100) / all.max(done).max(1);
+            tracing::info!("restoring task {}: {}, {percent}%", self.task, self.step);
+            self.told_at = now;
+        }
+    }
+}
+
+/// One wait for another producer's transaction.
+struct Waiting {
+    began: Instant,
+    warnings: Throttle,
+}
+
+pub(super) struct StateLog<'a, Effect: From<ReadEffect>, Event> {
+    port: &'a Port<Effect, Event>,
+    stop: &'a CancelToken,
+    topic: String,
+}
+
+impl<Effect: From<ReadEffect>, Event> Drop for StateLog<'_, Effect, Event> {
+    fn drop(&mut self) {
+        self.port.emit(ReadEffect::Close);
+    }
+}
+
+impl<'a, Effect: From<ReadEffect>, Event> StateLog<'a, Effect, Event> {
+    pub fn new(port: &'a Port<Effect, Event>, group: &str, stop: &'a CancelToken) -> Self {
+        Self { port, stop, topic: topics::state_topic(group) }
+    }
+
+    fn partition(&self, task: usize) -> TopicPartition {
+        (self.topic.clone(), task as i32)
+    }
+
+    /// A task's state once no earlier owner can add to it, and where its partition ends.
+    pub async fn settled_state(&self, task: usize, wanted: Option<Layout>) -> Result<(Found, i64), RunError> {
+        let partition = self.partition(task);
+        // A transaction that is past the fence may have no record in the partition yet. Only its offset shows it.
+        self.await_group_offsets(std::slice::from_ref(&partition)).await?;
+        // Its end reaches the partitions one by one, so the offsets' may have it before the state's does.
+        let end = self.await_stable_end(&partition).await?;
+        Ok((self.state(task, wanted).await?, end))
+    }
+
+    async fn await_group_offsets(&self, partitions: &[TopicPartition]) -> Result<Vec<Option<i64>>, RunError> {
+        let mut waiting = self.begin_waiting();
+        loop {
+            match self.port.ask(|reply| ReadEffect::GroupOffsets(partitions.to_vec(), reply)).await? {
+                GroupOffsets::Stable(offsets) => return Ok(offsets),
+                GroupOffsets::Withheld => self.wait_for_transaction(&mut waiting, None).await?,
+            }
+        }
+    }
+
+    /// A committed reader stops at the first open transaction, so this waits until it can reach the true end.
+    async fn await_stable_end(&self, partition: &TopicPartition) -> Result<i64, RunError> {
+        let end = self.true_end(partition).await?;
+        let mut waiting = self.begin_waiting();
+        loop {
+            let stable = self.stable_range(partition).await?.end;
+            if stable >= end {
+                return Ok(end);
+            }
+            self.wait_for_transaction(&mut waiting, Some((partition, stable))).await?;
+        }
+    }
+
+    fn begin_waiting(&self) -> Waiting {
+        Waiting { began: self.port.now(), warnings: Throttle::default() }
+    }
+
+    /// `open_at` is where the transaction begins, if that is known.
+    async fn wait_for_transaction(
+        &self,
+        waiting: &mut Waiting,
+        open_at: Option<(&TopicPartition, i64)>,
+    ) -> Result<(), RunError> {
+        let waited = self.port.since(waiting.began);
+        if waited >= WARN_AFTER && waiting.warnings.is_open(self.port.now()) {
+            match open_at.filter(|_| waited >= HANGING_AFTER) {
+                Some(((topic, number), offset)) => tracing::warn!(
+                    "it seems that a transaction is hanging at offset {offset} of partition {number} of `{topic}`, \
+                     which only Kafka can end. It may have been committed, so read docs/operations.md before you abort it"
+                ),
+                None => {
+                    tracing::warn!(
+                        "cannot restore before the last owner's transaction has ended, and will keep trying"
+                    );
+                }
+            }
+        }
+        self.port.sleep(ASK_AGAIN_AFTER, self.stop).await
+    }
+
+    async fn stable_range(&self, partition: &TopicPartition) -> Result<Range<i64>, RunError> {
+        self.port.ask(|reply| ReadEffect::StableRange(partition.clone(), reply)).await
+    }
+
+    async fn true_end(&self, partition: &TopicPartition) -> Result<i64, RunError> {
+        Ok(self.port.ask(|reply| ReadEffect::TrueEnds(vec![partition.clone()], reply)).await?[0])
+    }
+
+    /// Visits the committed records from an offset on. False if that offset is trimmed away, or one is meanwhile.
+    async fn read(
+        &self,
+        partition: &TopicPartition,
+        mut from: i64,
+        mut visit: impl FnMut(i64, &[u8]) -> Result<(), Corrupt>,
+    ) -> Result<bool, RunError> {
+        let (topic, number) = partition;
+        loop {
+            match self.port.ask(|reply| ReadEffect::Fetch(partition.clone(), from, reply)).await? {
+                Fetched::Record { offset, value } => {
+                    visit(offset, &value).map_err(|what| Damage::corrupt_at(topic, *number as usize, offset, what))?;
+                    from = offset + 1;
+                }
+                Fetched::End => return Ok(true),
+                Fetched::Trimmed => return Ok(false),
+            }
+        }
+    }
+
+    /// A task's partition as it now stands, unless it is of another layout than `wanted`.
+    async fn state(&self, task: usize, wanted: Option<Layout>) -> Result<Found, RunError> {
+        let partition = self.partition(task);
+        loop {
+            let Range { start, end } = self.stable_range(&partition).await?;
+            let mut log = LogReader::default();
+            let mut progress = ProgressLog { task, step: "reading its state", told_at: self.port.now() };
+            let push = |offset: i64, value: &[u8]| {
+                progress.show(self.port.now(), (offset - start) as u64, (end - start) as u64);
+                log.push(value)
+            };
+            let is_overtaken_by_trim = start < end && !self.read(&partition, start, push).await?;
+            if is_overtaken_by_trim {
+                continue;
+            }
+            if log.layout().is_some_and(|layout| Some(layout) != wanted) {
+                return Ok(Found::Superseded);
+            }
+            let damage = match log.finish() {
+                Ok(Some(stored)) => return Ok(Found::State(Box::new(stored))),
+                Ok(None) if start == 0 && wanted.is_none() => return Ok(Found::Nothing),
+                Ok(None) => Damage::new(
+                    &self.topic,
+                    task,
+                    "its records have all been deleted. To start afresh, use `inphase reset`",
+                ),
+                Err(what) => Damage::corrupt(&self.topic, task, what),
+            };
+            // An owner may have trimmed for a snapshot whose transaction this partition did not yet show as ended.
+            let has_more_by_now = self.await_stable_end(&partition).await? > end;
+            if !has_more_by_now {
+                return Err(damage.into());
+            }
+        }
+    }
+
+    /// The group's layout, from the last records that tell of it. Only a restore can be sure that it still holds.
+    pub async fn layout(&self) -> Result<Option<Layout>, RunError> {
+        let partition = self.partition(0);
+        let mut span: i64 = 8;
+        loop {
+            let Range { start, end } = self.stable_range(&partition).await?;
+            if start >= end {
+                return Ok(None);
+            }
+            let from = start.max(end - span);
+            let mut layout = None;
+            let note = |_, value: &[u8]| StateRecord::layout(value).map(|told| layout = told.or(layout));
+            let is_whole = self.read(&partition, from, note).await?;
+            if is_whole && (layout.is_some() || from == start) {
+                return Ok(layout);
+            }
+            span = span.saturating_mul(8);
+        }
+    }
+
+    /// The topology of a layout. `None` if that is no longer the group's.
+    pub async fn plan(&self, layout: Layout) -> Result<Option<Arc<Plan>>, RunError> {
+        let Found::State(stored) = self.state(0, Some(layout)).await? else { return Ok(None) };
+        let text = stored.topology().map_err(|what| Damage::corrupt(&self.topic, 0, what))?;
+        match Topology::load(text).0.map(Plan::new) {
+            Some(plan) if plan.fingerprint() == layout.topology => Ok(Some(plan)),
+            _ => Err(Damage::new(&self.topic, 0, "it holds a topology that is not the one that it names").into()),
+        }
+    }
+
+    /// Rebuilds a task from its snapshot and journal.
+    pub async fn rebuild(
+        &self,
+        physical: &Arc<PhysicalPlan>,
+        number: usize,
+        options: TaskOptions,
+        stored: StoredState,
+    ) -> Result<(Task, Restored), RunError> {
+        let damage = |what| Damage::corrupt(&self.topic, number, what);
+        let mut progress = ProgressLog { task: number, step: "replaying its journal", told_at: self.port.now() };
+        let mut replay = JournalReplay::begin(physical, number, options, stored).map_err(damage)?;
+        while replay.replay_next().map_err(damage)? {
+            // A long journal takes minutes, so the clock and the stop token are looked at after each entry.
+            self.port.wait(Duration::ZERO).await;
+            self.stop.check()?;
+            let (done, all) = replay.progress();
+            progress.show(self.port.now(), done as u64, all as u64);
+        }
+        let (task, restored) = replay.finish();
+        self.warn_of_moved_offsets(&task).await?;
+        Ok((task, restored))
+    }
+
+    /// The state alone says where to read. Whoever has moved the group's offsets expects otherwise.
+    async fn warn_of_moved_offsets(&self, task: &Task) -> Result<(), RunError> {
+        let partitions: Vec<_> = task.positions().map(|(topic, number, _)| (topic.to_string(), number)).collect();
+        if partitions.is_empty() {
+            return Ok(());
+        }
+        let mut moves = Vec::new();
+        for ((topic, number, own), offset) in task.positions().zip(self.await_group_offsets(&partitions).await?) {
+            if let Some(offset) = offset.filter(|&offset| offset != own) {
+                moves.push(format!("partition {number} of `{topic}` from {own} to {offset}"));
+            }
+        }
+        if !moves.is_empty() {
+            tracing::warn!(
+                "the group's offsets were moved ({}). That has no effect, since the state goes with the old ones. \
+                 To read from elsewhere, stop the group, run `inphase reset`, and start it with --start",
+                moves.join(", ")
+            );
+        }
+        Ok(())
+    }
+
+    /// Gives a restored task all that was sent to it through the exchange topic.
+    pub async fn receive_all(&self, topic: &str, task: &mut Task) -> Result<(), RunError> {
+        let number = task.number();
+        let partition = (topic.to_string(), number as i32);
+        let end = self.await_stable_end(&partition).await?;
+        let from = task.exchange_position().unwrap_or(0);
+        if from == end || self.read(&partition, from, |offset, value| task.receive(offset, value)).await? {
+            return Ok(());
+        }
+        Err(Damage::lost_messages(topic, number, from).into())
+    }
+}

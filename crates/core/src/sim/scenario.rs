@@ -1,0 +1,183 @@
+//! What a simulated group is given, and what it must write.
+
+use crate::data::Phase;
+use crate::dataflow::tests::random;
+use crate::dataflow::{SinkBatch, SinkRow};
+use crate::format::avro::Schemas;
+use crate::instance::Config;
+use crate::lang::expr::time::Start;
+use crate::lang::topology::Topology;
+use crate::plan::Plan;
+use crate::plan::stages::PhysicalPlan;
+use crate::task::tests::{NOW, records, serial};
+use crate::task::{Commit, LocalGroup, Task, TaskOptions};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub const GROUP: &str = "group";
+pub const SOURCE_TOPIC: &str = "in";
+/// The records of a partition arrive within this time, each soon after the last. So it is idle only once it has ended.
+const MAX_INPUT_TIME: Duration = Duration::from_secs(25);
+const IDLE_AFTER: &str = "idle_after = '2s'";
+/// How many phases a group that does not drain runs after that of its last record.
+const IDLE_PHASES: Phase = 3;
+
+/// With these, levels are split in more than one way, and a cycle crosses tasks.
+const CROSSINGS: &str = r#"
+[sources.units]
+topic = "in"
+time = "t"
+grace = '2s'
+key = ["unit"]
+where = "source == 1"
+forget_after = "5s"
+fields = { source = "number", x = { default = 2 }, peer = "text" }
+[sinks.units]
+topic = "out"
+tombstones = true
+[sinks.units.fields]
+pool = "avg(pool) by (unit)"
+best = "arg_min(site, s2.x) by (unit)"
+seen = "count(units, 2s) + units.x at (unit = units.peer)"
+[sinks.peers]
+topic = "out"
+alert = "s3.x * units.x > max(s2.x) by (site = units.peer)"
+"#;
+
+/// What an edit adds. It makes no rows, so the other sinks must write just what they would have.
+const ADDITION: &str = r#"
+[sinks.zz]
+topic = "out"
+fields = { v = "moving_max(s2.x - sum(s3.x) by (unit), 2s) + prev(count(s1.x) by ())" }
+"#;
+
+pub struct Scenario {
+    /// Before and after an edit.
+    pub plans: [Arc<Plan>; 2],
+    pub partitions: Vec<Vec<serde_json::Value>>,
+    /// By partition: the time from one record's arrival to the next's.
+    gaps: Vec<Duration>,
+    /// Otherwise the last phases close only because the partitions become idle.
+    pub drains: bool,
+    first_tasks: usize,
+    /// The first phase that the group need not run.
+    pub end: Phase,
+    expected: Vec<SinkBatch>,
+}
+
+impl Scenario {
+    pub fn new(seed: u64, random: &mut fastrand::Rng) -> Self {
+        // Every eighth case is a large one, and is left out.
+        let case = random::case(seed * 8 + 1 + seed % 7);
+        let text = topology(seed, &case.topology);
+        let plans = [text.clone(), text + ADDITION].map(|text| Plan::new(Topology::valid(&text)));
+        let gap = |records: &Vec<_>| MAX_INPUT_TIME.mul_f32(0.3 + 0.7 * random.f32()) / records.len() as u32;
+        let gaps = case.partitions.iter().map(gap).collect();
+        let drains = random.bool();
+        let (mut expected, mut end) = run_undisturbed(&plans[0], &case.partitions, None);
+        if !drains {
+            (expected, end) = run_undisturbed(&plans[0], &case.partitions, Some(end + IDLE_PHASES));
+        }
+        Self { plans, partitions: case.partitions, gaps, drains, first_tasks: random.usize(1..=4), end, expected }
+    }
+
+    /// Where a source partition ends at this time.
+    pub fn arrived(&self, partition: usize, now: Duration) -> usize {
+        (now.div_duration_f32(self.gaps[partition]) as usize).min(self.partitions[partition].len())
+    }
+
+    /// `edition` is an index of `plans`.
+    pub fn config(&self, edition: usize, instance_id: Option<String>, seed: u64) -> Config {
+        let end_of = |(number, records): (i32, &Vec<_>)| ((SOURCE_TOPIC.into(), [0; 2], number), records.len() as i64);
+        Config {
+            plan: self.plans[edition].clone(),
+            group: GROUP.into(),
+            instance_id,
+            advertised: None,
+            tasks: Some(self.first_tasks),
+            start: Start::Earliest,
+            drops_state: true,
+            leaves_topics: vec!["out".into()],
+            emit_from: None,
+            until: None,
+            drain_ends: self.drains.then(|| (0..).zip(&self.partitions).map(end_of).collect()),
+            checkpoint_interval: Duration::from_millis(500).as_nanos() as i64,
+            // So that snapshots are frequent, and take several commits.
+            min_journal_bytes: 1500,
+            chunks_per_commit: 1,
+            execution: serial(),
+            schemas: Schemas::default(),
+            seed,
+        }
+    }
+
+    /// Each key's rows must be those of one undisturbed task, in the same order.
+    pub fn check_output<'a>(&'a self, written: impl Iterator<Item = &'a SinkBatch>) -> Result<(), String> {
+        let topology = &self.plans[0].topology;
+        let is_checked =
+            |batch: &&SinkBatch| batch.sink < topology.sinks.len() && (self.drains || batch.phase < self.end);
+        let got = by_key(written.filter(is_checked));
+        let expected = by_key(self.expected.iter());
+        let Some(key) = expected.keys().chain(got.keys()).find(|key| got.get(key) != expected.get(key)) else {
+            return Ok(());
+        };
+        let sink = &topology.sinks[key.0].name;
+        let text = &topology.text;
+        Err(format!(
+            "wrong output in sink {sink}, key {:?}:\n{:?}\nand not\n{:?}\n{text}",
+            key.1,
+            got.get(key),
+            expected.get(key)
+        ))
+    }
+}
+
+/// Varies a random topology, so that its levels are split among tasks in many ways.
+fn topology(seed: u64, text: &str) -> String {
+    let mut text = text.to_string();
+    if seed.is_multiple_of(2) {
+        text = text.replace("(site, unit = s2.peer)", "(site = s2.peer, unit)");
+        text = text.replace("(site, unit = s3.peer)", "(site = s3.peer, unit)");
+    }
+    if !seed.is_multiple_of(3) {
+        text = text.replace("[nodes]\n", "[nodes]\npool = 'coalesce(prev(max(pool) by (unit)), 0) % 5 + s2.x'\n");
+        text += CROSSINGS;
+    }
+    text.replace("grace = '2s'", &format!("grace = '2s'\n{IDLE_AFTER}"))
+}
+
+/// Also returns the first phase that it did not run.
+fn run_undisturbed(
+    plan: &Arc<Plan>,
+    partitions: &[Vec<serde_json::Value>],
+    until: Option<Phase>,
+) -> (Vec<SinkBatch>, Phase) {
+    let mut task = Task::new(&PhysicalPlan::new(plan, 1), 0, 0, TaskOptions::without_checkpoints(serial(), until));
+    for (number, all) in (0..).zip(partitions) {
+        let id = task.partition(SOURCE_TOPIC, number, |_| 0);
+        task.ingest(&mut [(id, records(all, 0, all.len()))], NOW).unwrap();
+        task.end(id);
+    }
+    let mut group = LocalGroup::new(vec![task]);
+    let mut written = Vec::new();
+    while !group.is_done() {
+        let keep = |commit: Commit| {
+            written.extend(commit.written);
+            anyhow::Ok(())
+        };
+        group.turn(0, NOW, |_| Ok(false), keep).unwrap();
+    }
+    (written, group.task_mut(0).frontier())
+}
+
+/// The rows of each sink and key, in the order in which they were written.
+fn by_key<'a>(batches: impl Iterator<Item = &'a SinkBatch>) -> BTreeMap<(usize, &'a str), Vec<(Phase, &'a SinkRow)>> {
+    let mut rows: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for batch in batches {
+        for row in &batch.rows {
+            rows.entry((batch.sink, row.key.as_str())).or_default().push((batch.phase, row));
+        }
+    }
+    rows
+}

@@ -1,0 +1,192 @@
+//! The clock, the faults, and a supervisor that keeps three instances running.
+
+use super::network::Network;
+use super::process::{Main, Process};
+use crate::data::Phase;
+use crate::instance::{self, CancelToken, RunError};
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+const INSTANCES: usize = 3;
+/// How often Kafka and the supervisor do their part.
+const TICK: Duration = Duration::from_millis(25);
+const FAULTS_END_AT: Duration = Duration::from_secs(30);
+/// By then every timeout has passed several times.
+const MUST_END_BY: Duration = Duration::from_secs(600);
+
+pub struct World {
+    network: Network,
+    /// The instances, and last `inphase rescale`.
+    processes: [Option<Process>; INSTANCES + 1],
+    /// Which of the scenario's plans is being rolled out.
+    edition: usize,
+    has_been_edited: bool,
+    /// While it is set, the instances are stopped, and stay so.
+    rescale_to: Option<usize>,
+    markers_are_slow_until: Duration,
+    ticks_between_faults: u32,
+    drains_completed: usize,
+}
+
+impl World {
+    pub fn new(seed: u64) -> Self {
+        let mut network = Network::new(seed);
+        Self {
+            ticks_between_faults: network.random.u32(20..120),
+            network,
+            processes: Default::default(),
+            edition: 0,
+            has_been_edited: false,
+            rescale_to: None,
+            markers_are_slow_until: Duration::ZERO,
+            drains_completed: 0,
+        }
+    }
+
+    pub fn run(mut self) -> Result<(), String> {
+        self.run_until_complete()?;
+        // What is stored must also open once more, and nothing may be written again.
+        self.network.has_faults = false;
+        self.processes = Default::default();
+        self.run_until_complete()?;
+        let Network { sent, kafka, scenario, .. } = &self.network;
+        let committed = sent.iter().filter(|sent| kafka.transactions.is_committed(sent.transaction));
+        scenario.check_output(committed.flat_map(|sent| &sent.commit.commit.written))
+    }
+
+    fn run_until_complete(&mut self) -> Result<(), String> {
+        let sent_before = self.network.sent.len();
+        self.drains_completed = 0;
+        while !self.is_complete(sent_before) {
+            if self.network.now > MUST_END_BY {
+                return Err("the group makes no progress".into());
+            }
+            for _ in 0..20 {
+                self.run_to(self.network.now + TICK)?;
+                self.tick();
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether each task of some layout has committed the last phase, not counting the first `skipped` commits.
+    fn is_complete(&self, skipped: usize) -> bool {
+        let Network { sent, kafka, scenario, .. } = &self.network;
+        let mut frontiers: BTreeMap<usize, BTreeMap<usize, Phase>> = BTreeMap::new();
+        for sent in sent[skipped..].iter().filter(|sent| kafka.transactions.is_committed(sent.transaction)) {
+            frontiers.entry(sent.tasks).or_default().insert(sent.commit.task, sent.commit.commit.frontier);
+        }
+        let has_ended = |(&tasks, of_tasks): (&usize, &BTreeMap<usize, Phase>)| {
+            (0..tasks).all(|task| of_tasks.get(&task).is_some_and(|&frontier| frontier >= scenario.end))
+        };
+        frontiers.iter().any(has_ended) && (!scenario.drains || self.drains_completed > 0)
+    }
+
+    /// Takes every step that is due by then, earliest first.
+    fn run_to(&mut self, time: Duration) -> Result<(), String> {
+        loop {
+            let running = self.processes.iter().enumerate();
+            let next = running.filter_map(|(slot, process)| Some((process.as_ref()?.next_step_at(), slot))).min();
+            let Some((at, slot)) = next.filter(|&(at, _)| at <= time) else { break };
+            self.network.now = self.network.now.max(at);
+            if let Some(result) = self.processes[slot].as_mut().unwrap().step(&mut self.network) {
+                self.on_exit(slot, result)?;
+            }
+        }
+        self.network.now = time;
+        Ok(())
+    }
+
+    fn on_exit(&mut self, slot: usize, result: Result<(), RunError>) -> Result<(), String> {
+        let was_stopped = self.processes[slot].take().unwrap().stop.is_cancelled();
+        let is_rescale = slot == INSTANCES;
+        match result {
+            Ok(()) if is_rescale => self.rescale_to = None,
+            Ok(()) => self.drains_completed += usize::from(!was_stopped),
+            Err(RunError::Stopped) => {}
+            Err(RunError::Failed(error)) => {
+                let message = format!("{error:#}");
+                let is_expected = (was_stopped && message.contains("stopped without a last checkpoint"))
+                    || (self.has_been_edited && message.contains("was taken over"))
+                    || (is_rescale && (message.contains("is running") || message.contains("has no state")));
+                if !is_expected {
+                    return Err(format!("an instance failed: {message}"));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn tick(&mut self) {
+        let network = &mut self.network;
+        let now = network.now;
+        network.has_faults &= now < FAULTS_END_AT;
+        for process in self.processes.iter().flatten().filter(|process| process.frozen_until <= now) {
+            if let Some(member) = &process.member {
+                network.kafka.group.heartbeat(member, now);
+            }
+        }
+        network.deliver_stray_commits(now);
+        let Network { kafka, random, .. } = network;
+        kafka.group.tick(&kafka.topics, now, random);
+        kafka.transactions.expire(now);
+        let probability = if now < self.markers_are_slow_until { 0.01 } else { 0.6 };
+        kafka.transactions.write_markers(&mut kafka.topics, probability, random);
+
+        if network.fault(self.ticks_between_faults) {
+            self.inject_fault();
+        }
+        self.supervise();
+    }
+
+    fn inject_fault(&mut self) {
+        let network = &mut self.network;
+        let now = network.now;
+        let slot = network.random.usize(..self.processes.len());
+        match (network.random.u8(..16), &mut self.processes[slot]) {
+            (0 | 1, process) => *process = None,
+            (2, Some(process)) => process.stop.cancel(),
+            (3..=5, Some(process)) => process.frozen_until = now + network.up_to(12_000),
+            // As when the network between it and the coordinator fails, which it is slow to notice.
+            (6 | 7, Some(Process { member: Some(member), .. })) => network.kafka.group.leave(member),
+            (8 | 9, _) => network.kafka.group.rebalance(&network.kafka.topics, 0.5, &mut network.random),
+            (10, _) => network.kafka.transactions.expire(Duration::MAX),
+            (11 | 12, _) => self.markers_are_slow_until = now + network.up_to(8000),
+            (13, _) => {
+                self.edition = 1 - self.edition;
+                self.has_been_edited = true;
+            }
+            (14, _) => self.rescale_to = Some(network.random.usize(1..=5)),
+            _ => {}
+        }
+    }
+
+    /// Now and then it starts a process that is missing, or stops one that is not wanted.
+    fn supervise(&mut self) {
+        let slot = self.network.random.usize(..4 * self.processes.len());
+        let edition = self.edition;
+        let is_rescale = slot == INSTANCES;
+        let is_wanted = is_rescale == self.rescale_to.is_some();
+        match self.processes.get(slot) {
+            Some(Some(process)) if !is_wanted || process.edition != edition => process.stop.cancel(),
+            Some(None) if is_wanted => self.processes[slot] = Some(self.start(slot)),
+            _ => {}
+        }
+        // A group that is still running, or has no state yet, makes its operator give up in the end.
+        if self.network.random.u32(..300) == 0 {
+            self.rescale_to = None;
+        }
+    }
+
+    fn start(&mut self, slot: usize) -> Process {
+        let network = &mut self.network;
+        let instance_id = (slot == 0).then(|| "static".into());
+        let config = network.scenario.config(self.edition, instance_id, network.random.u64(..));
+        let stop = CancelToken::default();
+        let main = match self.rescale_to {
+            Some(tasks) => Main::Rescale(instance::rescale(config, tasks, stop.clone(), network.instant())),
+            None => Main::Serve(instance::serve(config, stop.clone(), network.instant())),
+        };
+        Process::new(main, stop, self.edition, network.now)
+    }
+}

@@ -1,0 +1,100 @@
+//! The one loop that drives a task: read, run, mark, commit. `run`, `--dry-run`, `replay`, a migration and the
+//! simulation differ only in how they carry out its effects.
+
+use super::{Commit, MarkerKind, Task};
+
+pub enum TaskEffect {
+    /// Give the task whatever records and messages are at hand, without waiting, and then call `has_read`.
+    Read,
+    /// Make this visible, whole or not at all, and then call `committed`. The task works on meanwhile.
+    Commit(Box<Commit>),
+    /// There is nothing to do until more can be read, a commit is in, or a moment has passed.
+    Sleep,
+    /// The last checkpoint is in.
+    Done,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum State {
+    Reading,
+    /// The driver has read, and has or has not found something.
+    Running {
+        has_found: bool,
+    },
+    /// The last round had nothing to read or to run.
+    Idle,
+    /// The last marker has been sent.
+    Closing,
+}
+
+pub struct TaskLoop {
+    pub task: Task,
+    /// How often to commit, in nanoseconds.
+    interval: i64,
+    state: State,
+    is_finishing: bool,
+    /// One commit is written at a time. Whatever happens meanwhile goes into the next.
+    is_committing: bool,
+}
+
+impl TaskLoop {
+    pub fn new(task: Task, interval: i64) -> Self {
+        Self { task, interval, state: State::Reading, is_finishing: false, is_committing: false }
+    }
+
+    pub fn has_read(&mut self, has_found: bool) {
+        self.state = State::Running { has_found };
+    }
+
+    pub fn committed(&mut self) {
+        self.is_committing = false;
+    }
+
+    /// Asks it to read no more, and to end with a last checkpoint. A task that has drained does so by itself.
+    pub fn finish(&mut self) {
+        self.is_finishing = true;
+    }
+
+    /// `now` is the wall clock, in nanoseconds.
+    pub fn poll(&mut self, now: i64) -> TaskEffect {
+        loop {
+            if !self.is_committing
+                && let Some(commit) = self.task.take_commit()
+            {
+                self.is_committing = true;
+                return TaskEffect::Commit(Box::new(commit));
+            }
+            match self.state {
+                State::Reading if self.is_finishing || self.task.is_drained() => {
+                    self.task.mark(MarkerKind::Snapshot, now);
+                    self.state = State::Closing;
+                }
+                State::Reading => return TaskEffect::Read,
+                State::Running { has_found } => {
+                    self.task.advance(now);
+                    self.mark_if_due(now, self.interval);
+                    let is_busy = has_found || self.task.wait() || self.task.is_drained();
+                    self.state = if is_busy { State::Reading } else { State::Idle };
+                }
+                State::Idle => {
+                    self.state = State::Reading;
+                    return TaskEffect::Sleep;
+                }
+                State::Closing if !self.task.is_checkpointing() && !self.is_committing => return TaskEffect::Done,
+                State::Closing => {
+                    // Only the rest of a snapshot makes a marker due at this interval.
+                    self.mark_if_due(now, i64::MAX);
+                    if !self.task.finish_oldest() && self.is_committing {
+                        return TaskEffect::Sleep;
+                    }
+                }
+            }
+        }
+    }
+
+    fn mark_if_due(&mut self, now: i64, interval: i64) {
+        if !self.is_committing && self.task.is_marker_due(now, interval) {
+            self.task.mark(MarkerKind::Routine, now);
+        }
+    }
+}

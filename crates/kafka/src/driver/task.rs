@@ -1,0 +1,190 @@
+//! The thread that has one task. It carries out the effects of the task's restore, and then of its loop.
+
+use super::warnings::Warnings;
+use super::{Inbox, drive};
+use crate::clock;
+use crate::context::Context;
+use crate::fetch::{self, LogReader, MetadataUpdate, Readers, Round, Sources};
+use crossbeam_channel::Receiver;
+use inphase_core::data::duration::MILLISECOND;
+use inphase_core::instance::{CancelToken, Event, RestoredTask, RunError, TaskEvent, TaskExit, TaskJob};
+use inphase_core::task::{Commit, Report, Restored, TaskEffect, TaskLoop, TaskQuery};
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
+
+const REPORT_EVERY: Duration = Duration::from_millis(250);
+const MAX_WAITING_QUERIES: usize = 64;
+
+/// Where a task's commits and reports go.
+pub trait TaskOutput {
+    fn hand_over(&mut self, commit: Box<Commit>) -> Result<(), RunError>;
+    /// Whether the commit that was last handed over is in. It says so only once.
+    fn is_acknowledged(&mut self) -> bool;
+    fn report(&self, report: Report);
+}
+
+/// The output of a task that has an owner, which commits for it.
+struct ToInstance<'a> {
+    job: &'a TaskJob,
+    inbox: &'a Inbox,
+    acknowledged: &'a Receiver<()>,
+}
+
+impl ToInstance<'_> {
+    fn send(&self, event: TaskEvent) {
+        self.inbox.send(Event::Task(self.job.id, event));
+    }
+}
+
+impl TaskOutput for ToInstance<'_> {
+    fn hand_over(&mut self, commit: Box<Commit>) -> Result<(), RunError> {
+        self.send(TaskEvent::Commit(commit));
+        Ok(())
+    }
+
+    fn is_acknowledged(&mut self) -> bool {
+        self.acknowledged.try_recv().is_ok()
+    }
+
+    fn report(&self, report: Report) {
+        self.send(TaskEvent::Report(report));
+    }
+}
+
+pub fn run_job(
+    context: &Context<'_>,
+    job: &TaskJob,
+    inbox: &Inbox,
+    acknowledged: &Receiver<()>,
+    has_warned_of_old_data: &AtomicBool,
+) {
+    let mut output = ToInstance { job, inbox, acknowledged };
+    let mut log_reader = LogReader::new(context, job.interrupted());
+    let restored = drive(job.restore(Instant::now()), |effect| log_reader.carry_out(effect));
+    let exit = restored.and_then(|restored| {
+        let Some(RestoredTask { task_loop, from, state_end }) = restored else { return Ok(TaskExit::Superseded) };
+        output.send(TaskEvent::Restored(state_end));
+        let warnings = Warnings::new(&task_loop.task, Some(has_warned_of_old_data));
+        let driver = TaskDriver::start(context, task_loop, from, warnings, &mut output);
+        driver.run(&job.abandon, &job.finish).map(|()| TaskExit::Finished)
+    });
+    output.send(TaskEvent::Exited(exit));
+}
+
+/// Why `run_until` has returned.
+#[derive(PartialEq, Eq)]
+enum Pause {
+    Done,
+    NeedsReaders,
+}
+
+/// The clients through which a task reads, for as long as the source topics stay as they are.
+struct Input<'r, 'c> {
+    readers: &'r mut Readers<'c>,
+    updates: &'r Receiver<MetadataUpdate>,
+}
+
+pub struct TaskDriver<'a> {
+    context: &'a Context<'a>,
+    task_loop: TaskLoop,
+    output: &'a mut dyn TaskOutput,
+    queries: Receiver<TaskQuery>,
+    warnings: Warnings<'a>,
+    reported_at: Instant,
+}
+
+impl<'a> TaskDriver<'a> {
+    /// Reports that the task has started.
+    pub fn start(
+        context: &'a Context<'a>,
+        task_loop: TaskLoop,
+        from: Restored,
+        warnings: Warnings<'a>,
+        output: &'a mut dyn TaskOutput,
+    ) -> Self {
+        let (ask, queries) = crossbeam_channel::bounded(MAX_WAITING_QUERIES);
+        output.report(Report::Started(task_loop.task.number(), from, ask));
+        Self { context, task_loop, output, queries, warnings, reported_at: Instant::now() }
+    }
+
+    /// `abandon` stops it at once, and `finish` after a last checkpoint.
+    pub fn run(mut self, abandon: &CancelToken, finish: &CancelToken) -> Result<(), RunError> {
+        let mut result = self.run_until(None, abandon, finish);
+        while matches!(result, Ok(Pause::NeedsReaders)) {
+            result = self.run_with_readers(abandon, finish);
+        }
+        self.report_counts();
+        result.map(drop)
+    }
+
+    fn run_with_readers(&mut self, abandon: &CancelToken, finish: &CancelToken) -> Result<Pause, RunError> {
+        let context = self.context;
+        let interrupted = CancelToken::any_of(&[abandon, finish]);
+        let task = &mut self.task_loop.task;
+        let sources = Sources::find(context, task, &interrupted)?;
+        let consumer = fetch::open_consumer(context, sources.partitions.len())?;
+        let mut readers = Readers::start(context, &consumer, &sources.partitions, task, &interrupted)?;
+        // So that a partition which has already reached the end of a drain is not read.
+        task.advance(clock::now());
+        self.warnings.forget_watermark_holder();
+        sources.watch_while(context, |updates| {
+            self.run_until(Some(Input { readers: &mut readers, updates }), abandon, finish)
+        })
+    }
+
+    /// Carries out the loop's effects until it is done, or wants to read and `input` will not do.
+    fn run_until(
+        &mut self,
+        mut input: Option<Input<'_, '_>>,
+        abandon: &CancelToken,
+        finish: &CancelToken,
+    ) -> Result<Pause, RunError> {
+        loop {
+            abandon.check()?;
+            if finish.is_cancelled() {
+                self.task_loop.finish();
+            }
+            if self.output.is_acknowledged() {
+                self.task_loop.committed();
+            }
+            let now = clock::now();
+            match self.task_loop.poll(now) {
+                TaskEffect::Read => {
+                    let Some(Input { readers, updates }) = &mut input else { return Ok(Pause::NeedsReaders) };
+                    match readers.read(&mut self.task_loop.task, updates, now)? {
+                        Round::Outdated => return Ok(Pause::NeedsReaders),
+                        round => self.task_loop.has_read(round == Round::Found),
+                    }
+                    self.attend(readers, now);
+                }
+                TaskEffect::Commit(commit) => self.output.hand_over(commit)?,
+                TaskEffect::Sleep => self.sleep(),
+                TaskEffect::Done => return Ok(Pause::Done),
+            }
+        }
+    }
+
+    /// Answers queries, and tells operators how the task is doing.
+    fn attend(&mut self, readers: &Readers<'_>, now: i64) {
+        for query in self.queries.try_iter() {
+            query(&mut self.task_loop.task);
+        }
+        self.warnings.of_old_data(self.context, &self.task_loop.task, now);
+        if self.reported_at.elapsed() >= REPORT_EVERY {
+            self.warnings.of_watermark_holder(self.context, &self.task_loop.task, readers);
+            self.report_counts();
+        }
+    }
+
+    fn report_counts(&mut self) {
+        let task = &self.task_loop.task;
+        self.output.report(Report::Counts(task.number(), task.counts().into()));
+        self.reported_at = Instant::now();
+    }
+
+    /// New records, schemas and acknowledgements unpark the thread.
+    fn sleep(&self) {
+        let nanos = (self.context.settings.checkpoint_interval / 4).clamp(MILLISECOND, 25 * MILLISECOND);
+        std::thread::park_timeout(Duration::from_nanos(nanos as u64));
+    }
+}

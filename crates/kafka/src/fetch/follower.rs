@@ -1,0 +1,257 @@
+//! Reads a sink's committed records, and keeps its place under a group of its own. It joins no group.
+
+use super::queue::owned;
+use crate::admin::Cluster;
+use crate::admin::describe::{self, GroupOffset};
+use crate::client::{Connection, Logger, REQUEST_TIMEOUT, code_of, explained, is_permanent, retry};
+use crate::settings::Settings;
+use anyhow::{Result, anyhow};
+use inphase_core::format::OwnedRecord;
+use inphase_core::instance::topics::TopicPartition;
+use inphase_core::instance::{CancelToken, Refusal, RunError};
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::{Message, Offset, TopicPartitionList};
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+const BATCH_RECORDS: usize = 200;
+const LOOK_FOR_PARTITIONS_EVERY: Duration = Duration::from_secs(10);
+/// Kafka forgets the offsets of a group that has no members and commits none.
+const KEEP_PLACE_EVERY: Duration = Duration::from_secs(3600);
+
+pub struct Followed {
+    pub partition: i32,
+    pub record: OwnedRecord,
+    /// It lies before the place that was kept, or before `--start`.
+    pub is_history: bool,
+}
+
+/// Whose place a follower keeps.
+pub struct Place {
+    /// Names the target, in the metadata of the offsets.
+    pub target_id: String,
+    /// A group whose offsets a first start takes as its own, if it has any.
+    pub inherits_from: Option<String>,
+    /// The topics of all the topology's sinks, whose forwards may have been given one group.
+    pub sink_topics: Vec<String>,
+}
+
+impl Place {
+    /// Whether the offset's metadata has the form of a target's id.
+    fn is_kept_by_a_forward(&self, GroupOffset { metadata, .. }: &GroupOffset) -> bool {
+        metadata.len() == self.target_id.len() && metadata.bytes().all(|byte| byte.is_ascii_hexdigit())
+    }
+}
+
+pub struct Follower<'a> {
+    settings: &'a Settings,
+    stop: &'a CancelToken,
+    topic: &'a str,
+    place: &'a Place,
+    reads_history: bool,
+    cluster: Cluster,
+    consumer: Connection<BaseConsumer<Logger>>,
+    /// By partition: the first offset that has not been dealt with.
+    places: Vec<i64>,
+    /// The partitions whose history is still being read.
+    behind: HashSet<i32>,
+    looked_at: Instant,
+    kept: Option<(Vec<i64>, Instant)>,
+}
+
+impl<'a> Follower<'a> {
+    /// `settings` name its own group.
+    pub fn open(
+        settings: &'a Settings,
+        topic: &'a str,
+        place: &'a Place,
+        reads_history: bool,
+        stop: &'a CancelToken,
+    ) -> Result<Self, RunError> {
+        let logger = Logger::new(settings);
+        let (cluster, mut config) =
+            (Cluster::new(settings, &logger, stop)?, settings.reader(&[("fetch.wait.max.ms", "200")]));
+        config.set("auto.offset.reset", "earliest");
+        let consumer = Connection::open(settings, &config, logger)?;
+        let (places, behind, kept) = Default::default();
+        let mut this = Self {
+            settings,
+            stop,
+            topic,
+            place,
+            reads_history,
+            cluster,
+            consumer,
+            places,
+            behind,
+            looked_at: Instant::now(),
+            kept,
+        };
+        this.add_partitions()?;
+        this.refuse_foreign_group()?;
+        Ok(this)
+    }
+
+    /// A follower joins no group and reads only sinks, so a member or any other offset is another application's.
+    fn refuse_foreign_group(&self) -> Result<(), RunError> {
+        let group = &self.settings.group;
+        let refusal = |what: &str| {
+            Refusal(format!("the group `{group}` has {what} of another application; name another with --forward-group"))
+        };
+        if self.cluster.member_count(group, self.stop)? > 0 {
+            return Err(refusal("members").into());
+        }
+        let offsets = retry(self.stop, format_args!("read the offsets of `{group}`"), || {
+            describe::group_offsets(self.consumer.client(), group)
+        })?;
+        let is_foreign = |offset: &&GroupOffset| {
+            !self.place.sink_topics.contains(&offset.topic) && !self.place.is_kept_by_a_forward(offset)
+        };
+        match offsets.iter().find(is_foreign) {
+            Some(offset) => Err(refusal(&format!("offsets in `{}`", offset.topic)).into()),
+            None => Ok(()),
+        }
+    }
+
+    /// A group's offsets in these partitions, each with its metadata.
+    fn committed(&self, group: &str, partitions: &[TopicPartition]) -> Result<Vec<(Offset, String)>, RunError> {
+        let mut config = self.settings.reader(&[]);
+        let consumer: Connection<BaseConsumer<Logger>> =
+            Connection::open(self.settings, config.set("group.id", group), Logger::clone(self.consumer.context()))?;
+        let mut asked = TopicPartitionList::new();
+        for (topic, number) in partitions {
+            asked.add_partition(topic, *number);
+        }
+        retry(self.stop, format_args!("read the offsets of `{group}`"), || {
+            let answer = consumer.committed_offsets(asked.clone(), REQUEST_TIMEOUT)?;
+            let elements = answer.elements();
+            elements.iter().map(|one| one.error().map(|()| (one.offset(), one.metadata().to_string()))).collect()
+        })
+    }
+
+    fn may_read(&self, group: &str) -> bool {
+        let error = describe::group_offsets(self.consumer.client(), group).err();
+        error.as_ref().and_then(code_of) != Some(RDKafkaErrorCode::GroupAuthorizationFailed)
+    }
+
+    /// The place that was kept in each of these partitions, if any.
+    fn kept_places(&self, partitions: &[TopicPartition]) -> Result<Vec<Offset>, RunError> {
+        let group = &self.settings.group;
+        let has_any = |kept: &[(Offset, String)]| kept.iter().any(|(offset, _)| matches!(offset, Offset::Offset(_)));
+        let mut kept = self.committed(group, partitions)?;
+        if kept.iter().any(|(_, target)| !target.is_empty() && *target != self.place.target_id) {
+            tracing::warn!(
+                "the group `{group}` last kept the place of another target. That is right if the URL has changed, but \
+                 two forwards with one --forward-group each miss records"
+            );
+        }
+        let is_first_start = self.places.is_empty() && !has_any(&kept);
+        if let Some(earlier) = self.place.inherits_from.as_ref().filter(|group| is_first_start && self.may_read(group))
+        {
+            kept = self.committed(earlier, partitions)?;
+            if has_any(&kept) {
+                tracing::info!("going on from the place that the group `{earlier}` kept");
+            }
+        }
+        Ok(kept.into_iter().map(|(offset, _)| offset).collect())
+    }
+
+    fn add_partitions(&mut self) -> Result<(), RunError> {
+        let all = self.cluster.wait_for_topics(&[self.topic], self.stop)?;
+        let new: &[TopicPartition] = all.get(self.places.len()..).unwrap_or_default();
+        if new.is_empty() {
+            return Ok(());
+        }
+        let start =
+            if self.places.is_empty() { self.settings.start } else { inphase_core::lang::expr::time::Start::Earliest };
+        let firsts = retry(self.stop, "find where to start reading", || self.cluster.first_offsets(new, start))?;
+        let ends = retry(self.stop, "find where the topic ends", || self.cluster.edges(new, Offset::End))?;
+        let oldest = retry(self.stop, "find where the topic begins", || self.cluster.edges(new, Offset::Beginning))?;
+        let kept = self.kept_places(new)?;
+        let mut assignment = TopicPartitionList::new();
+        for (index, (topic, number)) in new.iter().enumerate() {
+            let place = match kept[index] {
+                Offset::Offset(offset) if offset > ends[index] => {
+                    tracing::warn!("partition {number} of `{topic}` ends before its kept place, so it is taken as new");
+                    firsts[index]
+                }
+                Offset::Offset(offset) if offset < oldest[index] => {
+                    let last = oldest[index] - 1;
+                    tracing::warn!("offsets {offset} to {last} of partition {number} of `{topic}` were deleted unread");
+                    oldest[index]
+                }
+                Offset::Offset(offset) => offset,
+                _ => firsts[index],
+            };
+            assignment.add_partition_offset(
+                topic,
+                *number,
+                if self.reads_history { Offset::Beginning } else { Offset::Offset(place) },
+            )?;
+            self.places.push(place);
+            self.behind.insert(*number);
+        }
+        Ok(self.consumer.incremental_assign(&assignment)?)
+    }
+
+    /// Whether it has come to the end of every partition, at some time.
+    pub fn has_caught_up(&self) -> bool {
+        self.behind.is_empty()
+    }
+
+    /// Waits a moment at most.
+    pub fn next_batch(&mut self) -> Result<Vec<Followed>, RunError> {
+        if self.looked_at.elapsed() >= LOOK_FOR_PARTITIONS_EVERY {
+            if self.cluster.partition_count(self.topic).is_ok_and(|count| count > Some(self.places.len())) {
+                self.add_partitions()?;
+            }
+            self.looked_at = Instant::now();
+        }
+        let mut batch = Vec::new();
+        while batch.len() < BATCH_RECORDS {
+            match self.consumer.poll(Duration::from_millis(if batch.is_empty() { 200 } else { 0 })) {
+                Some(Ok(message)) => {
+                    let (partition, place) = (message.partition(), &mut self.places[message.partition() as usize]);
+                    batch.push(Followed { partition, record: owned(&message), is_history: message.offset() < *place });
+                    *place = (*place).max(message.offset() + 1);
+                }
+                Some(Err(KafkaError::PartitionEOF(partition))) => _ = self.behind.remove(&partition),
+                Some(Err(error)) if code_of(&error).is_some_and(is_permanent) => {
+                    return Err(anyhow!("cannot read `{}`: {}", self.topic, explained(&error)).into());
+                }
+                Some(Err(_)) | None => break,
+            }
+        }
+        Ok(batch)
+    }
+
+    /// Takes back a record that it gave, and those after it. It must then give no more.
+    pub fn hold_back(&mut self, partition: i32, offset: i64) {
+        let place = &mut self.places[partition as usize];
+        *place = offset.min(*place);
+    }
+
+    /// Notes that all it has given is dealt with. If Kafka is away, a later call does.
+    pub fn keep_place(&mut self) -> Result<()> {
+        if self.kept.as_ref().is_some_and(|(places, at)| *places == self.places && at.elapsed() < KEEP_PLACE_EVERY) {
+            return Ok(());
+        }
+        let mut offsets = TopicPartitionList::new();
+        for (number, &place) in (0..).zip(&self.places) {
+            let mut element = offsets.add_partition(self.topic, number);
+            element.set_offset(Offset::Offset(place))?;
+            element.set_metadata(&self.place.target_id);
+        }
+        // A commit would wait for a broker that is away, and alerts would lapse meanwhile.
+        let is_there = self.cluster.partition_count(self.topic).is_ok();
+        match is_there.then(|| self.consumer.commit(&offsets, CommitMode::Sync)) {
+            Some(Ok(())) => self.kept = Some((self.places.clone(), Instant::now())),
+            Some(Err(error)) if code_of(&error).is_some_and(is_permanent) => {
+                return Err(anyhow!("cannot commit the offsets of `{}`: {}", self.settings.group, explained(&error)));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,132 @@
+//! Carries out the core's `ReadEffect`s: offsets, and the records of the state and exchange topics.
+
+use crate::client::{Connection, Logger, REQUEST_TIMEOUT, code_of, explained, is_permanent, is_retriable, retry};
+use crate::context::Context;
+use anyhow::anyhow;
+use inphase_core::instance::topics::TopicPartition;
+use inphase_core::instance::{CancelToken, Fetched, GroupOffsets, ReadEffect, RunError};
+use inphase_core::lang::expr::time::Start;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use rdkafka::{Message, Offset, TopicPartitionList};
+use std::ops::Range;
+use std::time::Duration;
+
+pub struct LogReader<'a> {
+    context: &'a Context<'a>,
+    stop: CancelToken,
+    /// It is opened when it is first needed.
+    consumer: Option<Connection<BaseConsumer<Logger>>>,
+    /// What the consumer is assigned, with the offset that it has come to.
+    position: Option<(TopicPartition, i64)>,
+}
+
+impl<'a> LogReader<'a> {
+    pub fn new(context: &'a Context<'a>, stop: CancelToken) -> Self {
+        Self { context, stop, consumer: None, position: None }
+    }
+
+    pub fn carry_out(&mut self, effect: ReadEffect) {
+        match effect {
+            ReadEffect::GroupOffsets(partitions, reply) => reply.send(self.group_offsets(&partitions)),
+            ReadEffect::StableRange(partition, reply) => reply.send(self.stable_range(&partition)),
+            ReadEffect::TrueEnds(partitions, reply) => reply.send(self.true_ends(&partitions)),
+            ReadEffect::Fetch(partition, from, reply) => reply.send(self.fetch(partition, from)),
+            ReadEffect::FirstOffsets(topic, start, reply) => reply.send(self.first_offsets(&topic, start)),
+            ReadEffect::Close => {
+                self.consumer = None;
+                self.position = None;
+            }
+        }
+    }
+
+    fn consumer(&mut self) -> anyhow::Result<&BaseConsumer<Logger>> {
+        let Context { settings, logger, .. } = self.context;
+        match &mut self.consumer {
+            Some(consumer) => Ok(consumer),
+            none => {
+                let config = settings.reader(&[("max.partition.fetch.bytes", "8388608")]);
+                Ok(none.insert(Connection::open(settings, &config, logger.clone())?))
+            }
+        }
+    }
+
+    fn group_offsets(&mut self, partitions: &[TopicPartition]) -> Result<GroupOffsets, RunError> {
+        let stop = self.stop.clone();
+        let consumer = self.consumer()?;
+        retry(&stop, "read the group's offsets", || match committed_offsets(consumer, partitions) {
+            // librdkafka asks again by itself while they are withheld, so that shows as a timeout.
+            Err(error) if code_of(&error).is_some_and(is_retriable) => Ok(GroupOffsets::Withheld),
+            answer => answer.map(GroupOffsets::Stable),
+        })
+    }
+
+    fn stable_range(&mut self, (topic, number): &TopicPartition) -> Result<Range<i64>, RunError> {
+        let stop = self.stop.clone();
+        let consumer = self.consumer()?;
+        retry(&stop, format_args!("find the offsets of `{topic}`"), || {
+            consumer.fetch_watermarks(topic, *number, REQUEST_TIMEOUT).map(|(first, stable)| first..stable)
+        })
+    }
+
+    fn true_ends(&self, partitions: &[TopicPartition]) -> Result<Vec<i64>, RunError> {
+        let topic = partitions.first().map_or("", |(topic, _)| topic);
+        retry(&self.stop, format_args!("find the end of `{topic}`"), || {
+            self.context.cluster.edges(partitions, Offset::End)
+        })
+    }
+
+    fn first_offsets(&self, topic: &str, start: Start) -> Result<Vec<i64>, RunError> {
+        let cluster = &self.context.cluster;
+        let partitions = cluster.wait_for_topics(&[topic], &self.stop)?;
+        retry(&self.stop, "find where to start reading", || cluster.first_offsets(&partitions, start))
+    }
+
+    fn fetch(&mut self, partition: TopicPartition, from: i64) -> Result<Fetched, RunError> {
+        let is_there = self.position.take().is_some_and(|(assigned, next)| assigned == partition && next == from);
+        let stop = self.stop.clone();
+        let consumer = self.consumer()?;
+        let (topic, number) = &partition;
+        if !is_there {
+            let mut assignment = TopicPartitionList::new();
+            assignment.add_partition_offset(topic, *number, Offset::Offset(from))?;
+            consumer.assign(&assignment)?;
+        }
+        let fetched = next_record(consumer, topic, &stop)?;
+        match fetched {
+            Fetched::Record { offset, .. } => self.position = Some((partition, offset + 1)),
+            Fetched::End | Fetched::Trimmed => consumer.unassign()?,
+        }
+        Ok(fetched)
+    }
+}
+
+fn committed_offsets(consumer: &BaseConsumer<Logger>, partitions: &[TopicPartition]) -> KafkaResult<Vec<Option<i64>>> {
+    let mut asked = TopicPartitionList::new();
+    for (topic, number) in partitions {
+        asked.add_partition(topic, *number);
+    }
+    let number = |offset| if let Offset::Offset(number) = offset { Some(number) } else { None };
+    let answer = consumer.committed_offsets(asked, REQUEST_TIMEOUT)?;
+    answer.elements().iter().map(|element| element.error().map(|()| number(element.offset()))).collect()
+}
+
+fn next_record(consumer: &BaseConsumer<Logger>, topic: &str, stop: &CancelToken) -> Result<Fetched, RunError> {
+    loop {
+        stop.check()?;
+        match consumer.poll(Duration::from_millis(100)) {
+            Some(Ok(message)) => {
+                let value = message.payload().unwrap_or_default().to_vec();
+                return Ok(Fetched::Record { offset: message.offset(), value });
+            }
+            Some(Err(KafkaError::PartitionEOF(_))) => return Ok(Fetched::End),
+            Some(Err(KafkaError::MessageConsumption(RDKafkaErrorCode::AutoOffsetReset))) => {
+                return Ok(Fetched::Trimmed);
+            }
+            Some(Err(error)) if code_of(&error).is_some_and(is_permanent) => {
+                return Err(anyhow!("cannot read `{topic}`: {}", explained(&error)).into());
+            }
+            Some(Err(_)) | None => {}
+        }
+    }
+}

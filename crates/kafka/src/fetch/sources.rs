@@ -1,0 +1,101 @@
+//! The source topics as they now are, and the thread that keeps asking the brokers about them.
+
+use crate::client::retry;
+use crate::clock;
+use crate::context::Context;
+use anyhow::anyhow;
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
+use inphase_core::checkpoint::TopicId;
+use inphase_core::data::duration::{MILLISECOND, SECOND};
+use inphase_core::instance::topics::TopicPartition;
+use inphase_core::instance::{CancelToken, RunError};
+use inphase_core::task::Task;
+use rdkafka::Offset;
+use rdkafka::error::KafkaResult;
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+const LOOK_FOR_CHANGES_EVERY: Duration = Duration::from_secs(3);
+
+pub struct Sources {
+    all: Vec<TopicPartition>,
+    /// Those that the task reads.
+    pub partitions: Vec<TopicPartition>,
+    ids: BTreeMap<String, TopicId>,
+}
+
+pub enum MetadataUpdate {
+    /// Where each partition ended when the brokers were asked, and when that was.
+    Ends(Vec<i64>, i64),
+    /// A topic has other partitions or another id, or is gone.
+    Changed,
+}
+
+/// Records were lost. That is the end, unless --skip-lost is given.
+pub fn accept_loss(context: &Context<'_>, what: &str, option: &str, action: &str) -> Result<(), RunError> {
+    if !context.settings.skips_lost {
+        return Err(anyhow!("{what}. Pass --skip-lost to {option}, keeping the state").into());
+    }
+    tracing::warn!("{what}. {action}, as --skip-lost asks");
+    Ok(())
+}
+
+impl Sources {
+    /// Waits for the topics, and makes sure that they are the ones that the task has been reading.
+    pub fn find(context: &Context<'_>, task: &mut Task, stop: &CancelToken) -> Result<Self, RunError> {
+        let all = context.cluster.wait_for_topics(&context.plan.topology.source_topics(), stop)?;
+        let ids = retry(stop, "learn the source topics' ids", || context.source_ids())?;
+        for (topic, id) in &ids {
+            if task.identify_topic(topic, *id) {
+                let what = format!(
+                    "the topic `{topic}` was deleted and made again, so whatever was unread in the old one is lost"
+                );
+                let (option, action) = ("read the new one from its start", "Reading the new one from its start");
+                accept_loss(context, &what, option, action)?;
+            }
+        }
+        let partitions = all.iter().filter(|(topic, number)| task.reads(topic, *number)).cloned().collect();
+        Ok(Self { all, partitions, ids })
+    }
+
+    fn have_changed(&self, context: &Context<'_>) -> KafkaResult<bool> {
+        for topic in context.plan.topology.source_topics() {
+            let known = self.all.iter().filter(|(name, _)| name == topic).count();
+            if context.cluster.partition_count(topic)? != Some(known) {
+                return Ok(true);
+            }
+        }
+        Ok(context.source_ids()? != self.ids)
+    }
+
+    /// Gives `read` updates for as long as it runs. A drain needs none.
+    pub fn watch_while<T>(&self, context: &Context<'_>, read: impl FnOnce(&Receiver<MetadataUpdate>) -> T) -> T {
+        let ((tell, updates), (watching, done)) = (crossbeam_channel::bounded(16), crossbeam_channel::bounded(0));
+        std::thread::scope(|scope| {
+            let _watching = watching;
+            if !context.settings.drains {
+                scope.spawn(|| self.watch(context, &tell, &done));
+            }
+            read(&updates)
+        })
+    }
+
+    /// Runs until the sender of `done` is dropped. Only a broker's answer can make a partition idle, or show its lag.
+    fn watch(&self, context: &Context<'_>, updates: &Sender<MetadataUpdate>, done: &Receiver<()>) {
+        let shortest_wait = context.plan.topology.sources.iter().filter_map(|source| source.idle_after).min();
+        let pause = shortest_wait.map_or(SECOND, |wait| (wait / 4).clamp(25 * MILLISECOND, 200 * MILLISECOND));
+        let mut looked_at = Instant::now();
+        while done.recv_timeout(Duration::from_nanos(pause as u64)) == Err(RecvTimeoutError::Timeout) {
+            let asked_at = clock::now();
+            if let Ok(ends) = context.cluster.edges(&self.partitions, Offset::End) {
+                _ = updates.try_send(MetadataUpdate::Ends(ends, asked_at));
+            }
+            if looked_at.elapsed() >= LOOK_FOR_CHANGES_EVERY {
+                if self.have_changed(context).unwrap_or(false) {
+                    _ = updates.try_send(MetadataUpdate::Changed);
+                }
+                looked_at = Instant::now();
+            }
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! Writing to Kafka: the transactional producer, and what goes into a transaction.
+
+mod dead_letter;
+mod producer;
+mod records;
+mod thread;
+mod transactor;
+
+pub use dead_letter::REASON_HEADER;
+pub use records::SINK_HEADER;
+pub use thread::ProducerThread;
+pub use transactor::Transactor;
