@@ -5,7 +5,7 @@ use crate::checkpoint::{Drain, InputTime, ProgressReport, TopicId};
 use crate::data::Phase;
 use crate::data::duration::SECOND;
 use crate::plan::stages::StageId;
-use crate::time::OPEN_RECORDS_BUDGET;
+use crate::time::{OPEN_RECORDS_BUDGET, closing};
 use std::sync::Arc;
 
 /// Records or rows of closed phases that a task may have on their way. They take a commit for each hop, and one
@@ -38,25 +38,18 @@ impl Exchange {
     }
 
     /// Moves the promise on, given the task's own partitions: their `time`, and the first phase that any has open.
-    /// Those that are idle or ended follow the group, as does a task that has none. Gives the group's time.
+    /// Returns the group's time.
     pub fn promise(&mut self, time: InputTime, first_open: Option<Phase>, drain: Option<&Arc<Drain>>) -> InputTime {
         let length = self.physical.plan.topology.phase;
         let others = self.reports().enumerate().filter(|(task, _)| *task != self.task);
-        let group = others.fold(time, |group, (_, other)| match (other.drain.as_ref(), drain) {
-            (theirs, ours) if theirs == ours => group.and(other.time),
-            // Neither end is one that the other has agreed to.
-            (_, Some(_)) => group.and(InputTime::held_at(Phase::MIN)),
-            (_, None) => group.and(InputTime::held_at(other.promised)),
-        });
+        let group = others.map(|(_, report)| InputTime::of_peer(report, drain)).fold(time, InputTime::and);
         let until = drain.and_then(|drain| drain.until);
-        let own = first_open.unwrap_or(Phase::MIN).min(until.unwrap_or(Phase::MAX));
-        self.promised = self.promised.max(own).max(group.closed_to(length, until));
+        self.promised = self.promised.max(closing::promise(first_open, group, length, until));
 
         // Rounded, or an idle task would have news at every turn.
         let step = (length.0 / 4).min(SECOND);
         self.time = time;
         self.time.idle.iter_mut().for_each(|idle| idle.quiet_for -= idle.quiet_for.rem_euclid(step));
-        self.settle_credits();
         group
     }
 
@@ -72,10 +65,7 @@ impl Exchange {
 
     /// The first phase for which something may still be sent to the stage.
     pub fn closed_to(&self, stage: StageId) -> Phase {
-        let shuffle_edges = self.physical.shuffle_edges.iter().filter(|edge| edge.to == stage);
-        let fed = shuffle_edges.flat_map(|edge| self.reports().map(|report| report.frontiers[edge.from]));
-        let read = self.reports().map(|report| report.promised).filter(|_| self.physical.takes_sources(stage));
-        fed.chain(read).min().unwrap_or(Phase::MIN)
+        closing::stage_closed_to(&self.physical, stage, self.reports())
     }
 
     /// Whether a partition with this first open phase may be read on. The one that the group waits for always may.

@@ -1,25 +1,24 @@
-//! Markers, and the commits they lead to.
+//! Turns markers into commits.
 //!
-//! A marker cuts between two phases. The records filed before it, the offsets and the dead letters are taken
+//! A marker cuts between two phases. The records taken before it, the offsets and the dead letters are taken
 //! when it enters the graph; the sink records, and the state if a snapshot is due, when it leaves. Most
 //! commits store only a journal entry, so their size follows the input and not the state.
 
-use super::{DeadLetter, Task};
-use crate::checkpoint::{EntryWriter, Manifest, Progress, Section, StateRecord, Upload};
-use crate::data::duration::SECOND;
+use super::stage_run::StageOutput;
+use super::{DeadLetter, Restored, TaskOptions};
+use crate::checkpoint::{EntryWriter, Layout, Manifest, Progress, Section, StateRecord, Upload};
 use crate::data::{Phase, PhasedBatch};
 use crate::dataflow::{SinkBatch, View};
+use crate::plan::Plan;
 use crate::plan::stages::StageId;
-use crate::shuffle::Outgoing;
+use crate::shuffle::{Exchange, Outgoing};
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 /// Sink records or dead letters that call for a marker at once, and stop more from being made meanwhile.
 pub const MUCH_OUTPUT: usize = 50_000;
 /// Likewise, bytes of journal, messages and dead letters.
-const MANY_BYTES: usize = 4 << 20;
-/// An idle task still commits, or Kafka would let its transactional id and its offsets expire.
-const HEARTBEAT: i64 = 60 * SECOND;
+pub const MANY_BYTES: usize = 4 << 20;
 /// A restore should not have to read more entries than this, nor compute more rows.
 const MAX_ENTRIES: u64 = 20_000;
 const MAX_REPLAYED_ROWS: u64 = 200_000_000;
@@ -63,15 +62,21 @@ pub struct Commit {
     pub ends_snapshot: bool,
 }
 
+/// What is taken from the rest of a task as a marker enters its graphs.
+pub struct Cut {
+    /// With the offsets, and nothing else yet.
+    pub commit: Commit,
+    pub progress: Progress,
+    pub outgoing: Option<Outgoing>,
+    /// The open phases, if the marker takes a snapshot.
+    pub open: Option<EntryWriter>,
+}
+
 /// A marker that is still in some stage's graph.
 struct Marker {
     number: u64,
-    commit: Commit,
     journal: EntryWriter,
-    progress: Progress,
-    outgoing: Option<Outgoing>,
-    /// The open phases, if it takes a snapshot.
-    open: Option<EntryWriter>,
+    cut: Cut,
 }
 
 /// What a restore would have to replay.
@@ -79,208 +84,209 @@ struct Marker {
 pub struct SinceSnapshot {
     pub snapshot_bytes: usize,
     pub journal_bytes: usize,
-    pub entries: u64,
-    pub work_at_snapshot: u64,
+    entries: u64,
+    /// How many rows had ever been computed when the snapshot was taken.
+    rows_at_snapshot: u64,
 }
 
-#[derive(Default)]
 pub struct Checkpoints {
+    plan: Arc<Plan>,
+    layout: Layout,
+    emit_from: Phase,
+    /// `None` stores nothing.
+    policy: Option<CheckpointPolicy>,
     /// The number of the last marker. They count on from that of the snapshot with which the layout began.
-    pub last_marker: u64,
-    pub since_snapshot: SinceSnapshot,
-    pub has_news: bool,
-    pub first_read_at: Option<i64>,
+    last_marker: u64,
     marked_at: Option<i64>,
-    journal: EntryWriter,
-    dead_letters: Vec<DeadLetter>,
-    dead_letter_bytes: usize,
+    since_snapshot: SinceSnapshot,
+    unmarked: Unmarked,
     in_graph: VecDeque<Marker>,
     ready: VecDeque<Commit>,
     /// A snapshot goes out a few chunks with each commit, so that output keeps flowing.
     upload: Option<Upload>,
 }
 
+/// What has come in since the last marker.
+#[derive(Default)]
+struct Unmarked {
+    has_progress: bool,
+    first_read_at: Option<i64>,
+    dead_letters: Vec<DeadLetter>,
+    dead_letter_bytes: usize,
+    journal: EntryWriter,
+}
+
 impl Checkpoints {
-    pub fn add_dead_letter(&mut self, letter: DeadLetter) {
-        self.dead_letter_bytes += letter.record.payload.as_ref().map_or(0, Vec::len);
-        self.dead_letters.push(letter);
+    pub fn new(plan: &Arc<Plan>, layout: Layout, options: &TaskOptions) -> Self {
+        Self {
+            plan: plan.clone(),
+            layout,
+            emit_from: options.emit_from,
+            policy: options.checkpoints,
+            last_marker: 0,
+            marked_at: None,
+            since_snapshot: SinceSnapshot::default(),
+            unmarked: Unmarked::default(),
+            in_graph: VecDeque::new(),
+            ready: VecDeque::new(),
+            upload: None,
+        }
     }
 
-    /// Counts a marker's entry in. `work` is how many rows have ever been computed.
-    fn takes_snapshot(&mut self, policy: CheckpointPolicy, kind: MarkerKind, work: u64) -> bool {
+    /// Goes on from a snapshot of this marker and size, and the journal after it.
+    pub fn resume(&mut self, marker: u64, snapshot_bytes: usize, restored: Restored) {
+        let entries = restored.journal_entries as u64;
+        self.last_marker = marker.saturating_add(entries);
+        self.since_snapshot =
+            SinceSnapshot { snapshot_bytes, journal_bytes: restored.journal_bytes, entries, rows_at_snapshot: 0 };
+    }
+
+    /// From now on, commits hold only output.
+    pub fn store_nothing(&mut self) {
+        self.policy = None;
+    }
+
+    pub fn since_snapshot(&self) -> &SinceSnapshot {
+        &self.since_snapshot
+    }
+
+    /// Notes records that go into a stage's open phases.
+    pub fn journal(&mut self, stage: StageId, batch: &PhasedBatch) {
+        if self.policy.is_some() {
+            self.unmarked.journal.add(stage, batch);
+            self.note_progress();
+        }
+    }
+
+    /// There is something to commit, if only an offset.
+    pub fn note_progress(&mut self) {
+        self.unmarked.has_progress = true;
+    }
+
+    /// Notes that source records were read, of which these were turned away.
+    pub fn note_read(&mut self, dead_letters: Vec<DeadLetter>, now: i64) {
+        let unmarked = &mut self.unmarked;
+        unmarked.first_read_at.get_or_insert(now);
+        unmarked.dead_letter_bytes += payload_bytes(&dead_letters);
+        unmarked.dead_letters.extend(dead_letters);
+    }
+
+    /// Of the journal and the dead letters since the last marker.
+    pub fn unmarked_bytes(&self) -> usize {
+        self.unmarked.journal.len() + self.unmarked.dead_letter_bytes
+    }
+
+    pub fn unmarked_dead_letters(&self) -> usize {
+        self.unmarked.dead_letters.len()
+    }
+
+    pub fn has_unmarked_progress(&self) -> bool {
+        self.unmarked.has_progress || !self.unmarked.dead_letters.is_empty()
+    }
+
+    /// Whether a marker has yet to give its commit.
+    pub fn has_marker(&self) -> bool {
+        !self.in_graph.is_empty() || !self.ready.is_empty()
+    }
+
+    /// Whether a snapshot needs more commits.
+    pub fn is_uploading(&self) -> bool {
+        self.upload.is_some()
+    }
+
+    /// The absolute value, so that a clock that was set back stops no commits.
+    pub fn time_since_marker(&self, now: i64) -> i64 {
+        self.marked_at.map_or(i64::MAX, |at| (now - at).abs())
+    }
+
+    /// Counts the next marker's entry in, and decides whether it takes a snapshot.
+    pub fn takes_snapshot(&mut self, kind: MarkerKind, rows_computed: impl FnOnce() -> u64) -> bool {
+        let Some(policy) = self.policy else { return false };
+        let rows_computed = rows_computed();
         let since = &mut self.since_snapshot;
-        since.journal_bytes += self.journal.len();
+        since.journal_bytes += self.unmarked.journal.len();
         since.entries += 1;
         let is_due = since.journal_bytes >= policy.min_journal_bytes.max(2 * since.snapshot_bytes)
             || since.entries >= MAX_ENTRIES
-            || work - since.work_at_snapshot >= MAX_REPLAYED_ROWS;
-        let is_busy = self.upload.is_some() || self.in_graph.iter().any(|marker| marker.open.is_some());
+            || rows_computed - since.rows_at_snapshot >= MAX_REPLAYED_ROWS;
+        let is_busy = self.upload.is_some() || self.in_graph.iter().any(|marker| marker.cut.open.is_some());
         let takes_one = kind == MarkerKind::Snapshot || (is_due && !is_busy);
         if takes_one {
-            *since = SinceSnapshot {
-                snapshot_bytes: since.snapshot_bytes,
-                work_at_snapshot: work,
-                ..SinceSnapshot::default()
-            };
+            since.journal_bytes = 0;
+            since.entries = 0;
+            since.rows_at_snapshot = rows_computed;
         }
         takes_one
     }
-}
 
-impl Task {
-    /// Puts records in their open phases.
-    pub(super) fn take_in(&mut self, stage: StageId, batch: PhasedBatch) {
-        if self.options.checkpoints.is_some() {
-            self.checkpoints.journal.add(stage, &batch);
-            self.checkpoints.has_news = true;
+    /// A marker enters the graphs.
+    pub fn begin_marker(&mut self, mut cut: Cut, now: i64) {
+        let unmarked = &mut self.unmarked;
+        cut.commit.dead_letters = std::mem::take(&mut unmarked.dead_letters);
+        cut.commit.first_read_at = unmarked.first_read_at.take();
+        unmarked.has_progress = false;
+        unmarked.dead_letter_bytes = 0;
+        self.marked_at = Some(now);
+        self.last_marker += 1;
+        self.in_graph.push_back(Marker { number: self.last_marker, journal: unmarked.journal.take(), cut });
+    }
+
+    /// The oldest marker has left every graph, and becomes a commit. `outputs` are by stage.
+    pub fn finish_marker(&mut self, outputs: Vec<StageOutput>, exchange: Option<&mut Exchange>) {
+        let Some(Marker { number, mut journal, cut }) = self.in_graph.pop_front() else { return };
+        let Cut { mut commit, mut progress, outgoing, open } = cut;
+        let mut exported = Vec::new();
+        let mut state = Vec::new();
+        for (stage, output) in outputs.into_iter().enumerate() {
+            commit.views.extend(output.views.into_iter().map(|view| (stage, view)));
+            commit.written.extend(output.written);
+            exported.extend(output.exported);
+            state.push(output.state);
         }
-        self.stages[stage].open.add(batch);
-    }
-
-    fn output_rows(&self) -> usize {
-        self.stages.iter().map(|stage| stage.output_rows()).sum()
-    }
-
-    pub(super) fn has_much_output(&self) -> bool {
-        self.output_rows() >= MUCH_OUTPUT
-    }
-
-    /// Whether all reading must wait for a marker.
-    pub fn is_full(&self) -> bool {
-        let Checkpoints { journal, dead_letters, dead_letter_bytes, .. } = &self.checkpoints;
-        let outbox_bytes = self.exchange.as_ref().map_or(0, |exchange| exchange.outbox_bytes());
-        journal.len() + outbox_bytes + dead_letter_bytes >= MANY_BYTES || dead_letters.len() >= MUCH_OUTPUT
-    }
-
-    /// Whether a marker has yet to give its commit, or a snapshot needs more commits.
-    pub fn is_checkpointing(&self) -> bool {
-        let Checkpoints { in_graph, ready, upload, .. } = &self.checkpoints;
-        !in_graph.is_empty() || !ready.is_empty() || upload.is_some()
-    }
-
-    /// `interval` is how often to commit. Sink records wait for only a tenth of it.
-    pub fn is_marker_due(&self, now: i64, interval: i64) -> bool {
-        let checkpoints = &self.checkpoints;
-        if !checkpoints.in_graph.is_empty() || !checkpoints.ready.is_empty() {
-            return false;
-        }
-        // The absolute value, so that a clock that was set back stops no commits.
-        let waited = checkpoints.marked_at.map_or(i64::MAX, |at| (now - at).abs());
-        let telling = self.exchange.as_ref().zip(self.report()).filter(|(exchange, report)| exchange.has_news(report));
-        let has_news = checkpoints.has_news || self.output_rows() > 0 || !checkpoints.dead_letters.is_empty();
-        let is_urgent = self.has_much_output()
-            || self.is_full()
-            || checkpoints.upload.is_some()
-            || self.stages.iter().any(|stage| stage.has_unmarked_view())
-            || telling.as_ref().is_some_and(|(exchange, _)| exchange.is_waiting_for_room());
-        let has_sink_records = self.stages.iter().any(|stage| stage.has_unmarked_sink_records());
-        let interval = if has_sink_records { interval / 10 } else { interval };
-        is_urgent || waited >= if has_news || telling.is_some() { interval } else { HEARTBEAT.max(interval) }
-    }
-
-    pub(super) fn progress(&self) -> Progress {
-        let exchange = self.exchange.as_ref().map(|exchange| exchange.progress());
-        Progress { frontiers: self.frontiers(), reading: self.inputs.reading(), exchange }
-    }
-
-    fn open_phases(&self) -> EntryWriter {
-        let mut writer = EntryWriter::default();
-        for (id, stage) in self.stages.iter().enumerate() {
-            stage.open.batches().iter().for_each(|batch| writer.add(id, batch));
-        }
-        writer
-    }
-
-    /// Cuts here: after the phases given to each graph, and after the records filed and received.
-    pub fn mark(&mut self, kind: MarkerKind, now: i64) {
-        if self.is_drained() || (self.has_input_ended && self.exchange.is_some()) {
-            self.inputs.drained_to = self.first_open();
-        }
-        let work = || self.stages.iter().flat_map(|stage| stage.engine.counts().0).map(|tally| tally.computed).sum();
-        let takes_snapshot =
-            self.options.checkpoints.is_some_and(|policy| self.checkpoints.takes_snapshot(policy, kind, work()));
-        let (progress, open) = (self.progress(), takes_snapshot.then(|| self.open_phases()));
-        let outgoing = self.report().zip(self.exchange.as_mut()).map(|(report, exchange)| exchange.cut(report));
-        let commit = Commit {
-            dead_letters: std::mem::take(&mut self.checkpoints.dead_letters),
-            first_read_at: self.checkpoints.first_read_at.take(),
-            ..self.commit_of_offsets()
-        };
-        let checkpoints = &mut self.checkpoints;
-        (checkpoints.marked_at, checkpoints.has_news, checkpoints.dead_letter_bytes) = (Some(now), false, 0);
-        checkpoints.last_marker += 1;
-        let (number, journal) = (checkpoints.last_marker, checkpoints.journal.take());
-        checkpoints.in_graph.push_back(Marker { number, commit, journal, progress, outgoing, open });
-        self.stages.iter_mut().for_each(|stage| stage.engine.mark(takes_snapshot));
-    }
-
-    /// Takes what has left the graphs, and makes a commit of each marker that has left them all.
-    pub(super) fn collect(&mut self) {
-        self.stages.iter_mut().for_each(|stage| stage.collect());
-        while self.stages.iter().all(|stage| !stage.marked.is_empty())
-            && let Some(Marker { number, mut commit, mut journal, mut progress, outgoing, open }) =
-                self.checkpoints.in_graph.pop_front()
-        {
-            let (mut exported, mut state) = (Vec::new(), Vec::new());
-            for (id, marked) in self.stages.iter_mut().filter_map(|stage| stage.marked.pop_front()).enumerate() {
-                commit.views.extend(marked.views.into_iter().map(|view| (id, view)));
-                commit.written.extend(marked.written);
-                exported.extend(marked.exported);
-                state.push(marked.state);
+        if let (Some(exchange), Some(outgoing), Some(stored)) = (exchange, outgoing, &mut progress.exchange) {
+            commit.messages = exchange.seal(outgoing, exported);
+            for (stored, channel) in stored.channels.iter_mut().zip(&exchange.channels) {
+                stored.sent = channel.sent;
             }
-            if let (Some(exchange), Some(outgoing), Some(stored)) =
-                (&mut self.exchange, outgoing, &mut progress.exchange)
-            {
-                commit.messages = exchange.seal(outgoing, exported);
-                stored.channels.iter_mut().zip(&exchange.channels).for_each(|(stored, now)| stored.sent = now.sent);
+        }
+        if let Some(policy) = self.policy {
+            commit.state = StateRecord::journal(self.layout, number, &journal.finish(&progress));
+            if let Some(mut open) = open {
+                let upload = self.snapshot(number, open.finish(&progress), state);
+                self.since_snapshot.snapshot_bytes = upload.bytes;
+                self.upload = Some(upload);
+                commit.begins_snapshot = true;
             }
-            if let Some(policy) = self.options.checkpoints {
-                commit.state = StateRecord::journal(self.layout, number, &journal.finish(&progress));
-                if let Some(mut open) = open {
-                    let upload = self.upload(number, open.finish(&progress), state);
-                    self.checkpoints.since_snapshot.snapshot_bytes = upload.bytes;
-                    (self.checkpoints.upload, commit.begins_snapshot) = (Some(upload), true);
-                }
-                if let Some(upload) = &mut self.checkpoints.upload {
-                    commit.state.extend(upload.take(policy.chunks_per_commit));
-                }
-                if let Some(rest) = self.checkpoints.upload.take_if(|upload| !upload.has_chunks()) {
-                    commit.state.extend(rest);
-                    commit.ends_snapshot = true;
-                }
-            }
-            self.checkpoints.ready.push_back(commit);
+            self.continue_upload(&mut commit, policy.chunks_per_commit);
+        }
+        self.ready.push_back(commit);
+    }
+
+    fn continue_upload(&mut self, commit: &mut Commit, chunks: usize) {
+        if let Some(upload) = &mut self.upload {
+            commit.state.extend(upload.take(chunks));
+        }
+        if let Some(manifest) = self.upload.take_if(|upload| !upload.has_chunks()) {
+            commit.state.extend(manifest);
+            commit.ends_snapshot = true;
         }
     }
 
-    fn upload(&self, marker: u64, open: Vec<u8>, state: Vec<Vec<Section>>) -> Upload {
-        let attempt = self.options.checkpoints.map_or(0, |policy| policy.incarnation).wrapping_add(marker);
-        let (layout, emit_from) = (self.layout, self.options.emit_from);
+    /// `open` is the entry of the open phases, and `state` is by stage.
+    pub fn snapshot(&self, marker: u64, open: Vec<u8>, state: Vec<Vec<Section>>) -> Upload {
+        let attempt = self.policy.map_or(0, |policy| policy.incarnation).wrapping_add(marker);
+        let Self { layout, emit_from, .. } = *self;
         let manifest = Manifest { attempt, marker, layout, emit_from, topology_bytes: 0, chunks: 0 };
         Upload::new(manifest, &self.plan.topology.text, open, state)
     }
 
-    /// The snapshot with which a layout begins, and the rest of its commit. It has no journal entry, so nothing
-    /// tells of the layout until its manifest is in.
-    pub fn into_first_commit(mut self) -> (Upload, Commit) {
-        let open = self.open_phases().finish(&self.progress());
-        let state = self.stages.iter_mut().map(|stage| stage.save()).collect();
-        let commit = Commit { begins_snapshot: true, ends_snapshot: true, ..self.commit_of_offsets() };
-        (self.upload(self.checkpoints.last_marker, open, state), commit)
-    }
-
-    fn commit_of_offsets(&self) -> Commit {
-        Commit {
-            offsets: self.positions().map(|(topic, partition, offset)| (topic.into(), partition, offset)).collect(),
-            exchange_offset: self.exchange.as_ref().map(|exchange| exchange.inbox.offsets().0),
-            frontier: self.frontier(),
-            ..Commit::default()
-        }
-    }
-
     pub fn take_commit(&mut self) -> Option<Commit> {
-        self.checkpoints.ready.pop_front()
+        self.ready.pop_front()
     }
+}
+
+fn payload_bytes(dead_letters: &[DeadLetter]) -> usize {
+    dead_letters.iter().filter_map(|letter| letter.record.payload.as_ref()).map(Vec::len).sum()
 }
 
 #[cfg(test)]
@@ -290,8 +296,7 @@ impl Checkpoints {
         assert!(marked <= self.in_graph.len(), "a stage has finished with a marker that was never sent");
         let numbers = self.in_graph.iter().rev().map(|marker| marker.number);
         assert!(numbers.zip((0..=self.last_marker).rev()).all(|(number, expected)| number == expected));
-        let payloads = self.dead_letters.iter().filter_map(|letter| letter.record.payload.as_ref());
-        assert_eq!(self.dead_letter_bytes, payloads.map(Vec::len).sum::<usize>());
+        assert_eq!(self.unmarked.dead_letter_bytes, payload_bytes(&self.unmarked.dead_letters));
         assert!(self.upload.as_ref().is_none_or(Upload::has_chunks), "a snapshot's manifest goes with its last chunk");
     }
 }

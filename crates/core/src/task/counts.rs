@@ -1,6 +1,6 @@
 //! Plain counters of what a task has done since it started.
 
-use super::assign_phases::Rejection;
+use super::sources::Rejection;
 use super::{DeadLetter, Gauges, Task};
 use crate::data::Phase;
 use crate::dataflow::{SchedulerCounts, Tally};
@@ -199,7 +199,7 @@ impl Task {
         Counts {
             gauges,
             busy,
-            sources: self.sources.clone(),
+            sources: self.sources.counts().to_vec(),
             scheduler,
             frontier: Some(self.frontier()).filter(|&frontier| frontier > Phase::MIN),
             open_phases: self.stages.iter().map(|stage| stage.open.len()).max().unwrap_or(0),

@@ -1,8 +1,10 @@
 //! How a task stands at one moment: what it holds, and what it waits for.
 
-use super::{Task, WatermarkHolder};
+use super::Task;
+use crate::data::Phase;
 use crate::lang::topology::Level;
 use crate::plan::Author;
+use crate::time::partitions::{Partition, PartitionId};
 use std::collections::BTreeMap;
 
 #[derive(Debug, Clone)]
@@ -31,16 +33,48 @@ pub struct Gauges {
     pub journal_bytes: usize,
 }
 
+/// What keeps time from going on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum WatermarkHolder {
+    Partition(PartitionId),
+    Task(usize),
+    /// That task drains and this one does not, or the other way round, or they drain to different ends.
+    DrainOf(usize),
+}
+
 impl Task {
+    pub fn watermark_holder(&self) -> Option<WatermarkHolder> {
+        let drain = self.sources.drain.as_ref();
+        let group_awaits_this_task = match self.exchange.as_ref().and_then(|exchange| exchange.watermark_holder(drain))
+        {
+            Some((task, false)) => return Some(WatermarkHolder::DrainOf(task)),
+            Some((task, true)) if task != self.number => return Some(WatermarkHolder::Task(task)),
+            own => own.is_some(),
+        };
+        let partitions = &self.sources.inputs.partitions;
+        let is_any_ahead = partitions.iter().any(|partition| partition.first_open() > self.closed_to());
+        let holder = partitions.iter().position(|partition| self.is_held_by(partition));
+        holder.filter(|_| group_awaits_this_task || is_any_ahead).map(WatermarkHolder::Partition)
+    }
+
+    /// The first phase that this task's partitions have not all closed.
+    fn closed_to(&self) -> Phase {
+        self.exchange.as_ref().map_or(self.stages[0].closed_to, |exchange| exchange.promised)
+    }
+
+    fn is_held_by(&self, partition: &Partition) -> bool {
+        !partition.has_ended && !partition.is_idle && partition.first_open() <= self.closed_to()
+    }
+
     /// Also gives the nanoseconds that have gone into each part of the graph.
     pub(super) fn gauges(&self) -> (Gauges, BTreeMap<Author, u64>) {
-        let (stage_gauges, topology): (Vec<_>, _) =
-            (self.stages.iter().map(|stage| stage.engine.census()).collect(), &self.plan.topology);
+        let topology = &self.plan.topology;
+        let stage_gauges: Vec<_> = self.stages.iter().map(|stage| stage.engine.census()).collect();
         let awaited_task = match self.watermark_holder() {
             Some(WatermarkHolder::Task(task) | WatermarkHolder::DrainOf(task)) => Some(task),
             _ => None,
         };
-        let partitions = self.inputs.partitions.iter().enumerate().map(|(id, partition)| {
+        let partitions = self.sources.inputs.partitions.iter().enumerate().map(|(id, partition)| {
             let watermarks = (partition.readers.iter())
                 .map(|reader| Some(reader.watermark.newest()?.saturating_sub(topology.sources[reader.source].grace)));
             PartitionGauges {
@@ -70,8 +104,8 @@ impl Task {
             firing: (0..topology.sinks.len())
                 .map(|sink| stage_gauges.iter().map(|census| census.firing[sink]).sum())
                 .collect(),
-            snapshot_bytes: self.checkpoints.since_snapshot.snapshot_bytes,
-            journal_bytes: self.checkpoints.since_snapshot.journal_bytes,
+            snapshot_bytes: self.checkpoints.since_snapshot().snapshot_bytes,
+            journal_bytes: self.checkpoints.since_snapshot().journal_bytes,
         };
         (gauges, busy)
     }

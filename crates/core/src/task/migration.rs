@@ -66,7 +66,7 @@ impl Settled {
     pub fn from_tasks(mut tasks: Vec<Task>) -> Result<(Self, Vec<SinkBatch>), Corrupt> {
         let frontier = tasks.iter().map(Task::first_open).min().unwrap_or(Phase::MIN);
         for task in &mut tasks {
-            task.options.checkpoints = None;
+            task.checkpoints.store_nothing();
             task.settles_at = Some(frontier);
         }
         let (tasks, written) = run_until_idle(tasks)?;
@@ -88,7 +88,7 @@ impl Settled {
                 };
                 settled.open.extend(stage.open.batches().into_iter().filter(enters_here));
             }
-            let (all, own) = (&mut settled.reading, task.inputs.reading());
+            let (all, own) = (&mut settled.reading, task.sources.inputs.reading());
             (all.drained_to, all.newest) = (all.drained_to.max(own.drained_to), all.newest.max(own.newest));
             all.moved_at = all.moved_at.max(own.moved_at);
             all.topic_ids.extend(own.topic_ids);
@@ -168,9 +168,12 @@ impl Settled {
             let is_own =
                 |offset: &&SourceOffset| physical.reader_of(&sources[offset.source].topic, offset.partition) == number;
             let offsets = self.reading.offsets.iter().filter(is_own).cloned().collect();
-            task.inputs.restore(&Reading { offsets, topic_ids: self.reading.topic_ids.clone(), ..self.reading });
+            task.sources.inputs.restore(&Reading {
+                offsets,
+                topic_ids: self.reading.topic_ids.clone(),
+                ..self.reading
+            });
             task.stages.iter_mut().for_each(|stage| stage.frontier = self.frontier);
-            task.checkpoints.last_marker = self.epoch.is_some().into();
             if let Some(exchange) = &mut task.exchange {
                 *exchange = Exchange::new(physical, number, epoch, self.frontier);
                 exchange.start_at(exchange_ends[number]);

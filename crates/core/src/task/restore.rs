@@ -1,6 +1,5 @@
 //! Rebuilds a task from its last snapshot, then replays the journal with output off.
 
-use super::checkpoint::SinceSnapshot;
 use super::{Task, TaskOptions};
 use crate::checkpoint::{Corrupt, Entry, Progress, Snapshot, StoredState};
 use crate::data::Phase;
@@ -62,10 +61,7 @@ impl JournalReplay {
             journal_entries: stored.journal.len(),
             journal_bytes: stored.journal.iter().map(Vec::len).sum(),
         };
-        let entries = restored.journal_entries as u64;
-        task.checkpoints.last_marker = manifest.marker.saturating_add(entries);
-        task.checkpoints.since_snapshot =
-            SinceSnapshot { snapshot_bytes, journal_bytes: restored.journal_bytes, entries, work_at_snapshot: 0 };
+        task.checkpoints.resume(manifest.marker, snapshot_bytes, restored);
         Ok(Self { task, restored, unplayed: stored.journal.into_iter() })
     }
 
@@ -83,7 +79,7 @@ impl JournalReplay {
 
     /// Only once every entry has been replayed.
     pub fn finish(mut self) -> (Task, Restored) {
-        for stage in &mut self.task.stages {
+        for stage in self.task.stages.iter_mut() {
             stage.engine.reset_counts();
             stage.first_phase = None;
         }
@@ -109,16 +105,14 @@ impl Task {
         if frontiers.len() != self.stages.len() || exchange.is_some() != self.exchange.is_some() {
             return Err(Corrupt::new("the progress of other stages than its layout has"));
         }
-        if reading.offsets.iter().any(|watermark| watermark.source >= self.sources.len()) {
+        if reading.offsets.iter().any(|offset| offset.source >= self.plan.topology.sources.len()) {
             return Err(Corrupt::new("an offset of an unknown source"));
         }
         for (stage, batch) in batches {
-            if batch.iter().any(|(phase, _)| *phase < self.stages[stage].frontier) {
-                return Err(Corrupt::new("records of a phase that had already run"));
-            }
+            self.stages.check_in_time(stage, &batch)?;
             self.stages[stage].open.add(batch);
         }
-        self.inputs.restore(&reading);
+        self.sources.inputs.restore(&reading);
         self.stages.iter_mut().zip(frontiers).for_each(|(stage, frontier)| stage.catch_up(frontier));
         self.exchange.iter_mut().zip(exchange).try_for_each(|(exchange, progress)| exchange.restore(progress))
     }

@@ -1,7 +1,16 @@
-//! From what partitions say of event time to the phases that are closed. One task and many follow the same rule.
+//! The rule that closes a phase. One task and many follow the same one.
+//!
+//! 1. Each source in each partition holds time at its watermark, unless it is idle or has ended (`of_partition`).
+//! 2. A task's time is that of all its partitions (`and`). A group's is that of all its tasks (`of_peer`).
+//! 3. The phases before the least watermark are closed. If all that has not ended is idle, time runs on by the clock.
+//!    If all has ended, so has the phase of the last record (`closed_to`).
+//! 4. Among several tasks, each promises to send no more records for the phases that are closed for it (`promise`), and
+//!    a stage may run what all who send to it have closed (`stage_closed_to`).
 
-use crate::checkpoint::{Idle, InputTime};
+use crate::checkpoint::{Drain, Idle, InputTime, ProgressReport};
 use crate::data::{Phase, PhaseLength};
+use crate::plan::stages::{PhysicalPlan, StageId};
+use std::sync::Arc;
 
 fn either<T>(a: Option<T>, b: Option<T>, both: impl FnOnce(T, T) -> T) -> Option<T> {
     match (a, b) {
@@ -13,6 +22,21 @@ fn either<T>(a: Option<T>, b: Option<T>, both: impl FnOnce(T, T) -> T) -> Option
 impl InputTime {
     pub fn held_at(phase: Phase) -> Self {
         Self { held_at: Some(phase), ..Self::default() }
+    }
+
+    /// Of one source in one partition that has not ended. `first_open` is its watermark's.
+    pub fn of_partition(first_open: Phase, idle: Option<Idle>) -> Self {
+        Self { held_at: idle.is_none().then_some(first_open), idle, newest: None }
+    }
+
+    /// Of another task, for a task that is in this drain.
+    pub fn of_peer(report: &ProgressReport, drain: Option<&Arc<Drain>>) -> Self {
+        match drain {
+            _ if report.drain.as_ref() == drain => report.time,
+            // Neither end is one that the other has agreed to.
+            Some(_) => Self::held_at(Phase::MIN),
+            None => Self::held_at(report.promised),
+        }
     }
 
     pub fn and(self, other: Self) -> Self {
@@ -43,4 +67,27 @@ impl InputTime {
         };
         closed_to.min(until.unwrap_or(Phase::MAX))
     }
+}
+
+/// The first phase for which a task may still send records.
+///
+/// `first_open` is the first phase that any of its partitions has open, be that idle or ended. Such partitions follow
+/// the group's time, as does a task that has none.
+pub fn promise(first_open: Option<Phase>, group: InputTime, length: PhaseLength, until: Option<Phase>) -> Phase {
+    let own = first_open.unwrap_or(Phase::MIN).min(until.unwrap_or(Phase::MAX));
+    own.max(group.closed_to(length, until))
+}
+
+/// The first phase for which something may still be sent to a stage, given every task's last report.
+pub fn stage_closed_to<'a>(
+    physical: &PhysicalPlan,
+    stage: StageId,
+    reports: impl Iterator<Item = &'a ProgressReport>,
+) -> Phase {
+    let takes_sources = physical.takes_sources(stage);
+    let closed_by = |report: &'a ProgressReport| {
+        let edges = physical.shuffle_edges.iter().filter(move |edge| edge.to == stage);
+        edges.map(|edge| report.frontiers[edge.from]).chain(takes_sources.then_some(report.promised))
+    };
+    reports.flat_map(closed_by).min().unwrap_or(Phase::MIN)
 }

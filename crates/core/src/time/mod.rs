@@ -3,7 +3,7 @@
 //! The promise: unless a partition is taken for idle, a record's phase follows from its own partition alone,
 //! and no phase runs before every partition has closed it.
 
-mod closing;
+pub mod closing;
 mod idleness;
 mod open;
 pub mod partitions;

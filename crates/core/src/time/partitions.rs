@@ -142,11 +142,7 @@ impl Inputs {
                     longest_wait: idle_after.unwrap_or(0),
                 });
                 is_idle |= idle.is_some();
-                time = time.and(InputTime {
-                    held_at: idle.is_none().then_some(watermark.first_open()),
-                    idle,
-                    newest: None,
-                });
+                time = time.and(InputTime::of_partition(watermark.first_open(), idle));
             }
             (self.partitions[id].has_ended, self.partitions[id].is_idle) = (has_ended, is_idle);
         }

@@ -7,11 +7,13 @@ pub mod group;
 mod sharing;
 
 use super::*;
+use crate::checkpoint::Corrupt;
 use crate::checkpoint::{LogReader, StateRecord, StoredState};
 use crate::data::duration::SECOND;
 use crate::dataflow::{Policy, SinkBatch};
 use crate::format::{OwnedRecord, OwnedRecords};
 use crate::lang::topology::Topology;
+use crate::time::OPEN_RECORDS_BUDGET;
 use serde_json::{Value, json};
 
 /// Later than any record.
@@ -69,7 +71,7 @@ pub fn closed_phases(plan: &Arc<Plan>, partitions: &[Vec<Value>]) -> (Vec<(Phase
     for (partition, records) in partitions.iter().enumerate() {
         driver.ingest(partition, records.len() + 1);
     }
-    let last = driver.task.inputs.time(NOW, None).closed_to(plan.topology.phase, None) - 1;
+    let last = driver.task.sources.inputs.time(NOW, None).closed_to(plan.topology.phase, None) - 1;
     (std::iter::from_fn(|| driver.task.stages[0].open.take_before(Phase::MAX)).collect(), last)
 }
 

@@ -1,10 +1,11 @@
-//! Takes decoded records in offset order: moves watermarks, decides lateness, and files each under its phase.
+//! Takes decoded records in offset order: moves watermarks, decides lateness, and gives each its phase.
 
-use super::{LateCause, PartitionId, Reason, Task};
-use crate::data::{BatchSlice, Phase, PhasedBatch};
+use super::Sources;
+use crate::data::{Batch, BatchSlice, Phase, PhasedBatch};
 use crate::format::{Cause, DecodeStatus, Decoded, Encoding, NO_TIME, OwnedRecord, RawRecords};
 use crate::lang::expr::time;
 use crate::lang::topology::LatePolicy;
+use crate::task::{LateCause, PartitionId, Reason, TaskOptions};
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
@@ -25,24 +26,37 @@ pub struct Rejection {
     pub cause: Cause,
 }
 
-impl Task {
-    /// `decoded` has a batch for each of the partition's readers.
-    pub(super) fn file(&mut self, id: PartitionId, records: &impl RawRecords, decoded: Vec<Decoded>, now: i64) {
-        let Some(last) = records.len().checked_sub(1) else { return };
-        self.checkpoints.first_read_at.get_or_insert(now);
-        let mut rejected: BTreeMap<usize, Vec<Rejection>> = BTreeMap::new();
-        for (reader, decoded) in decoded.into_iter().enumerate() {
-            let filed = self.file_for_source(id, reader, records, decoded, &mut rejected, now);
-            match &mut self.exchange {
-                Some(exchange) => exchange.send_records(self.inputs.partitions[id].readers[reader].source, &filed),
-                None => self.take_in(0, filed),
-            }
-        }
-        self.skip_to(id, records.get(last).offset.saturating_add(1));
+/// What has become of one batch of a partition's records.
+pub struct Assigned {
+    /// Each with its source.
+    pub batches: Vec<(usize, PhasedBatch)>,
+    pub dead_letters: Vec<DeadLetter>,
+}
 
-        let partition = &mut self.inputs.partitions[id];
-        partition.idleness.record_read(now);
+/// What holds for all the records of one batch.
+pub struct Assignment<'a> {
+    pub partition: PartitionId,
+    /// The first phase that the task has not closed. A record for an earlier one is late.
+    pub first_open: Phase,
+    pub options: &'a TaskOptions,
+    /// The wall clock.
+    pub now: i64,
+}
+
+impl Sources {
+    /// `decoded` has a batch for each of the partition's readers.
+    pub fn assign_phases(&mut self, records: &impl RawRecords, decoded: Vec<Decoded>, to: &Assignment<'_>) -> Assigned {
+        let mut rejected: BTreeMap<usize, Vec<Rejection>> = BTreeMap::new();
+        let mut batches = Vec::new();
+        for (reader, decoded) in decoded.into_iter().enumerate() {
+            let source = decoded.batch.source;
+            batches.push((source, self.assign_for_reader(reader, records, decoded, &mut rejected, to)));
+        }
+
+        let partition = &mut self.inputs.partitions[to.partition];
+        partition.idleness.record_read(to.now);
         partition.records += records.len() as u64;
+        let mut dead_letters = Vec::new();
         for (index, rejections) in rejected {
             partition.turned_away += u64::from(rejections.len() == partition.readers.len());
             let letter = DeadLetter {
@@ -51,39 +65,42 @@ impl Task {
                 record: records.to_owned(index),
                 rejections,
             };
-            letter
-                .rejections
-                .iter()
-                .for_each(|rejection| self.sources[rejection.source].count_rejection(&letter, rejection));
-            self.checkpoints.add_dead_letter(letter);
+            for rejection in &letter.rejections {
+                self.counts[rejection.source].count_rejection(&letter, rejection);
+            }
+            dead_letters.push(letter);
         }
+        Assigned { batches, dead_letters }
     }
 
-    fn file_for_source(
+    fn assign_for_reader(
         &mut self,
-        id: PartitionId,
         reader: usize,
         records: &impl RawRecords,
         Decoded { mut batch, statuses, had_field, .. }: Decoded,
         rejected: &mut BTreeMap<usize, Vec<Rejection>>,
-        now: i64,
+        &Assignment { partition: id, first_open: floor, options, now }: &Assignment<'_>,
     ) -> PhasedBatch {
-        let floor = self.first_open();
         let reader = &mut self.inputs.partitions[id].readers[reader];
-        let (source, watermark, length) = (reader.source, &mut reader.watermark, self.plan.topology.phase);
-        let (counts, late_policy) = (&mut self.sources[source], self.plan.topology.sources[source].late);
+        let source = reader.source;
+        let watermark = &mut reader.watermark;
+        let length = self.plan.topology.phase;
+        let late_policy = self.plan.topology.sources[source].late;
+        let counts = &mut self.counts[source];
         // With no checkpoint to keep them for, records of phases that will never run are dropped.
-        let horizon = self.options.until.filter(|_| self.options.checkpoints.is_none()).unwrap_or(Phase::MAX);
-        counts.had_field.iter_mut().zip(had_field).for_each(|(ever, had)| *ever |= had);
+        let horizon = options.until.filter(|_| options.checkpoints.is_none()).unwrap_or(Phase::MAX);
+        for (ever, had) in counts.had_field.iter_mut().zip(had_field) {
+            *ever |= had;
+        }
 
         // Files' offsets may start again, where several make up one partition.
-        let taken_to = if self.options.checkpoints.is_some() || matches!(records.encoding(), Encoding::Declared) {
+        let taken_to = if options.checkpoints.is_some() || matches!(records.encoding(), Encoding::Declared) {
             reader.next_offset
         } else {
             i64::MIN
         };
-        let (first, newest_before) =
-            (batch.offsets.iter().take_while(|&&offset| offset < taken_to).count(), watermark.newest());
+        let first = batch.offsets.iter().take_while(|&&offset| offset < taken_to).count();
+        let newest_before = watermark.newest();
         counts.records += (batch.len() - first) as u64;
         let mut runs: Vec<(Phase, Range<usize>)> = Vec::new();
         for (row, &status) in statuses.iter().enumerate().skip(first) {
@@ -96,7 +113,8 @@ impl Task {
             let time = batch.times[row];
             match status {
                 DecodeStatus::Taken if time != NO_TIME => {
-                    let (own, first_open) = (watermark.phase_of(time), watermark.first_open().max(floor));
+                    let own = watermark.phase_of(time);
+                    let first_open = watermark.first_open().max(floor);
                     if own < first_open {
                         let cause = match own {
                             _ if own < watermark.first_open() => LateCause::Disorder,
@@ -132,23 +150,28 @@ impl Task {
         let reached = watermark.newest().filter(|_| watermark.newest() > newest_before).max(latest_filed);
         // A record that reaches no open phase, such as a bad one, must not set idle time back either.
         if reached >= Some(length.start(floor)) {
-            (self.inputs.newest, self.inputs.moved_at) = (self.inputs.newest.max(reached), now);
+            self.inputs.newest = self.inputs.newest.max(reached);
+            self.inputs.moved_at = now;
         }
-
-        if runs.iter().map(|(_, rows)| rows.len()).sum::<usize>() < batch.len() {
-            batch = batch.select(&runs.iter().flat_map(|(_, rows)| rows.clone()).collect::<Vec<_>>());
-            let mut end = 0;
-            for (_, rows) in &mut runs {
-                *rows = end..end + rows.len();
-                end = rows.end;
-            }
-            runs.dedup_by(|next, run| {
-                let is_same_phase = next.0 == run.0;
-                run.1.end = if is_same_phase { next.1.end } else { run.1.end };
-                is_same_phase
-            });
-        }
-        let batch = Arc::new(batch);
-        runs.into_iter().map(|(phase, rows)| (phase, BatchSlice { batch: batch.clone(), rows })).collect()
+        slices_of(batch, runs)
     }
+}
+
+/// `runs` are the rows that were taken, each with its phase. The batch is cut down to those.
+fn slices_of(mut batch: Batch, mut runs: Vec<(Phase, Range<usize>)>) -> PhasedBatch {
+    if runs.iter().map(|(_, rows)| rows.len()).sum::<usize>() < batch.len() {
+        batch = batch.select(&runs.iter().flat_map(|(_, rows)| rows.clone()).collect::<Vec<_>>());
+        let mut end = 0;
+        for (_, rows) in &mut runs {
+            *rows = end..end + rows.len();
+            end = rows.end;
+        }
+        runs.dedup_by(|next, run| {
+            let is_same_phase = next.0 == run.0;
+            run.1.end = if is_same_phase { next.1.end } else { run.1.end };
+            is_same_phase
+        });
+    }
+    let batch = Arc::new(batch);
+    runs.into_iter().map(|(phase, rows)| (phase, BatchSlice { batch: batch.clone(), rows })).collect()
 }

@@ -1,0 +1,161 @@
+//! How a driver gives a task its input: records from its source partitions, and messages from the exchange.
+
+use super::sources::Assignment;
+use super::stage_run::StageRun;
+use super::{PartitionId, Task};
+use crate::checkpoint::{Corrupt, Drain, TopicId};
+use crate::data::PhasedBatch;
+use crate::format::avro::{SchemaRef, Schemas};
+use crate::format::{Decoded, RawRecords};
+use crate::plan::stages::StageId;
+use crate::time::OPEN_RECORDS_BUDGET;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// Why a task has taken none of the batches that it was given.
+#[derive(Debug, thiserror::Error)]
+pub enum IngestError {
+    /// They can be given again once these have been added to the task's `schemas`.
+    #[error("the records name schemas that the registry has not been asked for")]
+    MissingSchemas(Vec<SchemaRef>),
+    #[error(
+        "the level {level} has {keys} live keys, which is over the limit of {limit} (--max-keys). Nothing is lost: raise \
+         that, or give its sources a `forget_after`"
+    )]
+    TooManyKeys { level: String, keys: usize, limit: usize },
+}
+
+impl Task {
+    pub fn reads(&self, topic: &str, partition: i32) -> bool {
+        self.physical.reader_of(topic, partition) == self.number
+    }
+
+    /// Adds a partition, or finds it if it was restored. `start` gives a source's first offset in it.
+    pub fn partition(&mut self, topic: &str, number: i32, start: impl Fn(usize) -> i64) -> PartitionId {
+        self.sources.inputs.partition(topic, number, start)
+    }
+
+    /// True if the task knew another topic by this name. It then forgets that one's partitions, and so all
+    /// partitions' ids must be asked for again.
+    pub fn identify_topic(&mut self, topic: &str, id: TopicId) -> bool {
+        self.sources.inputs.identify_topic(topic, id)
+    }
+
+    /// Each partition's topic, number and next offset.
+    pub fn positions(&self) -> impl Iterator<Item = (&str, i32, i64)> {
+        self.sources.inputs.positions()
+    }
+
+    pub fn position(&self, partition: PartitionId) -> i64 {
+        self.sources.inputs.partitions[partition].position()
+    }
+
+    /// There is nothing to read in the partition before this offset.
+    pub fn skip_to(&mut self, partition: PartitionId, offset: i64) {
+        if self.sources.inputs.partitions[partition].skip_to(offset) {
+            self.checkpoints.note_progress();
+        }
+    }
+
+    /// Asks for a drain to these offsets, or to greater ones that another task is asked for.
+    pub fn drain_to(&mut self, ends: BTreeMap<(String, TopicId, i32), i64>) {
+        self.sources.drain = Some(Arc::new(Drain { ends, until: self.options.until }));
+    }
+
+    /// No record from this offset on may be given to the task.
+    pub fn drain_end(&self, partition: PartitionId) -> Option<i64> {
+        self.sources.drain_end(partition)
+    }
+
+    /// Nothing more will be read from the partition.
+    pub fn end(&mut self, partition: PartitionId) {
+        let partition = &mut self.sources.inputs.partitions[partition];
+        partition.is_exhausted = true;
+        partition.has_ended = true;
+    }
+
+    /// The broker, asked at `asked_at`, said that the partition ends at `end_offset`.
+    pub fn heard_of_end(&mut self, partition: PartitionId, end_offset: i64, asked_at: i64) {
+        let partition = &mut self.sources.inputs.partitions[partition];
+        partition.end = Some(end_offset);
+        partition.idleness.answered(asked_at, partition.position() >= end_offset);
+    }
+
+    /// Whether to read from it now. Holding back the partitions that are ahead is what bounds memory.
+    pub fn wants(&self, partition: PartitionId) -> bool {
+        let partition = &self.sources.inputs.partitions[partition];
+        let has_room = match (&self.exchange, &self.stages[0]) {
+            (Some(exchange), _) => exchange.has_room_for(partition.first_open()),
+            (None, StageRun { open, closed_to, frontier, .. }) => {
+                (partition.first_open() <= *closed_to && frontier >= closed_to) || open.records() < OPEN_RECORDS_BUDGET
+            }
+        };
+        // An idle partition is always read, since time would otherwise pass it by when it wakes.
+        !partition.has_ended && !self.is_full() && (has_room || partition.is_idle)
+    }
+
+    /// How many of the partition's records were read, and how many of those every source turned away.
+    pub fn partition_counts(&self, partition: PartitionId) -> (u64, u64) {
+        let partition = &self.sources.inputs.partitions[partition];
+        (partition.records, partition.turned_away)
+    }
+
+    pub fn schemas(&self) -> &Arc<Schemas> {
+        &self.options.schemas
+    }
+
+    /// Decodes the batches, and takes them in the order given.
+    pub fn ingest<R: RawRecords>(&mut self, batches: &mut [(PartitionId, R)], now: i64) -> Result<(), IngestError> {
+        self.stages.check_keys(&self.physical, self.options.execution.max_keys)?;
+        let decoded = self.sources.decode(batches, &self.options.execution, now);
+        let missing: Vec<_> = decoded.iter().flatten().flat_map(|decoded| &decoded.missing_schemas).cloned().collect();
+        if !missing.is_empty() {
+            return Err(IngestError::MissingSchemas(missing));
+        }
+        for ((partition, records), decoded) in batches.iter().zip(decoded) {
+            self.take_decoded(*partition, records, decoded, now);
+        }
+        Ok(())
+    }
+
+    fn take_decoded(&mut self, partition: PartitionId, records: &impl RawRecords, decoded: Vec<Decoded>, now: i64) {
+        let Some(last) = records.len().checked_sub(1) else { return };
+        let assignment = Assignment { partition, first_open: self.first_open(), options: &self.options, now };
+        let assigned = self.sources.assign_phases(records, decoded, &assignment);
+        for (source, batch) in assigned.batches {
+            match &mut self.exchange {
+                Some(exchange) => exchange.send_records(source, &batch),
+                None => self.add_to_open_phases(0, batch),
+            }
+        }
+        self.checkpoints.note_read(assigned.dead_letters, now);
+        self.skip_to(partition, records.get(last).offset.saturating_add(1));
+    }
+
+    fn add_to_open_phases(&mut self, stage: StageId, batch: PhasedBatch) {
+        self.checkpoints.journal(stage, &batch);
+        self.stages[stage].open.add(batch);
+    }
+
+    /// The next offset to read in the task's partition of the exchange topic, if it has one.
+    pub fn exchange_position(&self) -> Option<i64> {
+        Some(self.exchange.as_ref()?.inbox.position)
+    }
+
+    /// There is nothing to read in its partition of the exchange topic before this offset.
+    pub fn skip_exchange_to(&mut self, offset: i64) {
+        if let Some(exchange) = &mut self.exchange {
+            exchange.inbox.position = exchange.inbox.position.max(offset);
+        }
+    }
+
+    /// Takes a record from its partition of the exchange topic.
+    pub fn receive(&mut self, offset: i64, value: &[u8]) -> Result<(), Corrupt> {
+        let Some(exchange) = &mut self.exchange else { return Ok(()) };
+        for (stage, batch) in exchange.receive(offset, value)? {
+            self.stages.check_in_time(stage, &batch)?;
+            self.add_to_open_phases(stage, batch);
+        }
+        Ok(())
+    }
+}

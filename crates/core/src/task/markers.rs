@@ -1,0 +1,104 @@
+//! When a task sends a marker, and what it takes from each of its parts for that.
+
+use super::checkpoint::{Cut, MANY_BYTES, MUCH_OUTPUT};
+use super::stage_run::StageRun;
+use super::{Commit, MarkerKind, Task};
+use crate::checkpoint::{Progress, ProgressReport, Upload};
+use crate::data::duration::SECOND;
+use crate::shuffle::Exchange;
+
+/// An idle task still commits, or Kafka would let its transactional id and its offsets expire.
+const HEARTBEAT: i64 = 60 * SECOND;
+
+impl Task {
+    /// Whether all reading must wait for a marker.
+    pub fn is_full(&self) -> bool {
+        let outbox_bytes = self.exchange.as_ref().map_or(0, Exchange::outbox_bytes);
+        self.checkpoints.unmarked_bytes() + outbox_bytes >= MANY_BYTES
+            || self.checkpoints.unmarked_dead_letters() >= MUCH_OUTPUT
+    }
+
+    /// Whether a marker has yet to give its commit, or a snapshot needs more commits.
+    pub fn is_checkpointing(&self) -> bool {
+        self.checkpoints.has_marker() || self.checkpoints.is_uploading()
+    }
+
+    /// `interval` is how often to commit. Sink records wait for only a tenth of it.
+    pub fn is_marker_due(&self, now: i64, interval: i64) -> bool {
+        if self.checkpoints.has_marker() {
+            return false;
+        }
+        let has_messages =
+            self.exchange.as_ref().zip(self.report()).is_some_and(|(exchange, report)| exchange.has_news(&report));
+        let is_urgent = self.stages.has_much_output()
+            || self.is_full()
+            || self.checkpoints.is_uploading()
+            || self.stages.iter().any(StageRun::has_unmarked_view)
+            || (has_messages && self.exchange.as_ref().is_some_and(Exchange::is_waiting_for_room));
+        let longest_wait = if self.stages.iter().any(StageRun::has_unmarked_sink_records) {
+            interval / 10
+        } else if has_messages || self.checkpoints.has_unmarked_progress() || self.stages.output_rows() > 0 {
+            interval
+        } else {
+            HEARTBEAT.max(interval)
+        };
+        is_urgent || self.checkpoints.time_since_marker(now) >= longest_wait
+    }
+
+    /// Cuts here: after the phases given to each graph, and after the records read and received.
+    pub fn mark(&mut self, kind: MarkerKind, now: i64) {
+        if self.is_drained() || (self.has_input_ended && self.exchange.is_some()) {
+            self.sources.inputs.drained_to = self.first_open();
+        }
+        let takes_snapshot = self.checkpoints.takes_snapshot(kind, || self.stages.rows_computed());
+        let cut = Cut {
+            commit: self.commit_of_offsets(),
+            progress: self.progress(),
+            open: takes_snapshot.then(|| self.stages.open_phases()),
+            outgoing: self.report().zip(self.exchange.as_mut()).map(|(report, exchange)| exchange.cut(report)),
+        };
+        self.checkpoints.begin_marker(cut, now);
+        self.stages.mark(takes_snapshot);
+    }
+
+    /// Takes what has left the graphs, and makes a commit of each marker that has left them all.
+    pub(super) fn collect(&mut self) {
+        while let Some(outputs) = self.stages.take_marked() {
+            self.checkpoints.finish_marker(outputs, self.exchange.as_mut());
+        }
+    }
+
+    pub fn take_commit(&mut self) -> Option<Commit> {
+        self.checkpoints.take_commit()
+    }
+
+    /// The snapshot with which a layout begins, and the rest of its commit. It has no journal entry, so nothing
+    /// tells of the layout until its manifest is in.
+    pub fn into_first_commit(mut self) -> (Upload, Commit) {
+        // Marker 0 tells a restore that nothing has ever been read.
+        let marker = u64::from(self.layout.epoch > 0);
+        let open = self.stages.open_phases().finish(&self.progress());
+        let state = self.stages.iter_mut().map(StageRun::save).collect();
+        let commit = Commit { begins_snapshot: true, ends_snapshot: true, ..self.commit_of_offsets() };
+        (self.checkpoints.snapshot(marker, open, state), commit)
+    }
+
+    pub(super) fn progress(&self) -> Progress {
+        let exchange = self.exchange.as_ref().map(Exchange::progress);
+        Progress { frontiers: self.stages.frontiers(), reading: self.sources.inputs.reading(), exchange }
+    }
+
+    /// What it tells the other tasks, if there are any.
+    fn report(&self) -> Option<ProgressReport> {
+        Some(self.exchange.as_ref()?.report(self.stages.frontiers(), self.sources.drain.clone()))
+    }
+
+    fn commit_of_offsets(&self) -> Commit {
+        Commit {
+            offsets: self.positions().map(|(topic, partition, offset)| (topic.into(), partition, offset)).collect(),
+            exchange_offset: self.exchange.as_ref().map(|exchange| exchange.inbox.offsets().0),
+            frontier: self.frontier(),
+            ..Commit::default()
+        }
+    }
+}
