@@ -1,6 +1,7 @@
 //! Draws the graph in columns. An arrow that passes a column has a lane of its own there, between the boxes.
 
-use super::{Drawing, Kind, escaped, shortened};
+use super::{Drawing, Figure, Kind, shortened};
+use maud::{Markup, html};
 use std::collections::HashMap;
 
 const MAX_FIGURES: usize = 400;
@@ -60,59 +61,81 @@ fn rate(per_second: f64) -> String {
 }
 
 /// `traffic` is by figure, or empty.
-pub fn draw(drawing: &Drawing, traffic: &[Traffic]) -> String {
+pub fn draw(drawing: &Drawing, traffic: &[Traffic]) -> Markup {
     let pitch = if traffic.is_empty() { PITCH } else { LIVE_PITCH };
     let figures = &drawing.figures;
     if figures.len() > MAX_FIGURES {
-        return format!(
-            "<p>It has more than {MAX_FIGURES} parts; <code>inphase explain --format dot</code> draws it.</p>"
-        );
+        return html! {
+            p { "It has more than " (MAX_FIGURES) " parts; " code { "inphase explain --format dot" } " draws it." }
+        };
     }
     let columns = figures.iter().map(|figure| figure.column + 1).max().unwrap_or(0);
     let (places, height) = place(drawing, columns);
     let width = columns * pitch;
     let style = format!("max-width:{width}px;min-width:{}px", width * 2 / 3);
-    let mut svg =
-        format!(r#"<svg viewBox="-20 0 {width} {}" style="{style}" role="img" aria-label="The graph">"#, height + 20);
-    for &(from, to) in &drawing.arrows {
-        let (first, last) = (figures[from].column, figures[to].column);
-        let (x, y) = (first * pitch + BOX.0, places[&(from, first)]);
-        let mut path = format!("M{x} {y}");
-        for column in first + 1..=last {
-            let (x, y0, y1) = (
-                column * pitch,
-                places[&(from, column - 1)],
-                places[&(if column == last { to } else { from }, column)],
-            );
-            let middle = x - (pitch - BOX.0) / 2;
-            path += &format!("C{middle} {y0} {middle} {y1} {x} {y1}h{}", if column == last { 0 } else { BOX.0 });
+    html! {
+        svg viewBox={ "-20 0 " (width) " " (height + 20) } style=(style) role="img" aria-label="The graph" {
+            @for &(from, to) in &drawing.arrows {
+                @let class = if figures[to].column <= figures[from].column { "back" } else { "forward" };
+                @let route = arrow_path(figures, &places, pitch, (from, to));
+                path class=(class) stroke-width=(stroke_width(traffic.get(from))) d=(route) {}
+            }
+            @for (id, figure) in figures.iter().enumerate() {
+                (figure_box(figure, figure.column * pitch, places[&(id, figure.column)] - BOX.1 / 2, traffic.get(id)))
+            }
         }
-        if last <= first {
-            let (x1, y1, below) =
-                ((last * pitch) as i64, places[&(to, last)], y.max(places[&(to, last)]) + BOX_ROOM / 2);
-            path += &format!("Q{0} {below} {x} {below}H{x1}Q{1} {below} {x1} {y1}", x + 30, x1 - 30);
-        }
-        let width = traffic.get(from).map_or(1.0, |traffic| 0.7 + traffic.changes_a_second.ln_1p().min(12.0) / 2.5);
-        let class = if last <= first { "back" } else { "forward" };
-        svg += &format!(r#"<path class="{class}" stroke-width="{width:.1}" d="{path}"/>"#);
     }
-    for (id, figure) in figures.iter().enumerate() {
-        let class = match figure.kind {
-            Kind::Source => "source",
-            Kind::Node => "node",
-            Kind::Sink => "sink",
-        };
-        let (x, y) = (figure.column * pitch, places[&(id, figure.column)] - BOX.1 / 2);
-        let title = escaped(&format!("{class} {} {}", figure.name, figure.detail));
-        svg += &format!(r#"<g class="{class}" transform="translate({x} {y})"><title>{title}</title>"#);
-        svg += &format!(r#"<rect width="{}" height="{}" rx="6"/>"#, BOX.0, BOX.1);
-        if let Some(Traffic { changes_a_second, suppressed }) = traffic.get(id) {
-            let (x, saved) = (BOX.0 + 5, suppressed.map(|share| format!("{:.0}% saved", share * 100.0)));
-            svg += &format!(r#"<text class="rate" x="{x}" y="13">{}</text>"#, rate(*changes_a_second));
-            svg.extend(saved.map(|saved| format!(r#"<text class="rate faint" x="{x}" y="38">{saved}</text>"#)));
-        }
-        svg += &format!(r#"<text x="8" y="18">{}</text>"#, shortened(&figure.name, 18));
-        svg += &format!(r#"<text class="faint" x="8" y="34">{}</text></g>"#, shortened(&figure.detail, 24));
+}
+
+fn stroke_width(traffic: Option<&Traffic>) -> String {
+    format!("{:.1}", traffic.map_or(1.0, |traffic| 0.7 + traffic.changes_a_second.ln_1p().min(12.0) / 2.5))
+}
+
+/// In SVG's language of paths.
+fn arrow_path(figures: &[Figure], places: &Places, pitch: usize, (from, to): (usize, usize)) -> String {
+    let first = figures[from].column;
+    let last = figures[to].column;
+    let start_x = first * pitch + BOX.0;
+    let start_y = places[&(from, first)];
+    let mut path = format!("M{start_x} {start_y}");
+    for column in first + 1..=last {
+        let x = column * pitch;
+        let y_before = places[&(from, column - 1)];
+        let y = places[&(if column == last { to } else { from }, column)];
+        let middle = x - (pitch - BOX.0) / 2;
+        let lane_length = if column == last { 0 } else { BOX.0 };
+        path += &format!("C{middle} {y_before} {middle} {y} {x} {y}h{lane_length}");
     }
-    svg + "</svg>"
+    // An arrow that leads back goes round below the boxes.
+    if last <= first {
+        let end_x = (last * pitch) as i64;
+        let end_y = places[&(to, last)];
+        let below = start_y.max(end_y) + BOX_ROOM / 2;
+        path += &format!("Q{} {below} {start_x} {below}H{end_x}", start_x + 30);
+        path += &format!("Q{} {below} {end_x} {end_y}", end_x - 30);
+    }
+    path
+}
+
+/// `x` and `y` are of its upper left corner.
+fn figure_box(figure: &Figure, x: usize, y: usize, traffic: Option<&Traffic>) -> Markup {
+    let class = match figure.kind {
+        Kind::Source => "source",
+        Kind::Node => "node",
+        Kind::Sink => "sink",
+    };
+    html! {
+        g class=(class) transform={ "translate(" (x) " " (y) ")" } {
+            title { (class) " " (figure.name) " " (figure.detail) }
+            rect width=(BOX.0) height=(BOX.1) rx="6" {}
+            @if let Some(Traffic { changes_a_second, suppressed }) = traffic {
+                text class="rate" x=(BOX.0 + 5) y="13" { (rate(*changes_a_second)) }
+                @if let Some(share) = suppressed {
+                    text class="rate faint" x=(BOX.0 + 5) y="38" { (format!("{:.0}% saved", share * 100.0)) }
+                }
+            }
+            text x="8" y="18" { (shortened(&figure.name, 18)) }
+            text class="faint" x="8" y="34" { (shortened(&figure.detail, 24)) }
+        }
+    }
 }

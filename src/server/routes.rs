@@ -147,7 +147,7 @@ async fn why(State(observer): Shared, Query(parameters): Parameters) -> Response
 /// The rest of the page matters most when the alerts cannot be had, so it does not wait long for them.
 async fn home(State(observer): Shared) -> Html<String> {
     let alerts = aside(&observer, |observer| observer.consult(|inquiry| inquiry.firing(&Filter::default())));
-    let alerts = tokio::time::timeout(page::PATIENCE, alerts).await;
+    let alerts = tokio::time::timeout(page::ALERTS_TIMEOUT, alerts).await;
     Html(page::home(&observer, alerts.unwrap_or_else(|_| Err(anyhow!("not all tasks are committing")))))
 }
 

@@ -101,11 +101,13 @@ fn choose(state: &Shapes) -> &'static str {
         after += stretch.count;
         excess += stretch.count * (stretch.first - mean) + stretch.excess;
         if (2.0..count - 1.0).contains(&after) {
-            step_share = step_share.max((excess * count).powi(2) / (after * (count - after) * spread));
+            let scaled = excess * count;
+            step_share = step_share.max(scaled * scaled / (after * (count - after) * spread));
         }
     }
     // A reading that holds for many phases is one piece of evidence, and each number that was fitted uses one up.
-    let evidence = |explained: f64, fitted: usize| -((readings - fitted) as f64) * (1.0 - explained).max(1e-12).ln();
+    let evidence =
+        |explained: f64, fitted: usize| -((readings - fitted) as f64) * libm::log((1.0 - explained).max(1e-12));
     match (evidence(trend_share, 2) - TREND_HURDLE, evidence(step_share, 3) - STEP_HURDLE) {
         (trend, step) if step > trend.max(0.0) => "step",
         (trend, _) if trend > 0.0 => "trend",

@@ -5,7 +5,7 @@ use crate::task::tests::{Driver, plan, plan_with, run, serial};
 use serde_json::json;
 
 fn normal(random: &mut fastrand::Rng) -> f64 {
-    (-2.0 * (1.0 - random.f64()).ln()).sqrt() * (std::f64::consts::TAU * random.f64()).cos()
+    (-2.0 * libm::log(1.0 - random.f64())).sqrt() * libm::cos(std::f64::consts::TAU * random.f64())
 }
 
 /// The share of 400 noisy series that `best_fit` calls `name`. Each has `readings` readings, `every` phases apart.

@@ -103,7 +103,7 @@ fn statistic(name: &str, a: &[Value], b: &[Value]) -> Value {
         "moving_avg" => sum(&|pair| pair[0]) / count,
         "moving_stddev" => (spread(0, 0) / (count * count)).sqrt(),
         "slope" => spread(0, 1) / spread(1, 1),
-        _ => (spread(0, 1).powi(2) / (spread(0, 0) * spread(1, 1))).sqrt().copysign(spread(0, 1)),
+        _ => (spread(0, 1) * spread(0, 1) / (spread(0, 0) * spread(1, 1))).sqrt().copysign(spread(0, 1)),
     };
     if result.is_finite() { Number(result) } else { Null }
 }

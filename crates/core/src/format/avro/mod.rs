@@ -1,6 +1,7 @@
 //! Avro: writer schemas, plans that read a few paths of a datum and skip the rest, the framings that say which
 //! schema a datum has, and sinks' records.
 
+mod canonical;
 mod datum;
 mod framing;
 mod plan;

@@ -3,6 +3,7 @@
 //! It is not apache-avro's, which refuses a whole schema for a default or a name that no reader looks at, as some
 //! that Kafka Connect writes have.
 
+use super::canonical;
 use serde_json::{Map, Value};
 use std::collections::HashMap;
 
@@ -48,7 +49,7 @@ pub struct Schema {
     /// Each with its number of bytes, if all its values have the same.
     pub types: Vec<(Type, Option<usize>)>,
     pub root: TypeId,
-    /// For single-object encoding, unless the schema is not strictly valid.
+    /// For single-object encoding. Only `parse_with_fingerprint` gives one.
     pub fingerprint: Option<[u8; 8]>,
 }
 
@@ -63,8 +64,7 @@ impl Schema {
     pub fn parse(text: &str, references: &[String]) -> Result<Schema, String> {
         let (mut parser, mut root) = (Parser::default(), 0);
         for text in references.iter().map(String::as_str).chain([text]) {
-            let json = serde_json::from_str(text.trim_start_matches('\u{feff}'));
-            root = parser.parse(&json.map_err(|error| format!("it is not JSON: {error}"))?, "")?;
+            root = parser.parse(&parse_json(text)?, "")?;
         }
         Ok(Schema { types: parser.types, root, fingerprint: None })
     }
@@ -98,10 +98,12 @@ impl Schema {
 
     pub fn parse_with_fingerprint(text: &str) -> Result<Schema, String> {
         let schema = Self::parse(text, &[])?;
-        let strict = apache_avro::Schema::parse_str(text.trim_start_matches('\u{feff}')).ok();
-        let print = strict.and_then(|strict| strict.fingerprint::<apache_avro::rabin::Rabin>().bytes.try_into().ok());
-        Ok(Schema { fingerprint: print, ..schema })
+        Ok(Schema { fingerprint: Some(canonical::fingerprint(&parse_json(text)?)), ..schema })
     }
+}
+
+fn parse_json(text: &str) -> Result<Value, String> {
+    serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| format!("it is not JSON: {error}"))
 }
 
 fn text<'j>(object: &'j Map<String, Value>, name: &str) -> Option<&'j str> {
@@ -142,7 +144,11 @@ fn primitive(name: &str) -> Option<Leaf> {
     })
 }
 
-fn full_name(name: &str, namespace: &str) -> String {
+pub(super) fn is_primitive(name: &str) -> bool {
+    primitive(name).is_some()
+}
+
+pub(super) fn full_name(name: &str, namespace: &str) -> String {
     if name.contains('.') || namespace.is_empty() { name.into() } else { format!("{namespace}.{name}") }
 }
 

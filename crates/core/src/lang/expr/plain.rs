@@ -60,8 +60,8 @@ numeric! {
     negate: |x| -x;
     abs: |x| x.abs();
     sqrt: |x| x.sqrt();
-    ln: |x| x.ln();
-    exp: |x| x.exp();
+    ln: |x| libm::log(x);
+    exp: |x| libm::exp(x);
     floor: |x| x.floor();
     ceil: |x| x.ceil();
 }
@@ -73,7 +73,7 @@ numeric! {
     divide: |x, y| x / y;
     remainder: |x, y| x % y;
     // IEEE 754 has pow(NaN, 0) = pow(1, NaN) = 1, but null must pass through.
-    pow: |x, y| if x.is_nan() || y.is_nan() { f64::NULL } else { x.powf(y) };
+    pow: |x, y| if x.is_nan() || y.is_nan() { f64::NULL } else { libm::pow(x, y) };
 }
 
 pub fn round(args: &Arguments<'_>, out: &mut Array) {
@@ -81,7 +81,7 @@ pub fn round(args: &Arguments<'_>, out: &mut Array) {
         return args.map(out, |x: &f64| finite(x.round()));
     }
     args.zip(out, |x: &f64, &digits| {
-        let scale = 10_f64.powf(digits);
+        let scale = libm::pow(10.0, digits);
         finite((x * scale).round() / scale)
     });
 }
