@@ -9,6 +9,7 @@ use crate::support::{call, free_ports};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::BaseRecord;
 use serde_json::{Value, json};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 /// Its records are bare numbers.
@@ -221,4 +222,46 @@ fn an_unknown_id_does_not_stop_a_user_who_may_read_schemas_but_not_the_topics_su
     scene.drain(&format!("--schema-registry http://me:secret@{}", registry.address));
     assert_eq!(total(&scene), 7);
     scene.assert_dead_letters(&["which the registry does not have"]);
+}
+
+#[test]
+fn while_the_registry_is_down_a_task_commits_and_answers_and_says_what_it_waits_for() {
+    let scene = Scene::new(&NUMBERS.replace("key = []", "key = []\ngrace = '0s'\nidle_after = 'never'"), &[("in", 1)]);
+    let is_down = Arc::new(AtomicBool::new(false));
+    let registry = scripted({
+        let is_down = is_down.clone();
+        move |_| if is_down.load(Ordering::Relaxed) { error(503, 50301) } else { (200, json!({"schema": r#""long""#})) }
+    });
+    let send_at = |id: u32, second: i64| {
+        let payload = [&[0][..], &id.to_be_bytes(), &[14]].concat();
+        scene.writer.send(BaseRecord::to(&scene.topic("in")).payload(&payload[..]).timestamp(1000 * second));
+        scene.writer.flush();
+    };
+    let flags = format!("--schema-registry http://{}", registry.address);
+    let instance = scene.start(&flags);
+    send_at(1, 1);
+    send_at(1, 2);
+    scene.await_output("out", 1, &instance);
+
+    is_down.store(true, Ordering::Relaxed);
+    send_at(2, 3);
+    instance.becomes(503, "awaiting_registry");
+    // An answer is given only once a commit that follows the question is in.
+    let commits = instance.metric("inphase_commit_duration_seconds_count");
+    let (status, state) = instance.get("/api/state");
+    assert!(status == 200 && state.contains("1970-01-01T00:00:01Z"), "{state}");
+    instance.reaches("inphase_commit_duration_seconds_count", commits + 1.0);
+    is_down.store(false, Ordering::Relaxed);
+    instance.becomes(200, "running");
+    scene.await_output("out", 2, &instance);
+
+    // A stop takes its last checkpoint too, and the record that was waiting is read by the next start.
+    is_down.store(true, Ordering::Relaxed);
+    send_at(3, 4);
+    instance.becomes(503, "awaiting_registry");
+    instance.stop();
+    is_down.store(false, Ordering::Relaxed);
+    scene.drain(&flags).expect(0, &["restored from a snapshot", "(0 entries", "having read 1 record"]);
+    assert_eq!(total(&scene), 28);
+    scene.assert_dead_letters(&[]);
 }

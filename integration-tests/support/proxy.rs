@@ -111,7 +111,7 @@ impl Proxy {
                         (from.try_clone().unwrap(), to.try_clone().unwrap(), shared.clone());
                     to.set_nodelay(true).unwrap();
                     std::thread::spawn(move || {
-                        _ = relay(&mut from, &mut to, &*shared);
+                        _ = relay(&mut from, &mut to, &shared);
                         _ = from.shutdown(Shutdown::Both);
                         _ = to.shutdown(Shutdown::Both);
                     });

@@ -2,6 +2,8 @@
 //!
 //! This crate is a part of the `inphase` program, and promises no API. docs/architecture.md is its map.
 
+#![allow(clippy::len_without_is_empty, reason = "an `is_empty` that nothing here calls would serve nobody")]
+
 pub mod checkpoint;
 pub mod data;
 pub mod dataflow;

@@ -177,7 +177,7 @@ impl Graph {
         let (plan, mut exported) = (self.plan.clone(), Vec::new());
         let blank =
             |id: VertexId| plan.vertices[id].iter().map(|&id| Column::new(plan.columns[id].empty.clone())).collect();
-        let Some((Some(Vertex::SourceOperator(intake)), circuits)) = self.vertices.split_first_mut() else {
+        let Some((Some(Vertex::SourceOperator(source_operator)), circuits)) = self.vertices.split_first_mut() else {
             unreachable!()
         };
         for id in 0..plan.vertices.len() {
@@ -185,10 +185,11 @@ impl Graph {
             if let Some(Some(Vertex::Circuit(circuit))) = id.checked_sub(1).map(|index| &mut circuits[index]) {
                 let versions: Vec<_> = self.reads[id].iter().map(|&read| self.histories[read].as_of(phase)).collect();
                 let inputs: Vec<_> = versions.iter().map(|version| version.as_of(phase)).collect();
-                let saved = |column: ColumnId| Saved { sections, column: &plan.columns[column], intake, adoption };
+                let saved =
+                    |column: ColumnId| Saved { sections, column: &plan.columns[column], source_operator, adoption };
                 circuit.restore(phase, &inputs, &mut columns, saved)?;
             } else {
-                intake.restore(phase, sections, std::mem::take(&mut slices), &mut columns)?;
+                source_operator.restore(phase, sections, std::mem::take(&mut slices), &mut columns)?;
             }
             for (&column, mut version) in plan.vertices[id].iter().zip(columns) {
                 exported.extend(version.exported.take());

@@ -64,11 +64,11 @@ struct Unit {
 }
 
 impl Unit {
-    fn run(&mut self, phase: Phase, occasion: Occasion, intake: &[Column]) {
+    fn run(&mut self, phase: Phase, occasion: Occasion, sources: &[Column]) {
         self.columns.iter_mut().for_each(Column::begin);
         for (index, step) in self.steps.iter_mut().enumerate() {
             let mut out = std::mem::take(&mut self.columns[index]);
-            let inputs = inputs(&step.ports, occasion, intake, &self.mailboxes, &self.columns);
+            let inputs = inputs(&step.ports, occasion, sources, &self.mailboxes, &self.columns);
             if step.operator.is_delay() {
                 step.operator.run(phase, &inputs, &mut out);
             } else {
@@ -79,21 +79,21 @@ impl Unit {
                     step.operator.run(phase, &with_changes(&inputs, &step.unseen), &mut out);
                     step.unseen.iter_mut().for_each(SlotSet::clear);
                 } else if occasion == Occasion::Structure {
-                    let rows = intake[step.rows].fresh();
+                    let rows = sources[step.rows].fresh();
                     rows.changed.iter().filter(|&slot| rows.key(slot).is_none()).for_each(|dead| out.set_null(dead));
                 }
             }
             self.columns[index] = out;
         }
         for step in self.steps.iter_mut().filter(|step| step.operator.is_delay()) {
-            step.unseen[1].extend(inputs(&step.ports, occasion, intake, &self.mailboxes, &self.columns)[1].changed);
+            step.unseen[1].extend(inputs(&step.ports, occasion, sources, &self.mailboxes, &self.columns)[1].changed);
         }
         self.mailboxes.iter_mut().for_each(Column::begin);
     }
 
-    fn absorb(&mut self, phase: Phase, intake: &[Column]) {
+    fn absorb(&mut self, phase: Phase, sources: &[Column]) {
         for step in self.steps.iter_mut().filter(|step| step.operator.is_delay()) {
-            let inputs = inputs(&step.ports, Occasion::PhaseEnd, intake, &self.mailboxes, &self.columns);
+            let inputs = inputs(&step.ports, Occasion::PhaseEnd, sources, &self.mailboxes, &self.columns);
             step.operator.absorb(phase, &with_changes(&inputs, &step.unseen));
             step.unseen[1].clear();
         }
@@ -103,16 +103,16 @@ impl Unit {
 fn inputs<'a>(
     ports: &[Port],
     occasion: Occasion,
-    intake: &'a [Column],
+    sources: &'a [Column],
     mailboxes: &'a [Column],
     own: &'a [Column],
 ) -> Vec<Input<'a>> {
     let input = |port: &Port| match (*port, occasion) {
-        (Port::SourceOperator(index), Occasion::Structure) => Input { records: None, ..intake[index].fresh() },
+        (Port::SourceOperator(index), Occasion::Structure) => Input { records: None, ..sources[index].fresh() },
         (Port::SourceOperator(index), Occasion::Records) => {
-            Input { records: intake[index].records.as_ref(), ..intake[index].unchanged() }
+            Input { records: sources[index].records.as_ref(), ..sources[index].unchanged() }
         }
-        (Port::SourceOperator(index), _) => intake[index].unchanged(),
+        (Port::SourceOperator(index), _) => sources[index].unchanged(),
         (Port::Mailbox(index), _) => mailboxes[index].fresh(),
         (Port::Own(index), _) => own[index].fresh(),
     };
@@ -132,8 +132,8 @@ struct Message {
 
 pub struct OnArrival {
     plan: Arc<Plan>,
-    intake: SourceOperator,
-    intake_columns: Vec<Column>,
+    sources: SourceOperator,
+    source_columns: Vec<Column>,
     /// Each after those that it reads within a phase.
     units: Vec<Unit>,
     receivers: HashMap<ColumnId, Vec<(usize, usize)>>,
@@ -163,8 +163,8 @@ impl OnArrival {
         let named = roots.iter().chain(plan.field_columns.iter().flatten()).copied().collect();
         let mut this = Self {
             plan: plan.clone(),
-            intake: SourceOperator::new(plan),
-            intake_columns: plan.vertices[0].iter().map(|&id| Column::new(plan.columns[id].empty.clone())).collect(),
+            sources: SourceOperator::new(plan),
+            source_columns: plan.vertices[0].iter().map(|&id| Column::new(plan.columns[id].empty.clone())).collect(),
             units: Vec::new(),
             receivers: HashMap::new(),
             queue: VecDeque::new(),
@@ -227,7 +227,7 @@ impl OnArrival {
     pub fn run_to(&mut self, phase: Phase) -> Result<(), TooManyMessages> {
         loop {
             let wakes = self.units.iter().flat_map(|unit| &unit.steps).map(|step| step.operator.next_wake());
-            match wakes.chain([self.intake.next_wake()]).flatten().min() {
+            match wakes.chain([self.sources.next_wake()]).flatten().min() {
                 Some(wake) if wake < phase => self.run_phase(wake, &[])?,
                 _ => return Ok(()),
             }
@@ -246,7 +246,7 @@ impl OnArrival {
         records.into_iter().try_for_each(|record| self.take_in(phase, Some(record)))?;
         self.take_in(phase, None)?;
         self.activate_all(phase, Occasion::PhaseEnd)?;
-        self.units.iter_mut().for_each(|unit| unit.absorb(phase, &self.intake_columns));
+        self.units.iter_mut().for_each(|unit| unit.absorb(phase, &self.source_columns));
         Ok(())
     }
 
@@ -260,24 +260,24 @@ impl OnArrival {
     /// Takes one record or, after the last, the sources' timers.
     fn take_in(&mut self, phase: Phase, record: Option<BatchSlice>) -> Result<(), TooManyMessages> {
         let (plan, source) = (self.plan.clone(), record.as_ref().map(|record| record.batch.source));
-        self.intake_columns.iter_mut().for_each(Column::begin);
+        self.source_columns.iter_mut().for_each(Column::begin);
         // As of the phase before, so that a key is not forgotten ahead of a record that renews it.
-        self.intake.run_with_timers_of(
+        self.sources.run_with_timers_of(
             phase,
             phase - i64::from(record.is_some()),
             Vec::from_iter(record),
-            &mut self.intake_columns,
+            &mut self.source_columns,
         );
 
         let (mut has_new_structure, mut at_once) = (false, Vec::new());
         for (&id, column) in
-            plan.vertices[0].iter().zip(&self.intake_columns).filter(|(_, column)| !column.changed.is_empty())
+            plan.vertices[0].iter().zip(&self.source_columns).filter(|(_, column)| !column.changed.is_empty())
         {
             let Op::Source(plan::SourceColumn::Field { source: own, .. }) = plan.columns[id].op else {
                 has_new_structure = true;
                 continue;
             };
-            let rows = self.intake_columns[rows_position(&plan, id)].fresh();
+            let rows = self.source_columns[rows_position(&plan, id)].fresh();
             for slot in column.changed.iter() {
                 let messages = self.receivers.get(&id).into_iter().flatten().map(|&to| Message {
                     to,
@@ -297,7 +297,7 @@ impl OnArrival {
             (0..self.units.len()).for_each(|unit| self.activate(unit, phase, Occasion::Structure));
         }
         for unit in 0..self.units.len() {
-            if self.units[unit].records.iter().any(|&column| self.intake_columns[column].records.is_some()) {
+            if self.units[unit].records.iter().any(|&column| self.source_columns[column].records.is_some()) {
                 self.activate(unit, phase, Occasion::Records);
             }
         }
@@ -330,7 +330,7 @@ impl OnArrival {
 
     fn activate(&mut self, unit: usize, phase: Phase, occasion: Occasion) {
         let unit = &mut self.units[unit];
-        unit.run(phase, occasion, &self.intake_columns);
+        unit.run(phase, occasion, &self.source_columns);
         let (id, out) = (unit.root.0, &mut unit.columns[unit.root.1]);
         self.written.extend(out.written.take());
         let receivers = self.receivers.get(&id).map_or(&[][..], Vec::as_slice);

@@ -89,7 +89,7 @@ pub enum Vertex {
 impl Vertex {
     pub fn run(&mut self, phase: Phase, slices: Vec<BatchSlice>, outer: &[Input<'_>], own: &mut [Column]) {
         match self {
-            Vertex::SourceOperator(intake) => intake.run(phase, slices, own),
+            Vertex::SourceOperator(source_operator) => source_operator.run(phase, slices, own),
             Vertex::Circuit(circuit) => circuit.run(phase, outer, own),
         }
         for column in own {
@@ -101,16 +101,16 @@ impl Vertex {
 
     pub fn next_wake(&self) -> Option<Phase> {
         match self {
-            Vertex::SourceOperator(intake) => intake.next_wake(),
+            Vertex::SourceOperator(source_operator) => source_operator.next_wake(),
             Vertex::Circuit(circuit) => circuit.0.iter().filter_map(|step| step.operator.next_wake()).min(),
         }
     }
 
     pub fn count(&self, census: &mut GraphGauges) {
         match self {
-            Vertex::SourceOperator(intake) => {
+            Vertex::SourceOperator(source_operator) => {
                 census.rows.clear();
-                census.rows.extend(intake.rows());
+                census.rows.extend(source_operator.rows());
             }
             Vertex::Circuit(circuit) => {
                 let sinks = circuit.0.iter().filter_map(|step| step.operator.alerts());
@@ -122,7 +122,7 @@ impl Vertex {
     /// Adds what its columns do not show.
     pub fn show(&self, view: &mut View) {
         match self {
-            Vertex::SourceOperator(intake) => view.last_records.extend(intake.last_records()),
+            Vertex::SourceOperator(source_operator) => view.last_records.extend(source_operator.last_records()),
             Vertex::Circuit(circuit) => view.firing.extend(circuit.0.iter().filter_map(|step| {
                 Some((step.column, step.operator.alerts()?.1.iter().map(|(&slot, &phase)| (slot, phase)).collect()))
             })),
@@ -131,7 +131,7 @@ impl Vertex {
 
     pub fn save(&self, outer: &[Input<'_>], own: &[Input<'_>]) -> Vec<Section> {
         let steps = match self {
-            Vertex::SourceOperator(intake) => return intake.save(own),
+            Vertex::SourceOperator(source_operator) => return source_operator.save(own),
             Vertex::Circuit(circuit) => circuit.0.iter().zip(own),
         };
         let save = |(step, &out): (&Step, &Input<'_>)| {

@@ -22,7 +22,7 @@ struct Lowering<'a> {
     prints: Fingerprints<'a>,
     columns: Vec<Column>,
     by_fingerprint: HashMap<Fingerprint, ColumnId>,
-    intakes: HashMap<(SourceColumn, Level), ColumnId>,
+    source_columns: HashMap<(SourceColumn, Level), ColumnId>,
     nodes: Vec<Option<NodeColumns>>,
     /// `prev` and `delay` get their argument last of all, since it may be a node that is still to come.
     delays: Vec<(ColumnId, Term)>,
@@ -34,7 +34,7 @@ pub fn lower(topology: &Topology) -> Lowered {
         prints: Fingerprints::new(topology),
         columns: Vec::new(),
         by_fingerprint: HashMap::new(),
-        intakes: HashMap::new(),
+        source_columns: HashMap::new(),
         nodes: vec![None; topology.nodes.len()],
         delays: Vec::new(),
     };
@@ -42,7 +42,7 @@ pub fn lower(topology: &Topology) -> Lowered {
     for (source, settings) in topology.sources.iter().enumerate() {
         lowering.rows(settings.level);
         let fields = (0..settings.fields.len())
-            .map(|field| lowering.intake(SourceColumn::Field { source, field }, settings.level));
+            .map(|field| lowering.source_column(SourceColumn::Field { source, field }, settings.level));
         field_columns.push(fields.collect());
     }
     for grouping in &topology.groupings {
@@ -92,11 +92,11 @@ impl Lowering<'_> {
         })
     }
 
-    fn intake(&mut self, intake: SourceColumn, level: Level) -> ColumnId {
-        if let Some(&id) = self.intakes.get(&(intake.clone(), level)) {
+    fn source_column(&mut self, kind: SourceColumn, level: Level) -> ColumnId {
+        if let Some(&id) = self.source_columns.get(&(kind.clone(), level)) {
             return id;
         }
-        let (empty, print) = match &intake {
+        let (empty, print) = match &kind {
             SourceColumn::Rows => (Array::Text(Vec::new()), Fingerprint::of("rows")),
             SourceColumn::KeyPart(key) => {
                 (Array::Text(Vec::new()), Fingerprint::of(("key part", &self.topology.key_names[*key])))
@@ -113,19 +113,19 @@ impl Lowering<'_> {
         };
         // Not through `push`: two fields with one path are still decoded, journalled and written apart.
         let fingerprint = Fingerprint::of((print, self.prints.level(level)));
-        self.columns.push(Column { op: Op::Source(intake.clone()), level, empty, inputs: Vec::new(), fingerprint });
-        self.intakes.insert((intake, level), self.columns.len() - 1);
+        self.columns.push(Column { op: Op::Source(kind.clone()), level, empty, inputs: Vec::new(), fingerprint });
+        self.source_columns.insert((kind, level), self.columns.len() - 1);
         self.columns.len() - 1
     }
 
     fn rows(&mut self, level: Level) -> ColumnId {
-        self.intake(SourceColumn::Rows, level)
+        self.source_column(SourceColumn::Rows, level)
     }
 
     fn link(&mut self, grouping: &Grouping) -> ColumnId {
         self.rows(grouping.from);
         self.rows(grouping.to);
-        self.intake(SourceColumn::Link(grouping.clone()), grouping.from)
+        self.source_column(SourceColumn::Link(grouping.clone()), grouping.from)
     }
 
     /// The term's value for each row of `level`, which includes the term's own.
@@ -136,14 +136,16 @@ impl Lowering<'_> {
         }
         let mut inputs = vec![self.rows(level)];
         let op = match &term.kind {
-            TermKind::Key(key) => return self.intake(SourceColumn::KeyPart(*key), level),
+            TermKind::Key(key) => return self.source_column(SourceColumn::KeyPart(*key), level),
             _ if term.level != level && !is_constant(term) => {
                 let projection =
                     Grouping { from: level, to: term.level, sides: term.level.keys().map(Side::Key).collect() };
                 inputs = vec![self.link(&projection), self.column(term, term.level)];
                 Op::Gather
             }
-            &TermKind::Field { source, field } => return self.intake(SourceColumn::Field { source, field }, level),
+            &TermKind::Field { source, field } => {
+                return self.source_column(SourceColumn::Field { source, field }, level);
+            }
             TermKind::Node(id) => return self.nodes[*id].expect("nodes are lowered in order").seen,
             TermKind::Call { function, args, literals } if !term.is_plain() => {
                 if let [Term { kind: TermKind::Node(id), .. }] = args[..]
@@ -181,7 +183,7 @@ impl Lowering<'_> {
         let mut per_record = None;
         if let Family::OverRecords = function.family {
             let source = args[0].first_source().expect("the checker found a source");
-            inputs.push(self.intake(SourceColumn::Records(source), level));
+            inputs.push(self.source_column(SourceColumn::Records(source), level));
             per_record = Some(args[0].record_program());
         } else if !function.is_delay() {
             inputs.extend(args.iter().map(|arg| self.column(arg, level)));

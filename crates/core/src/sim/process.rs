@@ -25,7 +25,7 @@ pub enum Main {
 }
 
 enum Work {
-    Restore(TaskJob, Job<ReadEffect, Option<RestoredTask>>),
+    Restore(TaskJob, Box<Job<ReadEffect, Option<RestoredTask>>>),
     Run(TaskJob, Box<TaskLoop>),
     Transact(Box<Writing>),
     Settle(Job<ReadEffect, Option<NewLayout>>),
@@ -157,7 +157,7 @@ impl Process {
                     Writing { id: transaction.id, producer, machine: transaction.into_machine(now), blocked: None };
                 self.spawn(Work::Transact(Box::new(writing)), network);
             }
-            Effect::StartTask(job) => self.spawn(Work::Restore(job.clone(), job.restore(now)), network),
+            Effect::StartTask(job) => self.spawn(Work::Restore(job.clone(), Box::new(job.restore(now))), network),
             Effect::AcknowledgeCommit(id) => {
                 for thread in &mut self.threads {
                     if let Work::Run(job, task_loop) = &mut thread.work

@@ -71,7 +71,7 @@ pub struct Adoption<'a> {
 pub struct Saved<'a> {
     pub sections: &'a Sections<'a>,
     pub column: &'a plan::Column,
-    pub intake: &'a SourceOperator,
+    pub source_operator: &'a SourceOperator,
     pub adoption: Option<Adoption<'a>>,
 }
 
@@ -79,14 +79,14 @@ impl<'a> Saved<'a> {
     /// Also visits the rows that do not exist, which have no slot.
     pub fn each_by_key<T: Deserialize<'a>>(&self, mut visit: impl FnMut(&str, Option<Slot>, T)) -> Result<(), Corrupt> {
         self.sections.each(self.column.fingerprint, |key, state| {
-            visit(key, self.intake.slot(self.column.level, key), state);
+            visit(key, self.source_operator.slot(self.column.level, key), state);
             Ok(())
         })
     }
 
     pub fn each<T: Deserialize<'a>>(&self, mut visit: impl FnMut(Slot, T)) -> Result<(), Corrupt> {
         self.sections.each(self.column.fingerprint, |key, state| {
-            match self.intake.slot(self.column.level, key) {
+            match self.source_operator.slot(self.column.level, key) {
                 Some(slot) => visit(slot, state),
                 None if self.adoption.is_some() => {}
                 None => return Err(Corrupt::new("state of a row that does not exist")),

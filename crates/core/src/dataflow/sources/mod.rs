@@ -40,7 +40,7 @@ impl SourceOperator {
         let setup = |input_port: &plan::InputPort| {
             let settings = plan.topology.sources.get(input_port.number);
             let field = |(field, id): (usize, &plan::ColumnId)| FieldOutput {
-                output: plan.vertices[0].binary_search(id).expect("the intake writes fields"),
+                output: plan.vertices[0].binary_search(id).expect("the source_operator writes fields"),
                 default: settings.map_or(Value::Null, |settings| settings.fields[field].default.clone()),
                 fingerprint: plan.columns[*id].fingerprint,
             };
@@ -58,21 +58,22 @@ impl SourceOperator {
             })
         };
         let sources = plan.input_ports.iter().map(setup).collect();
-        let mut intake = Self { key_outputs: vec![Vec::new(); tables.all.len()], tables, sources, links: Vec::new() };
+        let mut source_operator =
+            Self { key_outputs: vec![Vec::new(); tables.all.len()], tables, sources, links: Vec::new() };
         for (output, column) in plan.vertices[0].iter().map(|&id| &plan.columns[id]).enumerate() {
-            let table = intake.tables.id(column.level);
+            let table = source_operator.tables.id(column.level);
             match &column.op {
-                Op::Source(plan::SourceColumn::Rows) => intake.key_outputs[table].push((output, None)),
+                Op::Source(plan::SourceColumn::Rows) => source_operator.key_outputs[table].push((output, None)),
                 Op::Source(plan::SourceColumn::KeyPart(key)) => {
-                    intake.key_outputs[table].push((output, Some(column.level.position(*key))))
+                    source_operator.key_outputs[table].push((output, Some(column.level.position(*key))))
                 }
                 Op::Source(plan::SourceColumn::Link(grouping)) => {
-                    intake.add_link(grouping, output, plan.groupings.contains(grouping))
+                    source_operator.add_link(grouping, output, plan.groupings.contains(grouping))
                 }
                 _ => {}
             }
         }
-        intake
+        source_operator
     }
 
     fn add_link(&mut self, grouping: &Grouping, output: usize, creates_rows: bool) {

@@ -13,7 +13,7 @@ struct Draft {
     own: Vec<ColumnId>,
     sources: BTreeSet<usize>,
     groupings: Vec<Grouping>,
-    intakes: HashMap<(SourceColumn, Level), ColumnId>,
+    source_columns: HashMap<(SourceColumn, Level), ColumnId>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,7 +35,7 @@ struct Carried {
 struct Cutter<'a> {
     plan: &'a Plan,
     placement: Placement<'a>,
-    whole_intakes: HashMap<(&'a SourceColumn, Level), ColumnId>,
+    whole_source_columns: HashMap<(&'a SourceColumn, Level), ColumnId>,
     drafts: BTreeMap<StageKey, Draft>,
     shuffle_edges: BTreeMap<EdgeKey, BTreeMap<Fingerprint, Carried>>,
 }
@@ -43,12 +43,13 @@ struct Cutter<'a> {
 pub type SourceRoutes = Vec<Vec<(StageId, Route)>>;
 
 pub fn cut(plan: &Plan) -> (Vec<Stage>, Vec<ShuffleEdge>, SourceRoutes) {
-    let whole_intakes = plan.vertices[0].iter().filter_map(|&id| match &plan.columns[id] {
-        Column { op: Op::Source(intake), level, .. } => Some(((intake, *level), id)),
+    let whole_source_columns = plan.vertices[0].iter().filter_map(|&id| match &plan.columns[id] {
+        Column { op: Op::Source(kind), level, .. } => Some(((kind, *level), id)),
         _ => None,
     });
-    let (placement, whole_intakes) = (Placement::new(plan), whole_intakes.collect());
-    let mut cutter = Cutter { plan, placement, whole_intakes, drafts: BTreeMap::new(), shuffle_edges: BTreeMap::new() };
+    let (placement, whole_source_columns) = (Placement::new(plan), whole_source_columns.collect());
+    let mut cutter =
+        Cutter { plan, placement, whole_source_columns, drafts: BTreeMap::new(), shuffle_edges: BTreeMap::new() };
     cutter.add_entries();
     plan.vertices[1..].iter().for_each(|vertex| cutter.add_vertex(vertex));
     cutter.finish()
@@ -63,7 +64,7 @@ impl Cutter<'_> {
             own: Vec::new(),
             sources: BTreeSet::new(),
             groupings: Vec::new(),
-            intakes: HashMap::new(),
+            source_columns: HashMap::new(),
         })
     }
 
@@ -74,13 +75,13 @@ impl Cutter<'_> {
         columns.len() - 1
     }
 
-    /// Makes the stage's intake write a column, from whatever records it happens to take.
-    fn declare(&mut self, place: StageKey, intake: SourceColumn, level: Level) -> ColumnId {
-        let key = (intake, level);
-        if let Some(&id) = self.draft(place).intakes.get(&key) {
+    /// Makes the stage's source operator write a column, from whatever records it happens to take.
+    fn declare(&mut self, place: StageKey, kind: SourceColumn, level: Level) -> ColumnId {
+        let key = (kind, level);
+        if let Some(&id) = self.draft(place).source_columns.get(&key) {
             return id;
         }
-        let id = match self.whole_intakes.get(&(&key.0, level)).copied() {
+        let id = match self.whole_source_columns.get(&(&key.0, level)).copied() {
             Some(id) => {
                 self.draft(place).columns[id] = self.plan.columns[id].clone();
                 id
@@ -90,7 +91,7 @@ impl Cutter<'_> {
                 self.add(place, Op::Source(key.0.clone()), level, empty, Vec::new())
             }
         };
-        self.draft(place).intakes.insert(key, id);
+        self.draft(place).source_columns.insert(key, id);
         id
     }
 
@@ -144,11 +145,11 @@ impl Cutter<'_> {
         self.need_rows(place, *level);
         match op {
             Op::Source(SourceColumn::Link(link)) => self.link(place, link),
-            Op::Source(intake) => {
-                if let SourceColumn::Field { source, .. } | SourceColumn::Records(source) = intake {
+            Op::Source(kind) => {
+                if let SourceColumn::Field { source, .. } | SourceColumn::Records(source) = kind {
                     self.take_source(place, *source);
                 }
-                self.declare(place, intake.clone(), *level)
+                self.declare(place, kind.clone(), *level)
             }
             _ if self.placement.places[id] == place => id,
             _ => {
