@@ -82,7 +82,9 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         let logs = tracing_subscriber::fmt::layer().with_writer(file.reopen().unwrap());
         tracing::subscriber::with_default(tracing_subscriber::registry().with(Limit::default()).with(logs), || {
-            (0..1000).for_each(|_| tracing::warn!("again"));
+            for _ in 0..1000 {
+                tracing::warn!("again");
+            }
             tracing::warn!("once");
         });
         let log = std::fs::read_to_string(file).unwrap();

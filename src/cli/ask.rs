@@ -65,7 +65,9 @@ pub fn state(args: &Args) -> Outcome {
         None => args.ask_group(&plan, "state?")?,
         Some(replayed) => {
             let mut answer = replayed.inquiry().state(&filter)?;
-            answer.rows.iter_mut().for_each(|row| replayed.place(&mut row.fields));
+            for row in &mut answer.rows {
+                replayed.place(&mut row.fields);
+            }
             answer
         }
     };
@@ -74,13 +76,15 @@ pub fn state(args: &Args) -> Outcome {
 
 pub fn why(WhyArgs { sink, shared: args }: &WhyArgs) -> Outcome {
     let plan = common::load(&args.topology, Warnings::Hidden)?;
-    let (sink, filter) =
-        (query::find_sink(&plan.topology, sink.as_deref())?, Filter::parse(&plan.topology, &args.keys)?);
+    let sink = query::find_sink(&plan.topology, sink.as_deref())?;
+    let filter = Filter::parse(&plan.topology, &args.keys)?;
     let answer: WhyAnswer = match args.replay(&plan)? {
         None => args.ask_group(&plan, &format!("why?sink={}", http::escaped(&plan.topology.sinks[sink].name)))?,
         Some(replayed) => {
             let mut answer = replayed.inquiry().why(sink, &filter)?;
-            answer.rows.iter_mut().for_each(|row| replayed.place(&mut row.inputs));
+            for row in &mut answer.rows {
+                replayed.place(&mut row.inputs);
+            }
             answer
         }
     };
@@ -123,8 +127,8 @@ impl Args {
         let until = self.at.map(|at| at.saturating_add(1));
         let input = InputArgs { inputs: self.inputs.clone(), sort: self.sort, decimal: self.decimal, until };
         input.check(&plan.topology)?;
-        let (physical, execution) =
-            (PhysicalPlan::new(plan, 1), ExecutionArgs { scheduler: None, threads: None, max_keys: None }.execution()?);
+        let physical = PhysicalPlan::new(plan, 1);
+        let execution = ExecutionArgs { scheduler: None, threads: None, max_keys: None }.execution()?;
         let outcome = input.replay_in_stages(&physical, input.options(plan, execution), |_, _| Ok(()))?;
         super::replay::warn(&plan.topology, &outcome);
         outcome.check()?;

@@ -15,8 +15,8 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Outcome {
-    let (old, mut faults) =
-        (args.against.as_ref().map(|path| common::load(path, Warnings::Hidden)).transpose()?, Vec::new());
+    let old = args.against.as_ref().map(|path| common::load(path, Warnings::Hidden)).transpose()?;
+    let mut faults = Vec::new();
     for path in &args.topologies {
         let loaded = common::load(path, Warnings::Shown);
         match loaded.and_then(|plan| crate::settings::schemas::files(&plan.topology, path).map(|_| plan)) {

@@ -41,7 +41,8 @@ pub fn run(args: &Args) -> Outcome {
     let plan = common::load(&args.topology, Warnings::Hidden)?;
     let topology = &plan.topology;
     args.input.check(topology)?;
-    let (execution, wanted) = (args.execution.execution()?, args.wanted_keys(topology)?);
+    let execution = args.execution.execution()?;
+    let wanted = args.wanted_keys(topology)?;
     if args.report.is_some() {
         args.input.require_files("--report")?;
     }
@@ -49,10 +50,14 @@ pub fn run(args: &Args) -> Outcome {
         return Err(Failure::Usage("--report and --dead-letters name the same file".into()));
     }
     let create = |path: &Option<PathBuf>| path.as_deref().map(|path| args.create(path)).transpose();
-    let (mut letters, page) = (create(&args.dead_letters)?, create(&args.report)?);
+    let mut letters = create(&args.dead_letters)?;
+    let page = create(&args.report)?;
 
-    let (mut out, mut encoders, mut written) = (BufWriter::new(io::stdout().lock()), Encoders::new(topology), 0);
-    let (physical, options) = (PhysicalPlan::new(&plan, args.tasks), args.input.options(&plan, execution.clone()));
+    let mut out = BufWriter::new(io::stdout().lock());
+    let mut encoders = Encoders::new(topology);
+    let mut written = 0;
+    let physical = PhysicalPlan::new(&plan, args.tasks);
+    let options = args.input.options(&plan, execution.clone());
     let outcome = args.input.replay_in_stages(&physical, options, |commit, origins| {
         for batch in &commit.written {
             out.write_all(encoders.lines(batch))?;
@@ -149,7 +154,9 @@ pub fn warn(topology: &Topology, files::Outcome { counts, origins, .. }: &files:
             };
             say(format_args!("warning: {notice}{hint}"));
         }
-        notices::absent_fields(source, counts).iter().for_each(|notice| say(format_args!("warning: {notice}")));
+        for notice in &notices::absent_fields(source, counts) {
+            say(format_args!("warning: {notice}"));
+        }
     }
     let guesses_unit = topology.sources.iter().any(|source| matches!(source.time_format, TimeFormat::Auto));
     let last_millis = counts.frontier.filter(|_| guesses_unit).map(|phase| topology.phase.start_millis(phase - 1));
@@ -176,8 +183,8 @@ fn date_taken_for_epoch(millis: i128) -> Option<&'static str> {
 
 fn summarise(args: &Args, counts: &Counts, written: u64) {
     let sum = |count: fn(&SourceCounts) -> u64| counts.sources.iter().map(count).sum::<u64>();
-    let (late, turned_away) =
-        (sum(|s| s.late.iter().sum()), sum(|s| s.turned_away.iter().map(|(count, _)| count).sum()));
+    let late = sum(|s| s.late.iter().sum());
+    let turned_away = sum(|s| s.turned_away.iter().map(|(count, _)| count).sum());
     let hint = if turned_away > 0 && args.dead_letters.is_none() { " (--dead-letters FILE keeps them)" } else { "" };
     say(format_args!(
         "read {}, wrote {}; {late} late, {turned_away} turned away{hint}",

@@ -35,7 +35,8 @@ pub fn run(args: &Args) -> Outcome {
     ];
     let settings = deployment::settings(&args.group.layers(&flags)?, &plan.topology, &args.topology)?;
     logging::start("info", logging::Format::Text);
-    let (group, tasks) = (&settings.group, args.tasks);
+    let group = &settings.group;
+    let tasks = args.tasks;
     match inphase_kafka::rescale(&settings, &plan, tasks, &service::watch_signals()?)? {
         had if had == tasks => say(format_args!("the number of tasks of `{group}` is {tasks}, as it was")),
         had => say(format_args!("the number of tasks of `{group}` is now {tasks}, where it was {had}")),

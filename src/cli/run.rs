@@ -95,7 +95,8 @@ pub fn run(args: &Args) -> Outcome {
     settings.advertised.get_or_insert_with(|| own_address(service.address));
     settings.execution.stopwatch = Some(inphase_kafka::clock::stopwatch);
 
-    let (report, mut encoders) = (|report| observer.report(report), Encoders::new(&plan.topology));
+    let report = |report| observer.report(report);
+    let mut encoders = Encoders::new(&plan.topology);
     let mut print = |commit: Commit| {
         Ok(commit.written.iter().try_for_each(|batch| io::stdout().write_all(encoders.lines(batch)))?)
     };

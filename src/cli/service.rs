@@ -50,7 +50,8 @@ fn runtime() -> io::Result<Runtime> {
 
 fn run_until_signals(runtime: Runtime, stopping: &'static str) -> io::Result<CancelToken> {
     let entered = runtime.enter();
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
     drop(entered);
     let flag = CancelToken::default();
     let stop = flag.clone();

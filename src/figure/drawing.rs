@@ -26,7 +26,8 @@ pub struct Drawing {
 
 impl Drawing {
     pub fn new(topology: &Topology) -> Self {
-        let (first_node, first_sink) = (topology.sources.len(), topology.sources.len() + topology.nodes.len());
+        let first_node = topology.sources.len();
+        let first_sink = topology.sources.len() + topology.nodes.len();
         let figure = |kind, name: &String, level, note: &str| Figure {
             kind,
             name: name.clone(),
@@ -55,10 +56,16 @@ impl Drawing {
             drawing.figures[to].column = behind.max().unwrap_or(1);
             drawing.arrows.extend(from.into_iter().map(|from| (from, to)));
         };
-        topology.node_order.iter().for_each(|&id| connect(first_node + id, reads(topology.nodes[id].terms())));
-        topology.sinks.iter().enumerate().for_each(|(id, sink)| connect(first_sink + id, reads(sink.terms())));
+        for &id in &topology.node_order {
+            connect(first_node + id, reads(topology.nodes[id].terms()));
+        }
+        for (id, sink) in topology.sinks.iter().enumerate() {
+            connect(first_sink + id, reads(sink.terms()));
+        }
         let last = drawing.figures[..first_sink].iter().map(|figure| figure.column + 1).max().unwrap_or(1);
-        drawing.figures[first_sink..].iter_mut().for_each(|sink| sink.column = last);
+        for sink in &mut drawing.figures[first_sink..] {
+            sink.column = last;
+        }
         drawing
     }
 }

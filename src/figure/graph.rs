@@ -17,7 +17,9 @@ type Places = HashMap<(usize, usize), usize>;
 
 fn place(Drawing { figures, arrows }: &Drawing, columns: usize) -> (Places, usize) {
     let mut reach: Vec<usize> = figures.iter().map(|figure| figure.column + 1).collect();
-    arrows.iter().for_each(|&(from, to)| reach[from] = reach[from].max(figures[to].column));
+    for &(from, to) in arrows {
+        reach[from] = reach[from].max(figures[to].column);
+    }
     let members = |column: usize| {
         (0..figures.len()).filter(|&id| (figures[id].column..reach[id]).contains(&column)).collect::<Vec<_>>()
     };

@@ -80,7 +80,8 @@ pub fn open(mut stream: Stream) -> Result<Part> {
             long(&mut stream)?;
         }
         for _ in 0..count.unsigned_abs() {
-            let (name, value) = (sized(&mut stream)?, sized(&mut stream)?);
+            let name = sized(&mut stream)?;
+            let value = sized(&mut stream)?;
             if matches!(&name[..], b"avro.schema" | b"avro.codec") {
                 metadata.insert(name, String::from_utf8_lossy(&value).into_owned());
             }
@@ -88,7 +89,8 @@ pub fn open(mut stream: Stream) -> Result<Part> {
     }
     let schema = Schema::parse(metadata.get(&b"avro.schema"[..]).context("it has no schema")?, &[]);
     let schema = Arc::new(schema.map_err(|why| anyhow!("its schema is not Avro: {why}"))?);
-    let (codec, sync) = (metadata.remove(&b"avro.codec"[..]).unwrap_or("null".into()), exactly(&mut stream, 16)?);
+    let codec = metadata.remove(&b"avro.codec"[..]).unwrap_or("null".into());
+    let sync = exactly(&mut stream, 16)?;
     let mut container =
         Container { stream, codec, sync, schema: schema.clone(), block: Vec::new(), at: 0, left: 0, number: 0 };
     let next = move || container.next().with_context(|| format!("after record {}", container.number)).transpose();
@@ -102,9 +104,11 @@ impl Container {
             if self.stream.fill_buf()?.is_empty() {
                 return Ok(None);
             }
-            let (count, packed) = (long(&mut self.stream)?, sized(&mut self.stream)?);
+            let count = long(&mut self.stream)?;
+            let packed = sized(&mut self.stream)?;
             ensure!(exactly(&mut self.stream, 16)? == self.sync, "a block does not end with the file's marker");
-            (self.block, self.at) = (unpack(&self.codec, packed)?, 0);
+            self.block = unpack(&self.codec, packed)?;
+            self.at = 0;
             // Records of no bytes would otherwise let a few bytes stand for years of reading.
             self.left = u64::try_from(count)
                 .ok()
@@ -117,7 +121,8 @@ impl Container {
             .map_err(|flaw| anyhow!("the next does not fit the file's schema: {flaw}"))?;
         let end = self.block.len() - datum.0.len();
         let payload = self.block[std::mem::replace(&mut self.at, end)..end].to_vec();
-        (self.left, self.number) = (self.left - 1, self.number + 1);
+        self.left -= 1;
+        self.number += 1;
         Ok(Some(OwnedRecord { offset: self.number, payload: Some(payload), ..OwnedRecord::default() }))
     }
 }

@@ -24,7 +24,8 @@ pub fn is_envelope(line: &[u8]) -> bool {
 
 /// kcat writes a payload's bytes as they are, so its strings need not be UTF-8.
 fn bytes(jiter: &mut Jiter<'_>) -> Result<Option<Vec<u8>>, JiterError> {
-    let (peek, start) = (jiter.peek()?, jiter.current_index());
+    let peek = jiter.peek()?;
+    let start = jiter.current_index();
     match peek {
         Peek::Null => jiter.known_null().map(|()| None),
         Peek::String => {
@@ -70,8 +71,11 @@ fn headers(jiter: &mut Jiter<'_>) -> Result<Vec<Header>, JiterError> {
 
 fn envelope(line: &[u8]) -> Result<Option<Envelope>, JiterError> {
     let jiter = &mut Jiter::new(line);
-    let (mut topic, mut partition, mut offset, mut payload, mut record) =
-        (None, None, None, None, OwnedRecord::default());
+    let mut topic = None;
+    let mut partition = None;
+    let mut offset = None;
+    let mut payload = None;
+    let mut record = OwnedRecord::default();
     let mut member = jiter.next_object()?.map(String::from);
     while let Some(name) = member {
         match name.as_str() {

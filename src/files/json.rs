@@ -29,8 +29,8 @@ pub fn lines(mut stream: Stream) -> RecordStream {
             stream.skip_until(b'\n')?;
         }
         // Its start, made unreadable whatever it holds.
-        let (start, flaw) =
-            ([&line[..200], b"\xff"].concat(), format!("the line is over the limit of {} MiB", MAX_RECORD_BYTES >> 20));
+        let start = [&line[..200], b"\xff"].concat();
+        let flaw = format!("the line is over the limit of {} MiB", MAX_RECORD_BYTES >> 20);
         Ok(Some(OwnedRecord { flaw: Some(flaw), ..record(number, start) }))
     };
     Box::new(std::iter::from_fn(move || next().transpose()))
@@ -59,8 +59,10 @@ struct Elements {
 
 impl Elements {
     fn next(&mut self) -> Result<Option<OwnedRecord>> {
-        let (mut element, mut first_line) = (Vec::new(), self.line);
-        let (mut is_in_text, mut is_escaped) = (false, false);
+        let mut element = Vec::new();
+        let mut first_line = self.line;
+        let mut is_in_text = false;
+        let mut is_escaped = false;
         for byte in &mut self.bytes {
             let byte = byte?;
             self.line += i64::from(byte == b'\n');

@@ -80,7 +80,8 @@ impl Part {
     }
 
     fn next_batch(&mut self) -> Result<OwnedRecords> {
-        let (mut records, mut bytes) = (Vec::new(), 0);
+        let mut records = Vec::new();
+        let mut bytes = 0;
         while records.len() < BATCH_RECORDS && bytes < BATCH_BYTES {
             let Some(record) = self.records.next().transpose()? else { break };
             bytes += record.payload.as_ref().map_or(0, Vec::len);
@@ -91,7 +92,8 @@ impl Part {
 
     /// A record without a time stays behind the one that it followed.
     fn sort(&mut self, decoder: &Decoder) -> Result<()> {
-        let (mut timed, mut last) = (Vec::new(), NO_TIME);
+        let mut timed = Vec::new();
+        let mut last = NO_TIME;
         loop {
             let batch = self.next_batch()?;
             if batch.records.is_empty() {

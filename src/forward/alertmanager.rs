@@ -48,9 +48,11 @@ impl Alertmanager {
     }
 
     pub fn take(&mut self, records: &[Delivery], has_caught_up: bool, stop: &CancelToken) -> Result<(), RunError> {
-        let (mut news, now) = (Vec::new(), clock::now());
+        let mut news = Vec::new();
+        let now = clock::now();
         for Delivery { batch, is_history, .. } in records {
-            let (mut alert, row) = (self.alert(batch, now), &batch.rows[0]);
+            let mut alert = self.alert(batch, now);
+            let row = &batch.rows[0];
             if row.status == Status::Firing {
                 self.firing.insert(row.key.clone(), alert.clone());
             } else {
@@ -69,7 +71,8 @@ impl Alertmanager {
     }
 
     fn alert(&self, SinkBatch { sink, phase, rows }: &SinkBatch, now: i64) -> Json {
-        let (sink, mut labels) = (&self.topology.sinks[*sink], self.labels.clone());
+        let sink = &self.topology.sinks[*sink];
+        let mut labels = self.labels.clone();
         for (name, value) in self.topology.names(sink.level).zip(key::values(&rows[0].key)) {
             let name = label_name(name);
             labels.insert(if self.labels.contains_key(&name) { format!("key_{name}") } else { name }, value.into());

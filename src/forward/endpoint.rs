@@ -28,7 +28,9 @@ impl Endpoint {
     /// An answer that no retry would change is a failure, and so the record stays to be delivered. Each attempt
     /// asks for the body anew.
     pub fn post(&self, mut body: impl FnMut() -> Vec<u8>, stop: &CancelToken) -> Result<(), RunError> {
-        let (host, mut warnings, mut pause) = (self.host(), Throttle::default(), Duration::from_millis(100));
+        let host = self.host();
+        let mut warnings = Throttle::default();
+        let mut pause = Duration::from_millis(100);
         while !stop.is_cancelled() {
             let trouble = match self.client.call(&self.url, Some(("application/json", &body()))) {
                 Ok((200..300, _)) => return Ok(()),
@@ -58,7 +60,8 @@ impl Endpoint {
 
     fn refused(&self, status: u16, complaint: &str) -> Result<(), RunError> {
         // Any other, such as 401 or 404, would be the answer to every record.
-        let (host, is_about_body) = (self.host(), matches!(status, 400 | 409 | 413 | 422));
+        let host = self.host();
+        let is_about_body = matches!(status, 400 | 409 | 413 | 422);
         if is_about_body && self.skips_refused {
             tracing::warn!("{host} refused an alert, which is passed over: {complaint}");
             return Ok(());

@@ -90,7 +90,8 @@ impl<'a> SinkReader<'a> {
                 Ok(status) => {
                     let row = SinkRow { key: decoded.batch.key(index).into(), status, fields };
                     let phase = self.topology.phase.containing(decoded.batch.times[index]);
-                    let (batch, offset) = (SinkBatch { sink: self.sink, phase, rows: vec![row] }, one.record.offset);
+                    let batch = SinkBatch { sink: self.sink, phase, rows: vec![row] };
+                    let offset = one.record.offset;
                     rows.push(Delivery { batch, is_history: one.is_history, partition: one.partition, offset });
                 }
                 Err(why) => tracing::warn!(

@@ -21,7 +21,9 @@ pub fn register(
 ) -> prometheus::Result<()> {
     let gauge = |name: &str, labels: &[&str], help: &str, series: Vec<Series>| {
         let gauges = GaugeVec::new(Opts::new(name, help).namespace("inphase"), labels)?;
-        series.iter().for_each(|(labels, value)| gauges.with_label_values(labels).add(*value));
+        for (labels, value) in &series {
+            gauges.with_label_values(labels).add(*value);
+        }
         registry.register(Box::new(gauges))
     };
     let sum = |count: &dyn Fn(&Counts) -> usize| tasks.values().map(count).sum::<usize>() as f64;

@@ -93,7 +93,8 @@ impl Metrics {
             registry,
         };
         // A series that appears only with its first event hides that event from `increase`.
-        let (sources, nodes) = (topology.sources.len(), topology.nodes.len());
+        let sources = topology.sources.len();
+        let nodes = topology.nodes.len();
         let zero = NodeCounts::default();
         let zeros = Counts {
             sources: vec![SourceCounts::default(); sources],
@@ -102,8 +103,12 @@ impl Metrics {
             ..Counts::default()
         };
         metrics.counts(topology, &zeros, &zeros);
-        topology.sinks.iter().for_each(|sink| _ = metrics.sink_records.with_label_values(&[&sink.name]));
-        ["journal", "snapshot"].iter().for_each(|from| _ = metrics.restores.with_label_values(&[from]));
+        for sink in &topology.sinks {
+            metrics.sink_records.with_label_values(&[&sink.name]);
+        }
+        for from in &["journal", "snapshot"] {
+            metrics.restores.with_label_values(&[from]);
+        }
         Ok(metrics)
     }
 
@@ -129,7 +134,9 @@ impl Metrics {
 
     pub fn committed(&self, topology: &Topology, committed: &Committed, now: i64) {
         let &Committed { ref written, state_bytes, exchange_bytes, snapshots, first_read_at, took } = committed;
-        first_read_at.iter().for_each(|at| self.latency_seconds.observe((now - at).max(0) as f64 / 1e9));
+        if let Some(at) = first_read_at {
+            self.latency_seconds.observe((now - at).max(0) as f64 / 1e9);
+        }
         for &(sink, records) in written {
             self.sink_records.with_label_values(&[&topology.sinks[sink].name]).inc_by(records as u64);
         }
@@ -151,7 +158,8 @@ impl Metrics {
         for (id, source) in topology.sources.iter().enumerate() {
             let name = source.name.as_str();
             messages(name, before.fields.get(id).copied().unwrap_or_default(), &now.fields[id]);
-            let (before, now) = (before.sources.get(id).cloned().unwrap_or_default(), &now.sources[id]);
+            let before = before.sources.get(id).cloned().unwrap_or_default();
+            let now = &now.sources[id];
             add(&self.records, &[name], before.records, now.records);
             add(&self.filtered, &[name], before.filtered, now.filtered);
             add(&self.skipped_tombstones, &[name], before.skipped_tombstones, now.skipped_tombstones);

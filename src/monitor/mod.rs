@@ -84,7 +84,8 @@ impl Observer {
     }
 
     pub fn metrics_text(&self) -> prometheus::Result<String> {
-        let (standing, seen) = (metrics::registry_of(&self.group)?, self.seen.lock());
+        let standing = metrics::registry_of(&self.group)?;
+        let seen = self.seen.lock();
         gauges::register(
             &standing,
             &self.plan.topology,
@@ -135,7 +136,8 @@ impl Observer {
     }
 
     pub fn report(&self, report: Report) {
-        let (seen, topology) = (&mut *self.seen.lock(), &self.plan.topology);
+        let seen = &mut *self.seen.lock();
+        let topology = &self.plan.topology;
         match report {
             Report::Activity(activity) => seen.activity = activity,
             Report::PhysicalPlan(physical) => seen.physical = Some(physical),
@@ -156,7 +158,9 @@ impl Observer {
             }
             Report::Ended(task) => {
                 self.queries.close(task);
-                seen.tasks.remove(&task).iter().for_each(|counts| seen.earlier.add_records_of(counts));
+                if let Some(counts) = &seen.tasks.remove(&task) {
+                    seen.earlier.add_records_of(counts);
+                }
                 self.warn(seen);
             }
             Report::Committed(committed) => {
@@ -171,8 +175,11 @@ impl Observer {
 
     /// Of all tasks together. Once none runs, nothing is held back.
     fn warn(&self, Seen { tasks, earlier, warned, checked_fields, .. }: &mut Seen) {
-        let (mut counts, is_last) = (earlier.clone(), tasks.is_empty());
-        tasks.values().for_each(|task| counts.add_records_of(task));
+        let mut counts = earlier.clone();
+        let is_last = tasks.is_empty();
+        for task in tasks.values() {
+            counts.add_records_of(task);
+        }
         let nothing = SourceCounts::default();
         for (id, (source, now)) in self.plan.topology.sources.iter().zip(&counts.sources).enumerate() {
             let place = |partition, offset| format!("offset {offset} of partition {partition} of `{}`", source.topic);
@@ -192,7 +199,9 @@ impl Observer {
             if now.records >= if is_last { 1 } else { RECORDS_BEFORE_ABSENCE }
                 && !std::mem::replace(&mut checked_fields[id], true)
             {
-                notices::absent_fields(source, now).iter().for_each(|notice| tracing::warn!("{notice}"));
+                for notice in &notices::absent_fields(source, now) {
+                    tracing::warn!("{notice}");
+                }
             }
         }
     }

@@ -137,7 +137,8 @@ impl QueryService {
         frontier: Phase,
         timeout: Duration,
     ) -> Result<Vec<Arc<View>>> {
-        let (mut tasks, deadline) = (self.tasks.lock(), Instant::now() + timeout);
+        let mut tasks = self.tasks.lock();
+        let deadline = Instant::now() + timeout;
         loop {
             let task_views = tasks.get_mut(&task).with_context(|| format!("task {task} is not running here"))?;
             if let Some(kept) =

@@ -29,7 +29,8 @@ impl Meter {
             before.fields.iter().chain(&before.nodes).copied().chain(std::iter::repeat(NodeCounts::default()));
         for ((had, sent), (now, before)) in self.totals.iter_mut().zip(now.fields.iter().chain(&now.nodes).zip(earlier))
         {
-            (*had, *sent) = (*had + now.activations - before.activations, *sent + now.changes - before.changes);
+            *had = *had + now.activations - before.activations;
+            *sent = *sent + now.changes - before.changes;
         }
         if self.samples.back().is_none_or(|(at, _)| at.elapsed() >= SAMPLE_EVERY) {
             self.samples.push_back((Instant::now(), self.totals.clone()));
@@ -38,13 +39,16 @@ impl Meter {
     }
 
     pub fn committed(&mut self, committed: &Committed) {
-        committed.written.iter().for_each(|&(sink, records)| self.totals[self.first_sink + sink].1 += records as u64);
+        for &(sink, records) in &committed.written {
+            self.totals[self.first_sink + sink].1 += records as u64;
+        }
     }
 
     pub fn traffic(&self) -> Vec<Traffic> {
         let Some((at, earlier)) = self.samples.front() else { return Vec::new() };
         let traffic = |(now, before): (&(u64, u64), &(u64, u64))| {
-            let (had, sent) = ((now.0 - before.0) as f64, (now.1 - before.1) as f64);
+            let had = (now.0 - before.0) as f64;
+            let sent = (now.1 - before.1) as f64;
             Traffic {
                 changes_a_second: sent / at.elapsed().as_secs_f64(),
                 suppressed: (had > 0.0).then(|| (1.0 - sent / had).max(0.0)),

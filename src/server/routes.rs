@@ -78,7 +78,8 @@ async fn aside<T: Send + 'static>(
     observer: &Arc<Observer>,
     work: impl FnOnce(&Observer) -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let (turn, observer) = (QUESTIONS.acquire().await?, observer.clone());
+    let turn = QUESTIONS.acquire().await?;
+    let observer = observer.clone();
     tokio::task::spawn_blocking(move || (work(&observer), turn).0).await?
 }
 
@@ -128,7 +129,8 @@ fn find_state(observer: &Observer, parameters: &[(String, String)]) -> Result<St
 
 fn find_why(observer: &Observer, parameters: &[(String, String)]) -> Result<WhyAnswer> {
     let sink = parameters.iter().find(|(name, _)| name == "sink").map(|(_, value)| value.as_str());
-    let (sink, filter) = (query::find_sink(&observer.plan.topology, sink)?, filter(observer, parameters)?);
+    let sink = query::find_sink(&observer.plan.topology, sink)?;
+    let filter = filter(observer, parameters)?;
     observer.consult(|inquiry| inquiry.why(sink, &filter))
 }
 
@@ -162,7 +164,8 @@ async fn why_page(State(observer): Shared, Query(parameters): Parameters) -> Res
 /// For other instances. It takes no turn, or two that ask each other would wait for ever.
 async fn task(State(observer): Shared, body: Bytes) -> Response {
     let serve = move || {
-        let (request, physical): (TaskRequest, _) = (postcard::from_bytes(&body)?, observer.physical()?);
+        let request: TaskRequest = postcard::from_bytes(&body)?;
+        let physical = observer.physical()?;
         ensure!(request.identity == observer.identity(&physical), "it is of another group, or has another topology");
         Ok(postcard::to_stdvec(&observer.queries.serve(&physical, request.task, &request.query)?)?)
     };

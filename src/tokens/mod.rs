@@ -120,7 +120,8 @@ impl TokenSource for Source {
         };
         let trouble =
             |(why, is_permanent)| TokenError { why: format!("cannot get a token from {origin}: {why}"), is_permanent };
-        let ((value, life), now) = (found.map_err(trouble)?, clock::now() / MILLISECOND);
+        let (value, life) = found.map_err(trouble)?;
+        let now = clock::now() / MILLISECOND;
         http::bearer(&value).map_err(|why| trouble((format!("the token {why}"), true)))?;
         let expires_at = claimed_expiry(&value).unwrap_or(now.saturating_add(life.unwrap_or(ASSUMED_LIFE_MILLIS)));
         if expires_at <= now {

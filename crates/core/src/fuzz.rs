@@ -8,7 +8,8 @@ const QUICK_CASES: u64 = 3000;
 /// A panic names its seed, which `INPHASE_TEST_FIRST_SEED` starts from.
 pub fn run(mut case: impl FnMut(&mut fastrand::Rng)) {
     let setting = |name| std::env::var(name).ok().map(|number| number.parse::<u64>().unwrap());
-    let (first, began) = (setting("INPHASE_TEST_FIRST_SEED").unwrap_or(0), Instant::now());
+    let first = setting("INPHASE_TEST_FIRST_SEED").unwrap_or(0);
+    let began = Instant::now();
     let time = setting("INPHASE_FUZZ_SECONDS").map(Duration::from_secs);
     let seeds = (first..).take_while(|seed| time.map_or(seed - first < QUICK_CASES, |time| began.elapsed() < time));
     let tried = seeds.inspect(|&seed| {

@@ -187,7 +187,8 @@ impl Settings {
     }
 
     pub(crate) fn producer(&self, transactional_id: &str, max_batch_bytes: usize, timeout: Duration) -> ClientConfig {
-        let (batch, timeout) = (max_batch_bytes.to_string(), timeout.as_millis().to_string());
+        let batch = max_batch_bytes.to_string();
+        let timeout = timeout.as_millis().to_string();
         let defaults = [
             ("batch.size", batch.as_str()),
             ("transaction.timeout.ms", timeout.as_str()),

@@ -31,7 +31,8 @@ fn named_month(part: &str) -> Option<u32> {
 
 /// Where both orders are possible in principle: the two numbers before the year.
 fn day_and_month(parts: &Captures<'_>) -> Option<(u32, u32)> {
-    let (a, b) = (parts["a"].parse().ok()?, parts["b"].parse().ok()?);
+    let a = parts["a"].parse().ok()?;
+    let b = parts["b"].parse().ok()?;
     (parts["a"].len() <= 2 && !parts["mark"].starts_with('.')).then_some((a, b))
 }
 
@@ -66,7 +67,9 @@ impl Dates {
         self.learn(cell);
         let lower = cell.to_lowercase();
         let Some(parts) = SPELLING.captures(&lower) else { return Ok(None) };
-        let (a, b, c) = (&parts["a"], &parts["b"], &parts["c"]);
+        let a = &parts["a"];
+        let b = &parts["b"];
+        let c = &parts["c"];
         let [year, month, day] = match (day_and_month(&parts), self.is_day_first) {
             _ if a.len() == 4 && named_month(a).is_none() => [a, b, c],
             _ if c.len() != 4 => {
@@ -103,7 +106,9 @@ mod tests {
 
     fn last_of(cells: &[&str]) -> Result<Option<String>, String> {
         let mut dates = Dates::default();
-        cells.iter().for_each(|cell| dates.learn(cell));
+        for cell in cells {
+            dates.learn(cell);
+        }
         dates.plain(cells[cells.len() - 1])
     }
 

@@ -54,7 +54,8 @@ pub fn rows(mut stream: Stream, reading: &Reading) -> Result<RecordStream> {
     let mut sample = Vec::new();
     (&mut stream).take(SAMPLE_BYTES).read_to_end(&mut sample)?;
     let Some(header) = Header::find(&sample, &reading.columns)? else { return Ok(Box::new(std::iter::empty())) };
-    let (mut numbers, mut dates) = (Numbers::new(reading.decimal_mark, header.delimiter), Dates::default());
+    let mut numbers = Numbers::new(reading.decimal_mark, header.delimiter);
+    let mut dates = Dates::default();
     let whole_lines =
         sample.iter().rposition(|byte| b"\r\n".contains(byte)).filter(|_| sample.len() as u64 == SAMPLE_BYTES);
     for row in reader(header.delimiter, &sample[..whole_lines.unwrap_or(sample.len())])
@@ -81,7 +82,8 @@ pub fn rows(mut stream: Stream, reading: &Reading) -> Result<RecordStream> {
 impl Table {
     fn read_row(&mut self) -> Result<bool> {
         self.rows.get_mut().set_limit(MAX_RECORD_BYTES as u64);
-        let (line, has_row) = (self.rows.position().line(), self.rows.read_byte_record(&mut self.row)?);
+        let line = self.rows.position().line();
+        let has_row = self.rows.read_byte_record(&mut self.row)?;
         let limit = MAX_RECORD_BYTES >> 20;
         ensure!(
             self.rows.get_ref().limit() > 0,

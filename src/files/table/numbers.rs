@@ -60,7 +60,8 @@ impl Numbers {
             return Ok(None);
         }
         self.learn(cell);
-        let (by_point, by_comma) = (read(cell, Point), read(cell, Comma));
+        let by_point = read(cell, Point);
+        let by_comma = read(cell, Comma);
         match self.mark {
             _ if by_point == by_comma => return Ok(by_point),
             Some(Point) if by_point.is_some() => return Ok(by_point),
@@ -86,7 +87,9 @@ mod tests {
 
     fn column(delimiter: u8, cells: &[&str]) -> Result<Vec<String>, String> {
         let mut numbers = Numbers::new(None, delimiter);
-        cells.iter().for_each(|cell| numbers.learn(cell));
+        for cell in cells {
+            numbers.learn(cell);
+        }
         cells.iter().map(|cell| Ok(numbers.plain(cell)?.unwrap_or(cell.to_string()))).collect()
     }
 

@@ -56,7 +56,8 @@ impl Alerts {
         let span = |episode: &Episode, length: PhaseLength| {
             length.start(episode.fired)..episode.resolved.map_or(i64::MAX, |phase| length.start(phase + 1))
         };
-        let (mut shift, mut covered) = (Shift::default(), 0);
+        let mut shift = Shift::default();
+        let mut covered = 0;
         for (row, episodes) in &self.0 {
             let mut theirs = base.0.get(row).into_iter().flatten().map(|episode| span(episode, base_length)).peekable();
             let mut covered_to = i64::MIN;
@@ -68,8 +69,9 @@ impl Alerts {
                     shift
                         .delays
                         .extend(Some(ours.start - first.start + length.0 - base_length.0).filter(|&delay| delay > 0));
-                    (shift.merged, covered, covered_to) =
-                        (shift.merged + overlapping.len() - 1, covered + overlapping.len(), last.end);
+                    shift.merged = shift.merged + overlapping.len() - 1;
+                    covered += overlapping.len();
+                    covered_to = last.end;
                 } else if covered_to <= ours.start {
                     shift.gained += 1;
                 }

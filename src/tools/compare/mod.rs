@@ -44,7 +44,9 @@ struct Run {
 
 impl Run {
     fn add(&mut self, batches: &[SinkBatch]) {
-        batches.iter().for_each(|batch| self.alerts.add(batch));
+        for batch in batches {
+            self.alerts.add(batch);
+        }
         self.sink_records += batches.iter().map(|batch| batch.rows.len()).sum::<usize>();
     }
 }
@@ -75,7 +77,8 @@ pub fn run(args: &Args) -> Outcome {
 impl Args {
     fn by_phases(&self, plan: &Arc<Plan>, policy: Policy, warns: bool) -> Result<Run, common::Failure> {
         let execution = Execution { runs_in_waves: true, ..Execution::new(policy, 1)? };
-        let (mut run, began) = (Run { scheduler: policy.name(), ..Run::default() }, Instant::now());
+        let mut run = Run { scheduler: policy.name(), ..Run::default() };
+        let began = Instant::now();
         let outcome = self.input.replay(plan, self.input.options(plan, execution), |commit, _| {
             run.add(&commit.written);
             Ok(())
@@ -158,7 +161,9 @@ fn json_lines(runs: &[(PhaseLength, Vec<Run>)], shift: impl Fn(PhaseLength, &Run
                 "longest_delay_seconds": delays.last().copied().unwrap_or(0) as f64 / 1e9,
             })
         };
-        more.as_object().into_iter().flatten().for_each(|(name, value)| object[name] = value.clone());
+        for (name, value) in more.as_object().into_iter().flatten() {
+            object[name] = value.clone();
+        }
         format!("{object}\n")
     };
     runs.iter().flat_map(|(length, runs)| runs.iter().map(|run| line(*length, run, &runs[0]))).collect()

@@ -35,7 +35,9 @@ impl Generator {
             }
             self.tick += 1;
         }
-        (0..16).for_each(|_| producer.poll(Duration::ZERO));
+        for _ in 0..16 {
+            producer.poll(Duration::ZERO);
+        }
         Ok(())
     }
 }

@@ -78,7 +78,8 @@ fn feed(brokers: &str, length: Option<Duration>, stop: &CancelToken) -> Result<(
     // A history that is sent again would come late.
     let Some(is_new) = inphase_kafka::create_topics(&settings, &plant::TOPICS, 2, stop)? else { return Ok(()) };
     let producer: BaseProducer = ClientConfig::new().set("bootstrap.servers", brokers).create()?;
-    let (mut generator, began) = (Generator::new(is_new), Instant::now());
+    let mut generator = Generator::new(is_new);
+    let began = Instant::now();
     say(format_args!("Sending the readings of 24 simulated machines to {brokers}."));
     while !stop.is_cancelled() && length.is_none_or(|length| began.elapsed() < length) {
         generator.send_due(&producer)?;
@@ -133,7 +134,8 @@ impl Demo {
         sinks.iter().try_for_each(|topic| assignment.add_partition_offset(topic, 0, Offset::Beginning))?;
         consumer.assign(&assignment)?;
 
-        let (mut generator, mut summarised) = (Generator::new(true), Instant::now());
+        let mut generator = Generator::new(true);
+        let mut summarised = Instant::now();
         while !self.is_over() && !has_failed() {
             generator.send_due(&producer)?;
             if let Some(Ok(message)) = consumer.poll(Duration::from_millis(50)) {
@@ -160,7 +162,8 @@ impl Demo {
 
     fn summarise(&self) {
         let [records, sent, saved] = self.observer.totals();
-        let (possible, percent) = (sent + saved, saved * 100 / (sent + saved).max(1));
+        let possible = sent + saved;
+        let percent = saved * 100 / (sent + saved).max(1);
         say(format_args!(
             "  {records} records so far. Δ suppression saved {saved} of {possible} messages ({percent}%)."
         ));
@@ -195,7 +198,9 @@ fn settings(brokers: String) -> Result<Settings> {
 fn alert_line(sink: &str, mut record: Map<String, Value>) -> String {
     let mut take =
         |name: &str| record.shift_remove(name).and_then(|value| value.as_str().map(String::from)).unwrap_or_default();
-    let (time, status, machine) = (take("time"), take("status"), format!("{}/{}", take("plant"), take("machine")));
+    let time = take("time");
+    let status = take("status");
+    let machine = format!("{}/{}", take("plant"), take("machine"));
     let details: String = record.iter().map(|(name, value)| format!("  {name}={value}")).collect();
     format!("{}  {status:<8}  {sink:<7}  {machine:<9}{details}", time.get(11..19).unwrap_or(&time)).trim_end().into()
 }

@@ -25,8 +25,10 @@ enum Fault {
 
 /// The readings of one tick. Faults begin at tick 0, which is at `start`; earlier ticks are a calm history.
 pub fn readings(start_millis: i64, tick: i64, random: &mut fastrand::Rng) -> Vec<Reading> {
-    let (ts, seconds) = (start_millis + tick * TICK_MILLIS, (tick * TICK_MILLIS) as f64 / 1000.0);
-    let (episode, into) = ((seconds / EPISODE_SECONDS).floor() as i64, seconds.rem_euclid(EPISODE_SECONDS));
+    let ts = start_millis + tick * TICK_MILLIS;
+    let seconds = (tick * TICK_MILLIS) as f64 / 1000.0;
+    let episode = (seconds / EPISODE_SECONDS).floor() as i64;
+    let into = seconds.rem_euclid(EPISODE_SECONDS);
     let fault = (episode >= 0)
         .then(|| [Fault::Bearing, Fault::QuietSensor, Fault::Bearing, Fault::Maintenance][episode as usize % 4]);
     let victim = (PLANTS[(episode / 2).rem_euclid(2) as usize], (episode * 5 + 7).rem_euclid(MACHINES));

@@ -112,11 +112,14 @@ fn node_names(plan: &Plan) -> HashMap<ColumnId, Vec<&str>> {
 
 /// Numbered from 1, so that m(v) is the highest vertex that may run a phase once 1 to v are done with it.
 fn vertices(plan: &Plan) -> String {
-    let (shape, topology) = (&plan.shape, &plan.topology);
+    let shape = &plan.shape;
+    let topology = &plan.topology;
     let names = node_names(plan);
     let mut predecessors = vec![Vec::new(); shape.len()];
     for (vertex, successors) in shape.successors.iter().enumerate() {
-        successors.iter().for_each(|&successor| predecessors[successor].push((vertex + 1).to_string()));
+        for &successor in successors {
+            predecessors[successor].push((vertex + 1).to_string());
+        }
     }
     let row = |(vertex, columns): (usize, &Vec<ColumnId>)| {
         let (level, what) = match vertex {

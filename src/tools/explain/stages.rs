@@ -20,7 +20,8 @@ pub fn describe(physical: &PhysicalPlan) -> String {
 }
 
 fn stages(PhysicalPlan { plan, stages, .. }: &PhysicalPlan) -> String {
-    let (topology, names) = (&plan.topology, node_names(plan));
+    let topology = &plan.topology;
+    let names = node_names(plan);
     let row = |(id, Stage { place, own, .. }): (StageId, &Stage)| {
         let name = |id: &usize| match plan.columns[*id].op {
             Op::Sink(sink) => Some(format!("sink {}", topology.sinks[sink].name)),
@@ -36,7 +37,9 @@ fn stages(PhysicalPlan { plan, stages, .. }: &PhysicalPlan) -> String {
 }
 
 fn hops(physical: &PhysicalPlan) -> String {
-    let (plan, topology, names) = (&physical.plan, &physical.plan.topology, node_names(&physical.plan));
+    let plan = &physical.plan;
+    let topology = &physical.plan.topology;
+    let names = node_names(&physical.plan);
     let whither = |stage: StageId, route: &Route| match route {
         Route::Everywhere => format!("stage {}, on every task", stage + 1),
         Route::By(_) => format!("stage {}", stage + 1),
@@ -49,7 +52,8 @@ fn hops(physical: &PhysicalPlan) -> String {
     let shuffle_edges = physical.shuffle_edges.iter().map(|ShuffleEdge { from, to, kind, level, route, columns }| {
         let name =
             |id: &usize| names.get(id).map_or_else(|| super::describe(plan, *id, &names), |names| names.join(", "));
-        let (level, values) = (topology.show_level(level.named()), columns.iter().map(name).collect::<BTreeSet<_>>());
+        let level = topology.show_level(level.named());
+        let values = columns.iter().map(name).collect::<BTreeSet<_>>();
         let what = match kind {
             ShuffleKind::Presence => format!("which rows of {level} each task knows of"),
             ShuffleKind::Summaries => format!("each task's part of: {}", listed(values.iter())),

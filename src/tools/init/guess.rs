@@ -128,7 +128,8 @@ fn phase(time: Option<&Member>, key: Option<&Member>) -> i64 {
 }
 
 pub fn topology(topic: &str, payloads: &Survey, keys: &Survey, records: usize) -> String {
-    let (mut names, mut rest): (_, Vec<&Member>) = (Names::default(), payloads.members.iter().collect());
+    let mut names = Names::default();
+    let mut rest: Vec<&Member> = payloads.members.iter().collect();
     let source = names.make(topic, "events");
     let path = |member: &Member, whole: &str, prefix: &str| {
         quoted(&if member.path.is_empty() { whole.into() } else { format!("{prefix}{}", member.path) })
@@ -171,7 +172,8 @@ pub fn topology(topic: &str, payloads: &Survey, keys: &Survey, records: usize) -
     let mut shown = Vec::new();
     text += &format!("\n[sources.{source}.fields]\n");
     for member in rest {
-        let (name, ty) = (names.make(&member.path, "value"), type_of(member));
+        let name = names.make(&member.path, "value");
+        let ty = type_of(member);
         text += &match name == member.path {
             true => format!("{name} = \"{ty}\"\n"),
             false => format!("{name} = {{ type = \"{ty}\", path = {} }}\n", path(member, "$value", "")),

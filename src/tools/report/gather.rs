@@ -46,7 +46,8 @@ pub struct Gathered {
 }
 
 fn probe(index: usize, kind: TermKind, ty: Type, level: Level) -> Sink {
-    let (name, fields) = (format!("\0{index}"), vec![(String::new(), Term { kind, ty, level, span: 0..0 })]);
+    let name = format!("\0{index}");
+    let fields = vec![(String::new(), Term { kind, ty, level, span: 0..0 })];
     Sink {
         name,
         topic: String::new(),
@@ -77,7 +78,9 @@ impl Gatherer<'_> {
         let plan =
             Plan::new(Topology { sinks: [self.topology.sinks.clone(), probes].concat(), ..self.topology.clone() });
         let outcome = self.input.replay(&plan, self.input.options(&plan, self.execution.clone()), |commit, _| {
-            commit.written.into_iter().for_each(|batch| visit(batch.sink.checked_sub(own), batch));
+            for batch in commit.written {
+                visit(batch.sink.checked_sub(own), batch);
+            }
             Ok(())
         })?;
         Ok(outcome.counts.frontier)
@@ -120,7 +123,9 @@ impl Gatherer<'_> {
                 .filter_map(|&level| Some(Row { level, key: row.at(level)? }))
                 .collect::<Vec<_>>()
         };
-        rows.iter().flat_map(coarser).collect::<Vec<_>>().iter().for_each(|shown| _ = rows.remove(shown));
+        for shown in &rows.iter().flat_map(coarser).collect::<Vec<_>>() {
+            rows.remove(shown);
+        }
         let alerts = |row: &Row| {
             topology
                 .sinks
@@ -138,7 +143,9 @@ impl Gatherer<'_> {
     }
 
     pub fn gather(&self) -> Result<Gathered> {
-        let (topology, mut gathered, mut probes) = (self.topology, self.choose_rows()?, Vec::new());
+        let topology = self.topology;
+        let mut gathered = self.choose_rows()?;
+        let mut probes = Vec::new();
         let Gathered { axis, rows, signals, alerts, .. } = &mut gathered;
         let mut follow = |name: String, expression: &str, kind, ty, level| {
             probes.push(probe(probes.len(), kind, ty, level));

@@ -68,15 +68,17 @@ fn assign(
 /// `None` if they agree. Times are shown from `start`.
 pub fn diff(expected: &[Record], got: &[Record], start: i64) -> Option<String> {
     let at_same_time = |record: &Record| {
-        let (first, time, sink) = (got.partition_point(|got| got.time < record.time), record.time, record.sink.clone());
+        let first = got.partition_point(|got| got.time < record.time);
+        let time = record.time;
+        let sink = record.sink.clone();
         (first..got.len())
             .take_while(move |&index| got[index].time == time)
             .filter(move |&index| got[index].sink == sink)
     };
     let fitting =
         |record: &Record| at_same_time(record).filter(|&index| record.misfits(&got[index]).next().is_none()).collect();
-    let (candidates, mut source_routes): (Vec<Vec<usize>>, _) =
-        (expected.iter().map(fitting).collect(), vec![None; got.len()]);
+    let candidates: Vec<Vec<usize>> = expected.iter().map(fitting).collect();
+    let mut source_routes = vec![None; got.len()];
     let unmet =
         (0..expected.len()).filter(|&index| !assign(index, &candidates, &mut source_routes, &mut HashSet::new()));
     let expected: Vec<&Record> = unmet.map(|index| &expected[index]).collect();

@@ -103,7 +103,8 @@ impl Test {
 
     /// By topic and partition, in order of time and then as written.
     pub fn records(&self, topology: &Topology) -> Result<BTreeMap<(String, i32), Vec<OwnedRecord>>, Fault> {
-        let (mut timed, topics) = (Vec::new(), topology.source_topics());
+        let mut timed = Vec::new();
+        let topics = topology.source_topics();
         for spanned in &self.input {
             let input = spanned.get_ref();
             if !topics.contains(&input.topic.get_ref().as_str()) {
@@ -152,7 +153,9 @@ impl Test {
         for (time, input) in timed {
             let mut value = input.value.as_ref().map(to_json);
             for source in topology.sources.iter().filter(|source| source.topic == *input.topic.get_ref()) {
-                value.iter_mut().for_each(|value| fill_in_time(value, source, time));
+                if let Some(value) = value.as_mut() {
+                    fill_in_time(value, source, time);
+                }
             }
             let records = partitions.entry((input.topic.to_string(), input.partition.into())).or_default();
             records.push(OwnedRecord {

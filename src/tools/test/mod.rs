@@ -28,7 +28,9 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Outcome {
-    let (mut out, mut passed, mut failed) = (std::io::stdout(), 0, 0);
+    let mut out = std::io::stdout();
+    let mut passed = 0;
+    let mut failed = 0;
     for path in &args.files {
         let text = common::read_text(path)?;
         let unusable = |fault: Fault| {
@@ -107,7 +109,8 @@ impl Prepared {
             })
         };
         let expected = test.expect.iter().map(expect).collect::<Result<_, _>>()?;
-        let (mut feeds, mut has_untimed_tombstone) = (FileSources::default(), false);
+        let mut feeds = FileSources::default();
+        let mut has_untimed_tombstone = false;
         for ((topic, partition), records) in test.records(topology)? {
             let has_time_path = topology.sources.iter().any(|source| source.topic == topic && source.time.is_some());
             has_untimed_tombstone |= has_time_path && records.iter().any(|record| record.payload.is_none());
@@ -132,7 +135,9 @@ impl Prepared {
             Execution::new(Policy::default(), 1)?,
             self.until.map(|time| topology.phase.first_from(time)),
         );
-        let (mut encoders, mut got, mut letters) = (Encoders::new(topology), Vec::new(), Vec::new());
+        let mut encoders = Encoders::new(topology);
+        let mut got = Vec::new();
+        let mut letters = Vec::new();
         // No record of a test is ahead of the clock.
         let outcome = self.feeds.replay(&PhysicalPlan::new(plan, 1), options, i64::MAX, |commit, _| {
             for batch in commit.written.iter().filter(|batch| self.is_watched[batch.sink]) {

@@ -9,12 +9,14 @@ pub(super) fn write(out: &mut Vec<u8>, slices: &[(Phase, BatchSlice)]) {
     let Some((_, BatchSlice { batch, .. })) = slices.first() else { return };
     bytes::put(out, &(batch.source, batch.partition, slices.len()));
     slices.iter().for_each(|(phase, slice)| bytes::put(out, &(phase, slice.rows.len())));
-    let (mut time, mut offset) = (0_i64, 0_i64);
+    let mut time = 0_i64;
+    let mut offset = 0_i64;
     for row in slices.iter().flat_map(|(_, slice)| slice.rows.clone()) {
         bytes::put_signed(out, batch.times[row].wrapping_sub(time));
         bytes::put_signed(out, batch.offsets[row].wrapping_sub(offset));
         bytes::put_unsigned(out, (batch.key(row).len() as u64) << 1 | u64::from(batch.deletes[row]));
-        (time, offset) = (batch.times[row], batch.offsets[row]);
+        time = batch.times[row];
+        offset = batch.offsets[row];
     }
     let key_ranges = slices.iter().map(|(_, slice)| batch.key_start(slice.rows.start)..batch.key_start(slice.rows.end));
     bytes::put_unsigned(out, key_ranges.clone().map(|range| range.len() as u64).sum());
@@ -34,18 +36,23 @@ pub(super) fn write(out: &mut Vec<u8>, slices: &[(Phase, BatchSlice)]) {
 pub(super) fn read(reader: &mut Reader<'_>, formats: &[Vec<Array>]) -> Result<PhasedBatch, Corrupt> {
     let (source, partition): (usize, i32) = reader.take()?;
     let format = formats.get(source).ok_or_else(|| Corrupt::new("records of an unknown source"))?;
-    let (mut runs, mut len) = (Vec::new(), 0);
+    let mut runs = Vec::new();
+    let mut len = 0;
     for _ in 0..reader.count()? {
-        let (phase, count): (Phase, usize) = (reader.take()?, reader.count()?);
+        let phase: Phase = reader.take()?;
+        let count: usize = reader.count()?;
         runs.push((phase, len..len + count));
         len += count;
     }
     let mut batch = Batch::new(source, format.iter().cloned(), partition, len.min(reader.0.len()));
-    let (mut time, mut offset, mut key_end) = (0_i64, 0_i64, 0_usize);
+    let mut time = 0_i64;
+    let mut offset = 0_i64;
+    let mut key_end = 0_usize;
     for _ in 0..len {
         let (time_step, offset_step, key): (i64, i64, usize) = reader.take()?;
-        (time, offset, key_end) =
-            (time.wrapping_add(time_step), offset.wrapping_add(offset_step), key_end.saturating_add(key >> 1));
+        time = time.wrapping_add(time_step);
+        offset = offset.wrapping_add(offset_step);
+        key_end = key_end.saturating_add(key >> 1);
         batch.times.push(time);
         batch.offsets.push(offset);
         batch.deletes.push(key & 1 == 1);

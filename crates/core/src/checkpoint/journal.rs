@@ -47,7 +47,8 @@ impl EntryWriter {
 
 impl<T: DeserializeOwned> Entry<T> {
     pub fn read(bytes: &[u8], physical: &PhysicalPlan) -> Result<Self, Corrupt> {
-        let (mut reader, mut batches) = (Reader(bytes), Vec::new());
+        let mut reader = Reader(bytes);
+        let mut batches = Vec::new();
         while let Some(stage) = reader.take::<Option<StageId>>()? {
             let batch = batch::read(&mut reader, &physical.formats)?;
             let input_ports = physical.stages.get(stage).map_or(&[][..], |stage| &stage.plan.input_ports);

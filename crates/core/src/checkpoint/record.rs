@@ -83,7 +83,8 @@ impl StateRecord {
 
     /// `header` is told each part's index, and whether it is the last.
     fn parts(whole: &[u8], header: impl Fn(usize, bool) -> Header) -> Vec<Self> {
-        let (count, parts) = (whole.len().div_ceil(MAX_PART_BYTES), whole.chunks(MAX_PART_BYTES));
+        let count = whole.len().div_ceil(MAX_PART_BYTES);
+        let parts = whole.chunks(MAX_PART_BYTES);
         parts.enumerate().map(|(index, part)| Self::new(&header(index, index + 1 == count), part)).collect()
     }
 

@@ -61,7 +61,9 @@ pub struct Sections<'a>(HashMap<Fingerprint, Vec<&'a [u8]>>);
 impl<'a> Sections<'a> {
     pub fn of(sections: &'a [Section]) -> Self {
         let mut all = Self::default();
-        sections.iter().for_each(|section| all.0.entry(section.fingerprint).or_default().push(&section.rows));
+        for section in sections {
+            all.0.entry(section.fingerprint).or_default().push(&section.rows);
+        }
         all
     }
 
@@ -97,10 +99,14 @@ impl<'a> Sections<'a> {
     ) -> Result<(), Corrupt> {
         let mut writers: Vec<_> = shares.iter().map(|_| SectionWriter::new(fingerprint)).collect();
         self.each_encoded(fingerprint, |key, state| {
-            route.tasks(key, shares.len()).for_each(|task| writers[task].put_encoded(key, state));
+            for task in route.tasks(key, shares.len()) {
+                writers[task].put_encoded(key, state);
+            }
             Ok(())
         })?;
-        shares.iter_mut().zip(writers).for_each(|(share, writer)| share.extend(writer.finish()));
+        for (share, writer) in shares.iter_mut().zip(writers) {
+            share.extend(writer.finish());
+        }
         Ok(())
     }
 }

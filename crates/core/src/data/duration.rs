@@ -16,7 +16,8 @@ pub fn parse(text: &str) -> Result<i64, String> {
     let unreadable = || format!("`{text}` is not a duration");
     let too_long = || format!("`{text}` is longer than the limit of {LONGEST_DAYS} days");
     let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
-    let (mut rest, mut total) = (text, 0_i128);
+    let mut rest = text;
+    let mut total = 0_i128;
     loop {
         let (number, tail) = rest.split_at(rest.find(|c| !is_numeric(c)).ok_or_else(unreadable)?);
         let (unit, tail) = tail.split_at(tail.find(is_numeric).unwrap_or(tail.len()));
@@ -40,7 +41,8 @@ pub fn parse(text: &str) -> Result<i64, String> {
 
 /// The inverse of `parse`, to the millisecond.
 pub fn show(nanos: i64) -> String {
-    let (mut rest, mut text) = (nanos, String::new());
+    let mut rest = nanos;
+    let mut text = String::new();
     for (name, scale) in UNITS {
         if rest >= scale {
             text += &format!("{}{name}", rest / scale);

@@ -54,7 +54,8 @@ mod tests {
             key
         };
         for _ in 0..5000 {
-            let (a, b) = ([value(), value()], [value(), value()]);
+            let a = [value(), value()];
+            let b = [value(), value()];
             assert_eq!(values(&join(&a)).collect::<Vec<_>>(), a);
             assert_eq!(join(&a).cmp(&join(&b)), a.cmp(&b));
         }

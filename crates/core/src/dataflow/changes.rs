@@ -45,7 +45,8 @@ mod tests {
 
     #[test]
     fn phases_far_apart_are_kept_exactly() {
-        let (mut changes, mut column) = (Changes::default(), Column::new(Array::Number(Vec::new())));
+        let mut changes = Changes::default();
+        let mut column = Column::new(Array::Number(Vec::new()));
         let phases = [-5, 7, (1 << 32) - 7, (1 << 32) - 6, 1 << 40];
         for (slot, phase) in (0..).zip(phases) {
             column.begin();

@@ -57,7 +57,7 @@ pub struct Graph {
     markers_sent: u64,
     /// The state collected so far by each marker that asked for it.
     saving: BTreeMap<u64, Vec<Section>>,
-    /// Likewise, views.
+    /// The view collected so far by each marker that asked for one.
     viewing: BTreeMap<u64, View>,
     /// By vertex, for each of its columns. Empty while a job has them.
     changes: Vec<Vec<Arc<Changes>>>,
@@ -131,7 +131,9 @@ impl Graph {
             outer.sort_unstable();
             outer.dedup();
             outer.retain(|id| own.binary_search(id).is_err());
-            outer.iter().for_each(|&id| readers[id].push(vertex));
+            for &id in &outer {
+                readers[id].push(vertex);
+            }
             reads.push(outer);
         }
         let vertex = |id: VertexId| match id {
@@ -174,7 +176,8 @@ impl Graph {
         mut slices: Vec<BatchSlice>,
         adoption: Option<Adoption<'_>>,
     ) -> Result<Vec<Exported>, Corrupt> {
-        let (plan, mut exported) = (self.plan.clone(), Vec::new());
+        let plan = self.plan.clone();
+        let mut exported = Vec::new();
         let blank =
             |id: VertexId| plan.vertices[id].iter().map(|&id| Column::new(plan.columns[id].empty.clone())).collect();
         let Some((Some(Vertex::SourceOperator(source_operator)), circuits)) = self.vertices.split_first_mut() else {
@@ -246,7 +249,8 @@ impl Graph {
         }
         let views =
             |columns: &[ColumnId]| columns.iter().map(|&id| self.histories[id].as_of(phase)).collect::<Vec<_>>();
-        let (inputs, own) = (views(&self.reads[id]), &self.plan.vertices[id]);
+        let inputs = views(&self.reads[id]);
+        let own = &self.plan.vertices[id];
         if marker.is_some() {
             let effort = inputs.first().map_or(u64::MAX, |rows| rows.as_of(phase).cells.len() as u64);
             return Some(Job { ticket, effort, vertex, kind: JobKind::Save { own: views(own) }, inputs });

@@ -44,7 +44,8 @@ impl Draft {
             Draft::CatchUp { mut spare, behind, newest } => {
                 spare.cells.grow(newest.cells.len());
                 each_type!(&newest.cells, T => {
-                    let (old, new) = (T::vec(&mut spare.cells), newest.cells.cells::<T>());
+                    let old = T::vec(&mut spare.cells);
+                    let new = newest.cells.cells::<T>();
                     behind.iter().for_each(|slot| old[slot as usize].clone_from(&new[slot as usize]));
                 });
                 spare

@@ -185,7 +185,9 @@ impl Shared {
             self.share(job, state);
         } else if self.execution.runs_in_waves {
             let wave: Vec<_> = std::iter::successors(Some(job), |_| state.graph.next()).collect();
-            wave.into_iter().for_each(|job| self.run(job, state));
+            for job in wave {
+                self.run(job, state);
+            }
         } else {
             self.run(job, state);
         }

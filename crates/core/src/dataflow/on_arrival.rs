@@ -72,7 +72,9 @@ impl Unit {
             if step.operator.is_delay() {
                 step.operator.run(phase, &inputs, &mut out);
             } else {
-                step.unseen.iter_mut().zip(&inputs).for_each(|(unseen, input)| unseen.extend(input.changed));
+                for (unseen, input) in step.unseen.iter_mut().zip(&inputs) {
+                    unseen.extend(input.changed);
+                }
                 let waits = (step.is_per_phase && occasion != Occasion::PhaseEnd)
                     || (step.is_sink && occasion == Occasion::Structure);
                 if !waits {
@@ -80,7 +82,9 @@ impl Unit {
                     step.unseen.iter_mut().for_each(SlotSet::clear);
                 } else if occasion == Occasion::Structure {
                     let rows = sources[step.rows].fresh();
-                    rows.changed.iter().filter(|&slot| rows.key(slot).is_none()).for_each(|dead| out.set_null(dead));
+                    for dead in rows.changed.iter().filter(|&slot| rows.key(slot).is_none()) {
+                        out.set_null(dead);
+                    }
                 }
             }
             self.columns[index] = out;
@@ -171,13 +175,17 @@ impl OnArrival {
             tallies: vec![Tally::default(); plan.columns.len()],
             written: Vec::new(),
         };
-        roots.into_iter().for_each(|root| this.add_unit(root, &named));
+        for root in roots {
+            this.add_unit(root, &named);
+        }
         this
     }
 
     fn add_unit(&mut self, root: ColumnId, named: &HashSet<ColumnId>) {
         let plan = &self.plan;
-        let (mut own, mut mailboxes, mut stack) = (BTreeSet::from([root]), BTreeSet::new(), vec![root]);
+        let mut own = BTreeSet::from([root]);
+        let mut mailboxes = BTreeSet::new();
+        let mut stack = vec![root];
         while let Some(id) = stack.pop() {
             for &input in plan.columns[id].inputs.iter().filter(|&&input| input != root) {
                 if named.contains(&input) {
@@ -187,7 +195,8 @@ impl OnArrival {
                 }
             }
         }
-        let (own, mailboxes) = (Vec::from_iter(own), Vec::from_iter(mailboxes));
+        let own = Vec::from_iter(own);
+        let mailboxes = Vec::from_iter(mailboxes);
         let port = |id: &ColumnId| {
             let position = |ids: &[ColumnId]| ids.binary_search(id).ok();
             (position(&own).map(Port::Own).or(position(&mailboxes).map(Port::Mailbox)))
@@ -246,7 +255,9 @@ impl OnArrival {
         records.into_iter().try_for_each(|record| self.take_in(phase, Some(record)))?;
         self.take_in(phase, None)?;
         self.activate_all(phase, Occasion::PhaseEnd)?;
-        self.units.iter_mut().for_each(|unit| unit.absorb(phase, &self.source_columns));
+        for unit in &mut self.units {
+            unit.absorb(phase, &self.source_columns);
+        }
         Ok(())
     }
 
@@ -259,7 +270,8 @@ impl OnArrival {
 
     /// Takes one record or, after the last, the sources' timers.
     fn take_in(&mut self, phase: Phase, record: Option<BatchSlice>) -> Result<(), TooManyMessages> {
-        let (plan, source) = (self.plan.clone(), record.as_ref().map(|record| record.batch.source));
+        let plan = self.plan.clone();
+        let source = record.as_ref().map(|record| record.batch.source);
         self.source_columns.iter_mut().for_each(Column::begin);
         // As of the phase before, so that a key is not forgotten ahead of a record that renews it.
         self.sources.run_with_timers_of(
@@ -269,7 +281,8 @@ impl OnArrival {
             &mut self.source_columns,
         );
 
-        let (mut has_new_structure, mut at_once) = (false, Vec::new());
+        let mut has_new_structure = false;
+        let mut at_once = Vec::new();
         for (&id, column) in
             plan.vertices[0].iter().zip(&self.source_columns).filter(|(_, column)| !column.changed.is_empty())
         {
@@ -292,9 +305,13 @@ impl OnArrival {
                 }
             }
         }
-        at_once.into_iter().for_each(|message| self.post(message));
+        for message in at_once {
+            self.post(message);
+        }
         if has_new_structure {
-            (0..self.units.len()).for_each(|unit| self.activate(unit, phase, Occasion::Structure));
+            for unit in 0..self.units.len() {
+                self.activate(unit, phase, Occasion::Structure);
+            }
         }
         for unit in 0..self.units.len() {
             if self.units[unit].records.iter().any(|&column| self.source_columns[column].records.is_some()) {
@@ -305,7 +322,9 @@ impl OnArrival {
         // Sinks hear of a birth only now, or they would alert on a row that has yet to see its own record.
         if has_new_structure {
             self.activate_all(phase, Occasion::Message)?;
-            self.units.iter_mut().for_each(|unit| self.tallies[unit.root.0] += std::mem::take(&mut unit.settling));
+            for unit in &mut self.units {
+                self.tallies[unit.root.0] += std::mem::take(&mut unit.settling);
+            }
         }
         Ok(())
     }
@@ -331,7 +350,8 @@ impl OnArrival {
     fn activate(&mut self, unit: usize, phase: Phase, occasion: Occasion) {
         let unit = &mut self.units[unit];
         unit.run(phase, occasion, &self.source_columns);
-        let (id, out) = (unit.root.0, &mut unit.columns[unit.root.1]);
+        let id = unit.root.0;
+        let out = &mut unit.columns[unit.root.1];
         self.written.extend(out.written.take());
         let receivers = self.receivers.get(&id).map_or(&[][..], Vec::as_slice);
         let out = &*out;
@@ -341,7 +361,9 @@ impl OnArrival {
         let tally = Tally { changed: out.changed.len() as u64, ..out.tally };
         if occasion == Occasion::Structure {
             unit.settling = tally;
-            messages.collect::<Vec<_>>().into_iter().for_each(|message| self.post(message));
+            for message in messages.collect::<Vec<_>>() {
+                self.post(message);
+            }
         } else {
             if tally.computed > 0 {
                 unit.settling = Tally::default();

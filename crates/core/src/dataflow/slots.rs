@@ -153,7 +153,8 @@ mod tests {
     use std::collections::BTreeSet;
 
     fn any_set(random: &mut fastrand::Rng) -> SlotSet {
-        let (mut set, end) = (SlotSet::default(), 1 << random.u32(..16));
+        let mut set = SlotSet::default();
+        let end = 1 << random.u32(..16);
         (0..random.usize(..200) >> random.u32(..8)).for_each(|_| set.insert(random.u32(..end)));
         set
     }

@@ -114,7 +114,9 @@ impl Vertex {
             }
             Vertex::Circuit(circuit) => {
                 let sinks = circuit.0.iter().filter_map(|step| step.operator.alerts());
-                sinks.for_each(|(sink, firing)| census.firing[sink] = firing.len());
+                for (sink, firing) in sinks {
+                    census.firing[sink] = firing.len();
+                }
             }
         }
     }

@@ -135,7 +135,8 @@ impl Decoder {
     pub fn new(id: usize, source: &Source, schemas: &Arc<Schemas>) -> Self {
         let paths = source.time.iter().chain(source.key.iter().map(|(_, path)| path));
         let paths: Vec<&Path> = paths.chain(source.fields.iter().map(|field| &field.path)).collect();
-        let (mut members, mut key_members) = (Vec::new(), Vec::new());
+        let mut members = Vec::new();
+        let mut key_members = Vec::new();
         for path in &paths {
             match path {
                 Path::Member(path) if !members.contains(path) => members.push(path.clone()),
@@ -263,9 +264,11 @@ impl Decoder {
                 .push(value.ok().filter(|value| !value.is_null()).unwrap_or_else(|| T::from_value(&field.default)));
             is_readable
         }
-        let (is_tabular, mut failure) = (matches!(cursor.records.encoding(), Encoding::Table), None::<(Step, Part)>);
+        let is_tabular = matches!(cursor.records.encoding(), Encoding::Table);
+        let mut failure = None::<(Step, Part)>;
         for (index, ((place, step), field)) in self.fields.iter().zip(&self.source.fields).enumerate() {
-            let (token, column) = (cursor.find(place), &mut decoded.batch.fields[index]);
+            let token = cursor.find(place);
+            let column = &mut decoded.batch.fields[index];
             decoded.had_field[index] |= !matches!(token, Token::Missing | Token::Unreadable);
             let is_readable = match field.ty {
                 FieldType::Number => push(column, token.number(is_tabular), field),

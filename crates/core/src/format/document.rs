@@ -105,7 +105,8 @@ impl<'w, 'a> Document<'w, 'a> {
 
     #[inline(never)]
     fn fall_back(&mut self, bytes: &'a [u8], trouble: Trouble) {
-        let (is_key, is_json_source) = (self.wanted.side == Side::Key, self.wanted.format == Format::Json);
+        let is_key = self.wanted.side == Side::Key;
+        let is_json_source = self.wanted.format == Format::Json;
         match trouble {
             Trouble::NoRegistry(_) if is_key && is_json_source => self.open_plain(bytes),
             Trouble::Json if is_key => self.open_plain(unprefixed(bytes)),

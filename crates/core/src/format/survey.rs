@@ -56,7 +56,8 @@ pub fn schemas_named(records: &impl RawRecords, subject: &Subject) -> Vec<Schema
 pub fn survey(records: &impl RawRecords, subject: Subject, schemas: &Arc<Schemas>) -> Result<Survey, String> {
     let side = subject.side;
     let bytes = |index: usize| bytes_of(records, index, side);
-    let (mut format, mut paths) = (Format::Json, Vec::new());
+    let mut format = Format::Json;
+    let mut paths = Vec::new();
     for (index, bytes) in (0..records.len()).filter_map(|index| Some((index, bytes(index)?))) {
         let json = str::from_utf8(unprefixed(bytes))
             .ok()

@@ -143,7 +143,9 @@ impl Token<'_> {
 #[inline]
 fn short_decimal(text: &[u8]) -> Option<f64> {
     let (sign, digits) = text.strip_prefix(b"-").map_or((1, text), |digits| (-1, digits));
-    let (mut whole, mut scale, mut has_point) = (0_i64, 1_i64, false);
+    let mut whole = 0_i64;
+    let mut scale = 1_i64;
+    let mut has_point = false;
     for &byte in Some(digits).filter(|digits| (1..=15).contains(&digits.len()))? {
         match byte {
             b'0'..=b'9' => {
@@ -171,7 +173,8 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..50_000 {
             let [whole, fraction] = [(); 2].map(|()| random.u64(..) >> random.u32(20..64));
-            let (sign, end) = (["", "-"][random.usize(..2)], ["", "", "e-3"][random.usize(..3)]);
+            let sign = ["", "-"][random.usize(..2)];
+            let end = ["", "", "e-3"][random.usize(..3)];
             for text in [format!("{sign}{whole}{end}"), format!("{sign}{whole}.{fraction:03}{end}")] {
                 let read = Token::Number(&text).number(false).unwrap();
                 assert_eq!(read.to_bits(), finite(text.parse().unwrap()).to_bits(), "{text}");

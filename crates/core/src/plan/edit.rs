@@ -56,11 +56,15 @@ fn memory(column: &Column) -> Option<String> {
 
 impl Edit {
     pub fn between(old: &Plan, new: &Plan) -> Edit {
-        let (mut edit, before, after) = (Edit::default(), parts(old), parts(new));
+        let mut edit = Edit::default();
+        let before = parts(old);
+        let after = parts(new);
         let prints = |parts: &[(String, Fingerprint)]| parts.iter().map(|part| part.1).collect::<HashSet<_>>();
         let names = |parts: &[(String, Fingerprint)]| parts.iter().map(|part| part.0.clone()).collect::<HashSet<_>>();
-        let (old_prints, old_names, new_prints, new_names) =
-            (prints(&before), names(&before), prints(&after), names(&after));
+        let old_prints = prints(&before);
+        let old_names = names(&before);
+        let new_prints = prints(&after);
+        let new_names = names(&after);
         for (name, print) in after {
             match (old_prints.contains(&print), old_names.contains(&name)) {
                 (true, _) => edit.kept.push(name),
@@ -131,8 +135,8 @@ impl Edit {
     fn follow_sinks(&mut self, old: &Plan, new: &Plan) {
         let known: HashSet<_> = old.columns.iter().map(|column| column.fingerprint).collect();
         for (id, column) in sinks(old) {
-            let (sink, heir) =
-                (&old.topology.sinks[id], sinks(new).find(|(_, heir)| heir.fingerprint == column.fingerprint));
+            let sink = &old.topology.sinks[id];
+            let heir = sinks(new).find(|(_, heir)| heir.fingerprint == column.fingerprint);
             match heir {
                 None if sink.trigger == Trigger::Alert => {
                     self.dropped
@@ -161,7 +165,8 @@ fn left_topics(old: &[Sink], new: &[Sink]) -> BTreeSet<String> {
 
 /// Whether a column rests on a field or a function over time that is not among those `known`.
 fn starts_empty(plan: &Plan, column: ColumnId, known: &HashSet<Fingerprint>) -> bool {
-    let (mut stack, mut visited) = (vec![column], HashSet::new());
+    let mut stack = vec![column];
+    let mut visited = HashSet::new();
     while let Some(id) = stack.pop() {
         let column = &plan.columns[id];
         if visited.insert(id) && !known.contains(&column.fingerprint) {

@@ -67,7 +67,9 @@ impl<'a> Fingerprints<'a> {
         this.sources = topology.sources.iter().map(|source| this.source(source)).collect();
 
         let mut reads = DiGraph::<(), ()>::new();
-        topology.nodes.iter().for_each(|_| _ = reads.add_node(()));
+        for _ in &topology.nodes {
+            reads.add_node(());
+        }
         for (id, node) in topology.nodes.iter().enumerate() {
             for term in node.terms().flat_map(Term::walk) {
                 if let TermKind::Node(read) = term.kind {

@@ -234,7 +234,9 @@ impl Lowering<'_> {
 
     fn iterate(&mut self, id: usize, node: &Node) -> ColumnId {
         let iteration = node.iteration.as_ref().expect("a loop");
-        let (level, empty, outside) = (node.level, Array::new(node.ty), self.prints.nodes[id]);
+        let level = node.level;
+        let empty = Array::new(node.ty);
+        let outside = self.prints.nodes[id];
         let mut inputs = vec![self.rows(level), self.column(&iteration.start, level)];
 
         // Inside, the node's name means the previous round, so it must share nothing with its uses outside.
@@ -244,7 +246,8 @@ impl Lowering<'_> {
         let result = self.column(&node.expr, level);
         self.prints.nodes[id] = outside;
 
-        let (mut inside, mut body) = (HashSet::from([value]), Vec::new());
+        let mut inside = HashSet::from([value]);
+        let mut body = Vec::new();
         for column in value + 1..self.columns.len() {
             if self.columns[column].inputs.iter().any(|input| inside.contains(input)) {
                 inside.insert(column);

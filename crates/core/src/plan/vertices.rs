@@ -24,10 +24,13 @@ impl Shape {
     /// Numbers an acyclic graph. Also gives, for each new number, the old one.
     pub fn number(successors: &[Vec<usize>]) -> (Shape, Vec<usize>) {
         let mut waiting = vec![0; successors.len()];
-        successors.iter().flatten().for_each(|&next| waiting[next] += 1);
+        for &next in successors.iter().flatten() {
+            waiting[next] += 1;
+        }
         let counts = waiting.clone();
         let mut order: Vec<usize> = (0..successors.len()).filter(|&old| waiting[old] == 0).collect();
-        let (mut layers, mut m) = (vec![0; order.len()], vec![order.len()]);
+        let mut layers = vec![0; order.len()];
+        let mut m = vec![order.len()];
         for taken in 0..successors.len() {
             for &next in &successors[order[taken]] {
                 waiting[next] -= 1;
@@ -39,7 +42,9 @@ impl Shape {
             m.push(order.len());
         }
         let mut numbers = vec![0; order.len()];
-        order.iter().enumerate().for_each(|(new, &old)| numbers[old] = new);
+        for (new, &old) in order.iter().enumerate() {
+            numbers[old] = new;
+        }
         let successors = order.iter().map(|&old| successors[old].iter().map(|&next| numbers[next]).collect()).collect();
         (Shape { successors, predecessor_counts: order.iter().map(|&old| counts[old]).collect(), layers, m }, order)
     }
@@ -52,14 +57,18 @@ impl Shape {
 /// The source operator is one vertex, a cycle through `prev` is one, and so is every other column outside a loop's body.
 pub fn number(columns: &[Column]) -> (Vec<Vec<ColumnId>>, Shape) {
     let mut reads = DiGraph::<(), ()>::new();
-    columns.iter().for_each(|_| _ = reads.add_node(()));
+    for _ in columns {
+        reads.add_node(());
+    }
     let mut is_inside_loop = vec![false; columns.len()];
     for (id, column) in columns.iter().enumerate() {
         for &input in &column.inputs {
             reads.add_edge(NodeIndex::new(id), NodeIndex::new(input), ());
         }
         if let Op::Loop(inner) = &column.op {
-            inner.body.iter().chain([&inner.value]).for_each(|&inside| is_inside_loop[inside] = true);
+            for &inside in inner.body.iter().chain([&inner.value]) {
+                is_inside_loop[inside] = true;
+            }
         }
     }
     let mut groups: Vec<Vec<ColumnId>> = vec![Vec::new()];
@@ -72,11 +81,17 @@ pub fn number(columns: &[Column]) -> (Vec<Vec<ColumnId>>, Shape) {
         }
     }
     // A column comes after all that it reads within a phase, so this is the order to compute them in.
-    groups.iter_mut().for_each(|group| group.sort_unstable());
+    for group in &mut groups {
+        group.sort_unstable();
+    }
     groups.sort_unstable();
 
     let mut group_of = vec![0; columns.len()];
-    groups.iter().enumerate().for_each(|(index, group)| group.iter().for_each(|&column| group_of[column] = index));
+    for (index, group) in groups.iter().enumerate() {
+        for &column in group {
+            group_of[column] = index;
+        }
+    }
     let mut successors = vec![Vec::new(); groups.len()];
     for (index, group) in groups.iter().enumerate() {
         for from in group.iter().flat_map(|&column| &columns[column].inputs).map(|&input| group_of[input]) {

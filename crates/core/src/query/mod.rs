@@ -152,7 +152,8 @@ impl Inquiry<'_> {
 
     /// A column's value in a row that exists.
     fn entry(&self, name: String, column: ColumnId, row: &RowId) -> Result<Entry> {
-        let (plan, mut entry) = (&self.physical.plan, Entry { name, key: self.named(row), ..Entry::default() });
+        let plan = &self.physical.plan;
+        let mut entry = Entry { name, key: self.named(row), ..Entry::default() };
         let mut value = Value::Null;
         if let Op::Source(SourceColumn::KeyPart(id)) = plan.columns[column].op {
             entry.value = key::values(&row.key).nth(row.level.position(id)).into();
@@ -172,7 +173,8 @@ impl Inquiry<'_> {
 
     /// Adds the key's last record in a source.
     fn with_record(&self, mut entry: Entry, source: usize, row: &RowId) -> Result<Entry> {
-        let (settings, (stage, route)) = (&self.topology().sources[source], &self.physical.source_routes[source][0]);
+        let settings = &self.topology().sources[source];
+        let (stage, route) = &self.physical.source_routes[source][0];
         let question = Question::LastRecord { source, stage: *stage, key: row.key.clone() };
         let found = self.views.ask(route.tasks(&row.key, self.physical.tasks).start, &question)?.rows.pop();
         let Some((nanos, partition, offset)) = found.and_then(|found| found.record) else {
@@ -189,7 +191,8 @@ impl Inquiry<'_> {
 
     /// Each with the phase in which it fired.
     fn alerts(&self, sink: usize, filter: Vec<(usize, String)>, most: usize) -> Result<(usize, Vec<(Phase, Alert)>)> {
-        let (plan, settings) = (&self.physical.plan, &self.topology().sinks[sink]);
+        let plan = &self.physical.plan;
+        let settings = &self.topology().sinks[sink];
         let found =
             self.ask_all(&Question::Firing { column: plan.columns[plan.sink_column(sink)].fingerprint, filter, most })?;
         let alert = |Row { key, since: Since { phase, .. }, .. }| {

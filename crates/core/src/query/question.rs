@@ -142,7 +142,9 @@ impl Question {
                     })?;
                     Some((view, &folding.inputs, folding.level))
                 })?;
-                let (group, link, argument) = (view.rows(level)?.find(key)?, inputs[1], *inputs.last()?);
+                let group = view.rows(level)?.find(key)?;
+                let link = inputs[1];
+                let argument = *inputs.last()?;
                 let rows = view.rows(view.plan.columns[link].level)?;
                 let members = rows.iter().filter(|&(slot, _)| view.target(link, slot) == Some(group));
                 self.gather(members.map(|member| row(view, rows, argument, member)))

@@ -12,7 +12,8 @@ const MAX_ALERTS: usize = 1000;
 impl Inquiry<'_> {
     /// The rows are of the coarsest levels that have all the filter's names.
     pub fn state(&self, filter: &Filter) -> Result<StateAnswer> {
-        let (mut levels, names) = (self.physical.levels(), filter.level());
+        let mut levels = self.physical.levels();
+        let names = filter.level();
         levels.retain(|level, _| level.includes(names) && (names != Level::GLOBAL || *level == names));
         if levels.is_empty() && names != Level::GLOBAL {
             return Err(
@@ -32,7 +33,9 @@ impl Inquiry<'_> {
 
     /// Only the alerts: of the sinks that have any of the filter's names, or have none at all.
     pub fn firing(&self, filter: &Filter) -> Result<StateAnswer> {
-        let (phase, mut alerts, mut firing_alerts) = (self.time(self.phase), Vec::new(), 0);
+        let phase = self.time(self.phase);
+        let mut alerts = Vec::new();
+        let mut firing_alerts = 0;
         for (id, sink) in self.topology().sinks.iter().enumerate().filter(|(_, sink)| sink.trigger == Trigger::Alert) {
             let own = filter.within(sink.level);
             if !own.is_empty() || filter.0.is_empty() || sink.level == Level::GLOBAL {
@@ -48,7 +51,8 @@ impl Inquiry<'_> {
 
     /// With what it reads of coarser rows.
     fn row_state(&self, row: &RowId) -> Result<RowState> {
-        let (plan, topology) = (&self.physical.plan, self.topology());
+        let plan = &self.physical.plan;
+        let topology = self.topology();
         let mut state = RowState { key: self.named(row), fields: Vec::new(), nodes: Vec::new() };
         for (id, source) in topology.sources.iter().enumerate() {
             let Some(row) = row.at(source.level) else { continue };

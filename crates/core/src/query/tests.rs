@@ -57,7 +57,8 @@ fn why_follows_groups_and_lookups_down_to_records() {
 
 #[test]
 fn answers_are_the_same_for_any_number_of_tasks() {
-    let (plan, partitions) = (fixture::plan(), fixture::input());
+    let plan = fixture::plan();
+    let partitions = fixture::input();
     let first = partitions.iter().flatten().filter_map(|record| record["t"].as_f64()).fold(f64::MAX, f64::min) as Phase;
     let mut firing = 0;
     for frontier in (first + 2..first + 14).step_by(2) {
@@ -69,7 +70,8 @@ fn answers_are_the_same_for_any_number_of_tasks() {
                 .map(|sink| views.inquiry().why(sink, &Filter::default()).unwrap().to_string());
             states.into_iter().chain(whys).collect::<String>()
         };
-        let (one, four) = (answers(1), answers(4));
+        let one = answers(1);
+        let four = answers(4);
         assert!(one.lines().count() > 100, "{one}");
         firing += one.matches("is firing").count();
         assert_eq!(one.lines().zip(four.lines()).find(|(one, four)| one != four), None);

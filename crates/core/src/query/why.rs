@@ -21,12 +21,14 @@ const MAX_DEPTH: usize = 50;
 
 impl Inquiry<'_> {
     pub fn why(&self, id: usize, filter: &Filter) -> Result<WhyAnswer> {
-        let (plan, sink) = (&self.physical.plan, &self.topology().sinks[id]);
+        let plan = &self.physical.plan;
+        let sink = &self.topology().sinks[id];
         if !sink.level.includes(filter.level()) {
             let level = self.topology().show_level(sink.level);
             return Err(BadQuestion(format!("the sink `{}` has only the key names {level}", sink.name)).into());
         }
-        let ((matching_rows, rows), lookup) = (self.rows(plan.sink_column(id), filter, MAX_ROWS)?, Lookup::new(plan));
+        let (matching_rows, rows) = self.rows(plan.sink_column(id), filter, MAX_ROWS)?;
+        let lookup = Lookup::new(plan);
         let reason = |row: &RowId| -> Result<Reason> {
             let mut tree = Tree { inquiry: self, lookup: &lookup, shown: HashSet::new(), entries: 0, depth: 0 };
             let mut inputs = Vec::new();
@@ -59,7 +61,8 @@ fn on_one_line(text: &str) -> String {
 impl Tree<'_> {
     /// Adds the term's entry in the row that matches `row`, or else the entries of its parts.
     fn add(&mut self, term: &Term, row: &RowId, entries: &mut Vec<Entry>) -> Result<()> {
-        let (inquiry, topology) = (self.inquiry, self.inquiry.topology());
+        let inquiry = self.inquiry;
+        let topology = self.inquiry.topology();
         let Some(row) = row.at(term.level) else { return Ok(()) };
         let name = match term.kind {
             TermKind::Node(id) => topology.nodes[id].name.clone(),
@@ -104,7 +107,8 @@ impl Tree<'_> {
             entry.note = self.add_inputs(term, self.lookup.column(term), row, &mut entry.inputs)?;
             return Ok(());
         };
-        let (plan, node) = (&self.inquiry.physical.plan, &self.inquiry.topology().nodes[id]);
+        let plan = &self.inquiry.physical.plan;
+        let node = &self.inquiry.topology().nodes[id];
         entry.expr = Some(on_one_line(&node.written));
         // Without a model or a loop, the node's own entry already has the value of its expression.
         if node.model.is_none() && node.iteration.is_none() && !node.expr.children().is_empty() {
@@ -158,7 +162,8 @@ impl Tree<'_> {
 
     /// For a `held` that is on its way, which is the commonest reason for an alert not to be firing yet.
     fn countdown(&self, term: &Term, column: Option<ColumnId>, row: &RowId) -> Result<Option<String>> {
-        let (inquiry, plan) = (self.inquiry, &self.inquiry.physical.plan);
+        let inquiry = self.inquiry;
+        let plan = &self.inquiry.physical.plan;
         let (TermKind::Call { function, literals, .. }, Some(column)) = (&term.kind, column) else { return Ok(None) };
         let Some(window) = literals.window.filter(|_| function.name == "held") else { return Ok(None) };
         let argument = plan.columns[column].inputs[1];
@@ -179,7 +184,8 @@ impl Tree<'_> {
         group: &RowId,
         wants_least: bool,
     ) -> Result<Option<(usize, Vec<RowId>)>> {
-        let (inquiry, level) = (self.inquiry, grouping.from);
+        let inquiry = self.inquiry;
+        let level = grouping.from;
         if let Some(column) = column.map(|column| inquiry.physical.plan.columns[column].fingerprint) {
             let found = inquiry.ask_all(&Question::Members {
                 column,
@@ -208,7 +214,8 @@ impl Tree<'_> {
             match *side {
                 Side::Key(id) => part.extend(key::parts(&row.key).nth(row.level.position(id))),
                 Side::Field { source, field } => {
-                    let (level, mut own) = (self.inquiry.topology().sources[source].level, Vec::new());
+                    let level = self.inquiry.topology().sources[source].level;
+                    let mut own = Vec::new();
                     let term = Term {
                         kind: TermKind::Field { source, field },
                         ty: crate::data::Type::Text,

@@ -47,7 +47,8 @@ impl Inbox {
         let unfinished = &mut self.unfinished[part.sender];
         let message = unfinished.get_or_insert(Unfinished { first_offset: offset, parts: 0, bytes: Vec::new() });
         if (part.sequence, part.index) != (received.wrapping_add(1), message.parts) {
-            let (MessagePart { sender, sequence, index, .. }, next) = (part, received.wrapping_add(1));
+            let MessagePart { sender, sequence, index, .. } = part;
+            let next = received.wrapping_add(1);
             return Err(Corrupt(format!(
                 "part {index} of message {sequence} from task {sender}, where part {} of message {next} belongs",
                 message.parts

@@ -63,12 +63,16 @@ pub fn as_records(
         batch.key_ends.push(batch.keys.len());
         batch.deletes.push(*has_died);
     }
-    (batch.times, batch.offsets, batch.fields) = (vec![phase; keys.len()], vec![0; keys.len()], fields);
+    batch.times = vec![phase; keys.len()];
+    batch.offsets = vec![0; keys.len()];
+    batch.fields = fields;
     vec![(phase, BatchSlice { batch: Arc::new(batch), rows: 0..keys.len() })]
 }
 
 fn post(outbox: &mut [EntryWriter], stage: StageId, route: &Route, batch: &PhasedBatch) {
-    share_out(batch, route, outbox.len()).iter().zip(outbox).for_each(|(share, entry)| entry.add(stage, share));
+    for (share, entry) in share_out(batch, route, outbox.len()).iter().zip(outbox) {
+        entry.add(stage, share);
+    }
 }
 
 impl Exchange {
@@ -124,7 +128,9 @@ impl Exchange {
     }
 
     pub fn send_records(&mut self, source: usize, batch: &PhasedBatch) {
-        batch.iter().for_each(|(phase, slice)| self.records.add(*phase, slice.rows.len()));
+        for (phase, slice) in batch {
+            self.records.add(*phase, slice.rows.len());
+        }
         for (stage, route) in &self.physical.source_routes[source] {
             post(&mut self.outbox, *stage, route, batch);
         }
@@ -140,7 +146,8 @@ impl Exchange {
         if ending.frontiers.len() != self.physical.stages.len() {
             return Err(Corrupt::new("a message about other stages than its layout has"));
         }
-        (channel.received, channel.report) = (part.sequence, ending);
+        channel.received = part.sequence;
+        channel.report = ending;
         Ok(batches)
     }
 

@@ -10,7 +10,8 @@ pub fn share_out(slices: &[(Phase, BatchSlice)], route: &Route, tasks: usize) ->
     let Some((_, BatchSlice { batch, .. })) = slices.first().filter(|_| *route != Route::Everywhere) else {
         return vec![slices.to_vec(); tasks];
     };
-    let (mut picked, mut runs) = (vec![Vec::new(); tasks], vec![Vec::<(Phase, Range<usize>)>::new(); tasks]);
+    let mut picked = vec![Vec::new(); tasks];
+    let mut runs = vec![Vec::<(Phase, Range<usize>)>::new(); tasks];
     for (phase, row) in slices.iter().flat_map(|(phase, slice)| slice.rows.clone().map(|row| (*phase, row))) {
         let task = route.tasks(batch.key(row), tasks).start;
         match runs[task].last_mut() {

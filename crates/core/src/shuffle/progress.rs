@@ -49,14 +49,18 @@ impl Exchange {
         // Rounded, or an idle task would have news at every turn.
         let step = (length.0 / 4).min(SECOND);
         self.time = time;
-        self.time.idle.iter_mut().for_each(|idle| idle.quiet_for -= idle.quiet_for.rem_euclid(step));
+        if let Some(idle) = &mut self.time.idle {
+            idle.quiet_for -= idle.quiet_for.rem_euclid(step);
+        }
         group
     }
 
     pub fn settle_credits(&mut self) {
         let done_to = self.done_to();
         self.records.settle(self.promised, done_to);
-        self.rows.iter_mut().for_each(|rows| rows.settle(Phase::MAX, done_to));
+        for rows in &mut self.rows {
+            rows.settle(Phase::MAX, done_to);
+        }
     }
 
     pub fn report(&self, frontiers: Vec<Phase>, drain: Option<Arc<Drain>>) -> ProgressReport {

@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 /// Sink records or dead letters that call for a marker at once, and stop more from being made meanwhile.
 pub const MUCH_OUTPUT: usize = 50_000;
-/// Likewise, bytes of journal, messages and dead letters.
+/// Bytes of journal, messages and dead letters that call for a marker at once, and stop all reading meanwhile.
 pub const MANY_BYTES: usize = 4 << 20;
 /// A restore should not have to read more entries than this, nor compute more rows.
 const MAX_ENTRIES: u64 = 20_000;

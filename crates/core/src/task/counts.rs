@@ -139,7 +139,8 @@ impl Counts {
                 .fold(NodeCounts::default(), |sum, (&column, readers)| sum.add(tallies[column], readers.len()))
         });
         let node = |(id, node): (usize, &Node)| {
-            let (columns, mut tally) = (plan.node_columns[id], tallies[plan.node_columns[id].seen]);
+            let columns = plan.node_columns[id];
+            let mut tally = tallies[plan.node_columns[id].seen];
             // A mere second name shares its column, and hears only of what that sends.
             if columns.seen == columns.result
                 && node.iteration.is_none()
@@ -163,13 +164,20 @@ impl Counts {
             own.filtered += other.filtered;
             own.skipped_tombstones += other.skipped_tombstones;
             own.worst_disorder = own.worst_disorder.max(other.worst_disorder);
-            own.late.iter_mut().zip(other.late).for_each(|(own, other)| *own += other);
-            own.had_field.iter_mut().zip(&other.had_field).for_each(|(own, other)| *own |= other);
+            for (own, other) in own.late.iter_mut().zip(other.late) {
+                *own += other;
+            }
+            for (own, other) in own.had_field.iter_mut().zip(&other.had_field) {
+                *own |= other;
+            }
             for ((count, example), (more, theirs)) in own.turned_away.iter_mut().zip(&other.turned_away) {
-                (*count, *example) = (*count + more, theirs.clone().or(example.take()));
+                *count += more;
+                *example = theirs.clone().or(example.take());
             }
         }
-        self.nodes.iter_mut().zip(&other.nodes).for_each(|(own, other)| own.unsettled_rows += other.unsettled_rows);
+        for (own, other) in self.nodes.iter_mut().zip(&other.nodes) {
+            own.unsettled_rows += other.unsettled_rows;
+        }
     }
 
     pub fn total(&self) -> NodeCounts {
@@ -186,11 +194,13 @@ impl Counts {
 
 impl Task {
     pub fn counts(&self) -> Counts {
-        let (mut tallies, mut scheduler) =
-            (vec![Tally::default(); self.plan.columns.len()], SchedulerCounts::default());
+        let mut tallies = vec![Tally::default(); self.plan.columns.len()];
+        let mut scheduler = SchedulerCounts::default();
         for (run, stage) in self.stages.iter().zip(&self.physical.stages) {
             let (own_tallies, own) = run.engine.counts();
-            stage.own.iter().for_each(|&id| tallies[id] = own_tallies[id]);
+            for &id in &stage.own {
+                tallies[id] = own_tallies[id];
+            }
             scheduler.phases = scheduler.phases.max(own.phases);
             scheduler.null_messages += own.null_messages;
             scheduler.max_in_flight = scheduler.max_in_flight.max(own.max_in_flight);

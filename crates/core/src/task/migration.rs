@@ -88,8 +88,10 @@ impl Settled {
                 };
                 settled.open.extend(stage.open.batches().into_iter().filter(enters_here));
             }
-            let (all, own) = (&mut settled.reading, task.sources.inputs.reading());
-            (all.drained_to, all.newest) = (all.drained_to.max(own.drained_to), all.newest.max(own.newest));
+            let all = &mut settled.reading;
+            let own = task.sources.inputs.reading();
+            all.drained_to = all.drained_to.max(own.drained_to);
+            all.newest = all.newest.max(own.newest);
             all.moved_at = all.moved_at.max(own.moved_at);
             all.topic_ids.extend(own.topic_ids);
             all.offsets.extend(own.offsets);
@@ -100,7 +102,8 @@ impl Settled {
     /// Carries over to another topology what it can use.
     pub fn edit(&mut self, plan: &Arc<Plan>) {
         let old = std::mem::replace(&mut self.plan, plan.clone());
-        let (before, after) = (&old.topology, &plan.topology);
+        let before = &old.topology;
+        let after = &plan.topology;
         self.renewed_sinks = Edit::between(&old, plan).renewed_sinks;
         let successor = |source: usize| {
             let old = &before.sources[source];
@@ -124,7 +127,9 @@ impl Settled {
                 .offsets
                 .iter_mut()
                 .filter(|offset| (offset.source, offset.partition) == (*source, *partition));
-            offsets.for_each(|offset| offset.next_offset = offset.next_offset.min(first));
+            for offset in offsets {
+                offset.next_offset = offset.next_offset.min(first);
+            }
         }
         let carry = |offset: &SourceOffset| {
             Some(SourceOffset {
@@ -161,7 +166,8 @@ impl Settled {
         options: &TaskOptions,
         exchange_ends: &[i64],
     ) -> Result<Vec<Task>, Corrupt> {
-        let (epoch, sources) = (self.epoch.map_or(0, |epoch| epoch.wrapping_add(1)), &self.plan.topology.sources);
+        let epoch = self.epoch.map_or(0, |epoch| epoch.wrapping_add(1));
+        let sources = &self.plan.topology.sources;
         let task = |number: usize| {
             let mut task =
                 Task::new(physical, number, epoch, TaskOptions { emit_from: self.emit_from, ..options.clone() });
@@ -173,7 +179,9 @@ impl Settled {
                 topic_ids: self.reading.topic_ids.clone(),
                 ..self.reading
             });
-            task.stages.iter_mut().for_each(|stage| stage.frontier = self.frontier);
+            for stage in task.stages.iter_mut() {
+                stage.frontier = self.frontier;
+            }
             if let Some(exchange) = &mut task.exchange {
                 *exchange = Exchange::new(physical, number, epoch, self.frontier);
                 exchange.start_at(exchange_ends[number]);
@@ -184,7 +192,9 @@ impl Settled {
         for batch in &self.open {
             for (stage, route) in &physical.source_routes[batch[0].1.batch.source] {
                 let shares = share_out(batch, route, physical.tasks);
-                tasks.iter_mut().zip(shares).for_each(|(task, share)| task.stages[*stage].open.add(share));
+                for (task, share) in tasks.iter_mut().zip(shares) {
+                    task.stages[*stage].open.add(share);
+                }
             }
         }
         if self.frontier > Phase::MIN {
@@ -194,7 +204,8 @@ impl Settled {
     }
 
     fn load(&self, physical: &PhysicalPlan, tasks: &mut [Task]) -> Result<(), Corrupt> {
-        let (all, adoption) = (Sections::of(&self.sections), Adoption { renewed_sinks: &self.renewed_sinks });
+        let all = Sections::of(&self.sections);
+        let adoption = Adoption { renewed_sinks: &self.renewed_sinks };
         let mut fed: Vec<Vec<Vec<BatchSlice>>> = vec![vec![Vec::new(); tasks.len()]; physical.stages.len()];
         for (id, Stage { place, plan, own }) in physical.stages.iter().enumerate() {
             let input_ports =

@@ -47,8 +47,8 @@ impl Encoders {
         mut prefix: impl FnMut(&Sink, Side, &str) -> Result<Vec<u8>, E>,
     ) -> Result<Self, E> {
         let mut frame = |sink: &Sink| {
-            let (encoder, has_key) =
-                (AvroEncoder::new(topology, sink), sink.key_format == Format::Avro && sink.level.len() > 0);
+            let encoder = AvroEncoder::new(topology, sink);
+            let has_key = sink.key_format == Format::Avro && sink.level.len() > 0;
             let key_prefix = has_key.then(|| prefix(sink, Side::Key, &encoder.key_schema)).transpose()?;
             Ok(Framed { prefix: prefix(sink, Side::Payload, &encoder.schema)?, key_prefix, encoder })
         };
@@ -57,7 +57,8 @@ impl Encoders {
     }
 
     pub fn lines(&mut self, batch: &SinkBatch) -> &[u8] {
-        let ((encoder, start), out) = (&mut self.sinks[batch.sink], &mut self.buffer);
+        let (encoder, start) = &mut self.sinks[batch.sink];
+        let out = &mut self.buffer;
         out.clear();
         for row in &batch.rows {
             out.extend_from_slice(start);
@@ -73,16 +74,20 @@ impl Encoders {
         batch: &SinkBatch,
         mut send: impl FnMut(Option<&[u8]>, Option<&[u8]>) -> Result<(), E>,
     ) -> Result<(), E> {
-        let (encoder, out) = (&mut self.sinks[batch.sink].0, &mut self.buffer);
-        let (avro, millis) =
-            (self.avro.get(batch.sink).and_then(Option::as_ref), self.phase_length.start_millis(batch.phase));
+        let encoder = &mut self.sinks[batch.sink].0;
+        let out = &mut self.buffer;
+        let avro = self.avro.get(batch.sink).and_then(Option::as_ref);
+        let millis = self.phase_length.start_millis(batch.phase);
         batch.rows.iter().try_for_each(|row| {
-            let (mut key, status) = (encoder.kafka_key(&row.key), status_name(row.status));
+            let mut key = encoder.kafka_key(&row.key);
+            let status = status_name(row.status);
             out.clear();
             if let Some(Framed { encoder, prefix, key_prefix }) = avro {
                 out.extend_from_slice(prefix);
                 encoder.push_record(out, millis, &row.key, status, &row.fields);
-                key_prefix.iter().for_each(|prefix| encoder.push_key(key.insert(prefix.clone()), &row.key));
+                if let Some(prefix) = key_prefix {
+                    encoder.push_key(key.insert(prefix.clone()), &row.key);
+                }
             } else {
                 out.push(b'{');
                 encoder.push_members(out, batch.phase, &row.key, status, &row.fields);

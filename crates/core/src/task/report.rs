@@ -56,10 +56,10 @@ pub enum Report {
     /// The task of this number is running here, and takes queries. Its counts start from zero.
     Started(usize, Restored, Sender<TaskQuery>),
     Counts(usize, Box<Counts>),
-    /// It no longer is.
+    /// The task of this number no longer runs here.
     Ended(usize),
     Committed(Committed),
-    /// A task's, which are now committed.
+    /// A task's views, which are now committed.
     Views(usize, Vec<(StageId, Arc<View>)>),
     Aborted,
     /// A commit may or may not be in, so the tasks are restored.

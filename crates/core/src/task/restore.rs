@@ -113,7 +113,9 @@ impl Task {
             self.stages[stage].open.add(batch);
         }
         self.sources.inputs.restore(&reading);
-        self.stages.iter_mut().zip(frontiers).for_each(|(stage, frontier)| stage.catch_up(frontier));
+        for (stage, frontier) in self.stages.iter_mut().zip(frontiers) {
+            stage.catch_up(frontier);
+        }
         self.exchange.iter_mut().zip(exchange).try_for_each(|(exchange, progress)| exchange.restore(progress))
     }
 }

@@ -92,8 +92,8 @@ impl StageRun {
 
     /// Gives the engine some of the phases before `target`. False if it has no room, or there are none.
     pub fn feed(&mut self, target: Phase) -> bool {
-        let (load, target) =
-            (self.engine.load(), self.wanted_views.first().map_or(target, |&wanted| wanted.min(target)));
+        let load = self.engine.load();
+        let target = self.wanted_views.first().map_or(target, |&wanted| wanted.min(target));
         let next_work = load.oldest.or([self.open.first(), load.next_timer].into_iter().flatten().min());
         let mut limit = next_work.map_or(target, |phase| target.min(phase.saturating_add(self.ahead)));
         // A marker sent before any phase has closed lies at the very start of time, which is no place to go on from.

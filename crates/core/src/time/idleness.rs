@@ -43,7 +43,9 @@ mod tests {
     fn quiet_through(seconds: i64) -> IdlenessDetector {
         let mut idleness = IdlenessDetector::default();
         idleness.record_read(0);
-        (1..=seconds).for_each(|second| idleness.answered(second * SECOND, true));
+        for second in 1..=seconds {
+            idleness.answered(second * SECOND, true);
+        }
         idleness
     }
 

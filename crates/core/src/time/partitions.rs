@@ -24,9 +24,9 @@ pub struct Partition {
     pub idleness: IdlenessDetector,
     /// Its driver has nothing more for it.
     pub is_exhausted: bool,
-    /// That, or it has reached the end of a drain, as of the last `time`.
+    /// Whether it is exhausted or has reached the end of a drain, as of the last `time`.
     pub has_ended: bool,
-    /// For some source, likewise.
+    /// Whether it was idle for some source, as of the last `time`.
     pub is_idle: bool,
     /// Where it ended when a broker last said.
     pub end: Option<i64>,
@@ -46,7 +46,9 @@ impl Partition {
     /// Whether that moved it.
     pub fn skip_to(&mut self, offset: i64) -> bool {
         let before = self.position();
-        self.readers.iter_mut().for_each(|reader| reader.next_offset = reader.next_offset.max(offset));
+        for reader in &mut self.readers {
+            reader.next_offset = reader.next_offset.max(offset);
+        }
         offset > before
     }
 }
@@ -134,7 +136,8 @@ impl Inputs {
                 let is_past_until = drain.until.is_some_and(|until| partition.first_open() >= until);
                 self.drain_end(partition, drain).is_some_and(|end| partition.position() >= end || is_past_until)
             };
-            let (has_ended, mut is_idle) = (partition.is_exhausted || drain.is_some_and(is_drained), false);
+            let has_ended = partition.is_exhausted || drain.is_some_and(is_drained);
+            let mut is_idle = false;
             for Reader { source, watermark, .. } in partition.readers.iter().filter(|_| !has_ended) {
                 let idle_after = self.plan.topology.sources[*source].idle_after;
                 let idle = partition.idleness.idle_as_of(idle_after, now).map(|as_of| Idle {
@@ -144,7 +147,8 @@ impl Inputs {
                 is_idle |= idle.is_some();
                 time = time.and(InputTime::of_partition(watermark.first_open(), idle));
             }
-            (self.partitions[id].has_ended, self.partitions[id].is_idle) = (has_ended, is_idle);
+            self.partitions[id].has_ended = has_ended;
+            self.partitions[id].is_idle = is_idle;
         }
         time
     }
@@ -168,7 +172,9 @@ impl Inputs {
     }
 
     pub fn restore(&mut self, progress: &Reading) {
-        (self.drained_to, self.newest, self.moved_at) = (progress.drained_to, progress.newest, progress.moved_at);
+        self.drained_to = progress.drained_to;
+        self.newest = progress.newest;
+        self.moved_at = progress.moved_at;
         self.topic_ids.clone_from(&progress.topic_ids);
         self.keep_partitions(|_| false);
         let plan = self.plan.clone();

@@ -17,7 +17,9 @@ impl PartitionWatermark {
     pub fn new(length: PhaseLength, grace: i64, newest: Option<i64>) -> Self {
         let mut watermark =
             Self { length, grace, newest: None, first_open: Phase::MIN, closes_at: i64::MIN, recent: (0, 0..0) };
-        newest.into_iter().for_each(|time| watermark.observe(time));
+        if let Some(time) = newest {
+            watermark.observe(time);
+        }
         watermark
     }
 

@@ -101,7 +101,8 @@ impl Cluster {
 
     /// Waits for the brokers and then for the topics, and gives all their partitions.
     pub fn wait_for_topics(&self, topics: &[&str], stop: &CancelToken) -> Result<Vec<TopicPartition>, RunError> {
-        let (mut unreachable, mut absent) = (Throttle::default(), Throttle::default());
+        let mut unreachable = Throttle::default();
+        let mut absent = Throttle::default();
         while !stop.is_cancelled() {
             let counts: Result<Vec<_>, _> =
                 topics.iter().map(|topic| self.partition_count(topic).map_err(|error| (topic, error))).collect();

@@ -103,7 +103,8 @@ pub fn create_topics(
     stop: &CancelToken,
 ) -> Result<Option<bool>> {
     let logger = Logger::new(settings);
-    let (cluster, admin) = (Cluster::new(settings, &logger, stop)?, Admin::new(settings, &logger)?);
+    let cluster = Cluster::new(settings, &logger, stop)?;
+    let admin = Admin::new(settings, &logger)?;
     let create = || {
         for &name in topics {
             admin.create((settings, &cluster, stop), &NewTopic { name, partitions, required: &[], preferred: &[] })?;

@@ -81,7 +81,8 @@ impl<T: Native> Deref for Connection<T> {
 impl<T: Native> Drop for Connection<T> {
     fn drop(&mut self) {
         self.1 = None;
-        let (client, (closed, wait)) = (self.0.take(), crossbeam_channel::bounded::<()>(0));
+        let client = self.0.take();
+        let (closed, wait) = crossbeam_channel::bounded::<()>(0);
         std::thread::spawn(move || drop((client, closed)));
         _ = wait.recv_timeout(REQUEST_TIMEOUT);
     }

@@ -112,7 +112,8 @@ impl Tokens {
     /// # Safety
     /// The client must outlive the result.
     pub(crate) unsafe fn supply(self: &Arc<Self>, client: *mut sys::rd_kafka_t) -> anyhow::Result<Supply> {
-        let (held, client) = (&mut *self.held.lock(), client.expose_provenance());
+        let held = &mut *self.held.lock();
+        let client = client.expose_provenance();
         // One that has expired is refused here, and the client waits for the next.
         if held.token.as_ref().is_some_and(|token| token.expires_at > now_millis()) {
             self.give(held, client).map_err(|error| anyhow!(error.why))?;
@@ -124,8 +125,8 @@ impl Tokens {
     fn give(&self, held: &Held, client: usize) -> Result<(), TokenError> {
         let Some(token) = &held.token else { return Ok(()) };
         let value = CString::new(token.value.as_str()).unwrap_or_default();
-        let (mut extensions, mut why): (Vec<_>, _) =
-            (self.extensions.iter().map(|text| text.as_ptr()).collect(), [0_u8; 256]);
+        let mut extensions: Vec<_> = self.extensions.iter().map(|text| text.as_ptr()).collect();
+        let mut why = [0_u8; 256];
         // SAFETY: the client is alive, by the invariant, and the call copies all that it is given.
         let code = unsafe {
             sys::rd_kafka_oauthbearer_set_token(

@@ -70,8 +70,8 @@ impl<'a> Follower<'a> {
         stop: &'a CancelToken,
     ) -> Result<Self, RunError> {
         let logger = Logger::new(settings);
-        let (cluster, mut config) =
-            (Cluster::new(settings, &logger, stop)?, settings.reader(&[("fetch.wait.max.ms", "200")]));
+        let cluster = Cluster::new(settings, &logger, stop)?;
+        let mut config = settings.reader(&[("fetch.wait.max.ms", "200")]);
         config.set("auto.offset.reset", "earliest");
         let consumer = Connection::open(settings, &config, logger)?;
         let (places, behind, kept) = Default::default();
@@ -212,7 +212,8 @@ impl<'a> Follower<'a> {
         while batch.len() < BATCH_RECORDS {
             match self.consumer.poll(Duration::from_millis(if batch.is_empty() { 200 } else { 0 })) {
                 Some(Ok(message)) => {
-                    let (partition, place) = (message.partition(), &mut self.places[message.partition() as usize]);
+                    let partition = message.partition();
+                    let place = &mut self.places[message.partition() as usize];
                     batch.push(Followed { partition, record: owned(&message), is_history: message.offset() < *place });
                     *place = (*place).max(message.offset() + 1);
                 }

@@ -41,7 +41,8 @@ unsafe extern "C" fn unpark(_: *mut sys::rd_kafka_t, reader: *mut c_void) {
 impl<'c> Queue<'c> {
     /// Must come before the partition is assigned, or some of its records could go to the consumer's own queue.
     pub fn split(consumer: &'c BaseConsumer<Logger>, topic: &str, partition: i32) -> Option<Self> {
-        let (topic, reader) = (CString::new(topic).ok()?, Box::new(std::thread::current()));
+        let topic = CString::new(topic).ok()?;
+        let reader = Box::new(std::thread::current());
         // SAFETY: the consumer is alive, and the queue that it returns is ours to configure and destroy.
         unsafe {
             let queue = NonNull::new(sys::rd_kafka_queue_get_partition(
@@ -144,7 +145,9 @@ unsafe fn headers<'a>(message: *const Message) -> impl Iterator<Item = (&'a CStr
     // SAFETY: the message is alive. It owns the headers, and sets the pointer only if it has any.
     unsafe { sys::rd_kafka_message_headers(message, &raw mut headers) };
     (0..).map_while(move |nth| {
-        let (mut name, mut value, mut len) = (ptr::null(), ptr::null(), 0);
+        let mut name = ptr::null();
+        let mut value = ptr::null();
+        let mut len = 0;
         // SAFETY: on success the name and the value point into the headers, which live as long as the message.
         unsafe {
             let found = sys::rd_kafka_header_get_all(

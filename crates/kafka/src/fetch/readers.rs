@@ -126,7 +126,8 @@ impl<'c> Readers<'c> {
     }
 
     fn find_positions(&mut self, task: &mut Task, stop: &CancelToken) -> Result<TopicPartitionList, RunError> {
-        let (mut assignment, mut losses) = (TopicPartitionList::new(), Vec::new());
+        let mut assignment = TopicPartitionList::new();
+        let mut losses = Vec::new();
         for ((topic, number), (begin, end)) in self.partitions.iter().zip(self.edges(self.partitions, stop)?) {
             // A partition that appears later holds nothing older than the first start, so all of it is wanted.
             let id = task.partition(topic, *number, |_| begin);

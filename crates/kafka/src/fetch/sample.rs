@@ -34,7 +34,9 @@ pub fn sample(settings: &Settings, topic: &str) -> Result<Vec<OwnedRecord>> {
     let consumer: Connection<BaseConsumer<_>> = Connection::open(settings, &settings.reader(&[]), logger)?;
     consumer.assign(&assignment)?;
 
-    let (began, mut records, mut ended) = (Instant::now(), Vec::new(), std::collections::HashSet::new());
+    let began = Instant::now();
+    let mut records = Vec::new();
+    let mut ended = std::collections::HashSet::new();
     while ended.len() < count && records.len() < 2 * RECORDS && began.elapsed() < TIMEOUT {
         match consumer.poll(Duration::from_millis(100)) {
             Some(Ok(message)) => records.push(owned(&message)),

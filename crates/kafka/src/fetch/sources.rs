@@ -50,7 +50,8 @@ impl Sources {
                 let what = format!(
                     "the topic `{topic}` was deleted and made again, so whatever was unread in the old one is lost"
                 );
-                let (option, action) = ("read the new one from its start", "Reading the new one from its start");
+                let option = "read the new one from its start";
+                let action = "Reading the new one from its start";
                 accept_loss(context, &what, option, action)?;
             }
         }
@@ -70,7 +71,8 @@ impl Sources {
 
     /// Gives `read` updates for as long as it runs. A drain needs none.
     pub fn watch_while<T>(&self, context: &Context<'_>, read: impl FnOnce(&Receiver<MetadataUpdate>) -> T) -> T {
-        let ((tell, updates), (watching, done)) = (crossbeam_channel::bounded(16), crossbeam_channel::bounded(0));
+        let (tell, updates) = crossbeam_channel::bounded(16);
+        let (watching, done) = crossbeam_channel::bounded(0);
         std::thread::scope(|scope| {
             let _watching = watching;
             if !context.settings.drains {

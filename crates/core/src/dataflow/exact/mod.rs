@@ -44,7 +44,8 @@ impl From<f64> for Exact {
         if x == 0.0 {
             return Self::default();
         }
-        let (biased, fraction) = ((x.to_bits() >> 52 & 0x7ff) as i32, (x.to_bits() & ((1 << 52) - 1)) as i64);
+        let biased = (x.to_bits() >> 52 & 0x7ff) as i32;
+        let fraction = (x.to_bits() & ((1 << 52) - 1)) as i64;
         let magnitude = if biased == 0 { fraction } else { fraction | 1 << 52 };
         let zeros = magnitude.trailing_zeros();
         let mantissa = if x < 0.0 { -(magnitude >> zeros) } else { magnitude >> zeros };
@@ -180,8 +181,10 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         for round in 0..20_000 {
             let mut float = || if round % 2 == 0 { any_float(&mut random) } else { random.f64() * 200.0 - 100.0 };
-            let (a, b) = (float(), float());
-            let (x, y) = (Exact::from(a), Exact::from(b));
+            let a = float();
+            let b = float();
+            let x = Exact::from(a);
+            let y = Exact::from(b);
             for (exact, float) in [((&x * &y).to_f64(), a * b), (x.over(&y), a / b), ((x - y).to_f64(), a - b)] {
                 assert!(exact == float || !float.is_normal(), "{a:e} and {b:e}: {exact:e} is not {float:e}");
                 assert_eq!(exact.is_nan(), !float.is_finite());
@@ -195,7 +198,8 @@ mod tests {
         for _ in 0..50_000 {
             let [a, b] = [(); 2].map(|()| Exact::narrow(random.i128(..) >> random.u32(..128), random.i32(-70..70)));
             let [wide_a, wide_b] = [&a, &b].map(|exact| Wide::from(exact.clone()));
-            let (mut sum, mut wide_sum) = (a.clone(), wide_a.clone());
+            let mut sum = a.clone();
+            let mut wide_sum = wide_a.clone();
             sum += b.clone();
             wide_sum += wide_b.clone();
             for (exact, mut wide) in [(sum, wide_sum), (&a * &b, &wide_a * &wide_b)] {

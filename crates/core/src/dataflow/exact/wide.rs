@@ -66,8 +66,8 @@ impl Wide {
         if self.is_zero() {
             return 0.0;
         }
-        let ((above, above_exponent, is_inexact), (below, below_exponent, _)) =
-            (self.leading(128), divisor.leading(64));
+        let (above, above_exponent, is_inexact) = self.leading(128);
+        let (below, below_exponent, _) = divisor.leading(64);
         let quotient = above / below;
         // A last bit for whatever remains, far below those that a float keeps, breaks ties the right way.
         let magnitude = (quotient | u128::from(is_inexact || quotient * below != above)) as f64;

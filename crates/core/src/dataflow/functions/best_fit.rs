@@ -73,7 +73,8 @@ impl RowFunction for BestFit {
     type Output = Text;
 
     fn step(&self, state: &mut Shapes, args: Args<'_>) -> (Text, Wake) {
-        let (phase, n) = (args.phase, self.0);
+        let phase = args.phase;
+        let n = self.0;
         self.extend(state, state.window.current(), state.end.max(phase - n)..phase);
         self.extend(state, args.number(0), phase..phase + 1);
         state.end = phase + 1;
@@ -95,8 +96,12 @@ fn choose(state: &Shapes) -> &'static str {
     let (covariance, time_spread) = line.spreads();
     let trend_share = (&(&covariance * 3) * &covariance).over(&(&time_spread * &spread));
 
-    let (count, mean, spread) = (line.x.count as f64, line.x.mean(), spread.to_f64());
-    let (mut after, mut excess, mut step_share) = (0.0, 0.0, 0.0_f64);
+    let count = line.x.count as f64;
+    let mean = line.x.mean();
+    let spread = spread.to_f64();
+    let mut after = 0.0;
+    let mut excess = 0.0;
+    let mut step_share = 0.0_f64;
     for stretch in state.stretches.iter().rev() {
         after += stretch.count;
         excess += stretch.count * (stretch.first - mean) + stretch.excess;

@@ -71,7 +71,8 @@ impl RowFunction for FollowedBy {
     type Output = Truth;
 
     fn step(&self, last: &mut LastTrue, args: Args<'_>) -> (Truth, Wake) {
-        let (first, second) = (args.holds(0), args.holds(1));
+        let first = args.holds(0);
+        let second = args.holds(1);
         let ends = last.update(first, args.phase).map(|last| last + self.0 + 1).filter(|&ends| ends > args.phase);
         let wake = if first { ends.is_none().then_some(args.phase + 1) } else { ends };
         ((second && ends.is_some()).into(), wake.filter(|_| second))

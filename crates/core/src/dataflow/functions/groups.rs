@@ -202,7 +202,8 @@ impl<T: Cell, const GREATEST: bool> Aggregate for ArgExtreme<T, GREATEST> {
     type Output = T;
 
     fn item(args: Args<'_>) -> Option<(Value, Value)> {
-        let (a, x) = (args.get::<T>(0), args.number(1)?);
+        let a = args.get::<T>(0);
+        let x = args.number(1)?;
         (!a.is_null()).then(|| (Value::Number(if GREATEST { -x } else { x }), a.to_value()))
     }
 

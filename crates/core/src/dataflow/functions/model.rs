@@ -22,7 +22,8 @@ struct Outcome {
 }
 
 fn correct(model: Model, last: &mut Option<Send>, args: Args<'_>) -> Outcome {
-    let (phase, result) = (args.phase, args.number(0));
+    let phase = args.phase;
+    let result = args.number(0);
     let outcome =
         |seen, is_sent, rate: f64| Outcome { seen, is_sent, rate, wake: (rate.abs() > 0.0).then_some(phase + 1) };
     let (Some(send), Some(result)) = (*last, result) else {

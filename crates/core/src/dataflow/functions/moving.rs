@@ -67,7 +67,8 @@ impl RowFunction for ZScore {
     type Output = f64;
 
     fn step(&self, (first, baseline): &mut Self::State, args: Args<'_>) -> (f64, Wake) {
-        let (phase, n) = (args.phase, self.n);
+        let phase = args.phase;
+        let n = self.n;
         baseline.slide(phase, args.number(0), phase, n);
         let Some(x) = args.number(0) else { return (f64::NULL, None) };
         let ready = *first.get_or_insert(phase) + n;

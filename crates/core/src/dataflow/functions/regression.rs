@@ -25,7 +25,8 @@ impl Sums<f64> for Line {
         if self.x.count == 0 {
             self.origin = phases.start;
         }
-        let (len, middle) = (phases.end - phases.start, phases.start + phases.end - 1 - 2 * self.origin);
+        let len = phases.end - phases.start;
+        let middle = phases.start + phases.end - 1 - 2 * self.origin;
         let t = &Exact::from(middle) * (len * sign);
         self.tt += &t * (3 * middle);
         if len > 1 {

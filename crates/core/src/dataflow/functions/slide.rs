@@ -41,7 +41,8 @@ impl<V: Copy + PartialEq, S: Sums<V>> Slide<V, S> {
     /// Notes the value from this phase on, and moves the window to the `n` phases before `end`.
     pub fn slide(&mut self, phase: Phase, value: Option<V>, end: Phase, n: i64) {
         if self.runs.is_empty() {
-            (self.end, self.alike_since) = (phase, phase);
+            self.end = phase;
+            self.alike_since = phase;
         }
         if self.current() != value {
             if value.is_some() && self.last_known().is_some_and(|(_, last)| last != value) {
@@ -50,7 +51,8 @@ impl<V: Copy + PartialEq, S: Sums<V>> Slide<V, S> {
             self.known_runs += usize::from(value.is_some());
             self.runs.push_back((phase, value));
         }
-        let (entering, leaving) = (self.end.max(end - n)..end, self.end - n..self.end.min(end - n));
+        let entering = self.end.max(end - n)..end;
+        let leaving = self.end - n..self.end.min(end - n);
         let mut until = end;
         for &(start, value) in self.runs.iter().rev() {
             add_overlap(&mut self.sums, value, start..until, &entering, 1);

@@ -115,7 +115,8 @@ struct AcrossRows<A, F: Fold<A>> {
 
 impl<A: Aggregate, F: Fold<A>> Operator for AcrossRows<A, F> {
     fn run(&mut self, phase: Phase, inputs: &[Input<'_>], out: &mut Column) {
-        let (rows, link) = (inputs[0], inputs[1]);
+        let rows = inputs[0];
+        let link = inputs[1];
         inputs[1..].iter().for_each(|input| self.members.extend(input.changed));
         for slot in self.members.iter() {
             let given = entry(&mut self.given, slot);

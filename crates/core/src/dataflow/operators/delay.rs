@@ -47,7 +47,8 @@ impl<T: Cell> Operator for Delay<T> {
     }
 
     fn absorb(&mut self, phase: Phase, inputs: &[Input<'_>]) {
-        let (rows, argument) = (inputs[0], inputs[1]);
+        let rows = inputs[0];
+        let argument = inputs[1];
         for slot in argument.changed.iter().filter(|&slot| rows.key(slot).is_some()) {
             let life = *entry(&mut self.lives, slot);
             self.queue.push_back(Change { due: phase + self.n, slot, life, value: argument.get(slot) });

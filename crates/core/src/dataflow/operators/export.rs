@@ -32,7 +32,8 @@ impl Export {
 impl Operator for Export {
     fn run(&mut self, phase: Phase, inputs: &[Input<'_>], out: &mut Column) {
         self.dirty.unite(inputs.iter().map(|input| input.changed));
-        let (mut slots, mut keys) = (Vec::new(), Vec::new());
+        let mut slots = Vec::new();
+        let mut keys = Vec::new();
         for slot in self.dirty.iter() {
             let now: Text = inputs[0].get(slot);
             let before = std::mem::replace(entry(&mut self.keys, slot), now.clone());

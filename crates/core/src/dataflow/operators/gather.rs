@@ -12,7 +12,8 @@ pub struct Gather {
 
 impl Operator for Gather {
     fn run(&mut self, _: Phase, inputs: &[Input<'_>], out: &mut Column) {
-        let (link, values) = (inputs[0], inputs[1]);
+        let link = inputs[0];
+        let values = inputs[1];
         link.changed.iter().for_each(|slot| self.readers.assign(slot, link.get(slot)));
         let stale = link.changed.iter().chain(values.changed.iter().flat_map(|target| self.readers.of(target)));
         each_type!(values.cells, T => stale.for_each(|slot| {

@@ -60,7 +60,8 @@ impl Round {
         self.dirty.extend(before.changed);
         self.dirty.extend(result.changed);
         each_type!(before.cells, T => for slot in self.dirty.iter() {
-            let (old, new) = (before.get::<T>(slot), result.get::<T>(slot));
+            let old = before.get::<T>(slot);
+            let new = result.get::<T>(slot);
             let is_moving = match (old.to_value(), new.to_value()) {
                 (Value::Number(old), Value::Number(new)) => (new - old).abs() > spec.precision,
                 (old, new) => old != new,

@@ -138,7 +138,8 @@ impl<F: RowFunction> Operator for PerRow<F> {
         out: &mut Column,
     ) -> Result<(), Corrupt> {
         self.follow_rows(inputs[0], out);
-        let (mut loaded, mut is_sound) = (SlotSet::default(), true);
+        let mut loaded = SlotSet::default();
+        let mut is_sound = true;
         saved.each(|slot, (state, value, wake): (F::State, F::Output, Wake)| {
             is_sound &= self.function.is_sound(&state);
             self.states[slot as usize] = Some(state);

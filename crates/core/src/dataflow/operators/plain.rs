@@ -36,7 +36,8 @@ impl Plain {
                 each_type!(input, T => load_singles(input.cells::<T>(), slots, register));
             });
             out.cells.grow(slots.last().map_or(0, |&last| (last as usize + 1).next_multiple_of(WORD)));
-            let (cells, results) = (R::vec(&mut out.cells), R::vec(results));
+            let cells = R::vec(&mut out.cells);
+            let results = R::vec(results);
             // A short loop by itself, so that the processor overlaps its cache misses.
             for (&slot, result) in slots.iter().zip(results.iter_mut()) {
                 std::mem::swap(&mut cells[slot as usize], result);

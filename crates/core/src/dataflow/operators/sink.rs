@@ -55,7 +55,7 @@ pub struct SinkOperator {
     holding: HashSet<Slot>,
     /// After an edit, and until the next phase: the rows to write as if the sink were new.
     renewed: HashSet<Slot>,
-    /// Likewise: the keys of rows that the edit removed while they were owed a retraction.
+    /// After an edit, and until the next phase: the keys of rows that the edit removed while they were owed a retraction.
     orphans: Vec<SmolStr>,
     last_phase: Option<Phase>,
     dirty: SlotSet,
@@ -137,7 +137,9 @@ impl SinkOperator {
 
 impl Operator for SinkOperator {
     fn run(&mut self, phase: Phase, inputs: &[Input<'_>], out: &mut Column) {
-        let (rows, is_first, is_writing) = (inputs[0], phase == self.emit_from, phase >= self.emit_from);
+        let rows = inputs[0];
+        let is_first = phase == self.emit_from;
+        let is_writing = phase >= self.emit_from;
         self.last_phase = Some(phase);
         let mut dirty = std::mem::take(&mut self.dirty);
         dirty.unite(inputs.iter().map(|input| input.changed));

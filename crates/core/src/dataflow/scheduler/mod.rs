@@ -116,7 +116,9 @@ impl Scheduler {
     /// Closes all phases up to this one, which has input for the given vertices.
     pub fn close(&mut self, phase: Phase, with_input: &[VertexId]) {
         self.closed_through = phase;
-        with_input.iter().for_each(|&vertex| self.add_work(vertex, Moment { phase, marker: None }));
+        for &vertex in with_input {
+            self.add_work(vertex, Moment { phase, marker: None });
+        }
         while let Some(&(due, vertex)) = self.timers.first().filter(|&&(due, _)| due <= phase) {
             self.set_wake(vertex, Some(due));
         }
@@ -125,7 +127,9 @@ impl Scheduler {
     /// Sends a marker through every vertex, after the closed phases. Their numbers must rise.
     pub fn mark(&mut self, marker: u64) {
         let moment = Moment { phase: self.closed_through, marker: Some(marker) };
-        (0..self.shape.len()).for_each(|vertex| self.add_work(vertex, moment));
+        for vertex in 0..self.shape.len() {
+            self.add_work(vertex, moment);
+        }
     }
 
     pub fn set_wake(&mut self, vertex: VertexId, wake: Option<Phase>) {
@@ -145,7 +149,9 @@ impl Scheduler {
     fn add_work(&mut self, vertex: VertexId, moment: Moment) {
         let pending = self.pending.entry(moment).or_insert_with(|| match self.policy {
             Policy::NullMessage => {
-                self.vertices.iter_mut().for_each(|state| _ = state.work.insert(moment));
+                for state in &mut self.vertices {
+                    state.work.insert(moment);
+                }
                 let work = (0..self.shape.len()).map(|vertex| (vertex, false)).collect();
                 Pending { work, unheard: self.shape.predecessor_counts.clone(), has_begun: false }
             }
@@ -190,14 +196,18 @@ impl Scheduler {
     /// Publishes, in one step, whom the vertex sent a message (each once), its next timer, and that it is done.
     pub fn complete(&mut self, ticket: Ticket, receivers: &[VertexId], wake: Option<Phase>) {
         let Ticket { vertex, moment, .. } = ticket;
-        receivers.iter().for_each(|&receiver| self.add_work(receiver, moment));
+        for &receiver in receivers {
+            self.add_work(receiver, moment);
+        }
         self.vertices[vertex].is_running = false;
         self.vertices[vertex].work.remove(&moment);
         let pending = self.pending.get_mut(&moment).expect("a moment with running work is pending");
         pending.work.remove(&vertex);
         if self.policy == Policy::NullMessage {
             let successors = &self.shape.successors[vertex];
-            successors.iter().for_each(|&successor| pending.unheard[successor] -= 1);
+            for &successor in successors {
+                pending.unheard[successor] -= 1;
+            }
             self.counts.null_messages +=
                 (successors.len() - receivers.len()) as u64 * u64::from(moment.marker.is_none());
         }

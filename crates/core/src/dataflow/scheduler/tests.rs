@@ -25,8 +25,11 @@ fn simulate(seed: u64, policy: Policy) -> SchedulerCounts {
     let mut random = fastrand::Rng::with_seed(seed);
     let shape = random_shape(&mut random);
     let mut scheduler = Scheduler::new(shape.clone(), policy);
-    let (mut running, mut closed, mut markers) = (Vec::<Ticket>::new(), 0, 0);
-    let (mut last_begun, mut last_retired) = (vec![None; shape.len()], None);
+    let mut running = Vec::<Ticket>::new();
+    let mut closed = 0;
+    let mut markers = 0;
+    let mut last_begun = vec![None; shape.len()];
+    let mut last_retired = None;
     let mut pending: BTreeSet<(VertexId, Moment)> = BTreeSet::new();
     let mut timers = vec![None::<Phase>; shape.len()];
     let at = |phase| Moment { phase, marker: None };

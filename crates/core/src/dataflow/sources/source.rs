@@ -113,7 +113,8 @@ impl SourceState {
         }
         self.swap_shared();
         self.find_last_records(slices, tables);
-        let (mut first, mut winners) = (0, Vec::new());
+        let mut first = 0;
+        let mut winners = Vec::new();
         for slice in slices {
             winners.clear();
             for (arrival, row) in (first..).zip(slice.rows.clone()) {
@@ -165,7 +166,9 @@ impl SourceState {
             self.last.resize(len, Last::default());
             self.is_remembered.resize(len, false);
             for (arrival, row) in (first..).zip(rows.clone()) {
-                let (time, offset, partition) = (batch.times[row], batch.offsets[row], batch.partition);
+                let time = batch.times[row];
+                let offset = batch.offsets[row];
+                let partition = batch.partition;
                 let last = &mut self.last[self.slots[arrival] as usize];
                 if (time, partition, offset) >= last.rank() {
                     *last = Last { time, offset, partition, arrival: arrival as u32 };
@@ -194,7 +197,8 @@ impl SourceState {
     /// Leaves out tombstones, and the records of a key that one has just deleted.
     fn counted_records(&self, slices: &[BatchSlice]) -> Option<Records> {
         let mut records = Records { slots: Vec::new(), fields: vec![Array::default(); self.setup.fields.len()] };
-        let (mut slots, mut counted) = (self.slots.iter(), Vec::new());
+        let mut slots = self.slots.iter();
+        let mut counted = Vec::new();
         for BatchSlice { batch, rows } in slices {
             counted.clear();
             for (row, &slot) in rows.clone().zip(&mut slots) {
@@ -223,7 +227,8 @@ impl SourceState {
             if self.setup.fields[..index].iter().any(|twin| twin.fingerprint == field.fingerprint) {
                 continue;
             }
-            let (mut writer, column) = (SectionWriter::new(field.fingerprint), outputs[field.output]);
+            let mut writer = SectionWriter::new(field.fingerprint);
+            let column = outputs[field.output];
             each_type!(column.cells, T => keys.clone().for_each(|(slot, key)| writer.put(key, &column.get::<T>(slot))));
             sections.extend(writer.finish());
         }

@@ -106,11 +106,13 @@ impl Tables {
     /// Adds each key's slot. In passes over a few keys at a time, so that their cache misses overlap.
     pub fn extend_slots<'k>(&mut self, table: TableId, keys: impl Iterator<Item = &'k str>, slots: &mut Vec<Slot>) {
         const TOGETHER: usize = 64;
-        let (mut keys, mut some) = (keys.peekable(), [("", 0); TOGETHER]);
+        let mut keys = keys.peekable();
+        let mut some = [("", 0); TOGETHER];
         while keys.peek().is_some() {
             let hashed = keys.by_ref().take(TOGETHER).map(|key| (key, hash(&self.hasher, key)));
             let len = some.iter_mut().zip(hashed).map(|(place, hashed)| *place = hashed).count();
-            let (index, mut guesses) = (&self.all[table].index, [None; TOGETHER]);
+            let index = &self.all[table].index;
+            let mut guesses = [None; TOGETHER];
             for (guess, &(_, hash)) in guesses.iter_mut().zip(&some[..len]) {
                 *guess = index.find(hash, |_| true).map(|(known, slot)| (known, *slot));
             }
@@ -135,7 +137,8 @@ impl Tables {
         table.touched.insert(slot);
         for index in 0..self.all[id].parents.len() {
             let Parent { table: coarser, positions, .. } = &self.all[id].parents[index];
-            let (coarser, coarser_key) = (*coarser, key::project(key, positions));
+            let coarser = *coarser;
+            let coarser_key = key::project(key, positions);
             let parent = self.slot(coarser, &coarser_key);
             self.change(coarser, parent, |row| row.pins += 1);
             *entry(&mut self.all[id].parents[index].slots, slot) = parent;

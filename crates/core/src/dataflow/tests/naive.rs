@@ -95,8 +95,8 @@ fn plain(name: &str, args: &[Value]) -> Value {
 /// Of small whole numbers, so that only the last steps round.
 fn statistic(name: &str, a: &[Value], b: &[Value]) -> Value {
     let pairs: Vec<_> = a.iter().zip(b).map(|(x, y)| numbers([x, y])).filter(|pair| pair.len() == 2).collect();
-    let (count, sum) =
-        (pairs.len() as f64, |of: &dyn Fn(&[f64]) -> f64| pairs.iter().map(|pair| of(pair)).sum::<f64>());
+    let count = pairs.len() as f64;
+    let sum = |of: &dyn Fn(&[f64]) -> f64| pairs.iter().map(|pair| of(pair)).sum::<f64>();
     let spread =
         |i: usize, j: usize| count * sum(&|pair| pair[i] * pair[j]) - sum(&|pair| pair[i]) * sum(&|pair| pair[j]);
     let result = match name {
@@ -110,7 +110,8 @@ fn statistic(name: &str, a: &[Value], b: &[Value]) -> Value {
 
 /// `a` and `b` are the arguments in every phase of the row's life, this one last.
 fn over_phases(name: &str, n: usize, a: &[Value], b: &[Value]) -> Value {
-    let (last, window) = (a.len() - 1, a.len().saturating_sub(n));
+    let last = a.len() - 1;
+    let window = a.len().saturating_sub(n);
     let before = last.checked_sub(1).map_or(&Null, |index| &a[index]);
     match name {
         "last_known" => a.iter().rfind(|value| **value != Null).cloned().unwrap_or(Null),
@@ -123,7 +124,8 @@ fn over_phases(name: &str, n: usize, a: &[Value], b: &[Value]) -> Value {
         "latch" => Bool(a.iter().zip(b).fold(false, |is_set, (set, reset)| holds(set) || (is_set && !holds(reset)))),
         "cusum" => Number(numbers(a).iter().fold(0.0, |sum, x| (sum + x - numbers(b)[0]).max(0.0))),
         "increase" => {
-            let (known, earlier) = (numbers(a), numbers(&a[..window]).len());
+            let known = numbers(a);
+            let earlier = numbers(&a[..window]).len();
             let steps = known
                 .windows(2)
                 .skip(earlier.saturating_sub(1))
@@ -236,7 +238,8 @@ impl Sheet<'_> {
     }
 
     fn over_records(&self, name: &str, arg: &Term, row: &Row, k: Phase, n: i64) -> Value {
-        let (source, born) = (arg.first_source().unwrap(), self.born(row, k));
+        let source = arg.first_source().unwrap();
+        let born = self.born(row, k);
         let records = (born.max(k - n + 1)..=k)
             .filter_map(|phase| self.sources[phase as usize][source].get(row))
             .flat_map(|known| &known.fresh);
@@ -285,9 +288,12 @@ impl Sheet<'_> {
 
     /// Adds the next phase's sources and rows.
     fn take_in(&mut self, partitions: &[Vec<serde_json::Value>]) {
-        let (topology, k) = (self.topology, self.sources.len() as Phase);
+        let topology = self.topology;
+        let k = self.sources.len() as Phase;
         let mut sources = self.sources.last().cloned().unwrap_or(vec![BTreeMap::new(); topology.sources.len()]);
-        sources.iter_mut().flat_map(BTreeMap::values_mut).for_each(|known| known.fresh.clear());
+        for known in sources.iter_mut().flat_map(BTreeMap::values_mut) {
+            known.fresh.clear();
+        }
         let records = partitions
             .iter()
             .enumerate()
@@ -318,7 +324,9 @@ impl Sheet<'_> {
             known.fresh.extend(fields.clone());
             known.seen = k;
             if rank >= known.rank {
-                (known.rank, known.fields, known.replaced) = (rank, fields, k);
+                known.rank = rank;
+                known.fields = fields;
+                known.replaced = k;
             }
         }
         for (known, source) in sources.iter_mut().zip(&topology.sources) {
@@ -388,7 +396,8 @@ pub fn evaluate(
     let mut sheet =
         Sheet { topology, sources: Vec::new(), rows: Vec::new(), terms: RefCell::default(), nodes: RefCell::default() };
     let last = partitions.iter().flatten().map(|record| record["t"].as_f64().unwrap() as Phase).max().unwrap();
-    let (mut batches, mut marked) = (Vec::new(), vec![BTreeSet::new(); topology.sinks.len()]);
+    let mut batches = Vec::new();
+    let mut marked = vec![BTreeSet::new(); topology.sinks.len()];
     for phase in 0..=last {
         sheet.take_in(partitions);
         for sink in (0..topology.sinks.len()).filter(|&sink| is_wanted(sink)) {

@@ -50,8 +50,8 @@ fn any_scheduler_threads_and_interleaving_of_partitions() {
 fn any_order_in_which_jobs_end() {
     for policy in Policy::ALL {
         each_case(|plan, case, _, random| {
-            let (mut graph, (phases, last)) =
-                (Graph::new(plan, policy, Phase::MIN), closed_phases(plan, &case.partitions));
+            let mut graph = Graph::new(plan, policy, Phase::MIN);
+            let (phases, last) = closed_phases(plan, &case.partitions);
             for (phase, slices) in phases {
                 graph.close(phase, slices);
                 if random.u8(..5) == 0 {

@@ -101,7 +101,9 @@ impl Generator {
     }
 
     fn node_and_sink(&mut self, id: usize) -> (String, String) {
-        let (name, level, is_number) = (format!("n{id}"), self.pick(&[0, 1, 2, 2]), self.random.bool());
+        let name = format!("n{id}");
+        let level = self.pick(&[0, 1, 2, 2]);
+        let is_number = self.random.bool();
         let body = self.expression(level, is_number, 2);
         let definition = match self.random.u8(..7) {
             0 if is_number => format!("{{ expr = \"{body}\", tolerance = 2 }}"),
@@ -112,7 +114,8 @@ impl Generator {
                     .replace('X', &name);
                 let step =
                     self.pick(&[format!("greatest({name}, {step})"), format!("coalesce({step}, {name} * 3) % 7")]);
-                let (rounds, precision) = (self.pick(&[1, 2, 9]), self.pick(&[0, 0, 1]));
+                let rounds = self.pick(&[1, 2, 9]);
+                let precision = self.pick(&[0, 0, 1]);
                 format!("{{ start = \"{body}\", expr = \"{step}\", max_rounds = {rounds}, precision = {precision} }}")
             }
             _ => format!("\"{body}\""),

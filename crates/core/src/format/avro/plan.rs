@@ -153,7 +153,8 @@ impl ReadPlan {
             while let Some(((index, item), later)) = wanted.split_first().filter(|((index, _), _)| *index < end) {
                 datum.skip_items(&self.schema, items, index - next, 0)?;
                 self.run(item, datum, tokens)?;
-                (next, wanted) = (index + 1, later);
+                next = index + 1;
+                wanted = later;
             }
             datum.skip_items(&self.schema, items, end - next, 0)?;
             next = end;

@@ -62,7 +62,8 @@ struct Parser {
 impl Schema {
     /// `references` define names that it uses, each after those that it uses itself.
     pub fn parse(text: &str, references: &[String]) -> Result<Schema, String> {
-        let (mut parser, mut root) = (Parser::default(), 0);
+        let mut parser = Parser::default();
+        let mut root = 0;
         for text in references.iter().map(String::as_str).chain([text]) {
             root = parser.parse(&parse_json(text)?, "")?;
         }
@@ -80,7 +81,8 @@ impl Schema {
 
     /// The first paths to values through records and unions, down to some depth.
     pub fn paths(&self, depth: usize, most: usize) -> Vec<String> {
-        let (mut paths, mut stack) = (Vec::new(), vec![(self.root, String::new(), depth)]);
+        let mut paths = Vec::new();
+        let mut stack = vec![(self.root, String::new(), depth)];
         for _ in 0..most * 10 {
             let Some((ty, path, depth)) = stack.pop() else { break };
             match &self.types[ty].0 {
@@ -203,7 +205,8 @@ impl Parser {
                 None => return self.parse(member("type")?, namespace),
             },
         };
-        let (is_record, id) = (matches!(ty, Type::Record(_)), self.add(ty));
+        let is_record = matches!(ty, Type::Record(_));
+        let id = self.add(ty);
         let name = text(object, "name").map(|name| full_name(name, text(object, "namespace").unwrap_or(namespace)));
         self.names.extend(name.clone().map(|name| (name, id)));
         if is_record {

@@ -152,7 +152,8 @@ fn limits_are_named() {
 
 #[test]
 fn no_schema_and_no_datum_causes_a_panic() {
-    let ((schema, bytes), mut read_whole) = (nested(), 0);
+    let (schema, bytes) = nested();
+    let mut read_whole = 0;
     crate::fuzz::run(|random| {
         let text = String::from_utf8_lossy(&crate::fuzz::mutated(schema.to_string().as_bytes(), random)).into_owned();
         let schema = Schema::parse(&text, &[]).or_else(|_| Schema::parse(&schema.to_string(), &[])).unwrap();

@@ -56,7 +56,9 @@ impl MemberOrders {
             return;
         }
         let bytes = text.as_bytes();
-        let (mut pieces, mut piece_start, mut at) = (Vec::new(), 0, 0);
+        let mut pieces = Vec::new();
+        let mut piece_start = 0;
+        let mut at = 0;
         while at < bytes.len() {
             if bytes[at].is_ascii_whitespace() || b"{}[],:".contains(&bytes[at]) {
                 at += 1;
@@ -81,7 +83,8 @@ impl MemberOrders {
 impl MemberOrder {
     #[inline]
     fn read<'a>(&self, text: &'a str, tokens: &mut [Token<'a>]) -> Option<()> {
-        let (bytes, mut at) = (text.as_bytes(), 0);
+        let bytes = text.as_bytes();
+        let mut at = 0;
         for Piece { before, token } in &self.pieces {
             let start = at + before.len();
             if !short::equal(bytes.get(at..start)?, before) {

@@ -64,11 +64,14 @@ impl<'p> Scanner<'p> {
 
 /// The payload of an object that has `schema` and `payload` and nothing else, where the first is an object or null.
 pub fn connect_payload(text: &str) -> Option<&str> {
-    let (mut jiter, mut payload, mut has_schema) = (parser(text), None, false);
+    let mut jiter = parser(text);
+    let mut payload = None;
+    let mut has_schema = false;
     let kind = |name: &str| ["schema", "payload"].iter().position(|known| *known == name);
     let mut member = jiter.next_object().ok()?.map(kind);
     while let Some(found) = member {
-        let (is_payload, peek) = (found? == 1, jiter.peek().ok()?);
+        let is_payload = found? == 1;
+        let peek = jiter.peek().ok()?;
         let start = jiter.current_index();
         jiter.known_skip(peek).ok()?;
         if is_payload {
@@ -109,10 +112,12 @@ impl Walk<'_, '_> {
                 member = self.jiter.next_key()?.map(|name| matches(paths, name));
             }
         } else if peek == Peek::Array && !paths.is_empty() {
-            let (mut element, mut index) = (self.jiter.known_array()?, 0_usize);
+            let mut element = self.jiter.known_array()?;
+            let mut index = 0_usize;
             while element.is_some() {
                 self.member(&matches(paths, itoa::Buffer::new().format(index)), depth)?;
-                (element, index) = (self.jiter.array_step()?, index + 1);
+                element = self.jiter.array_step()?;
+                index += 1;
             }
         } else {
             self.jiter.known_skip(peek)?;
@@ -185,7 +190,8 @@ mod tests {
     #[test]
     fn finds_nested_indexed_and_dotted_members() {
         let paths = paths(&["a.b.1", "p.q", "a", "none", "s"]);
-        let (mut scanner, mut tokens) = (Scanner::new(&paths, 1), vec![Token::Missing; paths.len()]);
+        let mut scanner = Scanner::new(&paths, 1);
+        let mut tokens = vec![Token::Missing; paths.len()];
         scanner.scan(Some(br#"{"p.q": 1.50, "a": {"b": [0, true]}, "p": {"q": 2}, "\u0073": "x\ny"}"#), &mut tokens);
         assert_eq!(
             tokens,
@@ -238,7 +244,8 @@ mod tests {
             .collect();
         let mut hits = 0;
         for batch in documents.chunks(500) {
-            let (mut learning, mut plain) = (Scanner::new(&paths, batch.len()), Scanner::new(&paths, 1));
+            let mut learning = Scanner::new(&paths, batch.len());
+            let mut plain = Scanner::new(&paths, 1);
             let [mut learned, mut parsed] = [(); 2].map(|()| vec![Token::Missing; paths.len()]);
             for document in batch {
                 hits +=

@@ -67,7 +67,8 @@ impl ByteTemplates {
 impl ByteTemplate {
     #[cold]
     fn new(bytes: &[u8], scalars: impl Iterator<Item = (Range<usize>, Option<usize>)>, tokens: usize) -> Self {
-        let (mut ranges, mut places): (Vec<_>, _) = (bytes.iter().map(|&b| (b, b)).collect(), vec![None; tokens]);
+        let mut ranges: Vec<_> = bytes.iter().map(|&b| (b, b)).collect();
+        let mut places = vec![None; tokens];
         for (place, token) in scalars {
             match &mut ranges[place.clone()] {
                 [(b'"', _), inside @ .., _] => inside.fill((b' ', u8::MAX)),

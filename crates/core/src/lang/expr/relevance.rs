@@ -66,7 +66,8 @@ fn stems(language: Algorithm, text: &str) -> Vec<String> {
         'I' if language == Algorithm::Turkish => 'ı',
         other => other,
     };
-    let (stemmer, text) = (Stemmer::create(language), text.nfkc().map(fold).collect::<String>());
+    let stemmer = Stemmer::create(language);
+    let text = text.nfkc().map(fold).collect::<String>();
     text.unicode_words().map(|word| stemmer.stem(&word.to_lowercase()).into_owned()).collect()
 }
 

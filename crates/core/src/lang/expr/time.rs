@@ -133,10 +133,16 @@ fn skip(rest: &mut &[u8], any_of: &[u8]) -> bool {
 fn date(mut rest: &[u8], zone: &TimeZone) -> Option<i128> {
     let rest = &mut rest;
     let after = |rest: &mut &[u8], separator: u8| skip(rest, &[separator]).then(|| digits(rest, 2))?;
-    let (year, month, day) = (digits(rest, 4)?, after(rest, b'-')?, after(rest, b'-')?);
-    let (mut hour, mut minute, mut second, mut nanos) = (0, 0, 0, 0);
+    let year = digits(rest, 4)?;
+    let month = after(rest, b'-')?;
+    let day = after(rest, b'-')?;
+    let mut hour = 0;
+    let mut minute = 0;
+    let mut second = 0;
+    let mut nanos = 0;
     if skip(rest, b"Tt ") {
-        (hour, minute) = (digits(rest, 2)?, after(rest, b':')?);
+        hour = digits(rest, 2)?;
+        minute = after(rest, b':')?;
         if skip(rest, b":") {
             // A leap second counts as the one before it.
             second = digits(rest, 2).map(|second| if second == 60 { 59 } else { second })?;
@@ -234,7 +240,8 @@ mod tests {
     fn no_time_and_no_pattern_causes_a_panic() {
         const TEXTS: [&str; 5] =
             ["2021-10-31T02:30:00.5+02:00", "9999-12-31 23:59", "-1.5e11", "31/10/2021 02:30", "1h30m"];
-        let (oslo, mut read) = (zone("Europe/Oslo").unwrap(), 0);
+        let oslo = zone("Europe/Oslo").unwrap();
+        let mut read = 0;
         crate::fuzz::run(|random| {
             let [text, pattern] = [TEXTS[random.usize(..TEXTS.len())], "%d/%m/%Y %H:%M"]
                 .map(|text| String::from_utf8_lossy(&crate::fuzz::mutated(text.as_bytes(), random)).into_owned());

@@ -124,8 +124,8 @@ impl Checker<'_> {
             Some((first, Some((other, span)))) => (span, format!("those of `{}` and `{}`", name(first), name(other))),
             Some((only, None)) => {
                 if arg.first_source().is_none() {
-                    let (function, literals) =
-                        (functions::find("if", false).expect("it is in the table"), Box::default());
+                    let function = functions::find("if", false).expect("it is in the table");
+                    let literals = Box::default();
                     let records = Term { kind: TermKind::Records(only), ty: Type::Bool, ..arg.clone() };
                     arg.kind = TermKind::Call { function, args: vec![records, arg.clone(), arg.clone()], literals };
                 }

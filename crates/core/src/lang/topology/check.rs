@@ -134,7 +134,8 @@ pub struct Checker<'a> {
 
 impl<'a> Checker<'a> {
     pub fn new(names: &'a Names, sources: &'a [DeclaredSource], nodes: usize) -> Self {
-        let (node_types, node_levels) = (vec![None; nodes], vec![Level::GLOBAL; nodes]);
+        let node_types = vec![None; nodes];
+        let node_levels = vec![Level::GLOBAL; nodes];
         Self {
             names,
             sources,
@@ -336,11 +337,13 @@ impl<'a> Checker<'a> {
         let operand = self.check(operand, Scope::Graph);
         let Some(grouping) = self.grouping(bindings, Vec::new(), &span) else { return Checked::unknown(span) };
         if grouping.to != operand.level && self.faults.len() == faults {
-            let (given, wanted) = (grouping.to.show(&self.names.keys), operand.level.show(&self.names.keys));
+            let given = grouping.to.show(&self.names.keys);
+            let wanted = operand.level.show(&self.names.keys);
             let message = format!("`at` names {given}, but what it looks up is of level {wanted}");
             self.faults.push(Fault::new(span.clone(), message).help("give exactly the names of that level"));
         }
-        let (ty, level) = (operand.ty, grouping.from);
+        let ty = operand.ty;
+        let level = grouping.from;
         Checked { kind: TermKind::At { operand: Box::new(operand.into_own_term()), grouping }, ty, level, span }
     }
 }

@@ -70,7 +70,8 @@ impl DeclaredNode {
 
 pub(super) fn declare(document: &mut Document<'_>, item: Item<'_>) -> DeclaredNode {
     const SETTINGS: [&str; 6] = ["expr", "tolerance", "model", "start", "max_rounds", "precision"];
-    let (name, span) = (document.identifier(item), item.name_span());
+    let name = document.identifier(item);
+    let span = item.name_span();
     let expr = item.entries().map_or(Some(item), |entries| entries.into_iter().find(|entry| entry.name == "expr"));
     let written = expr.and_then(|expr| expr.as_str()).unwrap_or_default().trim().into();
     let mut node =
@@ -103,7 +104,8 @@ fn model(document: &mut Document<'_>, table: &Table<'_>) -> Option<Model> {
 }
 
 fn iteration(document: &mut Document<'_>, table: &Table<'_>) -> Option<Iteration<Option<Expr>>> {
-    let (max_rounds, precision) = (table.get("max_rounds"), table.get("precision"));
+    let max_rounds = table.get("max_rounds");
+    let precision = table.get("precision");
     let Some(start) = table.get("start") else {
         let stray = max_rounds.or(precision)?;
         let fault = Fault::new(stray.name_span(), format!("`{}` is a setting of loops", stray.name));
@@ -164,7 +166,8 @@ pub(super) fn check(node: &DeclaredNode, checker: &mut Checker<'_>) -> Node {
 fn check_loop(node: &DeclaredNode, expr: &Checked, level: Level, checker: &mut Checker<'_>) {
     let name = node.name.as_str();
     if !level.includes(expr.level) {
-        let (start, step) = (level.show(&checker.names.keys), expr.level.show(&checker.names.keys));
+        let start = level.show(&checker.names.keys);
+        let step = expr.level.show(&checker.names.keys);
         let message =
             format!("loop `{name}` starts at level {start}, which does not include its `expr`'s level {step}");
         checker.faults.push(Fault::new(expr.span.clone(), message).help("give `start` a value of the finer level"));

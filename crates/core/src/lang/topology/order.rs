@@ -10,7 +10,8 @@ use std::collections::VecDeque;
 
 /// The nodes that `expr` names, without those under `prev` or `delay` if `same_phase`.
 fn reads(expr: Option<&Expr>, names: &Names, same_phase: bool) -> Vec<usize> {
-    let (mut stack, mut found) = (Vec::from_iter(expr), Vec::new());
+    let mut stack = Vec::from_iter(expr);
+    let mut found = Vec::new();
     while let Some(expr) = stack.pop() {
         match &expr.kind {
             ExprKind::Name(name) => {
@@ -61,7 +62,8 @@ pub fn infer(nodes: &[DeclaredNode], order: &[usize], checker: &mut Checker<'_>)
             readers[read].push(id);
         }
     }
-    let (faults, suggestions) = (checker.faults.len(), std::mem::take(&mut checker.suggestions_left));
+    let faults = checker.faults.len();
+    let suggestions = std::mem::take(&mut checker.suggestions_left);
     let mut queue: VecDeque<usize> = order.iter().copied().collect();
     let mut is_queued = vec![true; nodes.len()];
     while let Some(id) = queue.pop_front() {

@@ -84,7 +84,8 @@ fn no_damage_to_a_topology_causes_a_panic() {
         "'a', 'c'",
     );
     let pieces: Vec<&str> = original.split_inclusive(|c: char| !c.is_alphanumeric()).collect();
-    let (mut random, mut valid) = (fastrand::Rng::with_seed(1), 0);
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut valid = 0;
     for _ in 0..20_000 {
         let mut damaged = pieces.clone();
         for _ in 0..random.usize(1..3) {

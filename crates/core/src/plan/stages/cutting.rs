@@ -47,11 +47,14 @@ pub fn cut(plan: &Plan) -> (Vec<Stage>, Vec<ShuffleEdge>, SourceRoutes) {
         Column { op: Op::Source(kind), level, .. } => Some(((kind, *level), id)),
         _ => None,
     });
-    let (placement, whole_source_columns) = (Placement::new(plan), whole_source_columns.collect());
+    let placement = Placement::new(plan);
+    let whole_source_columns = whole_source_columns.collect();
     let mut cutter =
         Cutter { plan, placement, whole_source_columns, drafts: BTreeMap::new(), shuffle_edges: BTreeMap::new() };
     cutter.add_entries();
-    plan.vertices[1..].iter().for_each(|vertex| cutter.add_vertex(vertex));
+    for vertex in &plan.vertices[1..] {
+        cutter.add_vertex(vertex);
+    }
     cutter.finish()
 }
 
@@ -99,14 +102,18 @@ impl Cutter<'_> {
         let InputPort { level, fields, .. } = &self.plan.input_ports[source];
         if self.draft(place).sources.insert(source) {
             self.declare(place, SourceColumn::Rows, *level);
-            (0..fields.len()).for_each(|field| _ = self.declare(place, SourceColumn::Field { source, field }, *level));
+            for field in 0..fields.len() {
+                self.declare(place, SourceColumn::Field { source, field }, *level);
+            }
         }
     }
 
     fn link(&mut self, place: StageKey, link: &Grouping) -> ColumnId {
         self.declare(place, SourceColumn::Rows, link.from);
         self.declare(place, SourceColumn::Rows, link.to);
-        link.side_sources().for_each(|source| self.take_source(place, source));
+        for source in link.side_sources() {
+            self.take_source(place, source);
+        }
         self.declare(place, SourceColumn::Link(link.clone()), link.from)
     }
 
@@ -175,7 +182,8 @@ impl Cutter<'_> {
     }
 
     fn add_vertex(&mut self, vertex: &[ColumnId]) {
-        let (plan, place) = (self.plan, self.placement.places[vertex[0]]);
+        let plan = self.plan;
+        let place = self.placement.places[vertex[0]];
         for id in placement::members(plan, vertex) {
             let mut column = plan.columns[id].clone();
             match self.placement.crossings.get(&id).copied().zip(placement::link_of(plan, id)) {
@@ -192,7 +200,8 @@ impl Cutter<'_> {
     }
 
     fn cross(&mut self, id: ColumnId, column: &mut Column, crossing: Crossing, link: &Grouping) {
-        let (place, outward) = (self.placement.places[id], Grouping { to: link.to.apart(), ..link.clone() });
+        let place = self.placement.places[id];
+        let outward = Grouping { to: link.to.apart(), ..link.clone() };
         self.need_rows(place, column.level);
         column.inputs = match crossing {
             Crossing::Records => {
@@ -202,7 +211,8 @@ impl Cutter<'_> {
                 vec![self.link(place, link), column.inputs[1]]
             }
             Crossing::Lookup => {
-                let (values, from) = (column.inputs[1], self.placement.places[column.inputs[1]]);
+                let values = column.inputs[1];
+                let from = self.placement.places[column.inputs[1]];
                 let sent = self.need(from, values);
                 let key = EdgeKey { from, to: place, kind: ShuffleKind::Lookup, level: link.to };
                 vec![self.link(place, &outward), self.carry(key, values, sent)]
@@ -225,7 +235,8 @@ impl Cutter<'_> {
     }
 
     fn finish(mut self) -> (Vec<Stage>, Vec<ShuffleEdge>, SourceRoutes) {
-        let (plan, places): (_, Vec<StageKey>) = (self.plan, self.drafts.keys().copied().collect());
+        let plan = self.plan;
+        let places: Vec<StageKey> = self.drafts.keys().copied().collect();
         let stage_of = |place: StageKey| places.partition_point(|&other| other < place);
         let ports_of = |draft: &Draft| draft.sources.iter().map(|&source| plan.input_ports[source].clone()).collect();
         let mut input_ports: Vec<Vec<InputPort>> = self.drafts.values().map(ports_of).collect();

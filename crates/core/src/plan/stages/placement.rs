@@ -52,7 +52,9 @@ impl<'a> Placement<'a> {
         for vertex in &plan.vertices[1..] {
             let members = members(plan, vertex);
             let place = this.place(vertex, &members);
-            members.into_iter().for_each(|id| this.places[id] = place);
+            for id in members {
+                this.places[id] = place;
+            }
         }
         this
     }
@@ -94,8 +96,10 @@ impl<'a> Placement<'a> {
     }
 
     fn place(&mut self, vertex: &[ColumnId], members: &[ColumnId]) -> StageKey {
-        let (plan, id) = (self.plan, vertex[0]);
-        let (column, split_by) = (&plan.columns[id], self.splits.of(plan.columns[id].level));
+        let plan = self.plan;
+        let id = vertex[0];
+        let column = &plan.columns[id];
+        let split_by = self.splits.of(plan.columns[id].level);
         let reads = vertex.iter().flat_map(|&id| &plan.columns[id].inputs).copied();
         let reads: Vec<_> = reads.filter(|read| vertex.binary_search(read).is_err()).collect();
         let Some(link) = members.iter().filter_map(|&id| link_of(plan, id)).find(|link| !self.splits.is_local(link))

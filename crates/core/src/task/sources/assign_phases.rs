@@ -123,7 +123,8 @@ impl Sources {
                         };
                         counts.count_late(cause, watermark.newest().unwrap_or(time).saturating_sub(time));
                         if late_policy == LatePolicy::DeadLetter {
-                            let (time, open) = (time::show(time), time::show(length.start(first_open)));
+                            let time = time::show(time);
+                            let open = time::show(length.start(first_open));
                             let closed = format!("the phases before {open} were closed {}", cause.by());
                             let with_value = format!("its time is {time}, and {closed}");
                             reject(Reason::Late, Cause { with_value, without_value: closed });

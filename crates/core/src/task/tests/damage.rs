@@ -40,14 +40,17 @@ fn damaging() -> impl Fn(&mut fastrand::Rng) -> Result<(), Corrupt> {
 
 #[test]
 fn no_checkpoint_causes_a_panic() {
-    let (damage, mut taken, mut refused) = (damaging(), 0, 0);
+    let damage = damaging();
+    let mut taken = 0;
+    let mut refused = 0;
     fuzz::run(|random| *if damage(random).is_ok() { &mut taken } else { &mut refused } += 1);
     assert!(taken > 100 && refused > 100, "{taken} taken, {refused} refused");
 }
 
 #[test]
 fn state_that_contradicts_itself_is_refused() {
-    let (damage, window) = (damaging(), "a window that contradicts itself");
+    let damage = damaging();
+    let window = "a window that contradicts itself";
     let timer = "a timer for a phase that had already run";
     for (seed, cause) in [(4369, timer), (13865, "journal entry"), (23721, window), (24556, window), (55131, window)] {
         let Corrupt(why) = damage(&mut fastrand::Rng::with_seed(seed)).unwrap_err();

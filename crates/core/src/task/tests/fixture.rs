@@ -17,7 +17,9 @@ type Topics = [Vec<Vec<Vec<u8>>>; 2];
 fn halfway(plan: &Arc<Plan>, tasks: usize, partitions: &[Vec<Value>]) -> (Topics, Vec<Value>) {
     let mut group = Group::new(plan, tasks, partitions.to_vec());
     for step in 0..8 {
-        (0..partitions.len()).for_each(|partition| group.read(partition, 6));
+        for partition in 0..partitions.len() {
+            group.read(partition, 6);
+        }
         for number in 0..tasks {
             group.receive(number, usize::MAX);
             group.commit(number, if step == 5 { MarkerKind::Snapshot } else { MarkerKind::Routine });
@@ -43,7 +45,8 @@ pub fn topics(tasks: usize) -> Topics {
 
 #[test]
 fn format_1_restores() {
-    let (folder, plan) = (Path::new(FOLDER), plan());
+    let folder = Path::new(FOLDER);
+    let plan = plan();
     let partitions = input();
     let mut undisturbed = Group::new(&plan, 1, partitions.clone());
     undisturbed.drain();
@@ -67,7 +70,9 @@ fn format_1_restores() {
             let [states, exchange] = topics.clone().map(|topic| topic.into_iter().map(records).collect());
             let mut group = Group::stored(states, exchange, partitions.clone());
             group.restore(&plan);
-            rescaled.into_iter().for_each(|tasks| group.migrate(&plan, tasks));
+            if let Some(tasks) = rescaled {
+                group.migrate(&plan, tasks);
+            }
             group.drain();
             assert!(group.output() == rest, "from {tasks} tasks to {rescaled:?}");
         }

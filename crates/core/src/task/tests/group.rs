@@ -37,7 +37,9 @@ impl Group {
     fn begin_layout(&mut self, mut settled: Settled, plan: &Arc<Plan>, tasks: usize) {
         settled.edit(plan);
         for source in 0..plan.input_ports.len() {
-            (0..self.partitions.len()).for_each(|number| settled.start_reading(source, number as i32, 0));
+            for number in 0..self.partitions.len() {
+                settled.start_reading(source, number as i32, 0);
+            }
         }
         let shared = settled.share_out(&PhysicalPlan::new(plan, tasks), &options(serial()), &vec![0; tasks]).unwrap();
         self.states = shared.into_iter().map(|task| task.into_first_commit().0.collect()).collect();
@@ -49,7 +51,9 @@ impl Group {
         let physical = PhysicalPlan::new(plan, self.states.len());
         let restore = |(number, log): (usize, &Vec<StateRecord>)| {
             let mut reader = LogReader::default();
-            log.iter().for_each(|record| reader.push(&record.0).unwrap());
+            for record in log {
+                reader.push(&record.0).unwrap();
+            }
             super::rebuild(&physical, number, options(serial()), reader.finish().unwrap().unwrap()).unwrap().0
         };
         self.tasks = self.states.iter().enumerate().map(restore).collect();
@@ -58,7 +62,9 @@ impl Group {
     pub fn migrate(&mut self, plan: &Arc<Plan>, tasks: usize) {
         let old = self.tasks[0].plan.clone();
         self.restore(&old);
-        (0..self.tasks.len()).for_each(|number| self.receive(number, usize::MAX));
+        for number in 0..self.tasks.len() {
+            self.receive(number, usize::MAX);
+        }
         let (settled, written) = Settled::from_tasks(std::mem::take(&mut self.tasks)).unwrap();
         self.note(&old, &written);
         self.begin_layout(settled, plan, tasks);
@@ -80,7 +86,8 @@ impl Group {
 
     /// If its task wants any.
     pub fn read(&mut self, partition: usize, most: usize) {
-        let (all, now) = (std::mem::take(&mut self.partitions[partition]), self.now);
+        let all = std::mem::take(&mut self.partitions[partition]);
+        let now = self.now;
         let (task, id) = self.reader(partition);
         if task.wants(id) {
             let from = task.position(id);
@@ -102,10 +109,13 @@ impl Group {
         task.advance(self.now);
         task.mark(cut, self.now);
         while task.finish_oldest() {}
-        let (commit, plan) = (task.take_commit().unwrap(), task.plan.clone());
+        let commit = task.take_commit().unwrap();
+        let plan = task.plan.clone();
         self.states[number].extend(commit.state);
         self.views.extend(commit.views.into_iter().map(|(stage, view)| ((number, stage), view)));
-        commit.messages.into_iter().for_each(|(to, record)| self.exchange[to].push(record));
+        for (to, record) in commit.messages {
+            self.exchange[to].push(record);
+        }
         self.note(&plan, &commit.written);
     }
 
@@ -119,7 +129,9 @@ impl Group {
 
     /// Reads all that there is, and runs what that closes.
     pub fn catch_up(&mut self) {
-        (0..self.partitions.len()).for_each(|partition| self.read(partition, 1 << 30));
+        for partition in 0..self.partitions.len() {
+            self.read(partition, 1 << 30);
+        }
         self.rounds(8);
     }
 
@@ -129,7 +141,9 @@ impl Group {
     }
 
     pub fn drain(&mut self) {
-        (0..self.tasks.len()).for_each(|number| self.ask_for_drain(number));
+        for number in 0..self.tasks.len() {
+            self.ask_for_drain(number);
+        }
         for _ in 0..20 {
             self.catch_up();
             if self.tasks.iter().all(Task::is_drained) {

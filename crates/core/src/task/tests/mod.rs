@@ -135,7 +135,9 @@ impl<'a> Driver<'a> {
     /// Loses all that was not committed.
     pub fn crash(&mut self) -> Restored {
         let mut reader = LogReader::default();
-        self.log.iter().for_each(|record| reader.push(&record.0).unwrap());
+        for record in &self.log {
+            reader.push(&record.0).unwrap();
+        }
         let restored;
         let stored = reader.finish().unwrap().unwrap();
         (self.task, restored) = rebuild(&self.task.physical, 0, self.task.options.clone(), stored).unwrap();
@@ -144,7 +146,9 @@ impl<'a> Driver<'a> {
 
     /// Reads the rest, drains, and gives all output.
     pub fn finish(&mut self) -> Vec<SinkBatch> {
-        (0..self.partitions.len()).for_each(|partition| _ = self.read(partition, 1 << 40));
+        for partition in 0..self.partitions.len() {
+            self.read(partition, 1 << 40);
+        }
         while !self.task.is_drained() {
             self.commit(MarkerKind::Routine);
             self.task.advance(self.now);
@@ -175,8 +179,8 @@ fn with_100_000_keys_a_commits_bytes_follow_its_input() {
         });
         [snapshot, ten, thousand]
     };
-    let ([few_snapshot, few_ten, few_thousand], [snapshot, ten, thousand]) =
-        (bytes_of_commits(1000), bytes_of_commits(100_000));
+    let [few_snapshot, few_ten, few_thousand] = bytes_of_commits(1000);
+    let [snapshot, ten, thousand] = bytes_of_commits(100_000);
     println!(
         "with 100,000 keys: a snapshot of {snapshot} bytes, and commits of {ten} and {thousand} for 10 and 1,000 records"
     );
@@ -231,10 +235,9 @@ fn idle_time_runs_on_from_the_newest_record_and_survives_a_restore() {
     let mut driver = Driver::new(&plan, &partitions, serial());
     driver.read(0, 1);
     let wait = |driver: &mut Driver<'_>| {
-        [1, 0]
-            .into_iter()
-            .enumerate()
-            .for_each(|(partition, end)| driver.task.heard_of_end(partition, end, driver.now));
+        for (partition, end) in [1, 0].into_iter().enumerate() {
+            driver.task.heard_of_end(partition, end, driver.now);
+        }
         driver.task.advance(driver.now);
         driver.now += SECOND;
         driver.task.counts().frontier
@@ -283,7 +286,9 @@ fn a_journal_entry_that_is_cut_short_is_refused() {
     let mut driver = Driver::new(&plan, &partitions, serial());
     driver.read(0, 29);
     let mut writer = crate::checkpoint::EntryWriter::default();
-    driver.task.stages[0].open.batches().iter().for_each(|batch| writer.add(0, batch));
+    for batch in &driver.task.stages[0].open.batches() {
+        writer.add(0, batch);
+    }
     let entry = writer.finish(&driver.task.progress());
     let read =
         |bytes: &[u8]| crate::checkpoint::Entry::<crate::checkpoint::Progress>::read(bytes, &driver.task.physical);

@@ -20,7 +20,8 @@ fn late(group: &Group) -> u64 {
 fn tick(group: &mut Group, idleness: &[usize]) {
     group.now += SECOND;
     for &partition in idleness {
-        let (end, now) = (group.partitions[partition].len() as i64, group.now);
+        let end = group.partitions[partition].len() as i64;
+        let now = group.now;
         let (task, id) = group.reader(partition);
         task.heard_of_end(id, end, now);
     }
@@ -33,20 +34,26 @@ fn the_clock_moves_time_only_when_every_task_is_idle() {
     // The third task has no partition.
     let mut group = Group::new(&plan, 3, vec![at(&[10]), at(&[11, 12])]);
     group.catch_up();
-    (0..20).for_each(|_| tick(&mut group, &[0]));
+    for _ in 0..20 {
+        tick(&mut group, &[0]);
+    }
     assert_eq!(group.tasks.iter().map(Task::frontier).collect::<Vec<_>>(), [12; 3]);
 
     // The idle partition has followed the group and no further, so this is in time.
     group.partitions[0].extend(at(&[12]));
     group.catch_up();
-    (0..7).for_each(|_| tick(&mut group, &[0, 1]));
+    for _ in 0..7 {
+        tick(&mut group, &[0, 1]);
+    }
     assert_eq!((late(&group), group.tasks[2].frontier(), group.brief()), (0, 17, vec![]));
     tick(&mut group, &[0, 1]);
     assert_eq!(group.brief(), ["17 out a firing"]);
 
     // After a restore, time stands until all have said again that they are idle.
     group.restore(&plan);
-    (0..20).for_each(|_| tick(&mut group, &[0]));
+    for _ in 0..20 {
+        tick(&mut group, &[0]);
+    }
     assert_eq!(group.tasks[2].frontier(), 18);
 }
 
@@ -61,7 +68,9 @@ fn a_drain_ends_at_the_greatest_ends_and_only_if_all_tasks_join_it() {
     // Nor did the first task give up its partition meanwhile.
     group.partitions[0].extend(at(&[3]));
     group.ask_for_drain(1);
-    (0..2).for_each(|_| group.catch_up());
+    for _ in 0..2 {
+        group.catch_up();
+    }
     assert!(group.tasks.iter().all(Task::is_drained) && late(&group) == 0);
     assert_eq!(group.brief(), ["01 out 2", "02 out 3", "03 out 4", "09 out 5"]);
 
@@ -69,7 +78,9 @@ fn a_drain_ends_at_the_greatest_ends_and_only_if_all_tasks_join_it() {
     group.partitions[1].extend(at(&[20]));
     group.restore(&plan(COUNT));
     group.ask_for_drain(0);
-    (0..5).for_each(|_| group.commit(0, MarkerKind::Routine));
+    for _ in 0..5 {
+        group.commit(0, MarkerKind::Routine);
+    }
     assert!(!group.tasks[0].is_drained());
     group.drain();
     assert_eq!(group.brief(), ["20 out 6"]);
@@ -81,7 +92,9 @@ fn a_drain_takes_in_a_partition_that_only_a_later_instance_has_seen() {
     group.ask_for_drain(0);
     group.partitions.push(at(&[3]));
     group.ask_for_drain(1);
-    (0..2).for_each(|partition| group.read(partition, 9));
+    for partition in 0..2 {
+        group.read(partition, 9);
+    }
     group.rounds(10);
     assert!(!group.tasks.iter().any(Task::is_drained));
     group.catch_up();
