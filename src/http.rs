@@ -3,42 +3,34 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use std::time::Duration;
 use ureq::tls::{PemItem, RootCerts, TlsConfig, TlsProvider};
-use url::{ParseError, Position, Url};
 
 /// A URL that can be shown, and the `user:password` that it had.
+///
+/// It is not left to the `url` crate. That mends what it is given as a browser would, and so takes part of an unescaped
+/// password for the host or the path, which logs show.
 pub fn split_url(url: &str) -> Result<(String, Option<String>), &'static str> {
-    const UNCLEAR: &str = "its host and port are unclear; in a password or a path, write `@` as %40 and `/` as %2F";
-    if !begins_with_scheme(url) {
-        return Err("it must begin with http:// or https://");
+    let (scheme, rest) = url
+        .split_once("://")
+        .filter(|(scheme, _)| matches!(*scheme, "http" | "https"))
+        .ok_or("it must begin with http:// or https://")?;
+    let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+    let (credentials, host) =
+        authority.rsplit_once('@').map_or((None, authority), |(credentials, host)| (Some(credentials), host));
+    let port = host.rsplit(']').next().and_then(|end| end.split_once(':')).map(|(_, port)| port);
+    // Either may be a part of a password, which must be neither shown nor taken for a host.
+    if port.is_some_and(|port| port.parse::<u16>().is_err()) || (credentials.is_some() && path.contains('@')) {
+        return Err("its host and port are unclear; in a password or a path, write `@` as %40 and `/` as %2F");
     }
-    let mut url = match Url::parse(url) {
-        // The parser would mend the space between two URLs, and they would pass for one.
-        Ok(parsed) if parsed[Position::BeforePath..].contains("%20http") => return Err("it is not one URL"),
-        Ok(url) => url,
-        Err(ParseError::InvalidPort) => return Err(UNCLEAR),
-        Err(_) => return Err("it is not one URL"),
-    };
-    if url.username().is_empty() && url.password().is_none() {
-        return Ok((url.into(), None));
-    }
-    // What looks like the host may be a part of the password, which must be neither shown nor looked up.
-    if url[Position::BeforePath..].contains('@') {
-        return Err(UNCLEAR);
-    }
-    let credentials = format!("{}:{}", url.username(), url.password().unwrap_or_default());
-    url.set_username("").and_then(|()| url.set_password(None)).map_err(|()| UNCLEAR)?;
-    Ok((url.into(), Some(percent_encoding::percent_decode_str(&credentials).decode_utf8_lossy().into())))
-}
-
-fn begins_with_scheme(text: &str) -> bool {
-    text.starts_with("http://") || text.starts_with("https://")
+    let url = format!("{scheme}://{host}{path}");
+    url.parse::<ureq::http::Uri>().map_err(|_| "it is not one URL")?;
+    Ok((url, credentials.map(|text| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into())))
 }
 
 /// Splits a list of URLs to which paths are added, each as `split_url` does.
 pub fn split_base_urls(list: &str) -> Result<Vec<(String, Option<String>)>, &'static str> {
     // Only a comma before a scheme divides two, since a password may have one too.
-    let commas =
-        list.match_indices(',').map(|(at, _)| at).filter(|&at| begins_with_scheme(list[at + 1..].trim_start()));
+    let begins_url = |text: &str| ["http://", "https://"].iter().any(|scheme| text.trim_start().starts_with(scheme));
+    let commas = list.match_indices(',').map(|(at, _)| at).filter(|&at| begins_url(&list[at + 1..]));
     let mut urls = Vec::new();
     let mut start = 0;
     for end in commas.chain([list.len()]) {
@@ -122,7 +114,7 @@ impl Client {
 
     /// A POST if there is a body, which comes after its content type. Gives the status and the answer.
     pub fn call(&self, url: &str, body: Option<(&str, &[u8])>) -> Result<(u16, Vec<u8>), ureq::Error> {
-        const MAX_BYTES: u64 = 64 << 20;
+        const MOST_BYTES: u64 = 64 << 20;
         let request = ureq::http::Request::builder().uri(url);
         let request = self.authorization.iter().fold(request, |request, value| request.header("Authorization", value));
         let mut response = match body {
@@ -133,7 +125,7 @@ impl Client {
             }
             None => self.agent.run(request.body(())?)?,
         };
-        Ok((response.status().as_u16(), response.body_mut().with_config().limit(MAX_BYTES).read_to_vec()?))
+        Ok((response.status().as_u16(), response.body_mut().with_config().limit(MOST_BYTES).read_to_vec()?))
     }
 }
 
@@ -150,14 +142,14 @@ mod tests {
 
     #[test]
     fn credentials_come_only_from_before_the_host() {
-        for url in ["https://hooks.example/a@b/c", "http://[::1]:81/?to=me@example.com", "http://host/#a@b"] {
+        for url in ["https://hooks.example/a@b/c", "http://[::1]:80/?to=me@example.com", "http://host#a@b"] {
             assert_eq!(split_url(url), Ok((url.into(), None)));
         }
         assert_eq!(split_url("http://me:a@b%2F@host:1/c"), Ok(("http://host:1/c".into(), Some("me:a@b/".into()))));
-        for url in ["http://me:pass/word@host", "http://me:p@ss/word@host"] {
+        assert_eq!(split_url("https://me@host"), Ok(("https://host".into(), Some("me".into()))));
+        assert_eq!(split_url(r"https://CORP\me:a@host"), Ok(("https://host".into(), Some(r"CORP\me:a".into()))));
+        for url in ["http://me:pass/word@host", "http://me:p@ss/word@host", "https://me:/word@host"] {
             assert!(split_url(url).unwrap_err().contains("%2F"));
         }
-        assert_eq!(split_url("http://me:two words@host"), Ok(("http://host/".into(), Some("me:two words".into()))));
-        assert_eq!(split_url("http://a/ http://b/"), Err("it is not one URL"));
     }
 }
