@@ -1,7 +1,7 @@
 //! Our engine, given records as the decoder leaves them.
 
 use crate::readings::{self, Measured, Readings};
-use inphase_core::data::{Array, Batch, Cell, BatchSlice, Phase};
+use inphase_core::data::{Array, Batch, BatchSlice, Cell, Nanos, Offset, Phase};
 use inphase_core::dataflow::{Engine, Event, Execution, OnArrival, Policy};
 use inphase_core::lang::topology::Topology;
 use inphase_core::plan::Plan;
@@ -19,8 +19,8 @@ fn slices(phase: usize, rows: &[(String, [f64; 5])]) -> Vec<BatchSlice> {
     let slice = |source: usize, rows: &[(String, [f64; 5])]| {
         let mut batch = Batch::new(source, [Array::Number(Vec::new())], 0, rows.len());
         for (key, values) in rows {
-            batch.times.push(phase as i64 * 1_000_000_000);
-            batch.offsets.push(phase as i64);
+            batch.times.push(Nanos::from_secs(phase as i64));
+            batch.offsets.push(Offset(phase as i64));
             batch.deletes.push(false);
             batch.keys.push_str(key);
             batch.key_ends.push(batch.keys.len());
@@ -46,9 +46,9 @@ fn finish(engine: &mut Engine) -> usize {
 pub fn by_phases(readings: &Readings, layers: usize, policy: Policy, threads: usize) -> Measured {
     let input: Vec<_> = readings.phases.iter().enumerate().map(|(phase, rows)| slices(phase, rows)).collect();
     let mut engine = Engine::new(&plan(layers), Execution::new(policy, threads).unwrap(), Phase::MIN);
-    engine.close(0, input[0].clone());
+    engine.close(Phase(0), input[0].clone());
     let (first_alerts, began) = (finish(&mut engine), Instant::now());
-    (1..).zip(&input[1..]).for_each(|(phase, slices)| engine.close(phase, slices.clone()));
+    (1..).zip(&input[1..]).for_each(|(phase, slices)| engine.close(Phase(phase), slices.clone()));
     let alerts = first_alerts + finish(&mut engine);
     Measured { seconds: began.elapsed().as_secs_f64(), alerts }
 }
@@ -58,8 +58,8 @@ pub fn on_arrival_seconds() -> f64 {
     const KEYS: usize = 20;
     let phase = |phase: usize| slices(phase, &(0..KEYS).map(|key| readings::row(key, phase)).collect::<Vec<_>>());
     let mut graph = OnArrival::new(&plan(5));
-    graph.run_phase(0, &phase(0)).unwrap();
+    graph.run_phase(Phase(0), &phase(0)).unwrap();
     let (input, began) = (phase(1), Instant::now());
-    graph.run_phase(1, &input).unwrap();
+    graph.run_phase(Phase(1), &input).unwrap();
     began.elapsed().as_secs_f64() / KEYS as f64
 }

@@ -6,6 +6,7 @@ use crate::http;
 use crate::settings::deployment;
 use crate::settings::deployment::GroupArgs;
 use anyhow::{Context, anyhow};
+use inphase_core::data::Nanos;
 use inphase_core::dataflow::View;
 use inphase_core::lang::expr::time;
 use inphase_core::plan::Plan;
@@ -40,7 +41,7 @@ pub struct Args {
     inputs: Vec<Input>,
     /// With --input: in the phase of this time [default: in the newest record's]
     #[arg(long, value_name = "TIME", value_parser = time::argument, requires = "inputs", allow_hyphen_values = true)]
-    at: Option<i64>,
+    at: Option<Nanos>,
     /// With --input: order each file by event time first
     #[arg(long, requires = "inputs")]
     sort: bool,
@@ -124,7 +125,7 @@ impl Args {
         if self.inputs.is_empty() {
             return Ok(None);
         }
-        let until = self.at.map(|at| at.saturating_add(1));
+        let until = self.at.map(|at| at.saturating_add(Nanos(1)));
         let input = InputArgs { inputs: self.inputs.clone(), sort: self.sort, decimal: self.decimal, until };
         input.check(&plan.topology)?;
         let physical = PhysicalPlan::new(plan, 1);

@@ -3,6 +3,7 @@
 use crate::files;
 use crate::files::{DecimalMark, FileSources, Input, Origins, ReadOptions};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use inphase_core::data::Nanos;
 use inphase_core::dataflow::{Execution, Policy};
 use inphase_core::lang::expr::time;
 use inphase_core::lang::topology::{MAX_BYTES, Topology};
@@ -156,7 +157,7 @@ pub struct InputArgs {
     pub decimal: Option<DecimalMark>,
     /// Run through the last phase that starts before this time [default: through the newest record's phase]
     #[arg(long, value_name = "TIME", value_parser = time::argument, allow_hyphen_values = true)]
-    pub until: Option<i64>,
+    pub until: Option<Nanos>,
 }
 
 pub fn decimal_mark(text: &str) -> Result<DecimalMark, &'static str> {

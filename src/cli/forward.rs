@@ -7,7 +7,7 @@ use crate::settings::deployment;
 use crate::settings::deployment::{GroupArgs, listed};
 use crate::settings::layers::Layers;
 use crate::{http, logging};
-use inphase_core::data::duration;
+use inphase_core::data::{Nanos, duration};
 use inphase_core::lang::topology::{Format, Framing, Trigger};
 use inphase_core::query;
 use inphase_kafka::{Place, Settings};
@@ -32,7 +32,7 @@ pub struct Args {
     labels: Vec<(String, String)>,
     /// For Alertmanager: how often firing alerts are sent again. They lapse after ten times this
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = pause)]
-    repeat: i64,
+    repeat: Nanos,
     /// The consumer group that keeps its place [default: one for each URL]
     #[arg(long, value_name = "NAME")]
     forward_group: Option<String>,
@@ -58,10 +58,8 @@ fn label(text: &str) -> Result<(String, String), &'static str> {
         .ok_or("write NAME=VALUE, with a name of ASCII letters, digits and `_`")
 }
 
-fn pause(text: &str) -> Result<i64, String> {
-    Some(duration::parse(text)?)
-        .filter(|&nanos| nanos >= 100 * duration::MILLISECOND)
-        .ok_or("the least is 100ms".into())
+fn pause(text: &str) -> Result<Nanos, String> {
+    Some(duration::parse(text)?).filter(|&nanos| nanos >= Nanos::from_millis(100)).ok_or("the least is 100ms".into())
 }
 
 fn endpoint(args: &Args, layers: &Layers, (url, credentials): (String, Option<String>)) -> Result<Endpoint, Failure> {

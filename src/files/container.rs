@@ -3,6 +3,7 @@
 use super::Part;
 use super::file::Stream;
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use inphase_core::data::Offset;
 use inphase_core::format::avro::{Datum, Schema};
 use inphase_core::format::{Encoding, OwnedRecord};
 use std::collections::HashMap;
@@ -123,6 +124,6 @@ impl Container {
         let payload = self.block[std::mem::replace(&mut self.at, end)..end].to_vec();
         self.left -= 1;
         self.number += 1;
-        Ok(Some(OwnedRecord { offset: self.number, payload: Some(payload), ..OwnedRecord::default() }))
+        Ok(Some(OwnedRecord { offset: Offset(self.number), payload: Some(payload), ..OwnedRecord::default() }))
     }
 }

@@ -3,6 +3,7 @@
 
 use super::{Part, RecordStream};
 use anyhow::{Context, Result, bail};
+use inphase_core::data::Offset;
 use inphase_core::format::{Encoding, Header, OwnedRecord};
 use jiter::{Jiter, JiterError, Peek};
 use std::collections::{BTreeMap, BTreeSet};
@@ -94,7 +95,7 @@ fn envelope(line: &[u8]) -> Result<Option<Envelope>, JiterError> {
     let (Some(topic), Some(partition), Some(offset), Some(payload)) = (topic, partition, offset, payload) else {
         return Ok(None);
     };
-    Ok(Some(Envelope { topic, partition, record: OwnedRecord { offset, payload, ..record } }))
+    Ok(Some(Envelope { topic, partition, record: OwnedRecord { offset: Offset(offset), payload, ..record } }))
 }
 
 #[derive(Default)]

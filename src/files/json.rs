@@ -3,12 +3,13 @@
 use super::file::Stream;
 use super::{MAX_RECORD_BYTES, RecordStream};
 use anyhow::{Result, bail, ensure};
+use inphase_core::data::Offset;
 use inphase_core::format::OwnedRecord;
 use std::io::{BufRead, Bytes, Read};
 
 fn record(line: i64, mut payload: Vec<u8>) -> OwnedRecord {
     payload.truncate(payload.len() - payload.iter().rev().take_while(|byte| b"\r\n".contains(byte)).count());
-    OwnedRecord { offset: line, payload: Some(payload), ..OwnedRecord::default() }
+    OwnedRecord { offset: Offset(line), payload: Some(payload), ..OwnedRecord::default() }
 }
 
 pub fn lines(mut stream: Stream) -> RecordStream {

@@ -11,6 +11,7 @@ mod table;
 use anyhow::{Context, Result};
 use file::Reading;
 use indicatif::{ProgressBar, ProgressStyle};
+use inphase_core::data::{Nanos, Offset};
 use inphase_core::dataflow::View;
 use inphase_core::format::{Decoder, Encoding, MAX_RECORD_BYTES, NO_TIME, OwnedRecord, OwnedRecords};
 use inphase_core::plan::Plan;
@@ -99,7 +100,7 @@ impl Part {
             if batch.records.is_empty() {
                 break;
             }
-            let times = decoder.decode(&batch, 0, i64::MAX).batch.times;
+            let times = decoder.decode(&batch, 0, Nanos::MAX).batch.times;
             for (time, record) in times.into_iter().zip(batch.records) {
                 last = if time == NO_TIME { last } else { time };
                 timed.push((last, record));
@@ -120,7 +121,7 @@ pub struct Origin {
 }
 
 impl Origin {
-    pub fn place(&self, partition: i32, offset: i64) -> String {
+    pub fn place(&self, partition: i32, offset: Offset) -> String {
         if self.has_offsets {
             format!("{}, partition {partition}, offset {offset}", self.file)
         } else {
@@ -192,7 +193,7 @@ impl FileSources {
         self,
         physical: &Arc<PhysicalPlan>,
         options: TaskOptions,
-        now: i64,
+        now: Nanos,
         commit: impl FnMut(Commit, &Origins) -> Result<()>,
     ) -> Result<Outcome> {
         self.replay_watching(physical, options, now, |_| Ok(()), commit)
@@ -203,7 +204,7 @@ impl FileSources {
         self,
         physical: &Arc<PhysicalPlan>,
         options: TaskOptions,
-        now: i64,
+        now: Nanos,
         mut after_reading: impl FnMut(&mut Task) -> Result<()>,
         mut commit: impl FnMut(Commit, &Origins) -> Result<()>,
     ) -> Result<Outcome> {
@@ -218,7 +219,7 @@ impl FileSources {
         let mut by_task: Vec<Vec<FilePartition>> = group.tasks().map(|_| Vec::new()).collect();
         for ((topic, number), parts) in parts {
             let reader = physical.reader_of(&topic, number);
-            let id = group.task_mut(reader).partition(&topic, number, |_| i64::MIN);
+            let id = group.task_mut(reader).partition(&topic, number, |_| Offset::MIN);
             by_task[reader].push(FilePartition { id, file: origins[&(topic, number)].file.clone(), parts });
         }
 
@@ -255,7 +256,7 @@ struct FilePartition {
 }
 
 /// Gives the task some batches of each partition that it wants. Returns whether there were any.
-fn read_round(task: &mut Task, partitions: &mut [FilePartition], batches_each: usize, now: i64) -> Result<bool> {
+fn read_round(task: &mut Task, partitions: &mut [FilePartition], batches_each: usize, now: Nanos) -> Result<bool> {
     let mut batches = Vec::new();
     let mut ended = Vec::new();
     for FilePartition { id, file, parts } in partitions.iter_mut().filter(|partition| task.wants(partition.id)) {

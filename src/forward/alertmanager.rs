@@ -3,7 +3,7 @@
 
 use super::Endpoint;
 use super::reader::Delivery;
-use inphase_core::data::{Value, key};
+use inphase_core::data::{Nanos, Value, key};
 use inphase_core::dataflow::{SinkBatch, Status};
 use inphase_core::instance::{CancelToken, RunError};
 use inphase_core::lang::expr::time;
@@ -23,9 +23,9 @@ pub struct Alertmanager {
     topology: Arc<Topology>,
     /// Those that every alert has.
     labels: BTreeMap<String, String>,
-    repeat_every: i64,
+    repeat_every: Nanos,
     firing: BTreeMap<SmolStr, Json>,
-    repeated_at: Option<i64>,
+    repeated_at: Option<Nanos>,
 }
 
 /// The nearest that Alertmanager takes.
@@ -42,7 +42,7 @@ impl Alertmanager {
         endpoint: Endpoint,
         topology: Arc<Topology>,
         labels: BTreeMap<String, String>,
-        repeat_every: i64,
+        repeat_every: Nanos,
     ) -> Self {
         Self { endpoint, topology, labels, repeat_every, firing: BTreeMap::new(), repeated_at: None }
     }
@@ -70,7 +70,7 @@ impl Alertmanager {
         Ok(())
     }
 
-    fn alert(&self, SinkBatch { sink, phase, rows }: &SinkBatch, now: i64) -> Json {
+    fn alert(&self, SinkBatch { sink, phase, rows }: &SinkBatch, now: Nanos) -> Json {
         let sink = &self.topology.sinks[*sink];
         let mut labels = self.labels.clone();
         for (name, value) in self.topology.names(sink.level).zip(key::values(&rows[0].key)) {
@@ -90,7 +90,8 @@ impl Alertmanager {
 
     /// Their life counts from now, since an outage may have outlasted it.
     fn body(&self, mut alerts: Vec<Json>) -> Vec<u8> {
-        let lapses_at = time::show(clock::now().saturating_add(self.repeat_every.saturating_mul(LIFE_IN_REPEATS)));
+        let lapses_at =
+            time::show(clock::now().saturating_add(Nanos(self.repeat_every.0.saturating_mul(LIFE_IN_REPEATS))));
         for alert in alerts.iter_mut().filter(|alert| alert["endsAt"].is_null()) {
             alert["endsAt"] = json!(lapses_at);
         }

@@ -1,7 +1,7 @@
 //! A sink's records as its rows again, by reading them as a source would.
 
 use anyhow::{Result, anyhow};
-use inphase_core::data::{Type, Value};
+use inphase_core::data::{Nanos, Offset, Type, Value};
 use inphase_core::dataflow::{SinkBatch, SinkRow, Status};
 use inphase_core::format::avro::{AvroEncoder, Schema, Schemas};
 use inphase_core::format::{DecodeStatus, Decoder, Encoding, OwnedRecords, RawRecords};
@@ -15,7 +15,7 @@ pub struct Delivery {
     pub batch: SinkBatch,
     pub is_history: bool,
     pub partition: i32,
-    pub offset: i64,
+    pub offset: Offset,
 }
 
 pub struct SinkReader<'a> {
@@ -69,10 +69,10 @@ impl<'a> SinkReader<'a> {
         let records = followed.iter().map(|one| one.record.clone()).collect();
         let records = OwnedRecords { records, encoding: Encoding::Declared };
         self.schemas.forget_unusable();
-        let mut decoded = self.decoder.decode(&records, 0, i64::MAX);
+        let mut decoded = self.decoder.decode(&records, 0, Nanos::MAX);
         if !decoded.missing_schemas.is_empty() {
             self.catalogue.resolve(decoded.missing_schemas, &self.schemas, stop)?;
-            decoded = self.decoder.decode(&records, 0, i64::MAX);
+            decoded = self.decoder.decode(&records, 0, Nanos::MAX);
         }
         let mut rows = Vec::new();
         for (index, (one, &decoded_as)) in followed.iter().zip(&decoded.statuses).enumerate() {

@@ -60,7 +60,7 @@ pub fn register(
 
     let place = ["topic", "partition"];
     gauge("partition_lag_records", &place, "Offsets not yet read.", partitions(|own| Some(own.lag? as f64)))?;
-    let watermarks = partitions(|own| Some(own.watermark? as f64 / 1e9));
+    let watermarks = partitions(|own| Some(own.watermark?.as_secs_f64()));
     gauge("partition_watermark_timestamp_seconds", &place, "Newest event time, less `grace`.", watermarks)?;
     gauge("partition_idle", &place, "1 if it is taken for idle.", partitions(|own| Some(own.is_idle.into())))?;
     gauge(

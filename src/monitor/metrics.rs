@@ -1,5 +1,6 @@
 //! The Prometheus metrics that count. Labels come from the topology, never from data. docs/metrics.md lists them.
 
+use inphase_core::data::Nanos;
 use inphase_core::lang::topology::Topology;
 use inphase_core::plan::Author;
 use inphase_core::task::{Committed, Counts, LateCause, NodeCounts, Reason, Restored, SourceCounts};
@@ -132,10 +133,10 @@ impl Metrics {
         }
     }
 
-    pub fn committed(&self, topology: &Topology, committed: &Committed, now: i64) {
+    pub fn committed(&self, topology: &Topology, committed: &Committed, now: Nanos) {
         let &Committed { ref written, state_bytes, exchange_bytes, snapshots, first_read_at, took } = committed;
         if let Some(at) = first_read_at {
-            self.latency_seconds.observe((now - at).max(0) as f64 / 1e9);
+            self.latency_seconds.observe((now - at).max(Nanos::ZERO).as_secs_f64());
         }
         for &(sink, records) in written {
             self.sink_records.with_label_values(&[&topology.sinks[sink].name]).inc_by(records as u64);

@@ -1,7 +1,7 @@
 //! Puts counts of late and refused records into words, with what would help.
 
-use inphase_core::data::duration;
 use inphase_core::data::duration::MILLISECOND;
+use inphase_core::data::{Nanos, Offset, duration};
 use inphase_core::lang::topology::{LatePolicy, Source};
 use inphase_core::task::{LateCause, Reason, SourceCounts};
 
@@ -17,7 +17,7 @@ pub fn notices(
     source: &Source,
     before: &SourceCounts,
     now: &SourceCounts,
-    place: impl Fn(i32, i64) -> String,
+    place: impl Fn(i32, Offset) -> String,
 ) -> Vec<(&'static str, String)> {
     let mut notices = Vec::new();
     let mut add = |kind, count: u64, text: String| {
@@ -31,7 +31,7 @@ pub fn notices(
         let why = match cause {
             LateCause::Disorder => format!(
                 "out of order by up to {}, where `grace` is {}. Raise `grace`",
-                duration::show(now.worst_disorder.saturating_add(MILLISECOND - 1)),
+                duration::show(now.worst_disorder.saturating_add(Nanos(MILLISECOND - 1))),
                 duration::show(source.grace)
             ),
             LateCause::Idleness => format!(

@@ -125,7 +125,7 @@ impl QuerySession<'_> {
         };
         let mut wanted =
             if self.physical.tasks > 1 { farthest(&self.tell_all(|| QueryRequest::Farthest)?) } else { None };
-        let mut lead: Phase = 0;
+        let mut lead: i64 = 0;
         for _ in 0..MAX_TRIES {
             let replies = self.tell_all(|| QueryRequest::Look(wanted))?;
             let Some(passed) = farthest(&replies) else {

@@ -3,8 +3,7 @@
 use super::layers::Layers;
 use super::schemas;
 use crate::cli::common::{ExecutionArgs, Failure};
-use inphase_core::data::duration;
-use inphase_core::data::duration::MILLISECOND;
+use inphase_core::data::{Nanos, duration};
 use inphase_core::lang::expr::time;
 use inphase_core::lang::expr::time::Start;
 use inphase_core::lang::topology::{Topology, topic_name_fault};
@@ -13,7 +12,7 @@ use inphase_kafka::clock;
 use inphase_kafka::{Catalogue, Settings};
 use std::path::{Path, PathBuf};
 
-pub const CHECKPOINT_INTERVAL: i64 = 100 * MILLISECOND;
+pub const CHECKPOINT_INTERVAL: Nanos = Nanos::from_millis(100);
 const MIN_JOURNAL_BYTES: usize = 16 << 20;
 
 /// Those of all commands, which may share one file.

@@ -6,7 +6,6 @@ mod aws;
 
 use crate::http;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use inphase_core::data::duration::MILLISECOND;
 use inphase_kafka::{Token, TokenError, TokenSource, Tokens, clock};
 use serde_json::Value;
 use std::collections::BTreeMap;
@@ -121,7 +120,7 @@ impl TokenSource for Source {
         let trouble =
             |(why, is_permanent)| TokenError { why: format!("cannot get a token from {origin}: {why}"), is_permanent };
         let (value, life) = found.map_err(trouble)?;
-        let now = clock::now() / MILLISECOND;
+        let now = clock::now().as_millis();
         http::bearer(&value).map_err(|why| trouble((format!("the token {why}"), true)))?;
         let expires_at = claimed_expiry(&value).unwrap_or(now.saturating_add(life.unwrap_or(ASSUMED_LIFE_MILLIS)));
         if expires_at <= now {

@@ -1,8 +1,9 @@
 //! The wall clock. Only drivers read it; a task is told the time.
 
-/// Nanoseconds since the Unix epoch.
-pub fn now() -> i64 {
-    jiff::Timestamp::now().as_nanosecond().try_into().unwrap_or(i64::MAX)
+use inphase_core::data::Nanos;
+
+pub fn now() -> Nanos {
+    jiff::Timestamp::now().as_nanosecond().try_into().map_or(Nanos::MAX, Nanos)
 }
 
 /// Nanoseconds since the first call. It never goes back.

@@ -7,7 +7,7 @@ use anyhow::Result;
 use inphase_core::checkpoint::TopicId;
 use inphase_core::instance::{CancelToken, Config, RunError};
 use inphase_core::plan::Plan;
-use rdkafka::Offset;
+use rdkafka::Offset as Position;
 use rdkafka::error::KafkaResult;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -76,7 +76,7 @@ impl<'a> Context<'a> {
         if !self.settings.drains {
             return Ok(self.config());
         }
-        let ends = retry(stop, "find where the sources end", || cluster.edges(&partitions, Offset::End))?;
+        let ends = retry(stop, "find where the sources end", || cluster.edges(&partitions, Position::End))?;
         let ids = retry(stop, "learn the source topics' ids", || self.source_ids())?;
         let with_id = |(topic, number): (String, i32)| {
             let id = ids.get(&topic).copied().unwrap_or_default();

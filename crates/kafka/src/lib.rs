@@ -1,5 +1,4 @@
-//! All of inphase that talks to Kafka. It carries out the effects of the core's state machines, and decides nothing
-//! that exactly-once rests on.
+//! All of inphase that talks to Kafka. It carries out the effects of the core's state machines.
 //!
 //! This crate is a part of the `inphase` program, and promises no API. docs/architecture.md is its map.
 

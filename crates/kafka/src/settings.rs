@@ -2,6 +2,7 @@
 
 use crate::client::{Tokens, wire_log};
 use crate::schemas::Catalogue;
+use inphase_core::data::Nanos;
 use inphase_core::dataflow::Execution;
 use inphase_core::instance::topics;
 use inphase_core::lang::expr::time::Start;
@@ -22,10 +23,10 @@ pub struct Settings {
     /// Where other instances and `inphase state` reach this one.
     pub advertised: Option<String>,
     /// Nanoseconds, like the times below.
-    pub checkpoint_interval: i64,
+    pub checkpoint_interval: Nanos,
     pub min_journal_bytes: usize,
     pub start: Start,
-    pub emit_from: Option<i64>,
+    pub emit_from: Option<Nanos>,
     /// For a first start, or a rescale.
     pub tasks: Option<usize>,
     pub drops_state: bool,
@@ -33,7 +34,7 @@ pub struct Settings {
     pub leaves_topics: Vec<String>,
     pub skips_lost: bool,
     pub drains: bool,
-    pub until: Option<i64>,
+    pub until: Option<Nanos>,
     /// For the topics that are created. `None` is the broker's default.
     pub replication_factor: Option<i32>,
     pub execution: Execution,

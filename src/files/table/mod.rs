@@ -15,6 +15,7 @@ use anyhow::{Context, Result, ensure};
 use csv::ByteRecord;
 use dates::Dates;
 use header::Header;
+use inphase_core::data::Offset;
 use inphase_core::format::{OwnedRecord, push_json_text};
 use numbers::Numbers;
 use std::borrow::Cow;
@@ -114,7 +115,12 @@ impl Table {
                 None => object(&self.header, &cells, &mut self.numbers, &mut self.dates)
                     .with_context(|| format!("line {offset}"))?,
             };
-            return Ok(Some(OwnedRecord { offset, payload: Some(payload), flaw, ..OwnedRecord::default() }));
+            return Ok(Some(OwnedRecord {
+                offset: Offset(offset),
+                payload: Some(payload),
+                flaw,
+                ..OwnedRecord::default()
+            }));
         }
         Ok(None)
     }

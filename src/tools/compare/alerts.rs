@@ -1,6 +1,6 @@
 //! Sets the alerts of two runs side by side.
 
-use inphase_core::data::{Phase, PhaseLength};
+use inphase_core::data::{Nanos, Phase, PhaseLength};
 use inphase_core::dataflow::{SinkBatch, Status};
 use smol_str::SmolStr;
 use std::collections::BTreeMap;
@@ -23,7 +23,7 @@ pub struct Shift {
     /// Alerts of the other run that this one covers, together with an earlier one, by a single alert.
     pub merged: usize,
     /// For each alert that both runs have and this one knows of later: by how many nanoseconds. Sorted.
-    pub delays: Vec<i64>,
+    pub delays: Vec<Nanos>,
 }
 
 impl Alerts {
@@ -54,21 +54,21 @@ impl Alerts {
     /// Two alerts of one row are the same if their times overlap. Each is known when its first phase ends.
     pub fn against(&self, length: PhaseLength, base: &Alerts, base_length: PhaseLength) -> Shift {
         let span = |episode: &Episode, length: PhaseLength| {
-            length.start(episode.fired)..episode.resolved.map_or(i64::MAX, |phase| length.start(phase + 1))
+            length.start(episode.fired)..episode.resolved.map_or(Nanos::MAX, |phase| length.start(phase + 1))
         };
         let mut shift = Shift::default();
         let mut covered = 0;
         for (row, episodes) in &self.0 {
             let mut theirs = base.0.get(row).into_iter().flatten().map(|episode| span(episode, base_length)).peekable();
-            let mut covered_to = i64::MIN;
+            let mut covered_to = Nanos::MIN;
             for ours in episodes.iter().map(|episode| span(episode, length)) {
                 while theirs.next_if(|theirs| theirs.end <= ours.start).is_some() {}
                 let overlapping: Vec<_> =
                     std::iter::from_fn(|| theirs.next_if(|theirs| theirs.start < ours.end)).collect();
                 if let (Some(first), Some(last)) = (overlapping.first(), overlapping.last()) {
-                    shift
-                        .delays
-                        .extend(Some(ours.start - first.start + length.0 - base_length.0).filter(|&delay| delay > 0));
+                    shift.delays.extend(
+                        Some(ours.start - first.start + length.0 - base_length.0).filter(|&delay| delay > Nanos::ZERO),
+                    );
                     shift.merged = shift.merged + overlapping.len() - 1;
                     covered += overlapping.len();
                     covered_to = last.end;
@@ -86,8 +86,9 @@ impl Alerts {
 mod tests {
     use super::*;
 
-    fn alerts(episodes: &[(Phase, Phase)]) -> Alerts {
-        let episodes = episodes.iter().map(|&(fired, resolved)| Episode { fired, resolved: Some(resolved) });
+    fn alerts(episodes: &[(i64, i64)]) -> Alerts {
+        let episodes =
+            episodes.iter().map(|&(fired, resolved)| Episode { fired: Phase(fired), resolved: Some(Phase(resolved)) });
         Alerts([((0, SmolStr::default()), episodes.collect())].into())
     }
 
@@ -96,8 +97,8 @@ mod tests {
         let fine = alerts(&[(2, 4), (13, 22), (24, 31), (49, 55)]);
         let coarse = alerts(&[(1, 3), (4, 5), (8, 9)]);
         assert_eq!(
-            coarse.against(PhaseLength(10), &fine, PhaseLength(1)),
-            Shift { gained: 1, lost: 1, merged: 1, delays: vec![6] }
+            coarse.against(PhaseLength(Nanos(10)), &fine, PhaseLength(Nanos(1))),
+            Shift { gained: 1, lost: 1, merged: 1, delays: vec![Nanos(6)] }
         );
     }
 

@@ -5,7 +5,7 @@ mod alerts;
 use crate::cli::common;
 use crate::cli::common::{InputArgs, Outcome, Warnings, say, table};
 use alerts::{Alerts, Shift};
-use inphase_core::data::{PhaseLength, duration};
+use inphase_core::data::{Nanos, PhaseLength, duration};
 use inphase_core::dataflow::{Execution, OnArrival, Policy, SchedulerCounts, SinkBatch, TooManyMessages};
 use inphase_core::lang::topology::Topology;
 use inphase_core::plan::Plan;
@@ -131,8 +131,8 @@ impl Args {
     }
 }
 
-fn median(delays: &[i64]) -> i64 {
-    delays.get(delays.len() / 2).copied().unwrap_or(0)
+fn median(delays: &[Nanos]) -> Nanos {
+    delays.get(delays.len() / 2).copied().unwrap_or(Nanos::ZERO)
 }
 
 fn json_lines(runs: &[(PhaseLength, Vec<Run>)], shift: impl Fn(PhaseLength, &Run) -> Shift) -> String {
@@ -157,8 +157,8 @@ fn json_lines(runs: &[(PhaseLength, Vec<Run>)], shift: impl Fn(PhaseLength, &Run
                 "alerts_lost": lost,
                 "alerts_merged": merged,
                 "alerts_delayed": delays.len(),
-                "median_delay_seconds": median(&delays) as f64 / 1e9,
-                "longest_delay_seconds": delays.last().copied().unwrap_or(0) as f64 / 1e9,
+                "median_delay_seconds": median(&delays).as_secs_f64(),
+                "longest_delay_seconds": delays.last().copied().unwrap_or_default().as_secs_f64(),
             })
         };
         for (name, value) in more.as_object().into_iter().flatten() {
@@ -212,7 +212,7 @@ fn tables(runs: &[(PhaseLength, Vec<Run>)], shift: impl Fn(PhaseLength, &Run) ->
             let [alerts, gained, lost, merged, delayed] =
                 [runs[0].alerts.count(), gained, lost, merged, delays.len()].map(|count| count.to_string());
             let [phase, median, longest] =
-                [length.0, median(&delays), delays.last().copied().unwrap_or(0)].map(duration::show);
+                [length.0, median(&delays), delays.last().copied().unwrap_or(Nanos::ZERO)].map(duration::show);
             [phase, alerts, gained, lost, merged, delayed, median, longest]
         };
         text += &format!("\nAlerts against phases of {}:\n", duration::show(runs[0].0.0));

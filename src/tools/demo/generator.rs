@@ -2,7 +2,6 @@
 
 use super::plant;
 use anyhow::Result;
-use inphase_core::data::duration::MILLISECOND;
 use inphase_kafka::clock;
 use rdkafka::producer::{BaseProducer, BaseRecord};
 use std::time::Duration;
@@ -17,7 +16,7 @@ pub struct Generator {
 }
 
 fn now() -> i64 {
-    clock::now() / MILLISECOND / plant::TICK_MILLIS
+    clock::now().as_millis() / plant::TICK_MILLIS
 }
 
 impl Generator {

@@ -14,7 +14,7 @@ use crate::monitor::{Observer, QueryCoordinator};
 use crate::settings::deployment;
 use anyhow::{Context, Result};
 use generator::Generator;
-use inphase_core::data::duration;
+use inphase_core::data::{Nanos, duration};
 use inphase_core::dataflow::{Execution, Policy};
 use inphase_core::instance::CancelToken;
 use inphase_core::lang::expr::time::Start;
@@ -38,7 +38,7 @@ const SUMMARY_EVERY: Duration = Duration::from_secs(10);
 pub struct Args {
     /// Stop after this long, as in `10s` [default: at Ctrl-C]
     #[arg(long, value_parser = duration::parse)]
-    duration: Option<i64>,
+    duration: Option<Nanos>,
     /// Only send the plant's readings, to topics that it creates on these brokers
     #[arg(long, value_name = "HOST:PORT,...", conflicts_with = "listen")]
     feed: Option<String>,
@@ -56,7 +56,7 @@ struct Demo {
 
 pub fn run(args: &Args) -> Outcome {
     logging::start("warn", logging::Format::Text);
-    let length = args.duration.map(|nanos| Duration::from_nanos(nanos as u64));
+    let length = args.duration.map(Nanos::to_duration);
     if let Some(brokers) = &args.feed {
         return Ok(feed(brokers, length, &service::watch_signals()?)?);
     }

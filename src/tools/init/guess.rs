@@ -1,7 +1,7 @@
 //! From a sample's members to a topology that reads them.
 
-use inphase_core::data::duration;
 use inphase_core::data::duration::{MILLISECOND, SECOND};
+use inphase_core::data::{Nanos, duration};
 use inphase_core::format::survey::{Member, Survey};
 use inphase_core::lang::expr::syntax::KEYWORDS;
 use inphase_core::lang::expr::time;
@@ -153,7 +153,7 @@ pub fn topology(topic: &str, payloads: &Survey, keys: &Survey, records: usize) -
     };
     rest.retain(|member| key.iter().all(|(key, _)| key.path != member.path || key.values != member.values));
 
-    let length = duration::show(phase(time, key.first().map(|(member, _)| *member)));
+    let length = duration::show(Nanos(phase(time, key.first().map(|(member, _)| *member))));
     let mut text = format!("# Guessed from {records} records. Check the key and the time, and then write the rules.\n");
     text += &format!(
         "name = {}\nphase = \"{length}\"\n\n[sources.{source}]\ntopic = {}\n",

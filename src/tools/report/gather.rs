@@ -138,7 +138,10 @@ impl Gatherer<'_> {
         rows.sort_by_key(|(_, alerts)| std::cmp::Reverse(*alerts));
         let matching_rows = rows.len();
         rows.truncate(MAX_ROWS);
-        let axis = Axis { phases: first.zip(end).map_or(0..0, |(first, end)| first..end), length: topology.phase };
+        let axis = Axis {
+            phases: first.zip(end).map_or(Phase(0)..Phase(0), |(first, end)| first..end),
+            length: topology.phase,
+        };
         Ok(Gathered { axis, rows, matching_rows, signals: Vec::new(), alerts: HashMap::new() })
     }
 

@@ -1,6 +1,6 @@
 //! Holds the records that came against those that were expected.
 
-use inphase_core::data::duration;
+use inphase_core::data::{Nanos, duration};
 use serde_json::{Map, Value};
 use std::collections::HashSet;
 
@@ -9,7 +9,7 @@ const MAX_LINES: usize = 40;
 
 #[derive(Clone)]
 pub struct Record {
-    pub time: i64,
+    pub time: Nanos,
     pub sink: String,
     /// Of an expected record, only those that matter.
     pub members: Map<String, Value>,
@@ -36,13 +36,13 @@ impl Record {
         members.map(misfit).chain(deleted.then(|| "it is a tombstone".into()))
     }
 
-    fn line(&self, sign: char, start: i64) -> String {
+    fn line(&self, sign: char, start: Nanos) -> String {
         let elapsed = self.time.saturating_sub(start);
         let members: String = self.members.iter().map(|(name, value)| format!(" {name}={value}")).collect();
         format!(
             "  {sign} {}{:<8} {}{members}",
-            if elapsed < 0 { "-" } else { "" },
-            duration::show(elapsed.saturating_abs()),
+            if elapsed < Nanos::ZERO { "-" } else { "" },
+            duration::show(elapsed.abs()),
             self.sink
         )
     }
@@ -66,7 +66,7 @@ fn assign(
 }
 
 /// `None` if they agree. Times are shown from `start`.
-pub fn diff(expected: &[Record], got: &[Record], start: i64) -> Option<String> {
+pub fn diff(expected: &[Record], got: &[Record], start: Nanos) -> Option<String> {
     let at_same_time = |record: &Record| {
         let first = got.partition_point(|got| got.time < record.time);
         let time = record.time;
@@ -87,7 +87,7 @@ pub fn diff(expected: &[Record], got: &[Record], start: i64) -> Option<String> {
         return None;
     }
 
-    let mut lines: Vec<(i64, String)> = Vec::new();
+    let mut lines: Vec<(Nanos, String)> = Vec::new();
     for record in expected {
         let nearest = at_same_time(record)
             .filter(|&index| !is_taken[index])

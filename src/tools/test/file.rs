@@ -1,7 +1,7 @@
 //! A user's test file, and the records that its inputs stand for.
 
-use inphase_core::data::duration;
 use inphase_core::data::duration::MILLISECOND;
+use inphase_core::data::{Nanos, Offset, duration};
 use inphase_core::format::OwnedRecord;
 use inphase_core::lang::expr::{Fault, Span, time};
 use inphase_core::lang::topology::{Path, Source, TimeFormat, Topology};
@@ -81,13 +81,13 @@ fn text_of(moment: &toml::Value) -> String {
 }
 
 impl Test {
-    pub fn start(&self) -> Result<i64, Fault> {
-        self.start.as_ref().map_or(Ok(0), |start| {
+    pub fn start(&self) -> Result<Nanos, Fault> {
+        self.start.as_ref().map_or(Ok(Nanos::ZERO), |start| {
             time::argument(&text_of(start.get_ref())).map_err(|why| Fault::new(start.span(), why))
         })
     }
 
-    pub fn time(&self, moment: &toml::Value, span: Span) -> Result<i64, Fault> {
+    pub fn time(&self, moment: &toml::Value, span: Span) -> Result<Nanos, Fault> {
         let text = text_of(moment);
         match duration::parse(&text) {
             Ok(elapsed) => self
@@ -125,17 +125,17 @@ impl Test {
                 ));
             }
             let (step, count) = match (&input.every, &input.until) {
-                (None, None) => (0, 1),
+                (None, None) => (Nanos::ZERO, 1),
                 (Some(every), Some(until)) => {
-                    let step = duration::parse(every.get_ref()).ok().filter(|&step| step > 0);
+                    let step = duration::parse(every.get_ref()).ok().filter(|&step| step > Nanos::ZERO);
                     let step = step.ok_or_else(|| {
                         Fault::new(every.span(), "`every` is a duration above zero").help(duration::HOW_TO_WRITE)
                     })?;
                     let length = self.time(until.get_ref(), until.span())?.saturating_sub(first);
-                    if length <= 0 {
+                    if length <= Nanos::ZERO {
                         return Err(Fault::new(until.span(), "`until` is not after `time`, so nothing would be sent"));
                     }
-                    (step, (length - 1) / step + 1)
+                    (step, (length.0 - 1) / step.0 + 1)
                 }
                 _ => return Err(Fault::new(spanned.span(), "`every` and `until` come together")),
             };
@@ -145,7 +145,7 @@ impl Test {
                     format!("the test has more than the limit of {MAX_RECORDS} records"),
                 ));
             }
-            timed.extend((0..count).map(|index| (first + index * step, input)));
+            timed.extend((0..count).map(|index| (first + step * index, input)));
         }
         timed.sort_by_key(|(time, _)| *time);
 
@@ -159,8 +159,8 @@ impl Test {
             }
             let records = partitions.entry((input.topic.to_string(), input.partition.into())).or_default();
             records.push(OwnedRecord {
-                offset: records.len() as i64,
-                timestamp: Some(time.div_euclid(MILLISECOND)),
+                offset: Offset(records.len() as i64),
+                timestamp: Some(time.0.div_euclid(MILLISECOND)),
                 key: input.key.as_ref().map(|key| bytes(&to_json(key))),
                 payload: value.as_ref().map(bytes),
                 headers: input.headers.iter().map(|(name, value)| (name.clone(), Some(value.clone().into()))).collect(),
@@ -172,13 +172,13 @@ impl Test {
 }
 
 /// Gives the payload its time where the source looks for it, unless it has one there already.
-fn fill_in_time(payload: &mut Value, source: &Source, nanos: i64) {
+fn fill_in_time(payload: &mut Value, source: &Source, nanos: Nanos) {
     let Some(Path::Member(path)) = &source.time else { return };
     if !payload.is_object() || payload.get(path).or(payload.pointer(&format!("/{}", path.replace('.', "/")))).is_some()
     {
         return;
     }
-    let Ok(time) = jiff::Timestamp::from_nanosecond(nanos.into()) else { return };
+    let Ok(time) = jiff::Timestamp::from_nanosecond(nanos.0.into()) else { return };
     payload[path] = match &source.time_format {
         TimeFormat::Pattern(pattern) => {
             jiff::fmt::strtime::format(pattern, &time.to_zoned_datetime(source.timezone.clone())).ok().into()

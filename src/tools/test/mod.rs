@@ -10,6 +10,7 @@ use crate::monitor::notices;
 use anyhow::anyhow;
 use diff::Record;
 use file::{Test, TestFile};
+use inphase_core::data::Nanos;
 use inphase_core::dataflow::{Execution, Policy};
 use inphase_core::lang::expr::Fault;
 use inphase_core::lang::topology::{Diagnostics, Topology};
@@ -62,8 +63,8 @@ pub fn run(args: &Args) -> Outcome {
 
 struct Prepared {
     feeds: FileSources,
-    start: i64,
-    until: Option<i64>,
+    start: Nanos,
+    until: Option<Nanos>,
     /// By sink.
     is_watched: Vec<bool>,
     expected: Vec<Record>,
@@ -139,7 +140,7 @@ impl Prepared {
         let mut got = Vec::new();
         let mut letters = Vec::new();
         // No record of a test is ahead of the clock.
-        let outcome = self.feeds.replay(&PhysicalPlan::new(plan, 1), options, i64::MAX, |commit, _| {
+        let outcome = self.feeds.replay(&PhysicalPlan::new(plan, 1), options, Nanos::MAX, |commit, _| {
             for batch in commit.written.iter().filter(|batch| self.is_watched[batch.sink]) {
                 for members in
                     serde_json::Deserializer::from_slice(encoders.lines(batch)).into_iter::<Map<String, Value>>()
@@ -157,7 +158,7 @@ impl Prepared {
         })?;
 
         let mut problems = diff::diff(&self.expected, &got, self.start).unwrap_or_default();
-        let end = outcome.counts.frontier.map_or(i64::MIN, |phase| topology.phase.start(phase));
+        let end = outcome.counts.frontier.map_or(Nanos::MIN, |phase| topology.phase.start(phase));
         if self.expected.iter().any(|record| record.time >= end) {
             problems += "  the test ended before an expected record's time; `until` runs it on past the last input\n";
         }

@@ -1,7 +1,7 @@
 //! The stored form of a batch of records.
 
 use super::bytes::{self, Corrupt, Reader};
-use crate::data::{Array, Batch, BatchSlice, Cell, Phase, PhasedBatch, each_type};
+use crate::data::{Array, Batch, BatchSlice, Cell, Nanos, Offset, Phase, PhasedBatch, each_type};
 use std::sync::Arc;
 
 /// Writes slices of one batch, column by column, with times and offsets as steps.
@@ -12,11 +12,11 @@ pub(super) fn write(out: &mut Vec<u8>, slices: &[(Phase, BatchSlice)]) {
     let mut time = 0_i64;
     let mut offset = 0_i64;
     for row in slices.iter().flat_map(|(_, slice)| slice.rows.clone()) {
-        bytes::put_signed(out, batch.times[row].wrapping_sub(time));
-        bytes::put_signed(out, batch.offsets[row].wrapping_sub(offset));
+        bytes::put_signed(out, batch.times[row].0.wrapping_sub(time));
+        bytes::put_signed(out, batch.offsets[row].0.wrapping_sub(offset));
         bytes::put_unsigned(out, (batch.key(row).len() as u64) << 1 | u64::from(batch.deletes[row]));
-        time = batch.times[row];
-        offset = batch.offsets[row];
+        time = batch.times[row].0;
+        offset = batch.offsets[row].0;
     }
     let key_ranges = slices.iter().map(|(_, slice)| batch.key_start(slice.rows.start)..batch.key_start(slice.rows.end));
     bytes::put_unsigned(out, key_ranges.clone().map(|range| range.len() as u64).sum());
@@ -53,8 +53,8 @@ pub(super) fn read(reader: &mut Reader<'_>, formats: &[Vec<Array>]) -> Result<Ph
         time = time.wrapping_add(time_step);
         offset = offset.wrapping_add(offset_step);
         key_end = key_end.saturating_add(key >> 1);
-        batch.times.push(time);
-        batch.offsets.push(offset);
+        batch.times.push(Nanos(time));
+        batch.offsets.push(Offset(offset));
         batch.deletes.push(key & 1 == 1);
         batch.key_ends.push(key_end);
     }

@@ -103,13 +103,14 @@ impl LogReader {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::data::Phase;
 
     const LAYOUT: Layout = Layout { epoch: 0, tasks: 1, topology: crate::plan::Fingerprint::NONE };
 
     fn snapshot(attempt: u64, marker: u64, bytes: &[u8]) -> Vec<StateRecord> {
         let parts = bytes.chunks(crate::checkpoint::record::MAX_PART_BYTES);
         let manifest =
-            Manifest { attempt, marker, topology_bytes: 1, chunks: parts.len(), layout: LAYOUT, emit_from: 0 };
+            Manifest { attempt, marker, topology_bytes: 1, chunks: parts.len(), layout: LAYOUT, emit_from: Phase(0) };
         let chunks = parts.enumerate().map(|(index, part)| StateRecord::chunk(attempt, index, part));
         chunks.chain([StateRecord::manifest(manifest)]).collect()
     }

@@ -1,6 +1,6 @@
 //! How far a task has come, as it is stored with each journal entry and told to the other tasks.
 
-use crate::data::Phase;
+use crate::data::{Nanos, Offset, Phase};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,9 +13,9 @@ pub type TopicId = [i64; 2];
 pub struct SourceOffset {
     pub source: usize,
     pub partition: i32,
-    pub next_offset: i64,
+    pub next_offset: Offset,
     /// The newest event time seen.
-    pub newest: Option<i64>,
+    pub newest: Option<Nanos>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,9 +23,9 @@ pub struct Reading {
     /// Phases before this one were closed by a drain, whatever the watermarks said.
     pub drained_to: Phase,
     /// The event time from which time runs on when all input is idle.
-    pub newest: Option<i64>,
+    pub newest: Option<Nanos>,
     /// When a record last moved event time, by the clock.
-    pub moved_at: i64,
+    pub moved_at: Nanos,
     pub topic_ids: BTreeMap<String, TopicId>,
     pub offsets: Vec<SourceOffset>,
 }
@@ -42,8 +42,8 @@ pub struct Progress {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ExchangeProgress {
     /// The first offset of a message that is not yet whole, or else `read_to`.
-    pub resume_at: i64,
-    pub read_to: i64,
+    pub resume_at: Offset,
+    pub read_to: Offset,
     pub promised: Phase,
     /// By task, this one included.
     pub channels: Vec<Channel>,
@@ -75,22 +75,22 @@ pub struct InputTime {
     /// The first open phase of those that are neither idle nor ended.
     pub held_at: Option<Phase>,
     pub idle: Option<Idle>,
-    pub newest: Option<i64>,
+    pub newest: Option<Nanos>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Idle {
     /// From when a record last moved time to when all are known to have been idle. Being a length of time, it
     /// means the same on machines whose clocks differ.
-    pub quiet_for: i64,
-    pub longest_wait: i64,
+    pub quiet_for: Nanos,
+    pub longest_wait: Nanos,
 }
 
 /// Where a drain stops.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Drain {
     /// By topic, its id, and partition.
-    pub ends: BTreeMap<(String, TopicId, i32), i64>,
+    pub ends: BTreeMap<(String, TopicId, i32), Offset>,
     /// The first phase not to run.
     pub until: Option<Phase>,
 }

@@ -1,6 +1,6 @@
 //! Decoded records, by column. The same batch is journalled, waits in an open phase, and enters the graph.
 
-use super::{Array, Cell, Phase, each_type};
+use super::{Array, Cell, Nanos, Offset, Phase, each_type};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -11,8 +11,8 @@ pub struct Batch {
     /// The input port's number.
     pub source: usize,
     pub partition: i32,
-    pub times: Vec<i64>,
-    pub offsets: Vec<i64>,
+    pub times: Vec<Nanos>,
+    pub offsets: Vec<Offset>,
     /// Tombstones, and records for which `delete_when` is true.
     pub deletes: Vec<bool>,
     /// All the keys, end to end.

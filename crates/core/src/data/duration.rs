@@ -1,5 +1,7 @@
 //! Durations as topologies and flags write them: `250ms`, `1.5s`, `1h30m`.
 
+use super::Nanos;
+
 pub const MILLISECOND: i64 = 1_000_000;
 pub const SECOND: i64 = 1000 * MILLISECOND;
 
@@ -11,8 +13,8 @@ const LONGEST_DAYS: i64 = 100_000;
 
 pub const HOW_TO_WRITE: &str = "write a number and a unit (ms, s, m, h, d) without spaces, such as `30s` or `1h30m`";
 
-/// The duration in nanoseconds, or what is wrong with the text.
-pub fn parse(text: &str) -> Result<i64, String> {
+/// The duration, or what is wrong with the text.
+pub fn parse(text: &str) -> Result<Nanos, String> {
     let unreadable = || format!("`{text}` is not a duration");
     let too_long = || format!("`{text}` is longer than the limit of {LONGEST_DAYS} days");
     let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
@@ -33,14 +35,14 @@ pub fn parse(text: &str) -> Result<i64, String> {
             return Err(too_long());
         }
         if tail.is_empty() {
-            return Ok(total as i64);
+            return Ok(Nanos(total as i64));
         }
         rest = tail;
     }
 }
 
 /// The inverse of `parse`, to the millisecond.
-pub fn show(nanos: i64) -> String {
+pub fn show(Nanos(nanos): Nanos) -> String {
     let mut rest = nanos;
     let mut text = String::new();
     for (name, scale) in UNITS {
@@ -58,11 +60,11 @@ mod tests {
 
     #[test]
     fn reads_units_fractions_and_sums() {
-        assert_eq!(parse("250ms"), Ok(250 * MILLISECOND));
-        assert_eq!(parse("0.1s"), Ok(100 * MILLISECOND));
-        assert_eq!(parse("1h30m"), Ok(5400 * SECOND));
-        assert_eq!(parse("1m1ms"), Ok(60_001 * MILLISECOND));
-        assert_eq!(show(60_001 * MILLISECOND), "1m1ms");
+        assert_eq!(parse("250ms"), Ok(Nanos::from_millis(250)));
+        assert_eq!(parse("0.1s"), Ok(Nanos::from_millis(100)));
+        assert_eq!(parse("1h30m"), Ok(Nanos::from_secs(5400)));
+        assert_eq!(parse("1m1ms"), Ok(Nanos::from_millis(60_001)));
+        assert_eq!(show(Nanos::from_millis(60_001)), "1m1ms");
     }
 
     #[test]

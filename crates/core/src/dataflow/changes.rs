@@ -15,7 +15,7 @@ pub struct Changes {
 impl Changes {
     /// Phases must come in order.
     pub fn note(&mut self, column: &Column, phase: Phase) {
-        let count = phase.abs_diff(*self.first.get_or_insert(phase)) + 1;
+        let count = phase.0.abs_diff(self.first.get_or_insert(phase).0) + 1;
         write(&mut self.lower, column, count as u32);
         if count >> 32 > 0 {
             write(&mut self.upper, column, (count >> 32) as u32);
@@ -24,7 +24,7 @@ impl Changes {
 
     pub fn get(&self, slot: Slot) -> Option<Phase> {
         let half = |halves: &[u32]| u64::from(halves.get(slot as usize).copied().unwrap_or(0));
-        self.first?.checked_add_unsigned((half(&self.upper) << 32 | half(&self.lower)).checked_sub(1)?)
+        self.first?.0.checked_add_unsigned((half(&self.upper) << 32 | half(&self.lower)).checked_sub(1)?).map(Phase)
     }
 }
 
@@ -47,7 +47,7 @@ mod tests {
     fn phases_far_apart_are_kept_exactly() {
         let mut changes = Changes::default();
         let mut column = Column::new(Array::Number(Vec::new()));
-        let phases = [-5, 7, (1 << 32) - 7, (1 << 32) - 6, 1 << 40];
+        let phases = [-5, 7, (1 << 32) - 7, (1 << 32) - 6, 1 << 40].map(Phase);
         for (slot, phase) in (0..).zip(phases) {
             column.begin();
             column.set(slot, 1.0);

@@ -7,7 +7,7 @@ use super::changes::Changes;
 use super::history::Version;
 use super::slots::Slot;
 use super::sources::LastRecords;
-use crate::data::{Cell, Phase, Value};
+use crate::data::{Cell, Nanos, Offset, Phase, Value};
 use crate::lang::topology::Level;
 use crate::plan::{ColumnId, Op, Plan, SourceColumn};
 use std::collections::HashMap;
@@ -29,7 +29,7 @@ pub struct View {
 
 impl fmt::Debug for View {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "a view of phase {}", self.phase)
+        write!(f, "a view of phase {}", self.phase.0)
     }
 }
 
@@ -88,7 +88,7 @@ impl View {
     }
 
     /// The event time, partition and offset of a key's last record.
-    pub fn last_record(&self, source: usize, slot: Slot) -> Option<(i64, i32, i64)> {
+    pub fn last_record(&self, source: usize, slot: Slot) -> Option<(Nanos, i32, Offset)> {
         self.last_records.get(&source)?.get(slot)
     }
 

@@ -8,13 +8,13 @@ use super::document::{Document, Projection};
 use super::raw::{Encoding, Raw, RawRecords};
 use super::token::{Mismatch, Token};
 use crate::data::duration::MILLISECOND;
-use crate::data::{Array, Batch, Cell, Text, Truth, duration, key};
+use crate::data::{Array, Batch, Cell, Nanos, Offset, Text, Truth, duration, key};
 use crate::lang::expr::{Program, Registers, time};
 use crate::lang::topology::{FieldType, Path, Source, Term, TimeFormat};
 use std::sync::Arc;
 
 /// The time of a record whose time is unknown.
-pub const NO_TIME: i64 = i64::MIN;
+pub const NO_TIME: Nanos = Nanos::MIN;
 /// Of a payload, unpacked. Sixteen times what Kafka takes by default.
 pub const MAX_RECORD_BYTES: usize = 16 << 20;
 /// Of each of a key's values.
@@ -174,14 +174,14 @@ impl Decoder {
     }
 
     fn cursor<'a, R: RawRecords>(&self, records: &'a R, expected: usize) -> Cursor<'_, 'a, R> {
-        let raw = Raw { offset: 0, timestamp: None, key: None, payload: None };
+        let raw = Raw { offset: Offset::ZERO, timestamp: None, key: None, payload: None };
         let [payload, key] =
             [&self.of_payload, &self.of_key].map(|wanted| Document::new(wanted, records.encoding(), expected));
         Cursor { records, index: 0, raw, payload, key, other: Token::Missing }
     }
 
     /// `now` is the clock, for `max_future`.
-    pub fn decode(&self, records: &impl RawRecords, partition: i32, now: i64) -> Decoded {
+    pub fn decode(&self, records: &impl RawRecords, partition: i32, now: Nanos) -> Decoded {
         let len = records.len();
         let batch = Batch::new(self.id, self.source.format_of_fields(), partition, len);
         let mut decoded = Decoded {
@@ -190,7 +190,7 @@ impl Decoder {
             had_field: vec![false; self.fields.len()],
             missing_schemas: Vec::new(),
         };
-        let latest = i128::from(now) + i128::from(self.source.max_future);
+        let latest = i128::from(now.0) + i128::from(self.source.max_future.0);
         let mut failures = Vec::new();
         let mut cursor = self.cursor(records, len);
         for index in 0..len {
@@ -201,7 +201,7 @@ impl Decoder {
                 _ if is_tombstone && self.time.is_some() => (NO_TIME, DecodeStatus::Taken),
                 Some(time) if time > latest => (NO_TIME, DecodeStatus::Future),
                 Some(time) if (EARLIEST_TIME.into()..=i64::MAX.into()).contains(&time) => {
-                    (time as i64, DecodeStatus::Taken)
+                    (Nanos(time as i64), DecodeStatus::Taken)
                 }
                 _ if is_tombstone => (NO_TIME, DecodeStatus::Skipped),
                 _ => (NO_TIME, DecodeStatus::Malformed(Part::Time)),

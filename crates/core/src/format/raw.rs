@@ -1,6 +1,7 @@
 //! Records before decoding, wherever they come from.
 
 use super::avro::Schema;
+use crate::data::Offset;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
@@ -8,7 +9,7 @@ pub type Header = (String, Option<Vec<u8>>);
 
 #[derive(Clone, Copy)]
 pub struct Raw<'a> {
-    pub offset: i64,
+    pub offset: Offset,
     /// Kafka's, in milliseconds.
     pub timestamp: Option<i64>,
     pub key: Option<&'a [u8]>,
@@ -43,7 +44,7 @@ pub enum Encoding {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct OwnedRecord {
-    pub offset: i64,
+    pub offset: Offset,
     pub timestamp: Option<i64>,
     pub key: Option<Vec<u8>>,
     pub payload: Option<Vec<u8>>,

@@ -2,7 +2,7 @@
 
 use super::topics;
 use crate::checkpoint::TopicId;
-use crate::data::Phase;
+use crate::data::{Nanos, Offset, Phase};
 use crate::dataflow::Execution;
 use crate::format::avro::Schemas;
 use crate::lang::expr::time::Start;
@@ -27,12 +27,12 @@ pub struct Config {
     /// The topics that an edit may stop writing a sink to.
     pub leaves_topics: Vec<String>,
     /// Event time in nanoseconds, like `until`.
-    pub emit_from: Option<i64>,
-    pub until: Option<i64>,
+    pub emit_from: Option<Nanos>,
+    pub until: Option<Nanos>,
     /// For a drain: where each source partition ended at the start.
-    pub drain_ends: Option<BTreeMap<(String, TopicId, i32), i64>>,
+    pub drain_ends: Option<BTreeMap<(String, TopicId, i32), Offset>>,
     /// Nanoseconds.
-    pub checkpoint_interval: i64,
+    pub checkpoint_interval: Nanos,
     pub min_journal_bytes: usize,
     pub chunks_per_commit: usize,
     pub execution: Execution,

@@ -5,6 +5,7 @@
 
 use super::topics::TopicPartition;
 use super::{JobId, NewLayout, Outcome, Reply, RunError, SettleJob, TaskJob, Transaction, TransactionId};
+use crate::data::Offset;
 use crate::lang::expr::time::Start;
 use crate::plan::Plan;
 use crate::task::{Commit, Report};
@@ -46,7 +47,7 @@ pub enum Event {
 
 pub enum TaskEvent {
     /// With the offset at which its state partition ends.
-    Restored(i64),
+    Restored(Offset),
     /// It hands over no other until this one is acknowledged.
     Commit(Box<Commit>),
     Report(Report),
@@ -75,27 +76,28 @@ pub enum ReadEffect {
     /// One try at the group's committed offsets in these partitions.
     GroupOffsets(Vec<TopicPartition>, Answer<GroupOffsets>),
     /// From a partition's first offset to where its first open transaction begins, or to its end if it has none.
-    StableRange(TopicPartition, Answer<Range<i64>>),
+    StableRange(TopicPartition, Answer<Range<Offset>>),
     /// Where each partition ends, counting the records of open transactions.
-    TrueEnds(Vec<TopicPartition>, Answer<Vec<i64>>),
+    TrueEnds(Vec<TopicPartition>, Answer<Vec<Offset>>),
     /// The first committed record at or after an offset.
-    Fetch(TopicPartition, i64, Answer<Fetched>),
+    Fetch(TopicPartition, Offset, Answer<Fetched>),
     /// Waits for a source topic to exist, and finds where each of its partitions is to be read from.
-    FirstOffsets(String, Start, Answer<Vec<i64>>),
+    FirstOffsets(String, Start, Answer<Vec<Offset>>),
     /// Nothing more will be read for now.
     Close,
 }
 
 pub enum GroupOffsets {
     /// In the order of the partitions.
-    Stable(Vec<Option<i64>>),
-    /// The broker withholds them while a transaction that has sent any of them is open.
-    Withheld,
+    Stable(Vec<Option<Offset>>),
+    /// The broker withholds them while a transaction that has sent any of them is open. A driver may not be able to
+    /// tell that from an outage, so it gives the error that it got.
+    Withheld(String),
 }
 
 pub enum Fetched {
     Record {
-        offset: i64,
+        offset: Offset,
         value: Vec<u8>,
     },
     /// There is none before the first open transaction.
@@ -143,7 +145,7 @@ pub enum AdminEffect {
     /// One try. `None` if Kafka did not answer.
     TopicExists(String, Reply<Option<bool>>),
     /// Deletes each partition's records before an offset, in the background. A failure only costs disk.
-    Trim(Vec<(TopicPartition, i64)>),
+    Trim(Vec<(TopicPartition, Offset)>),
 }
 
 impl From<ReadEffect> for Effect {

@@ -1,6 +1,7 @@
 //! The ways in which an instance's work ends early.
 
 use crate::checkpoint::Corrupt;
+use crate::data::Offset;
 use std::fmt::Display;
 
 #[derive(Debug)]
@@ -52,12 +53,12 @@ impl Damage {
         Self::new(topic, task, format_args!("it holds {what}"))
     }
 
-    pub fn corrupt_at(topic: &str, task: usize, offset: i64, what: Corrupt) -> Self {
+    pub fn corrupt_at(topic: &str, task: usize, offset: Offset, what: Corrupt) -> Self {
         Self::new(topic, task, format_args!("it holds {what}, at offset {offset}"))
     }
 
     /// Messages to a task were deleted before it had read them.
-    pub fn lost_messages(topic: &str, task: usize, offset: i64) -> Self {
+    pub fn lost_messages(topic: &str, task: usize, offset: Offset) -> Self {
         let why = format!("it no longer has offset {offset}, which was not read. To start afresh, use `inphase reset`");
         Self::new(topic, task, why)
     }

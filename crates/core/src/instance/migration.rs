@@ -9,6 +9,7 @@ use super::{
     RunError, SettleJob, StateOffsets, TaskCommit, TransactionId,
 };
 use crate::checkpoint::StateRecord;
+use crate::data::Offset;
 use crate::plan::Plan;
 use crate::task::{Commit, Report};
 use std::collections::BTreeMap;
@@ -43,7 +44,7 @@ struct Migration<'m, 'a> {
     old: Option<&'m StoredLayout>,
     tasks: usize,
     /// By task: the first offset of its state partition that the new layout needs.
-    starts: BTreeMap<usize, i64>,
+    starts: BTreeMap<usize, Offset>,
 }
 
 /// False if the layout may be unchanged, because the lock was lost or the stored layout was not `old`.
@@ -145,7 +146,7 @@ impl<'a> Migration<'_, 'a> {
     /// Writes each task's commit in one transaction, and tries again if that is aborted. False if it may not be in.
     async fn transact(&mut self, producer: &Producer<'_>, commits: Vec<(usize, Commit)>) -> Result<bool, RunError> {
         let port = &self.instance.port;
-        let of_task = |(task, commit)| Arc::new(TaskCommit { task, commit, state_end: 0 });
+        let of_task = |(task, commit)| Arc::new(TaskCommit { task, commit, state_end: Offset::ZERO });
         let commits: Vec<_> = commits.into_iter().map(of_task).collect();
         let began = port.now();
         let mut in_flight: Option<TransactionId> = None;

@@ -4,6 +4,7 @@ use super::machine::Port;
 use super::state_log::{Found, StateLog};
 use super::{CancelToken, Config, Machine, ReadEffect, RunError};
 use crate::checkpoint::Layout;
+use crate::data::Offset;
 use crate::plan::stages::PhysicalPlan;
 use crate::task::{Restored, TaskLoop};
 use std::convert::Infallible;
@@ -34,7 +35,7 @@ pub struct RestoredTask {
     pub task_loop: TaskLoop,
     pub from: Restored,
     /// Where its state partition ends.
-    pub state_end: i64,
+    pub state_end: Offset,
 }
 
 impl TaskJob {

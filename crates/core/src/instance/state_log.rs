@@ -8,6 +8,7 @@ use super::machine::Port;
 use super::topics::{self, TopicPartition};
 use super::{CancelToken, Damage, Fetched, GroupOffsets, ReadEffect, RunError, Throttle};
 use crate::checkpoint::{Corrupt, Layout, LogReader, StateRecord, StoredState};
+use crate::data::Offset;
 use crate::lang::topology::Topology;
 use crate::plan::Plan;
 use crate::plan::stages::PhysicalPlan;
@@ -16,6 +17,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+const CANNOT_RESTORE: &str = "cannot restore before the last owner's transaction has ended, and will keep trying";
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(50);
 /// A shorter wait for a transaction is routine.
 const WARN_AFTER: Duration = Duration::from_secs(2);
@@ -52,6 +54,23 @@ struct Waiting {
     warnings: Throttle,
 }
 
+impl Waiting {
+    fn is_warning_due(&mut self, now: Instant) -> bool {
+        now.saturating_duration_since(self.began) >= WARN_AFTER && self.warnings.is_open(now)
+    }
+}
+
+fn warn_of_open_transaction((topic, number): &TopicPartition, offset: Offset, waited: Duration) {
+    if waited < HANGING_AFTER {
+        tracing::warn!("{CANNOT_RESTORE}: it is open at offset {offset} of partition {number} of `{topic}`");
+    } else {
+        tracing::warn!(
+            "it seems that a transaction is hanging at offset {offset} of partition {number} of `{topic}`, which only \
+             Kafka can end. It may have been committed, so read docs/operations.md before you abort it"
+        );
+    }
+}
+
 pub(super) struct StateLog<'a, Effect: From<ReadEffect>, Event> {
     port: &'a Port<Effect, Event>,
     stop: &'a CancelToken,
@@ -74,7 +93,7 @@ impl<'a, Effect: From<ReadEffect>, Event> StateLog<'a, Effect, Event> {
     }
 
     /// A task's state once no earlier owner can add to it, and where its partition ends.
-    pub async fn settled_state(&self, task: usize, wanted: Option<Layout>) -> Result<(Found, i64), RunError> {
+    pub async fn settled_state(&self, task: usize, wanted: Option<Layout>) -> Result<(Found, Offset), RunError> {
         let partition = self.partition(task);
         // A transaction that is past the fence may have no record in the partition yet. Only its offset shows it.
         self.await_group_offsets(std::slice::from_ref(&partition)).await?;
@@ -83,18 +102,21 @@ impl<'a, Effect: From<ReadEffect>, Event> StateLog<'a, Effect, Event> {
         Ok((self.state(task, wanted).await?, end))
     }
 
-    async fn await_group_offsets(&self, partitions: &[TopicPartition]) -> Result<Vec<Option<i64>>, RunError> {
+    async fn await_group_offsets(&self, partitions: &[TopicPartition]) -> Result<Vec<Option<Offset>>, RunError> {
         let mut waiting = self.begin_waiting();
         loop {
             match self.port.ask(|reply| ReadEffect::GroupOffsets(partitions.to_vec(), reply)).await? {
                 GroupOffsets::Stable(offsets) => return Ok(offsets),
-                GroupOffsets::Withheld => self.wait_for_transaction(&mut waiting, None).await?,
+                GroupOffsets::Withheld(cause) if waiting.is_warning_due(self.port.now()) => {
+                    tracing::warn!("{CANNOT_RESTORE}: {cause}");
+                }
+                GroupOffsets::Withheld(_) => self.port.sleep(ASK_AGAIN_AFTER, self.stop).await?,
             }
         }
     }
 
     /// A committed reader stops at the first open transaction, so this waits until it can reach the true end.
-    async fn await_stable_end(&self, partition: &TopicPartition) -> Result<i64, RunError> {
+    async fn await_stable_end(&self, partition: &TopicPartition) -> Result<Offset, RunError> {
         let end = self.true_end(partition).await?;
         let mut waiting = self.begin_waiting();
         loop {
@@ -102,7 +124,10 @@ impl<'a, Effect: From<ReadEffect>, Event> StateLog<'a, Effect, Event> {
             if stable >= end {
                 return Ok(end);
             }
-            self.wait_for_transaction(&mut waiting, Some((partition, stable))).await?;
+            if waiting.is_warning_due(self.port.now()) {
+                warn_of_open_transaction(partition, stable, self.port.since(waiting.began));
+            }
+            self.port.sleep(ASK_AGAIN_AFTER, self.stop).await?;
         }
     }
 
@@ -110,34 +135,11 @@ impl<'a, Effect: From<ReadEffect>, Event> StateLog<'a, Effect, Event> {
         Waiting { began: self.port.now(), warnings: Throttle::default() }
     }
 
-    /// `open_at` is where the transaction begins, if that is known.
-    async fn wait_for_transaction(
-        &self,
-        waiting: &mut Waiting,
-        open_at: Option<(&TopicPartition, i64)>,
-    ) -> Result<(), RunError> {
-        let waited = self.port.since(waiting.began);
-        if waited >= WARN_AFTER && waiting.warnings.is_open(self.port.now()) {
-            match open_at.filter(|_| waited >= HANGING_AFTER) {
-                Some(((topic, number), offset)) => tracing::warn!(
-                    "it seems that a transaction is hanging at offset {offset} of partition {number} of `{topic}`, \
-                     which only Kafka can end. It may have been committed, so read docs/operations.md before you abort it"
-                ),
-                None => {
-                    tracing::warn!(
-                        "cannot restore before the last owner's transaction has ended, and will keep trying"
-                    );
-                }
-            }
-        }
-        self.port.sleep(ASK_AGAIN_AFTER, self.stop).await
-    }
-
-    async fn stable_range(&self, partition: &TopicPartition) -> Result<Range<i64>, RunError> {
+    async fn stable_range(&self, partition: &TopicPartition) -> Result<Range<Offset>, RunError> {
         self.port.ask(|reply| ReadEffect::StableRange(partition.clone(), reply)).await
     }
 
-    async fn true_end(&self, partition: &TopicPartition) -> Result<i64, RunError> {
+    async fn true_end(&self, partition: &TopicPartition) -> Result<Offset, RunError> {
         Ok(self.port.ask(|reply| ReadEffect::TrueEnds(vec![partition.clone()], reply)).await?[0])
     }
 
@@ -145,8 +147,8 @@ impl<'a, Effect: From<ReadEffect>, Event> StateLog<'a, Effect, Event> {
     async fn read(
         &self,
         partition: &TopicPartition,
-        mut from: i64,
-        mut visit: impl FnMut(i64, &[u8]) -> Result<(), Corrupt>,
+        mut from: Offset,
+        mut visit: impl FnMut(Offset, &[u8]) -> Result<(), Corrupt>,
     ) -> Result<bool, RunError> {
         let (topic, number) = partition;
         loop {
@@ -168,8 +170,8 @@ impl<'a, Effect: From<ReadEffect>, Event> StateLog<'a, Effect, Event> {
             let Range { start, end } = self.stable_range(&partition).await?;
             let mut log = LogReader::default();
             let mut progress = ProgressLog { task, step: "reading its state", told_at: self.port.now() };
-            let push = |offset: i64, value: &[u8]| {
-                progress.show(self.port.now(), (offset - start) as u64, (end - start) as u64);
+            let push = |offset: Offset, value: &[u8]| {
+                progress.show(self.port.now(), offset.since(start) as u64, end.since(start) as u64);
                 log.push(value)
             };
             let is_overtaken_by_trim = start < end && !self.read(&partition, start, push).await?;
@@ -181,7 +183,7 @@ impl<'a, Effect: From<ReadEffect>, Event> StateLog<'a, Effect, Event> {
             }
             let damage = match log.finish() {
                 Ok(Some(stored)) => return Ok(Found::State(Box::new(stored))),
-                Ok(None) if start == 0 && wanted.is_none() => return Ok(Found::Nothing),
+                Ok(None) if start == Offset::ZERO && wanted.is_none() => return Ok(Found::Nothing),
                 Ok(None) => Damage::new(
                     &self.topic,
                     task,
@@ -277,7 +279,7 @@ impl<'a, Effect: From<ReadEffect>, Event> StateLog<'a, Effect, Event> {
         let number = task.number();
         let partition = (topic.to_string(), number as i32);
         let end = self.await_stable_end(&partition).await?;
-        let from = task.exchange_position().unwrap_or(0);
+        let from = task.exchange_position().unwrap_or(Offset::ZERO);
         if from == end || self.read(&partition, from, |offset, value| task.receive(offset, value)).await? {
             return Ok(());
         }

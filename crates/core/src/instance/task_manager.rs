@@ -9,6 +9,7 @@ use super::{
     AssignmentEpoch, CancelToken, Damage, Effect, Event, Instance, JobId, Outcome, POLL_EVERY, RunError, StateOffsets,
     TaskCommit, TaskEvent, TaskExit, TaskJob, TransactionId,
 };
+use crate::data::Offset;
 use crate::task::{Activity, Commit, Report};
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -36,7 +37,7 @@ pub(super) enum End {
 /// The snapshot that a task began last.
 struct SnapshotUpload {
     /// The offset of the first state record that it needs.
-    start: i64,
+    start: Offset,
     began: Instant,
     commits: usize,
     bytes: usize,
@@ -48,7 +49,7 @@ struct TaskHandle {
     epoch: AssignmentEpoch,
     abandon: CancelToken,
     /// Where its state partition ends. `None` until it is restored.
-    state_end: Option<i64>,
+    state_end: Option<Offset>,
     /// With the time of its handover. It is kept until it is committed, so that a refused transaction costs no restore.
     uncommitted: Option<(Arc<TaskCommit>, Instant)>,
     snapshot: Option<SnapshotUpload>,
@@ -58,12 +59,17 @@ struct TaskHandle {
 
 impl TaskHandle {
     fn hand_over(&mut self, task: usize, commit: Commit, now: Instant) {
-        let state_end = self.state_end.unwrap_or(0);
+        let state_end = self.state_end.unwrap_or(Offset::ZERO);
         self.uncommitted = Some((Arc::new(TaskCommit { task, commit, state_end }), now));
     }
 
     /// Returns the offset before which the state partition is no longer needed, if the commit ends a snapshot.
-    fn committed(&mut self, TaskCommit { task, commit, .. }: &TaskCommit, at: Range<i64>, now: Instant) -> Option<i64> {
+    fn committed(
+        &mut self,
+        TaskCommit { task, commit, .. }: &TaskCommit,
+        at: Range<Offset>,
+        now: Instant,
+    ) -> Option<Offset> {
         self.uncommitted = None;
         self.state_end = self.state_end.max(Some(at.end));
         if commit.begins_snapshot {

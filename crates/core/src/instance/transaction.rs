@@ -6,6 +6,7 @@
 use super::machine::Port;
 use super::topics::TopicPartition;
 use super::{Answer, Effect, Instance, Machine, ProducerSpec, Proof, Reply, RunError};
+use crate::data::Offset;
 use crate::task::Commit;
 use anyhow::anyhow;
 use std::collections::BTreeMap;
@@ -22,17 +23,17 @@ pub struct TaskCommit {
     pub task: usize,
     pub commit: Commit,
     /// Where its state partition ended after its last commit.
-    pub state_end: i64,
+    pub state_end: Offset,
 }
 
 pub struct OffsetCommit {
     pub partition: TopicPartition,
-    pub offset: i64,
+    pub offset: Offset,
     pub metadata: String,
 }
 
 /// By task: the offsets that its state records got in one transaction.
-pub type StateOffsets = BTreeMap<usize, Range<i64>>;
+pub type StateOffsets = BTreeMap<usize, Range<Offset>>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct TransactionId(u64);
@@ -156,7 +157,7 @@ impl<'a> Producer<'a> {
             offset: *state_end,
             metadata: config.advertised.clone().unwrap_or_default(),
         }];
-        let marked = |topic: &String, number: i32, offset: i64| OffsetCommit {
+        let marked = |topic: &String, number: i32, offset: Offset| OffsetCommit {
             partition: (topic.clone(), number),
             offset,
             metadata: OFFSET_MARK.into(),

@@ -2,6 +2,7 @@
 
 use super::topics::TopicPartition;
 use super::{AdminEffect, Instance};
+use crate::data::Offset;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
@@ -12,9 +13,9 @@ const TRIM_EVERY: Duration = Duration::from_secs(2);
 pub(super) struct LogTruncator<'a> {
     instance: &'a Instance,
     /// By partition: the first offset that is still needed.
-    due: BTreeMap<TopicPartition, i64>,
+    due: BTreeMap<TopicPartition, Offset>,
     due_since: Option<Instant>,
-    done: BTreeMap<TopicPartition, i64>,
+    done: BTreeMap<TopicPartition, Offset>,
 }
 
 impl<'a> LogTruncator<'a> {
@@ -23,7 +24,7 @@ impl<'a> LogTruncator<'a> {
     }
 
     /// The offset must be one that a commit has made safe, since deletion cuts through open transactions.
-    pub fn release_before(&mut self, partition: TopicPartition, offset: i64) {
+    pub fn release_before(&mut self, partition: TopicPartition, offset: Offset) {
         if self.done.get(&partition).is_none_or(|&done| done < offset) {
             self.due.insert(partition, offset);
             self.due_since.get_or_insert(self.instance.port.now());

@@ -151,7 +151,7 @@ impl<'a> Fingerprints<'a> {
             TermKind::Records(source) => Fingerprint::of(("records", self.sources[*source])),
             TermKind::Call { function, literals, .. } => {
                 let Literals { window, number, text, .. } = &**literals;
-                let window = window.map(|w| if function.name == "ewma" { w } else { self.topology.phase.count(w) });
+                let window = window.map(|w| if function.name == "ewma" { w.0 } else { self.topology.phase.count(w) });
                 Fingerprint::of(("call", function.name, args, window, number, text))
             }
             TermKind::By { function, grouping, .. } => {

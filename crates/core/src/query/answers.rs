@@ -1,6 +1,6 @@
 //! What the API and `--json` give. docs/asking.md describes these, and their members keep their names.
 
-use crate::data::Value;
+use crate::data::{Offset, Value};
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 use std::collections::BTreeMap;
@@ -21,7 +21,7 @@ pub fn json(value: &Value) -> Json {
 pub struct Record {
     pub topic: String,
     pub partition: i32,
-    pub offset: i64,
+    pub offset: Offset,
     pub time: String,
     /// Its file and line, for one from a file.
     #[serde(default, skip_serializing_if = "Option::is_none")]

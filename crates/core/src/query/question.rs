@@ -1,7 +1,7 @@
 //! What one task can say from its own views. Columns go by fingerprint, since instances whose files differ in layout
 //! number them differently.
 
-use crate::data::{Phase, Value, key};
+use crate::data::{Nanos, Offset, Phase, Value, key};
 use crate::dataflow::{Rows, Slot, View};
 use crate::plan::stages::{PhysicalPlan, StageId};
 use crate::plan::{ColumnId, Fingerprint, Op, Portion};
@@ -56,7 +56,7 @@ pub struct Row {
     pub value: Value,
     pub since: Since,
     /// Its event time, partition and offset.
-    pub record: Option<(i64, i32, i64)>,
+    pub record: Option<(Nanos, i32, Offset)>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

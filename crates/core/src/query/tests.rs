@@ -1,4 +1,5 @@
 use super::*;
+use crate::data::Phase;
 use crate::dataflow::View;
 use crate::task::tests::group::Group;
 use crate::task::tests::{fixture, plan};
@@ -52,16 +53,16 @@ fn why_follows_groups_and_lookups_down_to_records() {
         let views = Views::at(&plan, 3, &[records.to_vec()], frontier);
         views.inquiry().why(0, &views.filter("id=a")).unwrap().to_string()
     };
-    insta::assert_snapshot!(why(6) + &why(10));
+    insta::assert_snapshot!(why(Phase(6)) + &why(Phase(10)));
 }
 
 #[test]
 fn answers_are_the_same_for_any_number_of_tasks() {
     let plan = fixture::plan();
     let partitions = fixture::input();
-    let first = partitions.iter().flatten().filter_map(|record| record["t"].as_f64()).fold(f64::MAX, f64::min) as Phase;
+    let first = partitions.iter().flatten().filter_map(|record| record["t"].as_f64()).fold(f64::MAX, f64::min) as i64;
     let mut firing = 0;
-    for frontier in (first + 2..first + 14).step_by(2) {
+    for frontier in (first + 2..first + 14).step_by(2).map(Phase) {
         let answers = |tasks| {
             let views = Views::at(&plan, tasks, &partitions, frontier);
             let states =
@@ -88,7 +89,7 @@ fn after_a_restore_an_alert_keeps_its_time_and_values_say_what_is_known() {
     group.read(0, 3);
     group.commit(0, crate::task::MarkerKind::Snapshot);
     group.restore(&plan);
-    assert!(group.tasks[0].look_at(9));
+    assert!(group.tasks[0].look_at(Phase(9)));
     group.drain();
     let views = Views(PhysicalPlan::new(&plan, 1), group.views());
     let state = views.inquiry().state(&views.filter("id=a")).unwrap();
@@ -105,7 +106,7 @@ fn inside_a_loop_why_says_which_rows_it_shows() {
          [sinks.out]\ntopic = 'out'\nalert = 'top > 5'",
     );
     let records = (10..22).map(|n| json!({"t": 0, "id": n, "x": n, "peer": "10"})).chain([json!({"t": 9, "id": 10})]);
-    let views = Views::at(&plan, 1, &[records.collect()], 3);
+    let views = Views::at(&plan, 1, &[records.collect()], Phase(3));
     let why = views.inquiry().why(0, &views.filter("id=10")).unwrap().to_string();
     assert!(why.contains("max(top) by ()  (12 rows, of which the 10 first by key follow)"), "{why}");
     assert!(why.contains("by (id = s.peer)  (inside a loop, the rows that a field groups cannot be listed)"), "{why}");

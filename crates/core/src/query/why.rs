@@ -174,7 +174,7 @@ impl Tree<'_> {
             .map(|found| found.since.phase);
         let left =
             since.map(|since| since + plan.topology.phase.count(window) - inquiry.phase).filter(|&left| left > 0);
-        Ok(left.map(|left| format!("true in {} if that goes on", duration::show(plan.topology.phase.start(left)))))
+        Ok(left.map(|left| format!("true in {} if that goes on", duration::show(plan.topology.phase.span(left)))))
     }
 
     fn members(

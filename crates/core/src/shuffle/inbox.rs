@@ -4,10 +4,11 @@
 //! passes over the messages that it already has.
 
 use crate::checkpoint::{Corrupt, MessagePart};
+use crate::data::Offset;
 
 #[derive(Clone)]
 struct Unfinished {
-    first_offset: i64,
+    first_offset: Offset,
     parts: usize,
     bytes: Vec<u8>,
 }
@@ -16,18 +17,18 @@ pub struct Inbox {
     /// By sender.
     unfinished: Vec<Option<Unfinished>>,
     /// The next offset to read.
-    pub position: i64,
+    pub position: Offset,
     /// Offsets before this one were read before a restore.
-    read_before: i64,
+    read_before: Offset,
 }
 
 impl Inbox {
-    pub fn new(tasks: usize, position: i64, read_before: i64) -> Self {
+    pub fn new(tasks: usize, position: Offset, read_before: Offset) -> Self {
         Self { unfinished: vec![None; tasks], position, read_before }
     }
 
     /// Where a restore must read from, and how far has ever been read.
-    pub fn offsets(&self) -> (i64, i64) {
+    pub fn offsets(&self) -> (Offset, Offset) {
         let firsts = self.unfinished.iter().flatten().map(|message| message.first_offset);
         (firsts.min().unwrap_or(self.position), self.position.max(self.read_before))
     }
@@ -35,12 +36,12 @@ impl Inbox {
     /// `received` is the number of the sender's last whole message. Gives the next, once that is whole.
     pub fn add(
         &mut self,
-        offset: i64,
+        offset: Offset,
         part: MessagePart,
         body: &[u8],
         received: u64,
     ) -> Result<Option<Vec<u8>>, Corrupt> {
-        self.position = offset.saturating_add(1);
+        self.position = offset.next();
         if part.sequence <= received && offset < self.read_before {
             return Ok(None);
         }

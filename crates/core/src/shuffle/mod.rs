@@ -14,7 +14,7 @@ pub use partition::share_out;
 use crate::checkpoint::{
     Channel, Corrupt, Entry, EntryWriter, ExchangeProgress, InputTime, ProgressReport, StateRecord,
 };
-use crate::data::{Batch, BatchSlice, Phase, PhasedBatch, key};
+use crate::data::{Batch, BatchSlice, Nanos, Offset, Phase, PhasedBatch, key};
 use crate::dataflow::Exported;
 use crate::plan::stages::{PhysicalPlan, Route, StageId};
 use credits::Credits;
@@ -63,8 +63,9 @@ pub fn as_records(
         batch.key_ends.push(batch.keys.len());
         batch.deletes.push(*has_died);
     }
-    batch.times = vec![phase; keys.len()];
-    batch.offsets = vec![0; keys.len()];
+    // Only the order of these times matters, and a row has one change in a phase.
+    batch.times = vec![Nanos(phase.0); keys.len()];
+    batch.offsets = vec![Offset::ZERO; keys.len()];
     batch.fields = fields;
     vec![(phase, BatchSlice { batch: Arc::new(batch), rows: 0..keys.len() })]
 }
@@ -88,7 +89,7 @@ impl Exchange {
             promised: frontier,
             time,
             channels: vec![Channel { sent: 0, received: 0, report }; physical.tasks],
-            inbox: Inbox::new(physical.tasks, 0, 0),
+            inbox: Inbox::new(physical.tasks, Offset::ZERO, Offset::ZERO),
             outbox: (0..physical.tasks).map(|_| EntryWriter::default()).collect(),
             told: None,
             records: Credits::default(),
@@ -96,7 +97,7 @@ impl Exchange {
         }
     }
 
-    pub fn start_at(&mut self, offset: i64) {
+    pub fn start_at(&mut self, offset: Offset) {
         self.inbox = Inbox::new(self.physical.tasks, offset, offset);
     }
 
@@ -137,7 +138,7 @@ impl Exchange {
     }
 
     /// Takes one record of the exchange topic. Gives the batches of a message that it completes.
-    pub fn receive(&mut self, offset: i64, value: &[u8]) -> Result<Vec<(StageId, PhasedBatch)>, Corrupt> {
+    pub fn receive(&mut self, offset: Offset, value: &[u8]) -> Result<Vec<(StageId, PhasedBatch)>, Corrupt> {
         let (part, body) = StateRecord::open_message(value)?;
         let channel = self.channels.get_mut(part.sender).filter(|_| part.epoch == self.epoch);
         let channel = channel.ok_or_else(|| Corrupt::new("a message from a task of another layout"))?;

@@ -2,8 +2,7 @@
 
 use super::Exchange;
 use crate::checkpoint::{Drain, InputTime, ProgressReport, TopicId};
-use crate::data::Phase;
-use crate::data::duration::SECOND;
+use crate::data::{Nanos, Phase};
 use crate::plan::stages::StageId;
 use crate::time::{OPEN_RECORDS_BUDGET, closing};
 use std::sync::Arc;
@@ -47,10 +46,10 @@ impl Exchange {
         self.promised = self.promised.max(closing::promise(first_open, group, length, until));
 
         // Rounded, or an idle task would have news at every turn.
-        let step = (length.0 / 4).min(SECOND);
+        let step = (length.0 / 4).min(Nanos::from_secs(1));
         self.time = time;
         if let Some(idle) = &mut self.time.idle {
-            idle.quiet_for -= idle.quiet_for.rem_euclid(step);
+            idle.quiet_for = step * idle.quiet_for.0.div_euclid(step.0);
         }
         group
     }

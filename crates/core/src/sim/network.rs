@@ -2,6 +2,7 @@
 
 use super::kafka::{Fenced, Kafka, Membership, ProducerClient, TransactionNumber};
 use super::scenario::{GROUP, SOURCE_TOPIC, Scenario};
+use crate::data::{Nanos, Offset};
 use crate::instance::topics::{self, TopicPartition};
 use crate::instance::{
     Damage, Fetched, GroupOffsets, OffsetCommit, ProducerEffect, Proof, ReadEffect, RunError, StateOffsets, TaskCommit,
@@ -73,8 +74,8 @@ impl Network {
         self.began + self.now
     }
 
-    pub fn wall_clock(&self) -> i64 {
-        NOW + self.now.as_nanos() as i64
+    pub fn wall_clock(&self) -> Nanos {
+        NOW + Nanos(self.now.as_nanos() as i64)
     }
 
     /// True once in so many times, for as long as there are faults.
@@ -104,7 +105,7 @@ impl Network {
             ReadEffect::GroupOffsets(partitions, reply) => {
                 reply.send(Ok(transactions
                     .stable_offsets(&partitions)
-                    .map_or(GroupOffsets::Withheld, GroupOffsets::Stable)));
+                    .map_or(GroupOffsets::Withheld("unstable".into()), GroupOffsets::Stable)));
             }
             ReadEffect::StableRange(partition, reply) => reply.send(Ok(topics.log(&partition).stable_range())),
             ReadEffect::TrueEnds(partitions, reply) => {
@@ -117,7 +118,7 @@ impl Network {
                     None => Fetched::Trimmed,
                 }));
             }
-            ReadEffect::FirstOffsets(_, _, reply) => reply.send(Ok(vec![0; self.scenario.partitions.len()])),
+            ReadEffect::FirstOffsets(_, _, reply) => reply.send(Ok(vec![Offset::ZERO; self.scenario.partitions.len()])),
             ReadEffect::Close => {}
         }
     }
@@ -130,11 +131,11 @@ impl Network {
             if !task.reads(SOURCE_TOPIC, number as i32) {
                 continue;
             }
-            let id = task.partition(SOURCE_TOPIC, number as i32, |_| 0);
-            let end = self.scenario.arrived(number, self.now) as i64;
+            let id = task.partition(SOURCE_TOPIC, number as i32, |_| Offset::ZERO);
+            let end = self.scenario.arrived(number, self.now);
             let from = task.position(id);
             if task.wants(id) && from < end {
-                let count = self.random.usize(1..12).min((end - from) as usize);
+                let count = self.random.usize(1..12).min(end.since(from) as usize);
                 task.ingest(&mut [(id, records(all, from, count))], now)?;
                 has_found = true;
             }
@@ -225,7 +226,7 @@ impl Network {
         Ok(state_offsets)
     }
 
-    fn append(&mut self, transaction: TransactionNumber, partition: TopicPartition, value: &[u8]) -> i64 {
+    fn append(&mut self, transaction: TransactionNumber, partition: TopicPartition, value: &[u8]) -> Offset {
         self.kafka.transactions.add_partition(transaction, &partition);
         self.kafka.topics.log_mut(&partition).append(transaction, value.to_vec())
     }

@@ -3,6 +3,7 @@
 use super::kafka::MemberClient;
 use super::network::{Network, Producer};
 use super::scenario::GROUP;
+use crate::data::Offset;
 use crate::instance::topics::{self, TopicPartition};
 use crate::instance::{
     AdminEffect, CancelToken, Effect, Event, GroupEffect, InstanceMachine, Machine, NewLayout, Outcome, ProducerEffect,
@@ -29,7 +30,7 @@ enum Work {
     Run(TaskJob, Box<TaskLoop>),
     Transact(Box<Writing>),
     Settle(Job<ReadEffect, Option<NewLayout>>),
-    Trim(Vec<(TopicPartition, i64)>),
+    Trim(Vec<(TopicPartition, Offset)>),
 }
 
 /// A transaction that is being written.

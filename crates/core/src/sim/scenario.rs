@@ -1,6 +1,6 @@
 //! What a simulated group is given, and what it must write.
 
-use crate::data::Phase;
+use crate::data::{Nanos, Offset, Phase};
 use crate::dataflow::tests::random;
 use crate::dataflow::{SinkBatch, SinkRow};
 use crate::format::avro::Schemas;
@@ -21,7 +21,7 @@ pub const SOURCE_TOPIC: &str = "in";
 const MAX_INPUT_TIME: Duration = Duration::from_secs(25);
 const IDLE_AFTER: &str = "idle_after = '2s'";
 /// How many phases a group that does not drain runs after that of its last record.
-const IDLE_PHASES: Phase = 3;
+const IDLE_PHASES: i64 = 3;
 
 /// With these, levels are split in more than one way, and a cycle crosses tasks.
 const CROSSINGS: &str = r#"
@@ -83,13 +83,14 @@ impl Scenario {
     }
 
     /// Where a source partition ends at this time.
-    pub fn arrived(&self, partition: usize, now: Duration) -> usize {
-        (now.div_duration_f32(self.gaps[partition]) as usize).min(self.partitions[partition].len())
+    pub fn arrived(&self, partition: usize, now: Duration) -> Offset {
+        Offset((now.div_duration_f32(self.gaps[partition]) as i64).min(self.partitions[partition].len() as i64))
     }
 
     /// `edition` is an index of `plans`.
     pub fn config(&self, edition: usize, instance_id: Option<String>, seed: u64) -> Config {
-        let end_of = |(number, records): (i32, &Vec<_>)| ((SOURCE_TOPIC.into(), [0; 2], number), records.len() as i64);
+        let end_of =
+            |(number, records): (i32, &Vec<_>)| ((SOURCE_TOPIC.into(), [0; 2], number), Offset(records.len() as i64));
         Config {
             plan: self.plans[edition].clone(),
             group: GROUP.into(),
@@ -102,7 +103,7 @@ impl Scenario {
             emit_from: None,
             until: None,
             drain_ends: self.drains.then(|| (0..).zip(&self.partitions).map(end_of).collect()),
-            checkpoint_interval: Duration::from_millis(500).as_nanos() as i64,
+            checkpoint_interval: Nanos::from_millis(500),
             // So that snapshots are frequent, and take several commits.
             min_journal_bytes: 1500,
             chunks_per_commit: 1,
@@ -155,8 +156,8 @@ fn run_undisturbed(
 ) -> (Vec<SinkBatch>, Phase) {
     let mut task = Task::new(&PhysicalPlan::new(plan, 1), 0, 0, TaskOptions::without_checkpoints(serial(), until));
     for (number, all) in (0..).zip(partitions) {
-        let id = task.partition(SOURCE_TOPIC, number, |_| 0);
-        task.ingest(&mut [(id, records(all, 0, all.len()))], NOW).unwrap();
+        let id = task.partition(SOURCE_TOPIC, number, |_| Offset::ZERO);
+        task.ingest(&mut [(id, records(all, Offset::ZERO, all.len()))], NOW).unwrap();
         task.end(id);
     }
     let mut group = LocalGroup::new(vec![task]);

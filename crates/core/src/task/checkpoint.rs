@@ -7,7 +7,7 @@
 use super::stage_run::StageOutput;
 use super::{DeadLetter, Restored, TaskOptions};
 use crate::checkpoint::{EntryWriter, Layout, Manifest, Progress, Section, StateRecord, Upload};
-use crate::data::{Phase, PhasedBatch};
+use crate::data::{Nanos, Offset, Phase, PhasedBatch};
 use crate::dataflow::{SinkBatch, View};
 use crate::plan::Plan;
 use crate::plan::stages::StageId;
@@ -47,16 +47,16 @@ pub struct Commit {
     /// Those that were asked for. They show only what is committed once this is.
     pub views: Vec<(StageId, Arc<View>)>,
     /// The clock when its first source record was read.
-    pub first_read_at: Option<i64>,
+    pub first_read_at: Option<Nanos>,
     pub state: Vec<StateRecord>,
     /// For the exchange topic, each with the task that it is for.
     pub messages: Vec<(usize, StateRecord)>,
     /// Once this is in, the task needs nothing from before this offset of its partition there.
-    pub exchange_offset: Option<i64>,
+    pub exchange_offset: Option<Offset>,
     /// Every stage's output for the phases before this one is in this commit or an earlier one.
     pub frontier: Phase,
     /// For tools that show lag. A restore takes its offsets from the state.
-    pub offsets: Vec<(String, i32, i64)>,
+    pub offsets: Vec<(String, i32, Offset)>,
     /// Once a commit that `ends_snapshot` is in, no state record is needed from before the last that `begins` one.
     pub begins_snapshot: bool,
     pub ends_snapshot: bool,
@@ -97,7 +97,7 @@ pub struct Checkpoints {
     policy: Option<CheckpointPolicy>,
     /// The number of the last marker. They count on from that of the snapshot with which the layout began.
     last_marker: u64,
-    marked_at: Option<i64>,
+    marked_at: Option<Nanos>,
     since_snapshot: SinceSnapshot,
     unmarked: Unmarked,
     in_graph: VecDeque<Marker>,
@@ -110,7 +110,7 @@ pub struct Checkpoints {
 #[derive(Default)]
 struct Unmarked {
     has_progress: bool,
-    first_read_at: Option<i64>,
+    first_read_at: Option<Nanos>,
     dead_letters: Vec<DeadLetter>,
     dead_letter_bytes: usize,
     journal: EntryWriter,
@@ -164,7 +164,7 @@ impl Checkpoints {
     }
 
     /// Notes that source records were read, of which these were turned away.
-    pub fn note_read(&mut self, dead_letters: Vec<DeadLetter>, now: i64) {
+    pub fn note_read(&mut self, dead_letters: Vec<DeadLetter>, now: Nanos) {
         let unmarked = &mut self.unmarked;
         unmarked.first_read_at.get_or_insert(now);
         unmarked.dead_letter_bytes += payload_bytes(&dead_letters);
@@ -195,8 +195,8 @@ impl Checkpoints {
     }
 
     /// The absolute value, so that a clock that was set back stops no commits.
-    pub fn time_since_marker(&self, now: i64) -> i64 {
-        self.marked_at.map_or(i64::MAX, |at| (now - at).abs())
+    pub fn time_since_marker(&self, now: Nanos) -> Nanos {
+        self.marked_at.map_or(Nanos::MAX, |at| (now - at).abs())
     }
 
     /// Counts the next marker's entry in, and decides whether it takes a snapshot.
@@ -220,7 +220,7 @@ impl Checkpoints {
     }
 
     /// A marker enters the graphs.
-    pub fn begin_marker(&mut self, mut cut: Cut, now: i64) {
+    pub fn begin_marker(&mut self, mut cut: Cut, now: Nanos) {
         let unmarked = &mut self.unmarked;
         cut.commit.dead_letters = std::mem::take(&mut unmarked.dead_letters);
         cut.commit.first_read_at = unmarked.first_read_at.take();

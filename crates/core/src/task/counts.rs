@@ -2,7 +2,7 @@
 
 use super::sources::Rejection;
 use super::{DeadLetter, Gauges, Task};
-use crate::data::Phase;
+use crate::data::{Nanos, Offset, Phase};
 use crate::dataflow::{SchedulerCounts, Tally};
 use crate::lang::topology::{Node, Source, TermKind};
 use crate::plan::{Author, Plan};
@@ -51,7 +51,7 @@ impl LateCause {
 #[derive(Debug, Clone)]
 pub struct Example {
     pub partition: i32,
-    pub offset: i64,
+    pub offset: Offset,
     /// It goes into logs, so it quotes nothing of the record.
     pub cause: String,
 }
@@ -64,7 +64,7 @@ pub struct SourceCounts {
     /// By `LateCause`.
     pub late: [u64; 3],
     /// How far behind its partition's newest the latest of the late records was, in nanoseconds.
-    pub worst_disorder: i64,
+    pub worst_disorder: Nanos,
     /// By `Reason`, each with its most recent example.
     pub turned_away: [(u64, Option<Example>); 3],
     /// By field: whether any record had it.
@@ -76,7 +76,7 @@ impl SourceCounts {
         Self { had_field: vec![false; source.fields.len()], ..Self::default() }
     }
 
-    pub(super) fn count_late(&mut self, cause: LateCause, behind: i64) {
+    pub(super) fn count_late(&mut self, cause: LateCause, behind: Nanos) {
         self.late[cause as usize] += 1;
         self.worst_disorder = self.worst_disorder.max(behind);
     }

@@ -1,7 +1,7 @@
 //! How a task stands at one moment: what it holds, and what it waits for.
 
 use super::Task;
-use crate::data::Phase;
+use crate::data::{Nanos, Phase};
 use crate::lang::topology::Level;
 use crate::plan::Author;
 use crate::time::partitions::{Partition, PartitionId};
@@ -14,7 +14,7 @@ pub struct PartitionGauges {
     /// Offsets that have not been read, once its end is known.
     pub lag: Option<i64>,
     /// The least of its sources', once it has shown a time.
-    pub watermark: Option<i64>,
+    pub watermark: Option<Nanos>,
     pub is_idle: bool,
     /// The next phase cannot close before this partition has.
     pub holds_time: bool,
@@ -80,7 +80,7 @@ impl Task {
             PartitionGauges {
                 topic: partition.topic.clone(),
                 number: partition.number,
-                lag: self.drain_end(id).or(partition.end).map(|end| end.saturating_sub(partition.position()).max(0)),
+                lag: self.drain_end(id).or(partition.end).map(|end| end.since(partition.position())),
                 watermark: watermarks.min().flatten(),
                 is_idle: partition.is_idle,
                 holds_time: awaited_task.is_none() && self.is_held_by(partition),

@@ -4,7 +4,7 @@ use super::sources::Assignment;
 use super::stage_run::StageRun;
 use super::{PartitionId, Task};
 use crate::checkpoint::{Corrupt, Drain, TopicId};
-use crate::data::PhasedBatch;
+use crate::data::{Nanos, Offset, PhasedBatch};
 use crate::format::avro::{SchemaRef, Schemas};
 use crate::format::{Decoded, RawRecords};
 use crate::plan::stages::StageId;
@@ -31,7 +31,7 @@ impl Task {
     }
 
     /// Adds a partition, or finds it if it was restored. `start` gives a source's first offset in it.
-    pub fn partition(&mut self, topic: &str, number: i32, start: impl Fn(usize) -> i64) -> PartitionId {
+    pub fn partition(&mut self, topic: &str, number: i32, start: impl Fn(usize) -> Offset) -> PartitionId {
         self.sources.inputs.partition(topic, number, start)
     }
 
@@ -42,28 +42,28 @@ impl Task {
     }
 
     /// Each partition's topic, number and next offset.
-    pub fn positions(&self) -> impl Iterator<Item = (&str, i32, i64)> {
+    pub fn positions(&self) -> impl Iterator<Item = (&str, i32, Offset)> {
         self.sources.inputs.positions()
     }
 
-    pub fn position(&self, partition: PartitionId) -> i64 {
+    pub fn position(&self, partition: PartitionId) -> Offset {
         self.sources.inputs.partitions[partition].position()
     }
 
     /// There is nothing to read in the partition before this offset.
-    pub fn skip_to(&mut self, partition: PartitionId, offset: i64) {
+    pub fn skip_to(&mut self, partition: PartitionId, offset: Offset) {
         if self.sources.inputs.partitions[partition].skip_to(offset) {
             self.checkpoints.note_progress();
         }
     }
 
     /// Asks for a drain to these offsets, or to greater ones that another task is asked for.
-    pub fn drain_to(&mut self, ends: BTreeMap<(String, TopicId, i32), i64>) {
+    pub fn drain_to(&mut self, ends: BTreeMap<(String, TopicId, i32), Offset>) {
         self.sources.drain = Some(Arc::new(Drain { ends, until: self.options.until }));
     }
 
     /// No record from this offset on may be given to the task.
-    pub fn drain_end(&self, partition: PartitionId) -> Option<i64> {
+    pub fn drain_end(&self, partition: PartitionId) -> Option<Offset> {
         self.sources.drain_end(partition)
     }
 
@@ -75,7 +75,7 @@ impl Task {
     }
 
     /// The broker, asked at `asked_at`, said that the partition ends at `end_offset`.
-    pub fn heard_of_end(&mut self, partition: PartitionId, end_offset: i64, asked_at: i64) {
+    pub fn heard_of_end(&mut self, partition: PartitionId, end_offset: Offset, asked_at: Nanos) {
         let partition = &mut self.sources.inputs.partitions[partition];
         partition.end = Some(end_offset);
         partition.idleness.answered(asked_at, partition.position() >= end_offset);
@@ -105,11 +105,15 @@ impl Task {
     }
 
     /// Decodes the batches, and takes them in the order given.
-    pub fn ingest<R: RawRecords>(&mut self, batches: &mut [(PartitionId, R)], now: i64) -> Result<(), IngestError> {
+    pub fn ingest<R: RawRecords>(&mut self, batches: &mut [(PartitionId, R)], now: Nanos) -> Result<(), IngestError> {
         self.stages.check_keys(&self.physical, self.options.execution.max_keys)?;
         let decoded = self.sources.decode(batches, &self.options.execution, now);
         let missing: Vec<_> = decoded.iter().flatten().flat_map(|decoded| &decoded.missing_schemas).cloned().collect();
         if !missing.is_empty() {
+            // Time must not pass these records by while they wait.
+            for (id, _) in batches.iter() {
+                self.sources.inputs.partitions[*id].idleness.record_read(now);
+            }
             return Err(IngestError::MissingSchemas(missing));
         }
         for ((partition, records), decoded) in batches.iter().zip(decoded) {
@@ -118,7 +122,7 @@ impl Task {
         Ok(())
     }
 
-    fn take_decoded(&mut self, partition: PartitionId, records: &impl RawRecords, decoded: Vec<Decoded>, now: i64) {
+    fn take_decoded(&mut self, partition: PartitionId, records: &impl RawRecords, decoded: Vec<Decoded>, now: Nanos) {
         let Some(last) = records.len().checked_sub(1) else { return };
         let assignment = Assignment { partition, first_open: self.first_open(), options: &self.options, now };
         let assigned = self.sources.assign_phases(records, decoded, &assignment);
@@ -129,7 +133,7 @@ impl Task {
             }
         }
         self.checkpoints.note_read(assigned.dead_letters, now);
-        self.skip_to(partition, records.get(last).offset.saturating_add(1));
+        self.skip_to(partition, records.get(last).offset.next());
     }
 
     fn add_to_open_phases(&mut self, stage: StageId, batch: PhasedBatch) {
@@ -138,19 +142,19 @@ impl Task {
     }
 
     /// The next offset to read in the task's partition of the exchange topic, if it has one.
-    pub fn exchange_position(&self) -> Option<i64> {
+    pub fn exchange_position(&self) -> Option<Offset> {
         Some(self.exchange.as_ref()?.inbox.position)
     }
 
     /// There is nothing to read in its partition of the exchange topic before this offset.
-    pub fn skip_exchange_to(&mut self, offset: i64) {
+    pub fn skip_exchange_to(&mut self, offset: Offset) {
         if let Some(exchange) = &mut self.exchange {
             exchange.inbox.position = exchange.inbox.position.max(offset);
         }
     }
 
     /// Takes a record from its partition of the exchange topic.
-    pub fn receive(&mut self, offset: i64, value: &[u8]) -> Result<(), Corrupt> {
+    pub fn receive(&mut self, offset: Offset, value: &[u8]) -> Result<(), Corrupt> {
         let Some(exchange) = &mut self.exchange else { return Ok(()) };
         for (stage, batch) in exchange.receive(offset, value)? {
             self.stages.check_in_time(stage, &batch)?;

@@ -2,6 +2,7 @@
 
 use super::{Commit, Task, TaskEffect, TaskLoop};
 use crate::checkpoint::Corrupt;
+use crate::data::{Nanos, Offset};
 
 pub struct LocalGroup {
     loops: Vec<TaskLoop>,
@@ -12,7 +13,7 @@ pub struct LocalGroup {
 impl LocalGroup {
     pub fn new(tasks: Vec<Task>) -> Self {
         let is_done = vec![false; tasks.len()];
-        Self { loops: tasks.into_iter().map(|task| TaskLoop::new(task, 0)).collect(), is_done }
+        Self { loops: tasks.into_iter().map(|task| TaskLoop::new(task, Nanos::ZERO)).collect(), is_done }
     }
 
     pub fn tasks(&self) -> impl Iterator<Item = &Task> {
@@ -39,7 +40,7 @@ impl LocalGroup {
     pub fn turn<E: From<Corrupt>>(
         &mut self,
         number: usize,
-        now: i64,
+        now: Nanos,
         read: impl FnOnce(&mut Task) -> Result<bool, E>,
         mut output: impl FnMut(Commit) -> Result<(), E>,
     ) -> Result<bool, E> {
@@ -69,7 +70,7 @@ impl LocalGroup {
     fn deliver(&mut self, commit: &mut Commit) -> Result<(), Corrupt> {
         for (receiver, record) in std::mem::take(&mut commit.messages) {
             let task = self.task_mut(receiver);
-            task.receive(task.exchange_position().unwrap_or(0), &record.0)?;
+            task.receive(task.exchange_position().unwrap_or(Offset::ZERO), &record.0)?;
         }
         Ok(())
     }

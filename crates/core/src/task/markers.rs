@@ -4,11 +4,11 @@ use super::checkpoint::{Cut, MANY_BYTES, MUCH_OUTPUT};
 use super::stage_run::StageRun;
 use super::{Commit, MarkerKind, Task};
 use crate::checkpoint::{Progress, ProgressReport, Upload};
-use crate::data::duration::SECOND;
+use crate::data::Nanos;
 use crate::shuffle::Exchange;
 
 /// An idle task still commits, or Kafka would let its transactional id and its offsets expire.
-const HEARTBEAT: i64 = 60 * SECOND;
+const HEARTBEAT: Nanos = Nanos::from_secs(60);
 
 impl Task {
     /// Whether all reading must wait for a marker.
@@ -24,7 +24,7 @@ impl Task {
     }
 
     /// `interval` is how often to commit. Sink records wait for only a tenth of it.
-    pub fn is_marker_due(&self, now: i64, interval: i64) -> bool {
+    pub fn is_marker_due(&self, now: Nanos, interval: Nanos) -> bool {
         if self.checkpoints.has_marker() {
             return false;
         }
@@ -46,7 +46,7 @@ impl Task {
     }
 
     /// Cuts here: after the phases given to each graph, and after the records read and received.
-    pub fn mark(&mut self, kind: MarkerKind, now: i64) {
+    pub fn mark(&mut self, kind: MarkerKind, now: Nanos) {
         if self.is_drained() || (self.has_input_ended && self.exchange.is_some()) {
             self.sources.inputs.drained_to = self.first_open();
         }

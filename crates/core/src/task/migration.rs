@@ -6,7 +6,7 @@
 
 use super::{Commit, LocalGroup, Task, TaskOptions};
 use crate::checkpoint::{Corrupt, Reading, Section, Sections, SourceOffset};
-use crate::data::{Array, Batch, BatchSlice, Cell, Phase, PhasedBatch, each_type};
+use crate::data::{Array, Batch, BatchSlice, Cell, Nanos, Offset, Phase, PhasedBatch, each_type};
 use crate::dataflow::{Adoption, SinkBatch};
 use crate::plan::stages::{PhysicalPlan, Route, Stage};
 use crate::plan::{Edit, Op, Plan};
@@ -39,7 +39,7 @@ fn run_until_idle(tasks: Vec<Task>) -> Result<(Vec<Task>, Vec<SinkBatch>), Corru
     while is_busy {
         is_busy = false;
         for number in 0..count {
-            is_busy |= group.turn(number, 0, |_| Ok(false), &mut keep)?;
+            is_busy |= group.turn(number, Nanos::ZERO, |_| Ok(false), &mut keep)?;
         }
     }
     Ok((group.into_tasks(), written))
@@ -48,7 +48,7 @@ fn run_until_idle(tasks: Vec<Task>) -> Result<(Vec<Task>, Vec<SinkBatch>), Corru
 impl Settled {
     pub fn nothing(plan: &Arc<Plan>, emit_from: Phase) -> Self {
         let (topic_ids, offsets, sections, open, renewed_sinks) = Default::default();
-        let reading = Reading { drained_to: Phase::MIN, newest: None, moved_at: 0, topic_ids, offsets };
+        let reading = Reading { drained_to: Phase::MIN, newest: None, moved_at: Nanos::ZERO, topic_ids, offsets };
         Self {
             plan: plan.clone(),
             epoch: None,
@@ -121,7 +121,7 @@ impl Settled {
                 continue;
             }
             // They were read by other rules, so they are read again.
-            let first = batch.iter().map(|(_, slice)| offsets[slice.rows.start]).min().unwrap_or(i64::MAX);
+            let first = batch.iter().map(|(_, slice)| offsets[slice.rows.start]).min().unwrap_or(Offset::MAX);
             let offsets = self
                 .reading
                 .offsets
@@ -153,7 +153,7 @@ impl Settled {
     }
 
     /// Unless the source already has an offset in that partition.
-    pub fn start_reading(&mut self, source: usize, partition: i32, next_offset: i64) {
+    pub fn start_reading(&mut self, source: usize, partition: i32, next_offset: Offset) {
         if !self.reading.offsets.iter().any(|offset| (offset.source, offset.partition) == (source, partition)) {
             self.reading.offsets.push(SourceOffset { source, partition, next_offset, newest: None });
         }
@@ -164,7 +164,7 @@ impl Settled {
         self,
         physical: &Arc<PhysicalPlan>,
         options: &TaskOptions,
-        exchange_ends: &[i64],
+        exchange_ends: &[Offset],
     ) -> Result<Vec<Task>, Corrupt> {
         let epoch = self.epoch.map_or(0, |epoch| epoch.wrapping_add(1));
         let sources = &self.plan.topology.sources;

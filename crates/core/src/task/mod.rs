@@ -42,7 +42,7 @@ pub use sources::DeadLetter;
 pub use task_loop::{TaskEffect, TaskLoop};
 
 use crate::checkpoint::Layout;
-use crate::data::{BatchSlice, Phase};
+use crate::data::{BatchSlice, Nanos, Offset, Phase};
 use crate::dataflow::{Execution, View};
 use crate::format::avro::Schemas;
 use crate::plan::Plan;
@@ -152,7 +152,7 @@ impl Task {
     }
 
     /// Closes the phases that can close, and runs what it can without waiting.
-    pub fn advance(&mut self, now: i64) {
+    pub fn advance(&mut self, now: Nanos) {
         let closed_to = self.settles_at.unwrap_or_else(|| self.close_phases(now));
         if let Some(exchange) = &mut self.exchange {
             exchange.settle_credits();
@@ -168,7 +168,7 @@ impl Task {
     }
 
     /// Applies the rule of `time/closing.rs` to the partitions as they now are. Returns the first phase that is open.
-    fn close_phases(&mut self, now: i64) -> Phase {
+    fn close_phases(&mut self, now: Nanos) -> Phase {
         self.adopt_wider_drain();
         let mut time = self.sources.time(now);
         if let Some(exchange) = &mut self.exchange {
@@ -183,7 +183,7 @@ impl Task {
         let (Some(exchange), Some(drain)) = (&self.exchange, &mut self.sources.drain) else { return };
         for (topic, id, number) in exchange.widen(drain) {
             if self.sources.inputs.topic_id(&topic) == id && self.reads(&topic, number) {
-                self.partition(&topic, number, |_| 0);
+                self.partition(&topic, number, |_| Offset::ZERO);
             }
         }
     }
@@ -221,7 +221,7 @@ impl Task {
     }
 
     /// Takes the records of the phases that have closed away from a task that is the only one, before it runs them.
-    pub fn take_closed_phases(&mut self, now: i64) -> Vec<(Phase, Vec<BatchSlice>)> {
+    pub fn take_closed_phases(&mut self, now: Nanos) -> Vec<(Phase, Vec<BatchSlice>)> {
         let closed_to = self.close_phases(now);
         std::iter::from_fn(|| self.stages[0].open.take_before(closed_to)).collect()
     }

@@ -1,6 +1,7 @@
 //! What a driver tells whoever watches it.
 
 use super::{Commit, Counts, Restored, Task};
+use crate::data::Nanos;
 use crate::dataflow::View;
 use crate::plan::stages::{PhysicalPlan, StageId};
 use crossbeam_channel::Sender;
@@ -75,7 +76,7 @@ pub struct Committed {
     pub state_bytes: usize,
     pub exchange_bytes: usize,
     pub snapshots: usize,
-    pub first_read_at: Option<i64>,
+    pub first_read_at: Option<Nanos>,
     pub took: Duration,
 }
 

@@ -2,6 +2,7 @@
 //! simulation differ only in how they carry out its effects.
 
 use super::{Commit, MarkerKind, Task};
+use crate::data::Nanos;
 
 pub enum TaskEffect {
     /// Give the task whatever records and messages are at hand, without waiting, and then call `has_read`.
@@ -30,7 +31,7 @@ enum State {
 pub struct TaskLoop {
     pub task: Task,
     /// How often to commit, in nanoseconds.
-    interval: i64,
+    interval: Nanos,
     state: State,
     is_finishing: bool,
     /// One commit is written at a time. Whatever happens meanwhile goes into the next.
@@ -38,7 +39,7 @@ pub struct TaskLoop {
 }
 
 impl TaskLoop {
-    pub fn new(task: Task, interval: i64) -> Self {
+    pub fn new(task: Task, interval: Nanos) -> Self {
         Self { task, interval, state: State::Reading, is_finishing: false, is_committing: false }
     }
 
@@ -56,7 +57,7 @@ impl TaskLoop {
     }
 
     /// `now` is the wall clock, in nanoseconds.
-    pub fn poll(&mut self, now: i64) -> TaskEffect {
+    pub fn poll(&mut self, now: Nanos) -> TaskEffect {
         loop {
             if !self.is_committing
                 && let Some(commit) = self.task.take_commit()
@@ -83,7 +84,7 @@ impl TaskLoop {
                 State::Closing if !self.task.is_checkpointing() && !self.is_committing => return TaskEffect::Done,
                 State::Closing => {
                     // Only the rest of a snapshot makes a marker due at this interval.
-                    self.mark_if_due(now, i64::MAX);
+                    self.mark_if_due(now, Nanos::MAX);
                     if !self.task.finish_oldest() && self.is_committing {
                         return TaskEffect::Sleep;
                     }
@@ -92,7 +93,7 @@ impl TaskLoop {
         }
     }
 
-    fn mark_if_due(&mut self, now: i64, interval: i64) {
+    fn mark_if_due(&mut self, now: Nanos, interval: Nanos) {
         if !self.is_committing && self.task.is_marker_due(now, interval) {
             self.task.mark(MarkerKind::Routine, now);
         }

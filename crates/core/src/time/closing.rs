@@ -8,7 +8,7 @@
 //!    a stage may run what all who send to it have closed (`stage_closed_to`).
 
 use crate::checkpoint::{Drain, Idle, InputTime, ProgressReport};
-use crate::data::{Phase, PhaseLength};
+use crate::data::{Nanos, Phase, PhaseLength};
 use crate::plan::stages::{PhysicalPlan, StageId};
 use std::sync::Arc;
 
@@ -61,7 +61,7 @@ impl InputTime {
             (Some(held_at), ..) => held_at,
             (None, _, None) => Phase::MIN,
             (None, Some(Idle { quiet_for, longest_wait }), Some(newest)) => {
-                length.containing(newest.saturating_add(quiet_for.saturating_sub(longest_wait).max(0)))
+                length.containing(newest.saturating_add(quiet_for.saturating_sub(longest_wait).max(Nanos::ZERO)))
             }
             (None, None, Some(newest)) => until.unwrap_or(length.containing(newest) + 1),
         };

@@ -2,7 +2,7 @@
 
 use super::{IdlenessDetector, PartitionWatermark};
 use crate::checkpoint::{Drain, Idle, InputTime, Reading, SourceOffset, TopicId};
-use crate::data::Phase;
+use crate::data::{Nanos, Offset, Phase};
 use crate::plan::Plan;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -14,7 +14,7 @@ pub struct Reader {
     pub source: usize,
     pub watermark: PartitionWatermark,
     /// Records before it have been taken, or are only read for another source, which starts earlier.
-    pub next_offset: i64,
+    pub next_offset: Offset,
 }
 
 pub struct Partition {
@@ -29,14 +29,14 @@ pub struct Partition {
     /// Whether it was idle for some source, as of the last `time`.
     pub is_idle: bool,
     /// Where it ended when a broker last said.
-    pub end: Option<i64>,
+    pub end: Option<Offset>,
     pub records: u64,
     pub turned_away: u64,
 }
 
 impl Partition {
-    pub fn position(&self) -> i64 {
-        self.readers.iter().map(|reader| reader.next_offset).min().unwrap_or(0)
+    pub fn position(&self) -> Offset {
+        self.readers.iter().map(|reader| reader.next_offset).min().unwrap_or(Offset::ZERO)
     }
 
     pub fn first_open(&self) -> Phase {
@@ -44,7 +44,7 @@ impl Partition {
     }
 
     /// Whether that moved it.
-    pub fn skip_to(&mut self, offset: i64) -> bool {
+    pub fn skip_to(&mut self, offset: Offset) -> bool {
         let before = self.position();
         for reader in &mut self.readers {
             reader.next_offset = reader.next_offset.max(offset);
@@ -57,8 +57,8 @@ pub struct Inputs {
     plan: Arc<Plan>,
     pub partitions: Vec<Partition>,
     ids: HashMap<(String, i32), PartitionId>,
-    pub newest: Option<i64>,
-    pub moved_at: i64,
+    pub newest: Option<Nanos>,
+    pub moved_at: Nanos,
     topic_ids: BTreeMap<String, TopicId>,
     pub drained_to: Phase,
 }
@@ -66,10 +66,10 @@ pub struct Inputs {
 impl Inputs {
     pub fn new(plan: Arc<Plan>) -> Self {
         let (partitions, ids, topic_ids) = Default::default();
-        Self { plan, partitions, ids, topic_ids, newest: None, moved_at: 0, drained_to: Phase::MIN }
+        Self { plan, partitions, ids, topic_ids, newest: None, moved_at: Nanos::ZERO, drained_to: Phase::MIN }
     }
 
-    pub fn partition(&mut self, topic: &str, number: i32, start: impl Fn(usize) -> i64) -> PartitionId {
+    pub fn partition(&mut self, topic: &str, number: i32, start: impl Fn(usize) -> Offset) -> PartitionId {
         *self.ids.entry((topic.into(), number)).or_insert_with(|| {
             let topology = &self.plan.topology;
             let sources = topology.sources.iter().enumerate().filter(|(_, source)| source.topic == topic);
@@ -109,7 +109,7 @@ impl Inputs {
         is_another
     }
 
-    pub fn positions(&self) -> impl Iterator<Item = (&str, i32, i64)> {
+    pub fn positions(&self) -> impl Iterator<Item = (&str, i32, Offset)> {
         self.partitions.iter().map(|partition| (partition.topic.as_str(), partition.number, partition.position()))
     }
 
@@ -118,9 +118,9 @@ impl Inputs {
     }
 
     /// A partition that is newer than the drain ends at once. A drain of files names no ends at all.
-    pub fn drain_end(&self, Partition { topic, number, .. }: &Partition, drain: &Drain) -> Option<i64> {
+    pub fn drain_end(&self, Partition { topic, number, .. }: &Partition, drain: &Drain) -> Option<Offset> {
         (!drain.ends.is_empty())
-            .then(|| drain.ends.get(&(topic.clone(), self.topic_id(topic), *number)).copied().unwrap_or(0))
+            .then(|| drain.ends.get(&(topic.clone(), self.topic_id(topic), *number)).copied().unwrap_or(Offset::ZERO))
     }
 
     /// The first phase that some partition has not closed, be it idle or ended.
@@ -128,7 +128,7 @@ impl Inputs {
         self.partitions.iter().map(Partition::first_open).min()
     }
 
-    pub fn time(&mut self, now: i64, drain: Option<&Drain>) -> InputTime {
+    pub fn time(&mut self, now: Nanos, drain: Option<&Drain>) -> InputTime {
         let mut time = InputTime { newest: self.newest, ..InputTime::default() };
         for id in 0..self.partitions.len() {
             let partition = &self.partitions[id];
@@ -142,7 +142,7 @@ impl Inputs {
                 let idle_after = self.plan.topology.sources[*source].idle_after;
                 let idle = partition.idleness.idle_as_of(idle_after, now).map(|as_of| Idle {
                     quiet_for: as_of.saturating_sub(self.moved_at),
-                    longest_wait: idle_after.unwrap_or(0),
+                    longest_wait: idle_after.unwrap_or(Nanos::ZERO),
                 });
                 is_idle |= idle.is_some();
                 time = time.and(InputTime::of_partition(watermark.first_open(), idle));

@@ -5,13 +5,13 @@ use crate::client::{Connection, Logger, REQUEST_TIMEOUT, explained, is_permanent
 use crate::settings::Settings;
 use anyhow::{Context, anyhow};
 use inphase_core::checkpoint::TopicId;
-use inphase_core::data::duration::MILLISECOND;
+use inphase_core::data::Offset;
 use inphase_core::instance::topics::TopicPartition;
 use inphase_core::instance::{CancelToken, RunError, Throttle};
 use inphase_core::lang::expr::time::Start;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
-use rdkafka::{Offset, TopicPartitionList};
+use rdkafka::{Offset as Position, TopicPartitionList};
 use std::time::{Duration, Instant};
 
 pub struct Cluster {
@@ -139,7 +139,7 @@ impl Cluster {
 
     /// For each partition: its first offset, its end, or the first offset at a time in milliseconds if it has
     /// one. The end counts the records of open transactions.
-    pub fn offsets(&self, partitions: &[TopicPartition], which: Offset) -> KafkaResult<Vec<Option<i64>>> {
+    pub fn offsets(&self, partitions: &[TopicPartition], which: Position) -> KafkaResult<Vec<Option<Offset>>> {
         if partitions.is_empty() {
             return Ok(Vec::new());
         }
@@ -148,20 +148,23 @@ impl Cluster {
         let answered = self.probe.offsets_for_times(asked, REQUEST_TIMEOUT);
         self.serve_events();
         let offset = |element: &rdkafka::topic_partition_list::TopicPartitionListElem<'_>| {
-            element.error().map(|()| if let Offset::Offset(offset) = element.offset() { Some(offset) } else { None })
+            element
+                .error()
+                .map(|()| if let Position::Offset(offset) = element.offset() { Some(Offset(offset)) } else { None })
         };
         answered?.elements().iter().map(offset).collect()
     }
 
-    pub fn first_offsets(&self, partitions: &[TopicPartition], start: Start) -> KafkaResult<Vec<i64>> {
-        let edges = self.edges(partitions, if start == Start::Earliest { Offset::Beginning } else { Offset::End })?;
+    pub fn first_offsets(&self, partitions: &[TopicPartition], start: Start) -> KafkaResult<Vec<Offset>> {
+        let edges =
+            self.edges(partitions, if start == Start::Earliest { Position::Beginning } else { Position::End })?;
         let Start::At(time) = start else { return Ok(edges) };
-        let found = self.offsets(partitions, Offset::Offset((time / MILLISECOND).max(0)))?;
+        let found = self.offsets(partitions, Position::Offset(time.as_millis().max(0)))?;
         Ok(found.into_iter().zip(edges).map(|(found, end)| found.unwrap_or(end)).collect())
     }
 
     /// `which` is `Beginning` or `End`.
-    pub fn edges(&self, partitions: &[TopicPartition], which: Offset) -> KafkaResult<Vec<i64>> {
+    pub fn edges(&self, partitions: &[TopicPartition], which: Position) -> KafkaResult<Vec<Offset>> {
         let unanswered = KafkaError::MetadataFetch(RDKafkaErrorCode::LeaderNotAvailable);
         self.offsets(partitions, which)?.into_iter().collect::<Option<_>>().ok_or(unanswered)
     }

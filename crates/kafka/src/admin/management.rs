@@ -7,6 +7,7 @@ use crate::client::retry;
 use crate::context::Context;
 use anyhow::anyhow;
 use inphase_core::checkpoint::TopicId;
+use inphase_core::data::Offset;
 use inphase_core::instance::RunError;
 use inphase_core::instance::topics::TopicPartition;
 use inphase_core::plan::Plan;
@@ -31,7 +32,7 @@ pub trait Topics: Sync {
     /// Those of the state and exchange topics.
     fn internal_limits(&self, context: &Context<'_>, tasks: usize) -> Result<SizeLimits, RunError>;
     /// Deletes each partition's records before an offset, unless the state topic no longer has this id.
-    fn trim(&self, context: &Context<'_>, state_id: TopicId, ends: Vec<(TopicPartition, i64)>) -> KafkaResult<()>;
+    fn trim(&self, context: &Context<'_>, state_id: TopicId, ends: Vec<(TopicPartition, Offset)>) -> KafkaResult<()>;
 }
 
 impl Topics for Admin {
@@ -95,7 +96,7 @@ impl Topics for Admin {
         Ok(limits)
     }
 
-    fn trim(&self, context: &Context<'_>, state_id: TopicId, ends: Vec<(TopicPartition, i64)>) -> KafkaResult<()> {
+    fn trim(&self, context: &Context<'_>, state_id: TopicId, ends: Vec<(TopicPartition, Offset)>) -> KafkaResult<()> {
         // An instance that was frozen through a `reset` must not cut the new topics at the old ones' offsets.
         let is_same_topic = context.cluster.topic_id(&context.settings.state_topic())? == state_id;
         if is_same_topic { self.delete_before(ends) } else { Ok(()) }
@@ -130,7 +131,7 @@ impl Topics for PremadeTopics {
         Ok(SizeLimits::new())
     }
 
-    fn trim(&self, _: &Context<'_>, _: TopicId, _: Vec<(TopicPartition, i64)>) -> KafkaResult<()> {
+    fn trim(&self, _: &Context<'_>, _: TopicId, _: Vec<(TopicPartition, Offset)>) -> KafkaResult<()> {
         Ok(())
     }
 }

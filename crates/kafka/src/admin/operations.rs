@@ -8,6 +8,7 @@ use crate::context::Context;
 use crate::driver::run_machine;
 use crate::settings::Settings;
 use anyhow::{Result, anyhow};
+use inphase_core::data::Offset;
 use inphase_core::instance::{self, CancelToken, RunError};
 use inphase_core::plan::Plan;
 use std::sync::Arc;
@@ -114,6 +115,6 @@ pub fn create_topics(
     };
     match create() {
         Err(RunError::Stopped) => Ok(None),
-        ends => Ok(Some(stop_is_failure(ends)?.iter().all(|&end| end == 0))),
+        ends => Ok(Some(stop_is_failure(ends)?.iter().all(|&end| end == Offset::ZERO))),
     }
 }

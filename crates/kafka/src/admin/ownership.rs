@@ -19,7 +19,7 @@ use inphase_core::format::OwnedRecord;
 use inphase_core::instance::{OFFSET_MARK, Refusal, RunError};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::{Message, Offset, TopicPartitionList};
+use rdkafka::{Message, Offset as Position, TopicPartitionList};
 use std::time::{Duration, Instant};
 
 /// How long members may be without partitions, as in a rebalance, before they are taken for strangers.
@@ -155,8 +155,8 @@ fn scan_first_records<T>(
     let filled: Vec<i32> = retry(stop, format_args!("look at the topic `{topic}`"), || {
         let count = cluster.partition_count(topic)?.unwrap_or(0) as i32;
         let partitions: Vec<_> = (0..count).map(|number| (topic.to_string(), number)).collect();
-        let begins = cluster.edges(&partitions, Offset::Beginning)?;
-        let ends = cluster.edges(&partitions, Offset::End)?;
+        let begins = cluster.edges(&partitions, Position::Beginning)?;
+        let ends = cluster.edges(&partitions, Position::End)?;
         Ok((0..count).filter(|&number| begins[number as usize] < ends[number as usize]).collect())
     })?;
     if filled.is_empty() {
@@ -182,7 +182,7 @@ fn first_record(
     partition: i32,
 ) -> Result<Option<OwnedRecord>, RunError> {
     let mut assignment = TopicPartitionList::new();
-    assignment.add_partition_offset(topic, partition, Offset::Beginning)?;
+    assignment.add_partition_offset(topic, partition, Position::Beginning)?;
     consumer.assign(&assignment)?;
     while !context.stop.is_cancelled() {
         match consumer.poll(Duration::from_millis(100)) {

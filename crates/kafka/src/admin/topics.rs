@@ -8,12 +8,13 @@ use crate::context::Context;
 use crate::settings::Settings;
 use anyhow::{Result, anyhow};
 use inphase_core::checkpoint::MAX_PART_BYTES;
+use inphase_core::data::Offset;
 use inphase_core::instance::topics::TopicPartition;
 use inphase_core::instance::{CancelToken, RunError};
 use inphase_core::lang::topology::Sink;
 use rdkafka::admin::{AdminClient, AdminOptions, ConfigResource, ResourceSpecifier};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
-use rdkafka::{Offset, TopicPartitionList};
+use rdkafka::{Offset as Position, TopicPartitionList};
 use std::collections::BTreeSet;
 
 /// Only inphase may delete state, since only it knows what a restore needs.
@@ -134,7 +135,7 @@ impl Admin {
 
     /// By deleting nothing. Without the right to, the topic would grow until the brokers' disks were full.
     fn confirm_trimming(&self, topic: &str) -> Result<(), RunError> {
-        match self.delete_before([((topic.into(), 0), 0)]) {
+        match self.delete_before([((topic.into(), 0), Offset::ZERO)]) {
             Err(error) if code_of(&error) == Some(RDKafkaErrorCode::TopicAuthorizationFailed) => {
                 Err(anyhow!("cannot trim `{topic}` (that needs the Delete ACL): {}", explained(&error)).into())
             }
@@ -230,10 +231,10 @@ impl Admin {
     }
 
     /// Each offset must be one that a commit has made safe: deletion cuts through open transactions.
-    pub fn delete_before(&self, ends: impl IntoIterator<Item = (TopicPartition, i64)>) -> KafkaResult<()> {
+    pub fn delete_before(&self, ends: impl IntoIterator<Item = (TopicPartition, Offset)>) -> KafkaResult<()> {
         let mut list = TopicPartitionList::new();
         for ((topic, partition), offset) in ends {
-            list.add_partition_offset(&topic, partition, Offset::Offset(offset))?;
+            list.add_partition_offset(&topic, partition, Position::Offset(offset.0))?;
         }
         if list.count() == 0 {
             return Ok(());

@@ -7,7 +7,6 @@
 
 use crate::clock;
 use anyhow::anyhow;
-use inphase_core::data::duration::MILLISECOND;
 use inphase_core::instance::{CancelToken, RunError, Throttle};
 use parking_lot::Mutex;
 use rdkafka::bindings as sys;
@@ -35,7 +34,7 @@ pub struct TokenError {
 }
 
 fn now_millis() -> i64 {
-    clock::now() / MILLISECOND
+    clock::now().as_millis()
 }
 
 pub struct Tokens {

@@ -10,6 +10,7 @@ use anyhow::Context as _;
 use crossbeam_channel::Sender;
 use inphase_core::STACK_BYTES;
 use inphase_core::checkpoint::TopicId;
+use inphase_core::data::Offset;
 use inphase_core::instance::topics::TopicPartition;
 use inphase_core::instance::{
     AdminEffect, Effect, Event, GroupEffect, InstanceMachine, JobId, ProducerSpec, RunError, SettleJob, Step, TaskJob,
@@ -190,7 +191,7 @@ impl<'scope> InstanceDriver<'scope, '_> {
         Ok(())
     }
 
-    fn trim(&self, ends: Vec<(TopicPartition, i64)>) -> std::io::Result<()> {
+    fn trim(&self, ends: Vec<(TopicPartition, Offset)>) -> std::io::Result<()> {
         let Self { context, state_id, .. } = *self;
         self.spawn("trim".into(), move |_| {
             if let Err(error) = context.topics.trim(context, state_id, ends) {

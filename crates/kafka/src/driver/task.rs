@@ -6,7 +6,6 @@ use crate::clock;
 use crate::context::Context;
 use crate::fetch::{self, LogReader, MetadataUpdate, Readers, Round, Sources};
 use crossbeam_channel::Receiver;
-use inphase_core::data::duration::MILLISECOND;
 use inphase_core::instance::{CancelToken, Event, RestoredTask, RunError, TaskEvent, TaskExit, TaskJob};
 use inphase_core::task::{Commit, Report, Restored, TaskEffect, TaskLoop, TaskQuery};
 use std::sync::atomic::AtomicBool;
@@ -109,12 +108,19 @@ impl<'a> TaskDriver<'a> {
 
     /// `abandon` stops it at once, and `finish` after a last checkpoint.
     pub fn run(mut self, abandon: &CancelToken, finish: &CancelToken) -> Result<(), RunError> {
-        let mut result = self.run_until(None, abandon, finish);
-        while matches!(result, Ok(Pause::NeedsReaders)) {
-            result = self.run_with_readers(abandon, finish);
-        }
+        let result = self.run_to_end(abandon, finish);
         self.report_counts();
-        result.map(drop)
+        result
+    }
+
+    fn run_to_end(&mut self, abandon: &CancelToken, finish: &CancelToken) -> Result<(), RunError> {
+        // First without readers, which a task that is finishing does not need.
+        while self.run_until(None, abandon, finish)? == Pause::NeedsReaders {
+            if self.run_with_readers(abandon, finish)? == Pause::Done {
+                break;
+            }
+        }
+        Ok(())
     }
 
     fn run_with_readers(&mut self, abandon: &CancelToken, finish: &CancelToken) -> Result<Pause, RunError> {
@@ -155,9 +161,12 @@ impl<'a> TaskDriver<'a> {
                         Round::Outdated => return Ok(Pause::NeedsReaders),
                         round => self.task_loop.has_read(round == Round::Found),
                     }
-                    self.attend(readers, now);
+                    self.attend(readers);
                 }
-                TaskEffect::Commit(commit) => self.output.hand_over(commit)?,
+                TaskEffect::Commit(commit) => {
+                    self.warnings.of_old_data(self.context, &self.task_loop.task, now);
+                    self.output.hand_over(commit)?;
+                }
                 TaskEffect::Sleep => self.sleep(),
                 TaskEffect::Done => return Ok(Pause::Done),
             }
@@ -165,11 +174,10 @@ impl<'a> TaskDriver<'a> {
     }
 
     /// Answers queries, and tells operators how the task is doing.
-    fn attend(&mut self, readers: &Readers<'_>, now: i64) {
+    fn attend(&mut self, readers: &Readers<'_>) {
         for query in self.queries.try_iter() {
             query(&mut self.task_loop.task);
         }
-        self.warnings.of_old_data(self.context, &self.task_loop.task, now);
         if self.reported_at.elapsed() >= REPORT_EVERY {
             self.warnings.of_watermark_holder(self.context, &self.task_loop.task, readers);
             self.report_counts();
@@ -184,7 +192,7 @@ impl<'a> TaskDriver<'a> {
 
     /// New records, schemas and acknowledgements unpark the thread.
     fn sleep(&self) {
-        let nanos = (self.context.settings.checkpoint_interval / 4).clamp(MILLISECOND, 25 * MILLISECOND);
-        std::thread::park_timeout(Duration::from_nanos(nanos as u64));
+        let quarter = self.context.settings.checkpoint_interval.to_duration() / 4;
+        std::thread::park_timeout(quarter.clamp(Duration::from_millis(1), Duration::from_millis(25)));
     }
 }

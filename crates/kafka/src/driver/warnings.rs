@@ -2,8 +2,7 @@
 
 use crate::context::Context;
 use crate::fetch::Readers;
-use inphase_core::data::Phase;
-use inphase_core::data::duration::SECOND;
+use inphase_core::data::{Nanos, Offset, Phase};
 use inphase_core::lang::expr::time;
 use inphase_core::task::{Task, WatermarkHolder};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,7 +11,7 @@ use std::time::{Duration, Instant};
 /// Longer than the default `idle_after`.
 const HELD_BACK_FOR: Duration = Duration::from_secs(15);
 /// Data from longer ago than this is old.
-const OLD: i64 = 600 * SECOND;
+const OLD: Nanos = Nanos::from_secs(600);
 
 /// What holds time back, and where. Any change shows that time is moving.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -20,7 +19,7 @@ struct Standstill {
     holder: WatermarkHolder,
     frontier: Phase,
     /// Of the holder, if it is a partition.
-    position: Option<i64>,
+    position: Option<Offset>,
 }
 
 pub struct Warnings<'a> {
@@ -42,7 +41,7 @@ impl<'a> Warnings<'a> {
         }
     }
 
-    pub fn of_old_data(&mut self, context: &Context<'_>, task: &Task, now: i64) {
+    pub fn of_old_data(&mut self, context: &Context<'_>, task: &Task, now: Nanos) {
         let length = context.plan.topology.phase;
         if let Some(phase) = task.first_phase()
             && let Some(has_warned) = self.old_data.take()
@@ -76,7 +75,7 @@ impl<'a> Warnings<'a> {
         let Some(Standstill { holder, .. }) = standstill.filter(|_| is_due) else { return };
         match holder {
             // The registry's client says that it is waiting, and the partition is not to blame.
-            WatermarkHolder::Partition(_) if readers.awaits_schemas() => {}
+            WatermarkHolder::Partition(_) if readers.awaits_schemas() => self.untold_since = Some(Instant::now()),
             WatermarkHolder::Partition(id) => {
                 if let Some((topic, number)) = readers.partition(id) {
                     tracing::warn!(

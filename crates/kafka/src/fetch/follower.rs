@@ -6,12 +6,13 @@ use crate::admin::describe::{self, GroupOffset};
 use crate::client::{Connection, Logger, REQUEST_TIMEOUT, code_of, explained, is_permanent, retry};
 use crate::settings::Settings;
 use anyhow::{Result, anyhow};
+use inphase_core::data::Offset;
 use inphase_core::format::OwnedRecord;
 use inphase_core::instance::topics::TopicPartition;
 use inphase_core::instance::{CancelToken, Refusal, RunError};
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::{Message, Offset, TopicPartitionList};
+use rdkafka::{Message, Offset as Position, TopicPartitionList};
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
@@ -53,11 +54,11 @@ pub struct Follower<'a> {
     cluster: Cluster,
     consumer: Connection<BaseConsumer<Logger>>,
     /// By partition: the first offset that has not been dealt with.
-    places: Vec<i64>,
+    places: Vec<Offset>,
     /// The partitions whose history is still being read.
     behind: HashSet<i32>,
     looked_at: Instant,
-    kept: Option<(Vec<i64>, Instant)>,
+    kept: Option<(Vec<Offset>, Instant)>,
 }
 
 impl<'a> Follower<'a> {
@@ -115,7 +116,7 @@ impl<'a> Follower<'a> {
     }
 
     /// A group's offsets in these partitions, each with its metadata.
-    fn committed(&self, group: &str, partitions: &[TopicPartition]) -> Result<Vec<(Offset, String)>, RunError> {
+    fn committed(&self, group: &str, partitions: &[TopicPartition]) -> Result<Vec<(Position, String)>, RunError> {
         let mut config = self.settings.reader(&[]);
         let consumer: Connection<BaseConsumer<Logger>> =
             Connection::open(self.settings, config.set("group.id", group), Logger::clone(self.consumer.context()))?;
@@ -136,9 +137,10 @@ impl<'a> Follower<'a> {
     }
 
     /// The place that was kept in each of these partitions, if any.
-    fn kept_places(&self, partitions: &[TopicPartition]) -> Result<Vec<Offset>, RunError> {
+    fn kept_places(&self, partitions: &[TopicPartition]) -> Result<Vec<Position>, RunError> {
         let group = &self.settings.group;
-        let has_any = |kept: &[(Offset, String)]| kept.iter().any(|(offset, _)| matches!(offset, Offset::Offset(_)));
+        let has_any =
+            |kept: &[(Position, String)]| kept.iter().any(|(offset, _)| matches!(offset, Position::Offset(_)));
         let mut kept = self.committed(group, partitions)?;
         if kept.iter().any(|(_, target)| !target.is_empty() && *target != self.place.target_id) {
             tracing::warn!(
@@ -166,28 +168,28 @@ impl<'a> Follower<'a> {
         let start =
             if self.places.is_empty() { self.settings.start } else { inphase_core::lang::expr::time::Start::Earliest };
         let firsts = retry(self.stop, "find where to start reading", || self.cluster.first_offsets(new, start))?;
-        let ends = retry(self.stop, "find where the topic ends", || self.cluster.edges(new, Offset::End))?;
-        let oldest = retry(self.stop, "find where the topic begins", || self.cluster.edges(new, Offset::Beginning))?;
+        let ends = retry(self.stop, "find where the topic ends", || self.cluster.edges(new, Position::End))?;
+        let oldest = retry(self.stop, "find where the topic begins", || self.cluster.edges(new, Position::Beginning))?;
         let kept = self.kept_places(new)?;
         let mut assignment = TopicPartitionList::new();
         for (index, (topic, number)) in new.iter().enumerate() {
-            let place = match kept[index] {
-                Offset::Offset(offset) if offset > ends[index] => {
+            let place = match kept[index].to_raw().filter(|&offset| offset >= 0).map(Offset) {
+                Some(offset) if offset > ends[index] => {
                     tracing::warn!("partition {number} of `{topic}` ends before its kept place, so it is taken as new");
                     firsts[index]
                 }
-                Offset::Offset(offset) if offset < oldest[index] => {
+                Some(offset) if offset < oldest[index] => {
                     let last = oldest[index] - 1;
                     tracing::warn!("offsets {offset} to {last} of partition {number} of `{topic}` were deleted unread");
                     oldest[index]
                 }
-                Offset::Offset(offset) => offset,
-                _ => firsts[index],
+                Some(offset) => offset,
+                None => firsts[index],
             };
             assignment.add_partition_offset(
                 topic,
                 *number,
-                if self.reads_history { Offset::Beginning } else { Offset::Offset(place) },
+                if self.reads_history { Position::Beginning } else { Position::Offset(place.0) },
             )?;
             self.places.push(place);
             self.behind.insert(*number);
@@ -214,8 +216,12 @@ impl<'a> Follower<'a> {
                 Some(Ok(message)) => {
                     let partition = message.partition();
                     let place = &mut self.places[message.partition() as usize];
-                    batch.push(Followed { partition, record: owned(&message), is_history: message.offset() < *place });
-                    *place = (*place).max(message.offset() + 1);
+                    batch.push(Followed {
+                        partition,
+                        record: owned(&message),
+                        is_history: Offset(message.offset()) < *place,
+                    });
+                    *place = (*place).max(Offset(message.offset() + 1));
                 }
                 Some(Err(KafkaError::PartitionEOF(partition))) => _ = self.behind.remove(&partition),
                 Some(Err(error)) if code_of(&error).is_some_and(is_permanent) => {
@@ -228,7 +234,7 @@ impl<'a> Follower<'a> {
     }
 
     /// Takes back a record that it gave, and those after it. It must then give no more.
-    pub fn hold_back(&mut self, partition: i32, offset: i64) {
+    pub fn hold_back(&mut self, partition: i32, offset: Offset) {
         let place = &mut self.places[partition as usize];
         *place = offset.min(*place);
     }
@@ -241,7 +247,7 @@ impl<'a> Follower<'a> {
         let mut offsets = TopicPartitionList::new();
         for (number, &place) in (0..).zip(&self.places) {
             let mut element = offsets.add_partition(self.topic, number);
-            element.set_offset(Offset::Offset(place))?;
+            element.set_offset(Position::Offset(place.0))?;
             element.set_metadata(&self.place.target_id);
         }
         // A commit would wait for a broker that is away, and alerts would lapse meanwhile.

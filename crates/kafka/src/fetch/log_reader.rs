@@ -3,12 +3,13 @@
 use crate::client::{Connection, Logger, REQUEST_TIMEOUT, code_of, explained, is_permanent, is_retriable, retry};
 use crate::context::Context;
 use anyhow::anyhow;
+use inphase_core::data::Offset;
 use inphase_core::instance::topics::TopicPartition;
 use inphase_core::instance::{CancelToken, Fetched, GroupOffsets, ReadEffect, RunError};
 use inphase_core::lang::expr::time::Start;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
-use rdkafka::{Message, Offset, TopicPartitionList};
+use rdkafka::{Message, Offset as Position, TopicPartitionList};
 use std::ops::Range;
 use std::time::Duration;
 
@@ -18,7 +19,7 @@ pub struct LogReader<'a> {
     /// It is opened when it is first needed.
     consumer: Option<Connection<BaseConsumer<Logger>>>,
     /// What the consumer is assigned, with the offset that it has come to.
-    position: Option<(TopicPartition, i64)>,
+    position: Option<(TopicPartition, Offset)>,
 }
 
 impl<'a> LogReader<'a> {
@@ -56,40 +57,42 @@ impl<'a> LogReader<'a> {
         let consumer = self.consumer()?;
         retry(&stop, "read the group's offsets", || match committed_offsets(consumer, partitions) {
             // librdkafka asks again by itself while they are withheld, so that shows as a timeout.
-            Err(error) if code_of(&error).is_some_and(is_retriable) => Ok(GroupOffsets::Withheld),
+            Err(error) if code_of(&error).is_some_and(is_retriable) => Ok(GroupOffsets::Withheld(error.to_string())),
             answer => answer.map(GroupOffsets::Stable),
         })
     }
 
-    fn stable_range(&mut self, (topic, number): &TopicPartition) -> Result<Range<i64>, RunError> {
+    fn stable_range(&mut self, (topic, number): &TopicPartition) -> Result<Range<Offset>, RunError> {
         let stop = self.stop.clone();
         let consumer = self.consumer()?;
         retry(&stop, format_args!("find the offsets of `{topic}`"), || {
-            consumer.fetch_watermarks(topic, *number, REQUEST_TIMEOUT).map(|(first, stable)| first..stable)
+            consumer
+                .fetch_watermarks(topic, *number, REQUEST_TIMEOUT)
+                .map(|(first, stable)| Offset(first)..Offset(stable))
         })
     }
 
-    fn true_ends(&self, partitions: &[TopicPartition]) -> Result<Vec<i64>, RunError> {
+    fn true_ends(&self, partitions: &[TopicPartition]) -> Result<Vec<Offset>, RunError> {
         let topic = partitions.first().map_or("", |(topic, _)| topic);
         retry(&self.stop, format_args!("find the end of `{topic}`"), || {
-            self.context.cluster.edges(partitions, Offset::End)
+            self.context.cluster.edges(partitions, Position::End)
         })
     }
 
-    fn first_offsets(&self, topic: &str, start: Start) -> Result<Vec<i64>, RunError> {
+    fn first_offsets(&self, topic: &str, start: Start) -> Result<Vec<Offset>, RunError> {
         let cluster = &self.context.cluster;
         let partitions = cluster.wait_for_topics(&[topic], &self.stop)?;
         retry(&self.stop, "find where to start reading", || cluster.first_offsets(&partitions, start))
     }
 
-    fn fetch(&mut self, partition: TopicPartition, from: i64) -> Result<Fetched, RunError> {
+    fn fetch(&mut self, partition: TopicPartition, from: Offset) -> Result<Fetched, RunError> {
         let is_there = self.position.take().is_some_and(|(assigned, next)| assigned == partition && next == from);
         let stop = self.stop.clone();
         let consumer = self.consumer()?;
         let (topic, number) = &partition;
         if !is_there {
             let mut assignment = TopicPartitionList::new();
-            assignment.add_partition_offset(topic, *number, Offset::Offset(from))?;
+            assignment.add_partition_offset(topic, *number, Position::Offset(from.0))?;
             consumer.assign(&assignment)?;
         }
         let fetched = next_record(consumer, topic, &stop)?;
@@ -101,12 +104,15 @@ impl<'a> LogReader<'a> {
     }
 }
 
-fn committed_offsets(consumer: &BaseConsumer<Logger>, partitions: &[TopicPartition]) -> KafkaResult<Vec<Option<i64>>> {
+fn committed_offsets(
+    consumer: &BaseConsumer<Logger>,
+    partitions: &[TopicPartition],
+) -> KafkaResult<Vec<Option<Offset>>> {
     let mut asked = TopicPartitionList::new();
     for (topic, number) in partitions {
         asked.add_partition(topic, *number);
     }
-    let number = |offset| if let Offset::Offset(number) = offset { Some(number) } else { None };
+    let number = |offset| if let Position::Offset(number) = offset { Some(Offset(number)) } else { None };
     let answer = consumer.committed_offsets(asked, REQUEST_TIMEOUT)?;
     answer.elements().iter().map(|element| element.error().map(|()| number(element.offset()))).collect()
 }
@@ -117,7 +123,7 @@ fn next_record(consumer: &BaseConsumer<Logger>, topic: &str, stop: &CancelToken)
         match consumer.poll(Duration::from_millis(100)) {
             Some(Ok(message)) => {
                 let value = message.payload().unwrap_or_default().to_vec();
-                return Ok(Fetched::Record { offset: message.offset(), value });
+                return Ok(Fetched::Record { offset: Offset(message.offset()), value });
             }
             Some(Err(KafkaError::PartitionEOF(_))) => return Ok(Fetched::End),
             Some(Err(KafkaError::MessageConsumption(RDKafkaErrorCode::AutoOffsetReset))) => {

@@ -9,6 +9,7 @@
 #![allow(unsafe_code)]
 
 use crate::client::Logger;
+use inphase_core::data::Offset;
 use inphase_core::format::{Header, OwnedRecord, Raw, RawRecords};
 use rdkafka::bindings::{self as sys, rd_kafka_message_t as Message};
 use rdkafka::consumer::{BaseConsumer, Consumer};
@@ -29,7 +30,7 @@ pub struct Queue<'c> {
 
 pub enum Signal {
     /// Everything before this offset has been delivered, and there is no more for now.
-    End(i64),
+    End(Offset),
     Error(RDKafkaErrorCode),
 }
 
@@ -73,7 +74,7 @@ impl<'c> Queue<'c> {
             unsafe {
                 signals.push(match (*message).err {
                     RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR => return true,
-                    RDKafkaRespErr::RD_KAFKA_RESP_ERR__PARTITION_EOF => Signal::End((*message).offset),
+                    RDKafkaRespErr::RD_KAFKA_RESP_ERR__PARTITION_EOF => Signal::End(Offset((*message).offset)),
                     error => Signal::Error(error.into()),
                 });
                 sys::rd_kafka_message_destroy(message);
@@ -111,7 +112,7 @@ unsafe fn bytes<'a>(start: *const c_void, len: usize) -> Option<&'a [u8]> {
 
 impl Fetched<'_> {
     /// Drops the records from this offset on.
-    pub fn cut_at(&mut self, offset: i64) {
+    pub fn cut_at(&mut self, offset: Offset) {
         let len = (0..self.len()).rfind(|&index| self.get(index).offset < offset).map_or(0, |last| last + 1);
         drop(Fetched { messages: self.messages.split_off(len), consumer: PhantomData });
     }
@@ -170,7 +171,7 @@ fn owned_header((name, value): (&CStr, Option<&[u8]>)) -> Header {
 pub fn owned(message: &BorrowedMessage<'_>) -> OwnedRecord {
     use rdkafka::Message as _;
     OwnedRecord {
-        offset: message.offset(),
+        offset: Offset(message.offset()),
         timestamp: message.timestamp().to_millis(),
         key: message.key().map(Into::into),
         payload: message.payload().map(Into::into),
@@ -193,7 +194,7 @@ impl RawRecords for Fetched<'_> {
             let Message { offset, key, key_len, payload, len, .. } = *message;
             let timestamp =
                 Some(sys::rd_kafka_message_timestamp(message, ptr::null_mut())).filter(|&millis| millis != -1);
-            Raw { offset, timestamp, key: bytes(key, key_len), payload: bytes(payload, len) }
+            Raw { offset: Offset(offset), timestamp, key: bytes(key, key_len), payload: bytes(payload, len) }
         }
     }
 

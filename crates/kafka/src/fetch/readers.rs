@@ -8,13 +8,14 @@ use crate::client::{Connection, Logger, REQUEST_TIMEOUT, explained, is_permanent
 use crate::context::Context;
 use anyhow::{Context as _, anyhow};
 use crossbeam_channel::Receiver;
+use inphase_core::data::{Nanos, Offset};
 use inphase_core::format::RawRecords;
 use inphase_core::instance::topics::TopicPartition;
 use inphase_core::instance::{CancelToken, Damage, RunError};
 use inphase_core::task::{IngestError, PartitionId, Task};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::{Offset, TopicPartitionList};
+use rdkafka::{Offset as Position, TopicPartitionList};
 use std::time::{Duration, Instant};
 
 const BATCH_RECORDS: usize = 2048;
@@ -103,7 +104,7 @@ impl<'c> Readers<'c> {
         {
             let partition = (topic, task.number() as i32);
             readers.check_exchange(&partition, position, stop)?;
-            assignment.add_partition_offset(&partition.0, partition.1, Offset::Offset(position))?;
+            assignment.add_partition_offset(&partition.0, partition.1, Position::Offset(position.0))?;
             let queue = split(&partition)?;
             readers.exchange = Some((partition, queue));
         }
@@ -119,10 +120,10 @@ impl<'c> Readers<'c> {
         self.held.is_some()
     }
 
-    fn edges(&self, partitions: &[TopicPartition], stop: &CancelToken) -> Result<Vec<(i64, i64)>, RunError> {
+    fn edges(&self, partitions: &[TopicPartition], stop: &CancelToken) -> Result<Vec<(Offset, Offset)>, RunError> {
         let edges =
             |which| retry(stop, "find the partitions' offsets", || self.context.cluster.edges(partitions, which));
-        Ok(edges(Offset::Beginning)?.into_iter().zip(edges(Offset::End)?).collect())
+        Ok(edges(Position::Beginning)?.into_iter().zip(edges(Position::End)?).collect())
     }
 
     fn find_positions(&mut self, task: &mut Task, stop: &CancelToken) -> Result<TopicPartitionList, RunError> {
@@ -144,7 +145,7 @@ impl<'c> Readers<'c> {
                 task.skip_to(id, begin);
             }
             self.ids.push(id);
-            assignment.add_partition_offset(topic, *number, Offset::Offset(position.max(begin)))?;
+            assignment.add_partition_offset(topic, *number, Position::Offset(position.max(begin).0))?;
         }
         if !losses.is_empty() {
             let lost = format!("Kafka deleted records before they were read: {}", losses.join("; "));
@@ -153,7 +154,7 @@ impl<'c> Readers<'c> {
         Ok(assignment)
     }
 
-    fn check_exchange(&self, partition: &TopicPartition, position: i64, stop: &CancelToken) -> Result<(), RunError> {
+    fn check_exchange(&self, partition: &TopicPartition, position: Offset, stop: &CancelToken) -> Result<(), RunError> {
         let (begin, end) = self.edges(std::slice::from_ref(partition), stop)?[0];
         if (begin..=end).contains(&position) {
             return Ok(());
@@ -162,7 +163,7 @@ impl<'c> Readers<'c> {
     }
 
     /// One round over the exchange and the partitions that the task wants.
-    pub fn read(&mut self, task: &mut Task, updates: &Receiver<MetadataUpdate>, now: i64) -> Result<Round, RunError> {
+    pub fn read(&mut self, task: &mut Task, updates: &Receiver<MetadataUpdate>, now: Nanos) -> Result<Round, RunError> {
         // The consumer's own queue gets no records, but its events would pile up.
         poll_past_logs(self.consumer);
         let round = self.read_exchange(task)?.max(self.read_sources(task, now)?);
@@ -198,7 +199,7 @@ impl<'c> Readers<'c> {
         Ok(round)
     }
 
-    fn read_sources(&mut self, task: &mut Task, now: i64) -> Result<Round, RunError> {
+    fn read_sources(&mut self, task: &mut Task, now: Nanos) -> Result<Round, RunError> {
         let Some(mut taken) = self.next_records(task)? else { return Ok(Round::Empty) };
         match task.ingest(&mut taken.batches, now) {
             Err(IngestError::MissingSchemas(missing)) => {
@@ -254,7 +255,7 @@ impl<'c> Readers<'c> {
     }
 
     /// One batch of one partition, without any record from the end of a drain on.
-    fn take_up_to(&mut self, index: usize, drain_end: Option<i64>) -> (Fetched<'c>, Vec<Signal>) {
+    fn take_up_to(&mut self, index: usize, drain_end: Option<Offset>) -> (Fetched<'c>, Vec<Signal>) {
         let mut signals = Vec::new();
         let mut fetched = self.queues[index].take(BATCH_RECORDS, &mut signals);
         if let Some(end) = drain_end.filter(|&end| fetched.len() > 0 && fetched.get(fetched.len() - 1).offset >= end) {
@@ -262,7 +263,7 @@ impl<'c> Readers<'c> {
             let (topic, number) = &self.partitions[index];
             fetched.cut_at(end);
             signals = vec![Signal::End(end)];
-            let sought = self.consumer.seek(topic, *number, Offset::Offset(end), REQUEST_TIMEOUT);
+            let sought = self.consumer.seek(topic, *number, Position::Offset(end.0), REQUEST_TIMEOUT);
             signals.extend(sought.err().map(|_| Signal::Error(RDKafkaErrorCode::AutoOffsetReset)));
         }
         (fetched, signals)

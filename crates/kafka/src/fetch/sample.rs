@@ -9,7 +9,7 @@ use inphase_core::format::OwnedRecord;
 use inphase_core::instance::CancelToken;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
-use rdkafka::{Offset, TopicPartitionList};
+use rdkafka::{Offset as Position, TopicPartitionList};
 use std::time::{Duration, Instant};
 
 const RECORDS: usize = 1000;
@@ -22,13 +22,13 @@ pub fn sample(settings: &Settings, topic: &str) -> Result<Vec<OwnedRecord>> {
     let count = cluster.partition_count(topic)?.context("the topic is gone")?;
     let partitions: Vec<_> = (0..count as i32).map(|number| (topic.to_string(), number)).collect();
     let edges =
-        cluster.edges(&partitions, Offset::Beginning)?.into_iter().zip(cluster.edges(&partitions, Offset::End)?);
+        cluster.edges(&partitions, Position::Beginning)?.into_iter().zip(cluster.edges(&partitions, Position::End)?);
     let mut assignment = TopicPartitionList::new();
     for (number, (begin, end)) in (0..).zip(edges) {
         assignment.add_partition_offset(
             topic,
             number,
-            Offset::Offset(begin.max(end - RECORDS.div_ceil(count) as i64)),
+            Position::Offset((begin.max(end - RECORDS.div_ceil(count) as i64)).0),
         )?;
     }
     let consumer: Connection<BaseConsumer<_>> = Connection::open(settings, &settings.reader(&[]), logger)?;

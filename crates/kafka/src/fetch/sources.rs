@@ -6,11 +6,11 @@ use crate::context::Context;
 use anyhow::anyhow;
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use inphase_core::checkpoint::TopicId;
-use inphase_core::data::duration::{MILLISECOND, SECOND};
+use inphase_core::data::{Nanos, Offset};
 use inphase_core::instance::topics::TopicPartition;
 use inphase_core::instance::{CancelToken, RunError};
 use inphase_core::task::Task;
-use rdkafka::Offset;
+use rdkafka::Offset as Position;
 use rdkafka::error::KafkaResult;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -26,7 +26,7 @@ pub struct Sources {
 
 pub enum MetadataUpdate {
     /// Where each partition ended when the brokers were asked, and when that was.
-    Ends(Vec<i64>, i64),
+    Ends(Vec<Offset>, Nanos),
     /// A topic has other partitions or another id, or is gone.
     Changed,
 }
@@ -85,11 +85,13 @@ impl Sources {
     /// Runs until the sender of `done` is dropped. Only a broker's answer can make a partition idle, or show its lag.
     fn watch(&self, context: &Context<'_>, updates: &Sender<MetadataUpdate>, done: &Receiver<()>) {
         let shortest_wait = context.plan.topology.sources.iter().filter_map(|source| source.idle_after).min();
-        let pause = shortest_wait.map_or(SECOND, |wait| (wait / 4).clamp(25 * MILLISECOND, 200 * MILLISECOND));
+        let quarter =
+            |wait: Nanos| (wait.to_duration() / 4).clamp(Duration::from_millis(25), Duration::from_millis(200));
+        let pause = shortest_wait.map_or(Duration::from_secs(1), quarter);
         let mut looked_at = Instant::now();
-        while done.recv_timeout(Duration::from_nanos(pause as u64)) == Err(RecvTimeoutError::Timeout) {
+        while done.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
             let asked_at = clock::now();
-            if let Ok(ends) = context.cluster.edges(&self.partitions, Offset::End) {
+            if let Ok(ends) = context.cluster.edges(&self.partitions, Position::End) {
                 _ = updates.try_send(MetadataUpdate::Ends(ends, asked_at));
             }
             if looked_at.elapsed() >= LOOK_FOR_CHANGES_EVERY {

@@ -6,6 +6,7 @@
 use crate::client::wire_log::{self, WireEvent};
 use crate::client::{Connection, Logger, REQUEST_TIMEOUT};
 use crate::settings::Settings;
+use inphase_core::data::Offset;
 use inphase_core::instance::StateOffsets;
 use parking_lot::{Mutex, MutexGuard};
 use rdkafka::config::RDKafkaLogLevel;
@@ -58,7 +59,7 @@ impl ProducerContext for DeliveryContext {
     fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
         match result {
             Ok(message) if message.topic() == self.state_topic => {
-                let offset = message.offset();
+                let offset = Offset(message.offset());
                 let offsets = &mut self.observed.lock().state_offsets;
                 offsets.entry(message.partition() as usize).or_insert(offset..offset).end = offset + 1;
             }

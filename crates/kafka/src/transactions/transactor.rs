@@ -14,7 +14,7 @@ use inphase_core::instance::{
 use rdkafka::consumer::ConsumerGroupMetadata;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::producer::Producer as _;
-use rdkafka::{ClientConfig, Offset, TopicPartitionList};
+use rdkafka::{ClientConfig, Offset as Position, TopicPartitionList};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -155,7 +155,7 @@ fn offset_list(offsets: &[OffsetCommit]) -> KafkaResult<TopicPartitionList> {
     let mut list = TopicPartitionList::new();
     for OffsetCommit { partition: (topic, number), offset, metadata } in offsets {
         let mut element = list.add_partition(topic, *number);
-        element.set_offset(Offset::Offset(*offset))?;
+        element.set_offset(Position::Offset(offset.0))?;
         if !metadata.is_empty() {
             element.set_metadata(metadata);
         }

@@ -57,7 +57,7 @@ impl BestFit {
         let Some(x) = value else { return };
         let length = (self.0 + MAX_PLACES - 1) / MAX_PLACES;
         while !phases.is_empty() {
-            let start = phases.start - phases.start.rem_euclid(length);
+            let start = phases.start - phases.start.0.rem_euclid(length);
             let count = (phases.end.min(start + length) - phases.start) as f64;
             match state.stretches.back_mut().filter(|last| last.start == start) {
                 Some(last) => (last.count, last.excess) = (last.count + count, last.excess + count * (x - last.first)),

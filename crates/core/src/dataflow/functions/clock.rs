@@ -2,7 +2,7 @@
 
 use super::Setup;
 use crate::data::duration::SECOND;
-use crate::data::{PhaseLength, Truth};
+use crate::data::{Nanos, PhaseLength, Truth};
 use crate::dataflow::operators::{Args, RowFunction, Wake};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -25,7 +25,7 @@ impl RowFunction for Every {
     type Output = Truth;
 
     fn step(&self, (): &mut (), args: Args<'_>) -> (Truth, Wake) {
-        let to_go = (-(args.phase + 1)).rem_euclid(self.0);
+        let to_go = (-(args.phase.0 + 1)).rem_euclid(self.0);
         ((to_go == 0).into(), (self.0 > 1).then_some(args.phase + to_go.max(1)))
     }
 }
@@ -64,7 +64,7 @@ impl RowFunction for Calendar {
         let next_unit = second + self.unit_seconds - local.rem_euclid(self.unit_seconds);
         let next =
             self.zone.following(now).next().map_or(next_unit, |change| change.timestamp().as_second().min(next_unit));
-        let wake = next.checked_mul(SECOND).map(|nanos| self.phase.first_from(nanos));
+        let wake = next.checked_mul(SECOND).map(|nanos| self.phase.first_from(Nanos(nanos)));
         ((self.number)(local.div_euclid(self.unit_seconds)) as f64, wake)
     }
 }

@@ -1,5 +1,5 @@
 //! The functions that keep state. To add one, write its file, add its line below, and give its signature in
-//! `expr::functions`.
+//! `lang/expr/functions.rs`.
 
 mod best_fit;
 mod clock;

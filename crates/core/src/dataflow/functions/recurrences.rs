@@ -56,7 +56,8 @@ pub struct Ewma {
 impl Ewma {
     pub fn new(setup: &Setup<'_>) -> Self {
         let half_life = setup.literals.window.expect("a required argument");
-        Self { share: 1.0 - libm::pow(2.0, -(setup.phase.0 as f64) / half_life as f64) }
+        let length = setup.phase.0;
+        Self { share: 1.0 - libm::pow(2.0, -(length.0 as f64) / half_life.0 as f64) }
     }
 }
 

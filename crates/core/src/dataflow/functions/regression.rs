@@ -26,7 +26,7 @@ impl Sums<f64> for Line {
             self.origin = phases.start;
         }
         let len = phases.end - phases.start;
-        let middle = phases.start + phases.end - 1 - 2 * self.origin;
+        let middle = (phases.start - self.origin) + (phases.end - 1 - self.origin);
         let t = &Exact::from(middle) * (len * sign);
         self.tt += &t * (3 * middle);
         if len > 1 {

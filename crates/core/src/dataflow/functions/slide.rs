@@ -33,7 +33,7 @@ pub struct Slide<V, S> {
 
 impl<V, S: Default> Default for Slide<V, S> {
     fn default() -> Self {
-        Self { runs: VecDeque::new(), end: 0, known_runs: 0, alike_since: 0, sums: S::default() }
+        Self { runs: VecDeque::new(), end: Phase(0), known_runs: 0, alike_since: Phase(0), sums: S::default() }
     }
 }
 

@@ -1,4 +1,5 @@
 use super::*;
+use crate::data::Phase;
 
 fn random_shape(random: &mut fastrand::Rng) -> Arc<Shape> {
     let len = random.usize(1..12);
@@ -26,16 +27,16 @@ fn simulate(seed: u64, policy: Policy) -> SchedulerCounts {
     let shape = random_shape(&mut random);
     let mut scheduler = Scheduler::new(shape.clone(), policy);
     let mut running = Vec::<Ticket>::new();
-    let mut closed = 0;
+    let mut closed = Phase(0);
     let mut markers = 0;
     let mut last_begun = vec![None; shape.len()];
     let mut last_retired = None;
     let mut pending: BTreeSet<(VertexId, Moment)> = BTreeSet::new();
     let mut timers = vec![None::<Phase>; shape.len()];
     let at = |phase| Moment { phase, marker: None };
-    while closed < 40 || scheduler.oldest().is_some() {
-        if closed < 40 && random.u8(..3) == 0 {
-            closed += random.i64(1..4);
+    while closed < Phase(40) || scheduler.oldest().is_some() {
+        if closed < Phase(40) && random.u8(..3) == 0 {
+            closed = closed + random.i64(1..4);
             let with_input: Vec<_> = (0..shape.m[0]).filter(|_| random.bool()).collect();
             pending.extend(with_input.iter().map(|&vertex| (vertex, at(closed))));
             scheduler.close(closed, &with_input);

@@ -9,7 +9,7 @@ use super::column::{Column, Input};
 use super::members::Members;
 use super::slots::Slot;
 use crate::checkpoint::{Corrupt, Section, Sections};
-use crate::data::{BatchSlice, Cell, Phase, Text, Value, key};
+use crate::data::{BatchSlice, Cell, Nanos, Phase, Text, Value, key};
 use crate::lang::topology::{Grouping, Level, Side};
 use crate::plan::{self, Op, Plan};
 use foreign_key::{ForeignKey, Part};
@@ -44,7 +44,7 @@ impl SourceOperator {
                 default: settings.map_or(Value::Null, |settings| settings.fields[field].default.clone()),
                 fingerprint: plan.columns[*id].fingerprint,
             };
-            let phases = |window: Option<i64>| window.map(|window| plan.topology.phase.count(window));
+            let phases = |window: Option<Nanos>| window.map(|window| plan.topology.phase.count(window));
             SourceState::new(SourceSetup {
                 number: input_port.number,
                 table: tables.id(input_port.level),

@@ -2,7 +2,7 @@
 
 use super::tables::{TableId, Tables};
 use crate::checkpoint::{Corrupt, Section, SectionWriter, Sections};
-use crate::data::{Array, BatchSlice, Cell, Phase, Value, each_type};
+use crate::data::{Array, BatchSlice, Cell, Nanos, Offset, Phase, Value, each_type};
 use crate::dataflow::column::{Column, Input, Records};
 use crate::dataflow::slots::{Slot, entry};
 use crate::dataflow::timers::Timers;
@@ -10,14 +10,14 @@ use crate::plan::Fingerprint;
 use std::sync::Arc;
 
 /// Event time, partition and offset. The greatest is a key's last record.
-type Rank = (i64, i32, i64);
+type Rank = (Nanos, i32, Offset);
 
 const NO_RECORD: u32 = u32::MAX;
 
 #[derive(Clone, Copy)]
 struct Last {
-    time: i64,
-    offset: i64,
+    time: Nanos,
+    offset: Offset,
     partition: i32,
     /// Its place among this phase's records, until its fields have been written.
     arrival: u32,
@@ -25,7 +25,7 @@ struct Last {
 
 impl Default for Last {
     fn default() -> Self {
-        Self { time: i64::MIN, offset: i64::MIN, partition: i32::MIN, arrival: NO_RECORD }
+        Self { time: Nanos::MIN, offset: Offset::MIN, partition: i32::MIN, arrival: NO_RECORD }
     }
 }
 

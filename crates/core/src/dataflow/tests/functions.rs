@@ -1,6 +1,6 @@
 //! Single functions, where a random graph cannot judge them.
 
-use crate::data::Value;
+use crate::data::{Phase, Value};
 use crate::task::tests::{Driver, plan, plan_with, run, serial};
 use serde_json::json;
 
@@ -98,7 +98,7 @@ fn a_gap_of_a_year_runs_only_the_phases_in_which_something_can_change() {
     );
     let records = [vec![json!({"t": 0, "id": "a", "x": 5}), json!({"t": 365 * 86_400, "id": "a", "x": 7})]];
     let mut driver = Driver::new(&plan, &records, serial());
-    assert_eq!(driver.finish().last().unwrap().phase, 365 * 86_400 * 100);
+    assert_eq!(driver.finish().last().unwrap().phase, Phase(365 * 86_400 * 100));
     assert!(driver.task.counts().scheduler.phases < 30, "{:?}", driver.task.counts().scheduler);
 }
 

@@ -16,8 +16,8 @@ type Fields = Vec<Value>;
 struct Remembered {
     rank: (i64, usize, usize),
     fields: Option<Fields>,
-    replaced: Phase,
-    seen: Phase,
+    replaced: i64,
+    seen: i64,
     /// This phase's records.
     fresh: Vec<Fields>,
 }
@@ -35,8 +35,8 @@ struct Sheet<'a> {
     /// By phase, which counts from 0, and by source.
     sources: Vec<Vec<BTreeMap<Row, Remembered>>>,
     rows: Vec<BTreeSet<Row>>,
-    terms: RefCell<HashMap<(*const Term, Row, Phase), Value>>,
-    nodes: RefCell<HashMap<(usize, Row, Phase), Value>>,
+    terms: RefCell<HashMap<(*const Term, Row, i64), Value>>,
+    nodes: RefCell<HashMap<(usize, Row, i64), Value>>,
 }
 
 fn narrow(row: &Row, level: Level) -> Row {
@@ -148,19 +148,19 @@ fn over_phases(name: &str, n: usize, a: &[Value], b: &[Value]) -> Value {
 }
 
 impl Sheet<'_> {
-    fn exists(&self, row: &Row, k: Phase) -> bool {
+    fn exists(&self, row: &Row, k: i64) -> bool {
         k >= 0 && self.rows[k as usize].contains(row)
     }
 
-    fn rows(&self, level: Level, k: Phase) -> impl Iterator<Item = &Row> {
+    fn rows(&self, level: Level, k: i64) -> impl Iterator<Item = &Row> {
         self.rows[k as usize].iter().filter(move |row| Level::of(row.keys().copied()) == level)
     }
 
-    fn born(&self, row: &Row, k: Phase) -> Phase {
+    fn born(&self, row: &Row, k: i64) -> i64 {
         (0..=k).rev().take_while(|&phase| self.exists(row, phase)).last().unwrap()
     }
 
-    fn field(&self, source: usize, field: usize, row: &Row, k: Phase) -> Value {
+    fn field(&self, source: usize, field: usize, row: &Row, k: i64) -> Value {
         let settings = &self.topology.sources[source];
         let is_fresh = |known: &&Remembered| {
             settings.stale_after.is_none_or(|w| k - known.replaced < self.topology.phase.count(w))
@@ -169,7 +169,7 @@ impl Sheet<'_> {
         known.map_or(&settings.fields[field].default, |known| &known.fields.as_ref().unwrap()[field]).clone()
     }
 
-    fn target(&self, grouping: &Grouping, row: &Row, k: Phase) -> Option<Row> {
+    fn target(&self, grouping: &Grouping, row: &Row, k: i64) -> Option<Row> {
         let side = |side: &Side| match *side {
             Side::Key(key) => Some(row[&key].clone()),
             Side::Field { source, field } => {
@@ -179,7 +179,7 @@ impl Sheet<'_> {
         grouping.to.keys().zip(&grouping.sides).map(|(key, right)| Some((key, side(right)?))).collect()
     }
 
-    fn value(&self, term: &Term, row: &Row, k: Phase, within: Within<'_>) -> Value {
+    fn value(&self, term: &Term, row: &Row, k: i64, within: Within<'_>) -> Value {
         let row = narrow(row, term.level);
         match within {
             Within::Loop(id, _) if term.walk().any(|term| matches!(term.kind, TermKind::Node(read) if read == id)) => {}
@@ -194,7 +194,7 @@ impl Sheet<'_> {
         self.compute(term, &row, k, within)
     }
 
-    fn compute(&self, term: &Term, row: &Row, k: Phase, within: Within<'_>) -> Value {
+    fn compute(&self, term: &Term, row: &Row, k: i64, within: Within<'_>) -> Value {
         match (&term.kind, within) {
             (TermKind::Literal(value), _) => value.clone(),
             (TermKind::Records(_), _) => Bool(true),
@@ -237,7 +237,7 @@ impl Sheet<'_> {
         }
     }
 
-    fn over_records(&self, name: &str, arg: &Term, row: &Row, k: Phase, n: i64) -> Value {
+    fn over_records(&self, name: &str, arg: &Term, row: &Row, k: i64, n: i64) -> Value {
         let source = arg.first_source().unwrap();
         let born = self.born(row, k);
         let records = (born.max(k - n + 1)..=k)
@@ -251,7 +251,7 @@ impl Sheet<'_> {
         }
     }
 
-    fn node(&self, id: usize, row: &Row, k: Phase) -> Value {
+    fn node(&self, id: usize, row: &Row, k: i64) -> Value {
         if let Some(value) = self.nodes.borrow().get(&(id, row.clone(), k)) {
             return value.clone();
         }
@@ -289,7 +289,7 @@ impl Sheet<'_> {
     /// Adds the next phase's sources and rows.
     fn take_in(&mut self, partitions: &[Vec<serde_json::Value>]) {
         let topology = self.topology;
-        let k = self.sources.len() as Phase;
+        let k = self.sources.len() as i64;
         let mut sources = self.sources.last().cloned().unwrap_or(vec![BTreeMap::new(); topology.sources.len()]);
         for known in sources.iter_mut().flat_map(BTreeMap::values_mut) {
             known.fresh.clear();
@@ -298,7 +298,7 @@ impl Sheet<'_> {
             .iter()
             .enumerate()
             .flat_map(|(p, records)| records.iter().enumerate().map(move |(o, record)| (p, o, record)));
-        for (partition, offset, record) in records.filter(|(.., record)| record["t"].as_f64().unwrap() as Phase == k) {
+        for (partition, offset, record) in records.filter(|(.., record)| record["t"].as_f64().unwrap() as i64 == k) {
             let id = record["source"].as_u64().unwrap() as usize;
             let source = &topology.sources[id];
             let read = |field: &crate::lang::topology::Field| match &record[&field.name] {
@@ -353,7 +353,7 @@ impl Sheet<'_> {
     }
 
     /// `marked` holds the rows that are firing or, in other sinks, that have been written.
-    fn write(&self, id: usize, k: Phase, marked: &mut BTreeSet<Row>) -> Vec<SinkRow> {
+    fn write(&self, id: usize, k: i64, marked: &mut BTreeSet<Row>) -> Vec<SinkRow> {
         let sink = &self.topology.sinks[id];
         let fields = |row: &Row, k| -> Fields {
             sink.fields
@@ -395,14 +395,14 @@ pub fn evaluate(
 ) -> Vec<SinkBatch> {
     let mut sheet =
         Sheet { topology, sources: Vec::new(), rows: Vec::new(), terms: RefCell::default(), nodes: RefCell::default() };
-    let last = partitions.iter().flatten().map(|record| record["t"].as_f64().unwrap() as Phase).max().unwrap();
+    let last = partitions.iter().flatten().map(|record| record["t"].as_f64().unwrap() as i64).max().unwrap();
     let mut batches = Vec::new();
     let mut marked = vec![BTreeSet::new(); topology.sinks.len()];
     for phase in 0..=last {
         sheet.take_in(partitions);
         for sink in (0..topology.sinks.len()).filter(|&sink| is_wanted(sink)) {
             let rows = sheet.write(sink, phase, &mut marked[sink]);
-            batches.extend((!rows.is_empty()).then_some(SinkBatch { sink, phase, rows }));
+            batches.extend((!rows.is_empty()).then_some(SinkBatch { sink, phase: Phase(phase), rows }));
         }
     }
     batches

@@ -28,19 +28,19 @@ struct Bench {
     plan: Arc<Plan>,
     graph: Graph,
     /// Each job that has run: its node, if it is a named one, and its phase or `None` for a marker.
-    ran: Vec<(String, Option<Phase>)>,
+    ran: Vec<(String, Option<i64>)>,
 }
 
 impl Bench {
     /// `x` is the phase's number. A marker that saves state follows the phase `marked`.
-    fn new(policy: Policy, phases: i64, marked: Option<Phase>) -> Self {
+    fn new(policy: Policy, phases: i64, marked: Option<i64>) -> Self {
         let plan = diamond();
         let mut graph = Graph::new(&plan, policy, Phase::MIN);
         for (phase, slices) in
             closed_phases(&plan, &[(0..phases).map(|t| json!({"t": t, "id": "a", "x": t})).collect()]).0
         {
             graph.close(phase, slices);
-            if marked == Some(phase) {
+            if marked == Some(phase.0) {
                 graph.mark(true);
             }
         }
@@ -48,17 +48,17 @@ impl Bench {
     }
 
     /// Runs all that can run, except the first job for which `holds` is true, which it returns.
-    fn run(&mut self, holds: impl Fn(&str, Option<Phase>) -> bool) -> Option<Job> {
+    fn run(&mut self, holds: impl Fn(&str, Option<i64>) -> bool) -> Option<Job> {
         let mut held = None;
         while let Some(job) = self.graph.next() {
             let column = self.plan.vertices[job.ticket.vertex][0];
             let node = self.plan.node_columns.iter().position(|columns| columns.seen == column);
             let name = node.map_or(String::new(), |node| self.plan.topology.nodes[node].name.clone());
             let phase = job.ticket.moment.marker.is_none().then_some(job.ticket.moment.phase);
-            if held.is_none() && holds(&name, phase) {
+            if held.is_none() && holds(&name, phase.map(|phase| phase.0)) {
                 held = Some(job);
             } else {
-                self.ran.push((name, phase));
+                self.ran.push((name, phase.map(|phase| phase.0)));
                 self.graph.complete(job.run(None));
             }
         }
@@ -70,7 +70,7 @@ impl Bench {
         self.run(|_, _| false);
     }
 
-    fn phases_of(&self, node: &str) -> Vec<Option<Phase>> {
+    fn phases_of(&self, node: &str) -> Vec<Option<i64>> {
         self.ran.iter().filter(|(name, _)| name == node).map(|(_, phase)| *phase).collect()
     }
 

@@ -3,7 +3,7 @@
 
 use super::plain::{self, Kernel};
 use super::relevance::Terms;
-use crate::data::Type;
+use crate::data::{Nanos, Type};
 use jiff::tz::TimeZone;
 use regex::Regex;
 use std::sync::Arc;
@@ -54,7 +54,7 @@ pub struct Function {
 #[derive(Debug, Clone, Default)]
 pub struct Literals {
     /// In nanoseconds.
-    pub window: Option<i64>,
+    pub window: Option<Nanos>,
     pub number: Option<f64>,
     /// A regex, zone, pattern or list of terms as it was written.
     pub text: Option<String>,

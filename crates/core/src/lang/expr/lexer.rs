@@ -1,12 +1,12 @@
 //! Cuts an expression into tokens.
 
 use super::{Fault, Span};
-use crate::data::duration;
+use crate::data::{Nanos, duration};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Token<'a> {
     Number(f64),
-    Duration(i64),
+    Duration(Nanos),
     Text(&'a str),
     /// A name, a keyword or `source.field`.
     Word(&'a str),

@@ -2,7 +2,7 @@
 
 use super::lexer::{self, Token};
 use super::{Fault, Span};
-use crate::data::{Value, duration};
+use crate::data::{Nanos, Value, duration};
 
 /// Brackets, calls and prefix operators inside one another.
 pub const MAX_NESTING: usize = 100;
@@ -21,7 +21,7 @@ pub struct Expr {
 #[derive(Debug, Clone)]
 pub enum ExprKind {
     Literal(Value),
-    Duration(i64),
+    Duration(Nanos),
     Name(String),
     Call(Call),
     At(Box<Expr>, Vec<Binding>),

@@ -1,6 +1,7 @@
 //! Points in time as text, read to nanoseconds since the Unix epoch. They are 128 bits wide here, so that a
 //! caller can tell "far in the future" from "unreadable".
 
+use crate::data::Nanos;
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::fmt::strtime::{self, BrokenDownTime};
@@ -14,7 +15,7 @@ pub const HOW_TO_NAME_A_ZONE: &str = "use an IANA name such as `Europe/Oslo`, or
 pub enum Start {
     Earliest,
     Latest,
-    At(i64),
+    At(Nanos),
 }
 
 impl FromStr for Start {
@@ -30,9 +31,11 @@ impl FromStr for Start {
 }
 
 /// A time given in a flag or a setting.
-pub fn argument(text: &str) -> Result<i64, String> {
+pub fn argument(text: &str) -> Result<Nanos, String> {
     let nanos = auto(text.trim(), None, &TimeZone::UTC).and_then(|nanos| i64::try_from(nanos).ok());
-    nanos.ok_or_else(|| format!("`{text}` is not a time between 1678 and 2262, such as `2026-01-31T08:00:00Z`"))
+    nanos
+        .map(Nanos)
+        .ok_or_else(|| format!("`{text}` is not a time between 1678 and 2262, such as `2026-01-31T08:00:00Z`"))
 }
 
 pub fn zone(name: &str) -> Result<TimeZone, String> {
@@ -48,8 +51,8 @@ pub fn show_millis(millis: i64) -> String {
     }
 }
 
-pub fn show(nanos: i64) -> String {
-    show_millis(nanos.div_euclid(crate::data::duration::MILLISECOND))
+pub fn show(nanos: Nanos) -> String {
+    show_millis(nanos.0.div_euclid(crate::data::duration::MILLISECOND))
 }
 
 /// A date, or an epoch number in units of 10^`unit` ns or else in the unit that its magnitude suggests.

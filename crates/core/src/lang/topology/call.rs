@@ -2,7 +2,7 @@
 
 use super::check::{Checked, Checker, Named, Scope};
 use super::{Term, TermKind};
-use crate::data::{Type, Value};
+use crate::data::{Nanos, Type, Value};
 use crate::lang::expr::functions::{FUNCTIONS, Family, Function, Literals, Param};
 use crate::lang::expr::relevance::Terms;
 use crate::lang::expr::syntax::{Call, Expr, ExprKind};
@@ -169,7 +169,7 @@ enum Misfit {
 
 fn literal(arg: &ExprKind, param: Param, literals: &mut Literals) -> Result<(), Misfit> {
     match (param, arg) {
-        (Param::Window, &ExprKind::Duration(nanos)) if nanos > 0 => literals.window = Some(nanos),
+        (Param::Window, &ExprKind::Duration(nanos)) if nanos > Nanos::ZERO => literals.window = Some(nanos),
         (Param::Window, _) => return Err(Misfit::Projection("a duration longer than 0s, without quotes,")),
         (Param::Fraction, &ExprKind::Literal(Value::Number(q))) if q <= 1.0 => literals.number = Some(q),
         (Param::Fraction, _) => return Err(Misfit::Projection("a number from 0 to 1, written out,")),

@@ -1,6 +1,6 @@
 //! Typed reading of TOML that keeps each value's place, and goes on after a fault so as to report them all.
 
-use crate::data::{Value, duration, finite};
+use crate::data::{Nanos, Value, duration, finite};
 use crate::lang::expr::syntax::{Expr, KEYWORDS};
 use crate::lang::expr::{Fault, Span, syntax};
 use toml::Spanned;
@@ -172,7 +172,7 @@ impl<'d> Document<'d> {
         })
     }
 
-    pub fn duration(&mut self, item: Item<'_>) -> Option<i64> {
+    pub fn duration(&mut self, item: Item<'_>) -> Option<Nanos> {
         self.parsed(item, duration::HOW_TO_WRITE, duration::parse)
     }
 

@@ -2,8 +2,7 @@
 
 use super::document::{Document, Item, is_word};
 use super::{Level, Term};
-use crate::data::duration::SECOND;
-use crate::data::{Array, Type, Value, duration};
+use crate::data::{Array, Nanos, Type, Value, duration};
 use crate::lang::expr::syntax::Expr;
 use crate::lang::expr::time::Start;
 use crate::lang::expr::{Fault, Span, time};
@@ -32,11 +31,11 @@ pub struct Source {
     pub late: LatePolicy,
     pub start: Option<Start>,
     // Nanoseconds; `None` is never.
-    pub grace: i64,
-    pub stale_after: Option<i64>,
-    pub forget_after: Option<i64>,
-    pub idle_after: Option<i64>,
-    pub max_future: i64,
+    pub grace: Nanos,
+    pub stale_after: Option<Nanos>,
+    pub forget_after: Option<Nanos>,
+    pub idle_after: Option<Nanos>,
+    pub max_future: Nanos,
     pub span: Span,
 }
 
@@ -195,9 +194,9 @@ fn apply(document: &mut Document<'_>, item: Item<'_>, declared: &mut DeclaredSou
             source.late =
                 document.choice(item, &[("apply", LatePolicy::Apply), ("dead-letter", LatePolicy::DeadLetter)])?;
         }
-        "stale_after" => source.stale_after = duration_or_never(document, item, 1)?,
-        "forget_after" => source.forget_after = duration_or_never(document, item, 1)?,
-        "idle_after" => source.idle_after = duration_or_never(document, item, 0)?,
+        "stale_after" => source.stale_after = duration_or_never(document, item, Nanos(1))?,
+        "forget_after" => source.forget_after = duration_or_never(document, item, Nanos(1))?,
+        "idle_after" => source.idle_after = duration_or_never(document, item, Nanos::ZERO)?,
         "max_future" => source.max_future = document.duration(item)?,
         "start" => source.start = Some(document.parsed(item, "for example \"earliest\"", str::parse)?),
         other => unreachable!("`{other}` is in SETTINGS"),
@@ -205,7 +204,7 @@ fn apply(document: &mut Document<'_>, item: Item<'_>, declared: &mut DeclaredSou
     Some(())
 }
 
-fn duration_or_never(document: &mut Document<'_>, item: Item<'_>, least: i64) -> Option<Option<i64>> {
+fn duration_or_never(document: &mut Document<'_>, item: Item<'_>, least: Nanos) -> Option<Option<Nanos>> {
     document.parsed(item, &format!("{}, or `never`", duration::HOW_TO_WRITE), |text| match text {
         "never" => Ok(None),
         _ => Some(duration::parse(text)?)
@@ -298,11 +297,11 @@ impl Source {
             delete_when: None,
             late: LatePolicy::Apply,
             start: None,
-            grace: SECOND,
+            grace: Nanos::from_secs(1),
             stale_after: None,
             forget_after: None,
-            idle_after: Some(10 * SECOND),
-            max_future: 60 * SECOND,
+            idle_after: Some(Nanos::from_secs(10)),
+            max_future: Nanos::from_secs(60),
             span,
         }
     }

@@ -1,6 +1,7 @@
 //! The transaction coordinator, without KIP-890: all of a producer's transactions have one epoch.
 
 use super::Topics;
+use crate::data::Offset;
 use crate::instance::topics::TopicPartition;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -25,7 +26,7 @@ struct Transaction {
     /// The logs that have yet to get its marker.
     unmarked: BTreeSet<TopicPartition>,
     /// Until the group has got its marker.
-    offsets: Option<Vec<(TopicPartition, i64)>>,
+    offsets: Option<Vec<(TopicPartition, Offset)>>,
 }
 
 #[derive(Default)]
@@ -39,7 +40,7 @@ struct ProducerState {
 pub struct Transactions {
     all: Vec<Transaction>,
     producers: BTreeMap<String, ProducerState>,
-    group_offsets: BTreeMap<TopicPartition, i64>,
+    group_offsets: BTreeMap<TopicPartition, Offset>,
 }
 
 impl Transactions {
@@ -82,7 +83,7 @@ impl Transactions {
         Ok(number)
     }
 
-    pub fn add_offsets(&mut self, number: TransactionNumber, offsets: Vec<(TopicPartition, i64)>) {
+    pub fn add_offsets(&mut self, number: TransactionNumber, offsets: Vec<(TopicPartition, Offset)>) {
         self.all[number].offsets = Some(offsets);
     }
 
@@ -133,7 +134,7 @@ impl Transactions {
     }
 
     /// `None` while a transaction has sent an offset for one of these partitions, and the group has not got its marker.
-    pub fn stable_offsets(&self, partitions: &[TopicPartition]) -> Option<Vec<Option<i64>>> {
+    pub fn stable_offsets(&self, partitions: &[TopicPartition]) -> Option<Vec<Option<Offset>>> {
         let unfinished = self.producers.values().filter_map(|state| state.unfinished);
         let mut pending = unfinished.flat_map(|number| self.all[number].offsets.iter().flatten());
         let is_stable = !pending.any(|(partition, _)| partitions.contains(partition));

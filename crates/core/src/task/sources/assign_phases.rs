@@ -1,7 +1,7 @@
 //! Takes decoded records in offset order: moves watermarks, decides lateness, and gives each its phase.
 
 use super::Sources;
-use crate::data::{Batch, BatchSlice, Phase, PhasedBatch};
+use crate::data::{Batch, BatchSlice, Nanos, Offset, Phase, PhasedBatch};
 use crate::format::{Cause, DecodeStatus, Decoded, Encoding, NO_TIME, OwnedRecord, RawRecords};
 use crate::lang::expr::time;
 use crate::lang::topology::LatePolicy;
@@ -40,7 +40,7 @@ pub struct Assignment<'a> {
     pub first_open: Phase,
     pub options: &'a TaskOptions,
     /// The wall clock.
-    pub now: i64,
+    pub now: Nanos,
 }
 
 impl Sources {
@@ -97,7 +97,7 @@ impl Sources {
         let taken_to = if options.checkpoints.is_some() || matches!(records.encoding(), Encoding::Declared) {
             reader.next_offset
         } else {
-            i64::MIN
+            Offset::MIN
         };
         let first = batch.offsets.iter().take_while(|&&offset| offset < taken_to).count();
         let newest_before = watermark.newest();

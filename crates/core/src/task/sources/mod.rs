@@ -6,6 +6,7 @@ pub use assign_phases::{Assignment, DeadLetter, Rejection};
 
 use super::SourceCounts;
 use crate::checkpoint::{Drain, InputTime};
+use crate::data::{Nanos, Offset};
 use crate::dataflow::Execution;
 use crate::format::avro::Schemas;
 use crate::format::{Decoded, Decoder, RawRecords};
@@ -41,11 +42,11 @@ impl Sources {
     }
 
     /// What the partitions say of event time.
-    pub fn time(&mut self, now: i64) -> InputTime {
+    pub fn time(&mut self, now: Nanos) -> InputTime {
         self.inputs.time(now, self.drain.as_deref())
     }
 
-    pub fn drain_end(&self, partition: PartitionId) -> Option<i64> {
+    pub fn drain_end(&self, partition: PartitionId) -> Option<Offset> {
         self.inputs.drain_end(&self.inputs.partitions[partition], self.drain.as_ref()?)
     }
 
@@ -54,7 +55,7 @@ impl Sources {
         &self,
         batches: &mut [(PartitionId, R)],
         execution: &Execution,
-        now: i64,
+        now: Nanos,
     ) -> Vec<Vec<Decoded>> {
         let decode = |(id, records): &mut (PartitionId, R)| -> Vec<Decoded> {
             let partition = &self.inputs.partitions[*id];

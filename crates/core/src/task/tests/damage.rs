@@ -2,6 +2,7 @@
 
 use super::{NOW, fixture, options, serial};
 use crate::checkpoint::{Corrupt, LogReader, StateRecord};
+use crate::data::Offset;
 use crate::fuzz;
 use crate::plan::stages::PhysicalPlan;
 use std::sync::Arc;
@@ -12,8 +13,8 @@ fn restore(physical: &Arc<PhysicalPlan>, number: usize, [state, messages]: &[Vec
     let stored = reader.finish()?.ok_or(Corrupt::new("nothing"))?;
     stored.topology()?;
     let (mut task, _) = super::rebuild(physical, number, options(serial()), stored)?;
-    let unread = (0..).zip(messages).skip(task.exchange_position().unwrap_or(0) as usize);
-    unread.into_iter().try_for_each(|(offset, record)| task.receive(offset, record))?;
+    let unread = (0..).zip(messages).skip(task.exchange_position().unwrap_or_default().0 as usize);
+    unread.into_iter().try_for_each(|(offset, record)| task.receive(Offset(offset), record))?;
     task.advance(NOW);
     Ok(())
 }

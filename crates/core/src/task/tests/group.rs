@@ -2,7 +2,7 @@
 
 use super::{NOW, options, records, serial};
 use crate::checkpoint::{LogReader, StateRecord};
-use crate::data::Phase;
+use crate::data::{Nanos, Offset, Phase};
 use crate::dataflow::View;
 use crate::plan::Plan;
 use crate::plan::stages::PhysicalPlan;
@@ -17,7 +17,7 @@ pub struct Group {
     pub exchange: Vec<Vec<StateRecord>>,
     /// Of the topic `in`.
     pub partitions: Vec<Vec<Value>>,
-    pub now: i64,
+    pub now: Nanos,
     output: Vec<Value>,
     /// By task and stage.
     views: BTreeMap<(usize, usize), Arc<View>>,
@@ -38,10 +38,11 @@ impl Group {
         settled.edit(plan);
         for source in 0..plan.input_ports.len() {
             for number in 0..self.partitions.len() {
-                settled.start_reading(source, number as i32, 0);
+                settled.start_reading(source, number as i32, Offset::ZERO);
             }
         }
-        let shared = settled.share_out(&PhysicalPlan::new(plan, tasks), &options(serial()), &vec![0; tasks]).unwrap();
+        let shared =
+            settled.share_out(&PhysicalPlan::new(plan, tasks), &options(serial()), &vec![Offset::ZERO; tasks]).unwrap();
         self.states = shared.into_iter().map(|task| task.into_first_commit().0.collect()).collect();
         self.exchange = vec![Vec::new(); tasks];
         self.restore(plan);
@@ -80,7 +81,7 @@ impl Group {
     /// The task that reads a partition, and that partition's id there.
     pub fn reader(&mut self, partition: usize) -> (&mut Task, usize) {
         let task = self.tasks.iter_mut().find(|task| task.reads("in", partition as i32)).unwrap();
-        let id = task.partition("in", partition as i32, |_| 0);
+        let id = task.partition("in", partition as i32, |_| Offset::ZERO);
         (task, id)
     }
 
@@ -98,9 +99,9 @@ impl Group {
 
     pub fn receive(&mut self, number: usize, most: usize) {
         let task = &mut self.tasks[number];
-        let from = task.exchange_position().unwrap_or(0);
+        let from = task.exchange_position().unwrap_or_default().0;
         for (offset, record) in (from..).zip(&self.exchange[number][from as usize..]).take(most) {
-            task.receive(offset, &record.0).unwrap();
+            task.receive(Offset(offset), &record.0).unwrap();
         }
     }
 
@@ -137,7 +138,7 @@ impl Group {
 
     pub fn ask_for_drain(&mut self, number: usize) {
         let ends = (0..).zip(&self.partitions).map(|(number, all)| (("in".into(), [0; 2], number), all.len() as i64));
-        self.tasks[number].drain_to(ends.collect());
+        self.tasks[number].drain_to(ends.map(|(partition, end)| (partition, Offset(end))).collect());
     }
 
     pub fn drain(&mut self) {

@@ -9,7 +9,7 @@ mod sharing;
 use super::*;
 use crate::checkpoint::Corrupt;
 use crate::checkpoint::{LogReader, StateRecord, StoredState};
-use crate::data::duration::SECOND;
+use crate::data::{Nanos, Offset};
 use crate::dataflow::{Policy, SinkBatch};
 use crate::format::{OwnedRecord, OwnedRecords};
 use crate::lang::topology::Topology;
@@ -17,7 +17,7 @@ use crate::time::OPEN_RECORDS_BUDGET;
 use serde_json::{Value, json};
 
 /// Later than any record.
-pub const NOW: i64 = 4_000_000_000 * SECOND;
+pub const NOW: Nanos = Nanos::from_secs(4_000_000_000);
 
 /// One source, `s`, on the topic `in`. `rest` starts inside `[nodes]`.
 pub fn plan_with(phase: &str, settings: &str, rest: &str) -> Arc<Plan> {
@@ -40,9 +40,9 @@ pub fn options(execution: Execution) -> TaskOptions {
     TaskOptions { checkpoints, ..TaskOptions::without_checkpoints(execution, None) }
 }
 
-pub fn records(partition: &[Value], from: i64, count: usize) -> OwnedRecords {
+pub fn records(partition: &[Value], Offset(from): Offset, count: usize) -> OwnedRecords {
     let record = |(offset, value): (i64, &Value)| OwnedRecord {
-        offset,
+        offset: Offset(offset),
         payload: Some(value.to_string().into()),
         ..OwnedRecord::default()
     };
@@ -81,7 +81,7 @@ pub struct Driver<'a> {
     pub log: Vec<StateRecord>,
     snapshot_start: usize,
     written: Vec<SinkBatch>,
-    pub now: i64,
+    pub now: Nanos,
 }
 
 impl<'a> Driver<'a> {
@@ -91,7 +91,7 @@ impl<'a> Driver<'a> {
         for (source, number) in
             (0..plan.input_ports.len()).flat_map(|id| (0..partitions.len() as i32).map(move |n| (id, n)))
         {
-            settled.start_reading(source, number, 0);
+            settled.start_reading(source, number, Offset::ZERO);
         }
         let physical = PhysicalPlan::new(plan, 1);
         let log = settled.share_out(&physical, &options, &[]).unwrap().remove(0).into_first_commit().0.collect();
@@ -104,7 +104,7 @@ impl<'a> Driver<'a> {
     fn ingest(&mut self, partition: usize, count: usize) {
         let from = self.task.position(partition);
         self.task.ingest(&mut [(partition, records(&self.partitions[partition], from, count))], self.now).unwrap();
-        if from as usize + count > self.partitions[partition].len() {
+        if from.0 as usize + count > self.partitions[partition].len() {
             self.task.end(partition);
         }
     }
@@ -114,7 +114,7 @@ impl<'a> Driver<'a> {
         self.ingest(partition, count);
         self.task.advance(self.now);
         (0..self.partitions.len())
-            .any(|partition| (self.task.position(partition) as usize) < self.partitions[partition].len())
+            .any(|partition| (self.task.position(partition).0 as usize) < self.partitions[partition].len())
     }
 
     /// Gives the number of bytes of state.
@@ -223,7 +223,7 @@ fn a_partition_that_is_ahead_is_held_back_and_the_one_behind_never_is() {
     while driver.task.wants(0) {
         driver.read(0, 1000);
     }
-    assert_eq!((driver.task.position(0) as usize, driver.task.wants(1)), (OPEN_RECORDS_BUDGET, true));
+    assert_eq!((driver.task.position(0).0 as usize, driver.task.wants(1)), (OPEN_RECORDS_BUDGET, true));
     driver.read(1, 1);
     assert!(driver.task.wants(0));
 }
@@ -236,14 +236,14 @@ fn idle_time_runs_on_from_the_newest_record_and_survives_a_restore() {
     driver.read(0, 1);
     let wait = |driver: &mut Driver<'_>| {
         for (partition, end) in [1, 0].into_iter().enumerate() {
-            driver.task.heard_of_end(partition, end, driver.now);
+            driver.task.heard_of_end(partition, Offset(end), driver.now);
         }
         driver.task.advance(driver.now);
-        driver.now += SECOND;
+        driver.now = driver.now + Nanos::from_secs(1);
         driver.task.counts().frontier
     };
     let frontiers: Vec<_> = (0..10).map(|_| wait(&mut driver)).collect();
-    assert_eq!(frontiers, [vec![None; 3], (100..107).map(Some).collect()].concat());
+    assert_eq!(frontiers, [vec![None; 3], (100..107).map(Phase).map(Some).collect()].concat());
 
     // The clock's decision is in the journal: the phases stay closed, and the alert is not fired again.
     driver.commit(MarkerKind::Routine);
@@ -254,7 +254,7 @@ fn idle_time_runs_on_from_the_newest_record_and_survives_a_restore() {
     driver.task.end(0);
     driver.task.advance(driver.now);
     driver.commit(MarkerKind::Routine);
-    assert_eq!(driver.written.iter().map(|batch| batch.phase).collect::<Vec<_>>(), [105, 106]);
+    assert_eq!(driver.written.iter().map(|batch| batch.phase).collect::<Vec<_>>(), [105, 106].map(Phase));
 }
 
 #[test]
@@ -271,11 +271,11 @@ fn records_that_move_no_time_do_not_set_idle_time_back() {
     for read in 1..=5 {
         driver.read(0, 1);
         for _ in 0..10 {
-            driver.now += SECOND;
-            driver.task.heard_of_end(0, read, driver.now);
+            driver.now = driver.now + Nanos::from_secs(1);
+            driver.task.heard_of_end(0, Offset(read), driver.now);
             driver.task.advance(driver.now);
         }
-        assert_eq!(driver.task.counts().frontier, Some(99 + 10 * read));
+        assert_eq!(driver.task.counts().frontier, Some(Phase(99 + 10 * read)));
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::group::Group;
 use super::{plan, plan_with};
-use crate::data::duration::SECOND;
+use crate::data::{Nanos, Offset, Phase};
 use crate::task::{MarkerKind, Task, WatermarkHolder};
 use serde_json::{Value, json};
 
@@ -18,12 +18,12 @@ fn late(group: &Group) -> u64 {
 
 /// A second passes, in which these partitions are found to be fully read.
 fn tick(group: &mut Group, idleness: &[usize]) {
-    group.now += SECOND;
+    group.now = group.now + Nanos::from_secs(1);
     for &partition in idleness {
         let end = group.partitions[partition].len() as i64;
         let now = group.now;
         let (task, id) = group.reader(partition);
-        task.heard_of_end(id, end, now);
+        task.heard_of_end(id, Offset(end), now);
     }
     group.rounds(6);
 }
@@ -37,7 +37,7 @@ fn the_clock_moves_time_only_when_every_task_is_idle() {
     for _ in 0..20 {
         tick(&mut group, &[0]);
     }
-    assert_eq!(group.tasks.iter().map(Task::frontier).collect::<Vec<_>>(), [12; 3]);
+    assert_eq!(group.tasks.iter().map(Task::frontier).collect::<Vec<_>>(), [Phase(12); 3]);
 
     // The idle partition has followed the group and no further, so this is in time.
     group.partitions[0].extend(at(&[12]));
@@ -45,7 +45,7 @@ fn the_clock_moves_time_only_when_every_task_is_idle() {
     for _ in 0..7 {
         tick(&mut group, &[0, 1]);
     }
-    assert_eq!((late(&group), group.tasks[2].frontier(), group.brief()), (0, 17, vec![]));
+    assert_eq!((late(&group), group.tasks[2].frontier(), group.brief()), (0, Phase(17), vec![]));
     tick(&mut group, &[0, 1]);
     assert_eq!(group.brief(), ["17 out a firing"]);
 
@@ -54,7 +54,7 @@ fn the_clock_moves_time_only_when_every_task_is_idle() {
     for _ in 0..20 {
         tick(&mut group, &[0]);
     }
-    assert_eq!(group.tasks[2].frontier(), 18);
+    assert_eq!(group.tasks[2].frontier(), Phase(18));
 }
 
 #[test]
@@ -113,10 +113,10 @@ fn a_task_is_held_back_while_another_is_behind_or_away() {
         }
         group.reader(0).0.position(0)
     };
-    assert_eq!(read_dense(&mut group), 205_000);
+    assert_eq!(read_dense(&mut group), Offset(205_000));
     group.read(1, 101);
     group.rounds(5);
-    assert_eq!(read_dense(&mut group), 305_000);
+    assert_eq!(read_dense(&mut group), Offset(305_000));
     assert_eq!(group.tasks[0].watermark_holder(), Some(WatermarkHolder::Task(1)));
     group.drain();
     assert_eq!((late(&group), &group.output()[499]["n"]), (0, &json!(500_500)));
@@ -137,7 +137,8 @@ fn a_checkpoint_may_fall_inside_a_message() {
     let last_of_first = group.exchange[0].remove(parts / 2 - 1);
     group.exchange[0].push(last_of_first);
     for _ in 0..parts {
-        let read = group.tasks[0].progress().exchange.unwrap().read_to - group.tasks[0].exchange_position().unwrap();
+        let read =
+            group.tasks[0].progress().exchange.unwrap().read_to.since(group.tasks[0].exchange_position().unwrap());
         group.receive(0, read as usize + 1);
         group.commit(0, MarkerKind::Routine);
         group.restore(&plan);
@@ -154,7 +155,7 @@ fn a_message_that_comes_twice_or_not_at_all_is_refused() {
         group.commit(0, MarkerKind::Routine);
     }
     group.receive(1, 1);
-    let mut fault = |index: usize| group.tasks[1].receive(1, &group.exchange[1][index].0).unwrap_err().0;
+    let mut fault = |index: usize| group.tasks[1].receive(Offset(1), &group.exchange[1][index].0).unwrap_err().0;
     assert_eq!(fault(0), "part 0 of message 1 from task 0, where part 0 of message 2 belongs");
     assert_eq!(fault(2), "part 0 of message 3 from task 0, where part 0 of message 2 belongs");
 }
