@@ -43,6 +43,14 @@ pub struct TopicAnswer {
     pub message: String,
 }
 
+/// Learns which broker is the controller, by asking about a topic. A failure shows in the request that follows.
+///
+/// librdkafka sends most admin requests to the controller that it last heard of. If that broker is gone, it waits for it,
+/// and does not ask again for five minutes.
+pub fn refresh_controller(client: &Client<Logger>, topic: &str) {
+    _ = client.fetch_metadata(Some(topic), REQUEST_TIMEOUT);
+}
+
 /// Sends one request and waits for its answer. `read` is given the answer, which lives until `read` returns.
 fn ask<T>(
     client: &Client<Logger>,
@@ -123,7 +131,7 @@ pub fn topic(client: &Client<Logger>, topic: &str, with_rights: bool) -> KafkaRe
             denied: denied_rights(items(allowed, count)),
         })
     };
-    ask(client, send, read)
+    ask(client, send, read).inspect_err(|_| refresh_controller(client, topic))
 }
 
 fn denied_rights(allowed: &[Operation]) -> Vec<Right> {

@@ -69,6 +69,12 @@ impl Admin {
         })
     }
 
+    /// For a request that goes to the controller. This client is idle for hours, so its idea of that may be stale.
+    fn client_for(&self, topic: &str) -> &AdminClient<Logger> {
+        describe::refresh_controller(self.client.inner(), topic);
+        &self.client
+    }
+
     /// Gives a topic a partition for each task, unless it has that many.
     pub fn grow(&self, context: &Context<'_>, topic: &str, tasks: usize) -> Result<(), RunError> {
         let mut words = String::new();
@@ -77,7 +83,7 @@ impl Admin {
                 if context.cluster.partition_count(topic)?.is_some_and(|count| count >= tasks) {
                     return Ok(());
                 }
-                let TopicAnswer { code, message } = describe::grow_topic(self.client.inner(), topic, tasks)?;
+                let TopicAnswer { code, message } = describe::grow_topic(self.client_for(topic).inner(), topic, tasks)?;
                 words = message;
                 match code {
                     // The second means that it has grown already. Either way the brokers have yet to show it.
@@ -199,7 +205,8 @@ impl Admin {
                     return Ok(partitions);
                 }
                 let config = [topic.required, preferred].concat();
-                let answer = describe::create_topic(self.client.inner(), name, topic.partitions, replicas, &config)?;
+                let client = self.client_for(name).inner();
+                let answer = describe::create_topic(client, name, topic.partitions, replicas, &config)?;
                 match answer.code {
                     RDKafkaErrorCode::NoError if words.is_empty() => tracing::info!("created the topic `{name}`"),
                     RDKafkaErrorCode::NoError => {
@@ -223,8 +230,8 @@ impl Admin {
     }
 
     fn describe(&self, topic: &str) -> KafkaResult<ConfigResource> {
-        let described =
-            self.runtime.block_on(self.client.describe_configs([&ResourceSpecifier::Topic(topic)], &options()))?;
+        let resource = ResourceSpecifier::Topic(topic);
+        let described = self.runtime.block_on(self.client_for(topic).describe_configs([&resource], &options()))?;
         // The crate drops the error of a topic that is missing or forbidden, and leaves it without entries.
         let described = described.into_iter().flatten().find(|resource| !resource.entries.is_empty());
         described.ok_or(KafkaError::AdminOp(RDKafkaErrorCode::UnknownTopicOrPartition))
@@ -246,7 +253,7 @@ impl Admin {
     /// Waits until the brokers no longer show it.
     pub fn delete_topic(&self, Context { cluster, stop, .. }: &Context<'_>, topic: &str) -> Result<(), RunError> {
         retry(stop, format_args!("delete the topic `{topic}`"), || {
-            match self.runtime.block_on(self.client.delete_topics(&[topic], &options()))?.pop() {
+            match self.runtime.block_on(self.client_for(topic).delete_topics(&[topic], &options()))?.pop() {
                 Some(Err((_, code))) if code != RDKafkaErrorCode::UnknownTopicOrPartition => {
                     Err(KafkaError::AdminOp(code))
                 }
