@@ -55,7 +55,8 @@ impl Catalogue {
         Ok(match sink.framing {
             Framing::Bare => Vec::new(),
             Framing::SingleObject => {
-                let print = Schema::parse_with_fingerprint(schema).ok().and_then(|schema| schema.fingerprint);
+                let print =
+                    Schema::parse_with_fingerprint(schema).ok().and_then(|schema| schema.fingerprints.first().copied());
                 let print = print.with_context(|| format!("sink `{}` has no valid Avro schema", sink.name))?;
                 [&SINGLE_OBJECT, &print[..]].concat()
             }

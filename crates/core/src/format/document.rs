@@ -1,6 +1,6 @@
 //! A record's payload or its key, in whichever format it has, as the tokens at a few paths.
 
-use super::avro::{self, Plans, Schemas, Side, Subject, Trouble, confluent_prefix};
+use super::avro::{self, Plans, ScanError, Schemas, Side, Subject, confluent_prefix};
 use super::json;
 use super::raw::{Encoding, RawRecords};
 use super::token::Token;
@@ -46,7 +46,7 @@ pub struct Document<'w, 'a> {
     avro: Option<avro::Scanner<'w>>,
     pub tokens: Vec<Token<'a>>,
     /// Why the last one that was not Avro was not, where that is a fault.
-    trouble: Option<Trouble>,
+    error: Option<ScanError>,
     /// Schemas for lack of which some record could not be judged at all. One may come several times.
     pub missing_schemas: Vec<avro::SchemaRef>,
 }
@@ -65,7 +65,7 @@ impl<'w, 'a> Document<'w, 'a> {
             json,
             avro,
             tokens: vec![Token::Missing; wanted.paths.len()],
-            trouble: None,
+            error: None,
             missing_schemas: Vec::new(),
         }
     }
@@ -81,8 +81,8 @@ impl<'w, 'a> Document<'w, 'a> {
             match avro.scan(bytes, || records.header(index, side.header()), &mut self.tokens) {
                 Ok(()) => return,
                 // Keys are often text or JSON where payloads are Avro.
-                Err(Trouble::Unframed) if side == Side::Key => {}
-                Err(trouble) => return self.fall_back(bytes, trouble),
+                Err(ScanError::Unframed) if side == Side::Key => {}
+                Err(error) => return self.fall_back(bytes, error),
             }
         }
         self.open_plain(bytes);
@@ -104,19 +104,19 @@ impl<'w, 'a> Document<'w, 'a> {
     }
 
     #[inline(never)]
-    fn fall_back(&mut self, bytes: &'a [u8], trouble: Trouble) {
+    fn fall_back(&mut self, bytes: &'a [u8], error: ScanError) {
         let is_key = self.wanted.side == Side::Key;
         let is_json_source = self.wanted.format == Format::Json;
-        match trouble {
-            Trouble::NoRegistry(_) if is_key && is_json_source => self.open_plain(bytes),
-            Trouble::Json if is_key => self.open_plain(unprefixed(bytes)),
-            Trouble::Unresolved(id) => {
+        match error {
+            ScanError::NoRegistry(_) if is_key && is_json_source => self.open_plain(bytes),
+            ScanError::Json if is_key => self.open_plain(unprefixed(bytes)),
+            ScanError::Unresolved(id) => {
                 if self.missing_schemas.last().is_none_or(|last| last.id != id) {
                     self.missing_schemas.push(self.wanted.plans.reference(id));
                 }
             }
             fault => {
-                self.trouble = Some(fault);
+                self.error = Some(fault);
                 self.tokens.fill(Token::Unreadable);
             }
         }
@@ -125,15 +125,15 @@ impl<'w, 'a> Document<'w, 'a> {
     /// Why the tokens of the only record that it opened, which had these bytes, are unreadable.
     pub fn fault(&self, bytes: &[u8]) -> String {
         let looks_like_json = matches!(unprefixed(bytes).trim_ascii_start(), [b'{' | b'[', ..]);
-        match &self.trouble {
-            Some(Trouble::Unreadable(why)) => why.clone(),
-            Some(Trouble::Json) => "has a JSON Schema; set `format = \"json\"`".into(),
-            Some(Trouble::NoRegistry(_)) if self.wanted.side == Side::Key => {
+        match &self.error {
+            Some(ScanError::Unreadable(why)) => why.clone(),
+            Some(ScanError::Json) => "has a JSON Schema; set `format = \"json\"`".into(),
+            Some(ScanError::NoRegistry(_)) if self.wanted.side == Side::Key => {
                 "begins with a zero byte. If it is Avro with a schema's id, pass --schema-registry. If it is a binary \
                  number, as from Java's LongSerializer, take the source's `key` from the payload"
                     .into()
             }
-            Some(Trouble::NoRegistry(_)) => "names its schema by an id; pass --schema-registry".into(),
+            Some(ScanError::NoRegistry(_)) => "names its schema by an id; pass --schema-registry".into(),
             Some(_) if looks_like_json => "looks like JSON, and the source has `format = \"avro\"`".into(),
             Some(_) => "names no schema. For bare Avro or single objects, give the source a `schema` file".into(),
             None => binary_guess(bytes)

@@ -14,7 +14,7 @@ mod write;
 
 pub use datum::Datum;
 pub use framing::{SINGLE_OBJECT, SchemaId, Side, Subject, confluent_prefix};
-pub use scanner::{Plans, Scanner, Trouble};
+pub use scanner::{Plans, ScanError, Scanner};
 pub use schema::Schema;
 pub use schemas::{Lookup, SchemaRef, Schemas};
 pub use write::AvroEncoder;

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 /// Why a record was not read as Avro.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Trouble {
+pub enum ScanError {
     /// It names no schema, and there is none to assume.
     Unframed,
     NoRegistry(SchemaId),
@@ -23,7 +23,7 @@ pub enum Trouble {
     Unresolved(SchemaId),
 }
 
-type Compiled = Result<Arc<ReadPlan>, Trouble>;
+type Compiled = Result<Arc<ReadPlan>, ScanError>;
 
 /// What one source reads of its payloads or of its keys. Threads share it, and it keeps each plan that it makes.
 pub struct Plans {
@@ -49,20 +49,20 @@ impl Plans {
             return Ok(plan.clone());
         }
         if !self.schemas.has_registry() {
-            return Err(Trouble::NoRegistry(id));
+            return Err(ScanError::NoRegistry(id));
         }
-        match self.schemas.registered(&self.reference(id)).ok_or(Trouble::Unresolved(id))? {
+        match self.schemas.registered(&self.reference(id)).ok_or(ScanError::Unresolved(id))? {
             Lookup::Avro(schema) => {
                 compile(&schema, &self.paths).inspect(|plan| _ = self.registered.write().insert(id, plan.clone()))
             }
-            Lookup::Json => Err(Trouble::Json),
-            Lookup::Unusable(why) => Err(Trouble::Unreadable(format!("names the schema {id}, {why}"))),
+            Lookup::Json => Err(ScanError::Json),
+            Lookup::Unusable(why) => Err(ScanError::Unreadable(format!("names the schema {id}, {why}"))),
         }
     }
 }
 
 fn compile(schema: &Arc<Schema>, paths: &[String]) -> Compiled {
-    ReadPlan::new(schema.clone(), paths).map(Arc::new).map_err(Trouble::Unreadable)
+    ReadPlan::new(schema.clone(), paths).map(Arc::new).map_err(ScanError::Unreadable)
 }
 
 /// Reads the records of one batch.
@@ -85,29 +85,34 @@ impl<'p> Scanner<'p> {
         bytes: &'a [u8],
         header: impl FnOnce() -> Option<&'a [u8]>,
         tokens: &mut [Token<'a>],
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), ScanError> {
         tokens.fill_with(Token::default);
-        let misfit = |flaw| Trouble::Unreadable(format!("does not fit its Avro schema: {flaw}"));
+        let misfit = |flaw| ScanError::Unreadable(format!("does not fit its Avro schema: {flaw}"));
         if let Some(plan) = &self.fixed {
-            return plan.as_ref().map_err(Trouble::clone)?.read(bytes, tokens).map_err(misfit);
+            return plan.as_ref().map_err(ScanError::clone)?.read(bytes, tokens).map_err(misfit);
         }
         if let Some((schema, plan)) = &self.plans.local {
-            return read_local(schema, plan.as_ref().map_err(Trouble::clone)?, bytes, tokens);
+            return read_local(schema, plan.as_ref().map_err(ScanError::clone)?, bytes, tokens);
         }
         let named = header().and_then(SchemaId::from_header).map(|id| (id, bytes));
-        let (id, datum) = named.or_else(|| confluent_prefix(bytes)).ok_or(Trouble::Unframed)?;
+        let (id, datum) = named.or_else(|| confluent_prefix(bytes)).ok_or(ScanError::Unframed)?;
         self.last.take_if(|(last, _)| *last != id);
         let (_, plan) = self.last.get_or_insert_with(|| (id, self.plans.registered(id)));
-        plan.as_ref().map_err(Trouble::clone)?.read(datum, tokens).map_err(misfit)
+        plan.as_ref().map_err(ScanError::clone)?.read(datum, tokens).map_err(misfit)
     }
 }
 
 #[inline]
-fn read_local<'a>(schema: &Schema, plan: &ReadPlan, bytes: &'a [u8], tokens: &mut [Token<'a>]) -> Result<(), Trouble> {
+fn read_local<'a>(
+    schema: &Schema,
+    plan: &ReadPlan,
+    bytes: &'a [u8],
+    tokens: &mut [Token<'a>],
+) -> Result<(), ScanError> {
     let single = bytes.strip_prefix(&SINGLE_OBJECT).and_then(<[u8]>::split_first_chunk::<8>);
-    let own = single.filter(|(print, _)| Some(**print) == schema.fingerprint).map(|(_, datum)| datum);
+    let own = single.filter(|(print, _)| schema.fingerprints.contains(print)).map(|(_, datum)| datum);
     plan.read(own.unwrap_or(bytes), tokens).map_err(|flaw| {
-        Trouble::Unreadable(match (single, own) {
+        ScanError::Unreadable(match (single, own) {
             (Some(_), None) => "is a single object of another Avro schema than the one in the file".into(),
             (None, _) if confluent_prefix(bytes).is_some() => {
                 format!("does not fit the schema in the file: {flaw}. If it is from a registry, name no file, and pass --schema-registry")

@@ -49,8 +49,8 @@ pub struct Schema {
     /// Each with its number of bytes, if all its values have the same.
     pub types: Vec<(Type, Option<usize>)>,
     pub root: TypeId,
-    /// For single-object encoding. Only `parse_with_fingerprint` gives one.
-    pub fingerprint: Option<[u8; 8]>,
+    /// For single-object encoding. The first is the one to write. Only `parse_with_fingerprint` gives any.
+    pub fingerprints: Vec<[u8; 8]>,
 }
 
 #[derive(Default)]
@@ -67,7 +67,7 @@ impl Schema {
         for text in references.iter().map(String::as_str).chain([text]) {
             root = parser.parse(&parse_json(text)?, "")?;
         }
-        Ok(Schema { types: parser.types, root, fingerprint: None })
+        Ok(Schema { types: parser.types, root, fingerprints: Vec::new() })
     }
 
     /// Confluent's serializers write the datum of a schema that is just `"bytes"` without its length.
@@ -100,7 +100,7 @@ impl Schema {
 
     pub fn parse_with_fingerprint(text: &str) -> Result<Schema, String> {
         let schema = Self::parse(text, &[])?;
-        Ok(Schema { fingerprint: Some(canonical::fingerprint(&parse_json(text)?)), ..schema })
+        Ok(Schema { fingerprints: canonical::fingerprints(&parse_json(text)?).into(), ..schema })
     }
 }
 

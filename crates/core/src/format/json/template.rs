@@ -11,7 +11,7 @@ use wide::u8x16;
 const LANES: usize = 16;
 const LENGTHS: Range<usize> = LANES..1024;
 /// With this many more misses than hits, lengths vary too much, and it gives up.
-const PATIENCE: usize = 32;
+const MAX_EXCESS_MISSES: usize = 32;
 /// Of those that are expected, one in so many may be made a byte template.
 const DOCUMENTS_EACH: usize = 32;
 
@@ -39,7 +39,11 @@ pub struct ByteTemplates {
 
 impl ByteTemplates {
     pub fn new(expected_documents: usize) -> Self {
-        Self { known: Default::default(), room: PATIENCE.min(expected_documents / DOCUMENTS_EACH), credit: PATIENCE }
+        Self {
+            known: Default::default(),
+            room: MAX_EXCESS_MISSES.min(expected_documents / DOCUMENTS_EACH),
+            credit: MAX_EXCESS_MISSES,
+        }
     }
 
     /// If it fails, the tokens are garbage.
