@@ -3,7 +3,7 @@
 use crate::support::plant::{KEY_NAMES, Load, TOPICS, TOPOLOGY};
 use crate::support::process::Running;
 use crate::support::scene::Scene;
-use crate::support::{PATIENCE, eventually};
+use crate::support::{TIMEOUT, eventually};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::producer::{BaseRecord, Producer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
@@ -95,14 +95,14 @@ fn a_restore_waits_for_a_transaction_that_the_last_owner_left_open() {
     scene.drain("");
     let (state, last_owner) =
         (scene.topic("state"), scene.kafka.writer(&[("transactional.id", &scene.topic("last-owner"))]));
-    last_owner.0.init_transactions(PATIENCE).unwrap();
+    last_owner.0.init_transactions(TIMEOUT).unwrap();
     let send_offsets = || {
         let mut config = ClientConfig::new();
         let member: BaseConsumer =
             config.set("bootstrap.servers", &scene.kafka.address).set("group.id", &scene.group).create().unwrap();
         let mut offsets = TopicPartitionList::new();
         offsets.add_partition_offset(&state, 0, Offset::Offset(0)).unwrap();
-        last_owner.0.send_offsets_to_transaction(&offsets, &member.group_metadata().unwrap(), PATIENCE).unwrap();
+        last_owner.0.send_offsets_to_transaction(&offsets, &member.group_metadata().unwrap(), TIMEOUT).unwrap();
     };
     let send_state = || {
         last_owner.send(BaseRecord::to(&state).payload(&b"never committed"[..]));
@@ -115,7 +115,7 @@ fn a_restore_waits_for_a_transaction_that_the_last_owner_left_open() {
         let instance = scene.start("");
         instance.says("before the last owner's transaction has ended");
         instance.becomes(503, "restoring");
-        last_owner.0.abort_transaction(PATIENCE).unwrap();
+        last_owner.0.abort_transaction(TIMEOUT).unwrap();
         instance.says("restored from");
         instance.stop();
     }

@@ -1,6 +1,6 @@
 //! When time moves on without records, and when it must not.
 
-use crate::support::PATIENCE;
+use crate::support::TIMEOUT;
 use crate::support::broker::Broker;
 use crate::support::scene::Scene;
 use rdkafka::producer::{BaseRecord, Producer};
@@ -86,7 +86,7 @@ fn an_open_transaction_is_a_backlog_and_an_aborted_one_is_nothing() {
     let scene = Scene::new(&topology("1s", "1h"), &[("in", 1)]);
     scene.send("in", 0, &json!({"t": 100, "id": "a", "x": 1}));
     let upstream = scene.kafka.writer(&[("transactional.id", &scene.topic("upstream"))]);
-    upstream.0.init_transactions(PATIENCE).unwrap();
+    upstream.0.init_transactions(TIMEOUT).unwrap();
     upstream.0.begin_transaction().unwrap();
     upstream.send(BaseRecord::to(&scene.topic("in")).payload(&br#"{"t": 100.2, "id": "a", "x": 666}"#[..]));
     upstream.flush();
@@ -96,7 +96,7 @@ fn an_open_transaction_is_a_backlog_and_an_aborted_one_is_nothing() {
     instance.reaches("inphase_records_total", 1.0);
     sleep(Duration::from_secs(4));
     assert_eq!(instance.metric(FRONTIER), 99.0);
-    upstream.0.abort_transaction(PATIENCE).unwrap();
+    upstream.0.abort_transaction(TIMEOUT).unwrap();
     assert_eq!(
         scene.await_output("values", 1, &instance),
         [json!({"time": "1970-01-01T00:01:40Z", "id": "a", "x": 2})]

@@ -128,7 +128,7 @@ fn state_that_is_damaged_or_newer_is_refused_and_left_as_it_is() {
     const BODY_AT: usize = 12;
     for (task, place, complaint) in [
         (0, 0, "a record that inphase did not write"),
-        (1, VERSION_AT, "a record of format 2, where this release reads format 1"),
+        (1, VERSION_AT, "a record of format 3, where this release reads up to format 2"),
         (1, BODY_AT, "a record whose checksum does not match"),
     ] {
         let scene = Scene::new(TALLY, &[("in", 1)]);

@@ -1,6 +1,6 @@
 //! The HTTP server, under clients that connect and then say nothing.
 
-use crate::support::PATIENCE;
+use crate::support::TIMEOUT;
 use crate::support::counter::{TOPOLOGY, send};
 use crate::support::process::{self, Running};
 use crate::support::scene::Scene;
@@ -40,6 +40,6 @@ fn silent_connections_stop_neither_the_health_check_nor_the_job() {
 
     let mut slow = TcpStream::connect(&address).unwrap();
     slow.write_all(b"GET /healthz HTTP/1.1\r\n").unwrap();
-    slow.set_read_timeout(Some(PATIENCE / 2)).unwrap();
+    slow.set_read_timeout(Some(TIMEOUT / 2)).unwrap();
     slow.read_to_end(&mut Vec::new()).expect("the server closes a connection whose request never ends");
 }

@@ -102,7 +102,7 @@ fn upgrade(name: &str, tasks: usize, is_killed: bool) -> [usize; 2] {
         send(&scene, topic, records);
     }
     let log = scene.drain(QUICK).log;
-    assert!(log.matches(" restored from ").count() >= tasks && !log.contains("differs"), "{log}");
+    assert!(log.matches(" restored from ").count() >= tasks && log.contains("all of it is kept"), "{log}");
     let records = sink_records(&scene, &topology);
     // Sorted by all their members, since several tasks write the rows of a phase in any order.
     let members = records.iter().flat_map(|record| record.as_object().unwrap().keys().map(String::as_str));

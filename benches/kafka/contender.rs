@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 const JVM: &str = "-Xms4g -Xmx4g -XX:+UseParallelGC --add-opens java.base/java.util=ALL-UNNAMED \
                    -Dorg.slf4j.simpleLogger.defaultLogLevel=warn";
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 static CLASS_PATH: LazyLock<String> = LazyLock::new(|| {
     let mut build = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/benches/peers/build"));
@@ -131,7 +131,7 @@ impl Running {
             match self.records_read() {
                 Some(read) if read > self.read => (self.read, moved_at) = (read, Instant::now()),
                 _ => assert!(
-                    moved_at.elapsed() < PATIENCE && self.child.try_wait().unwrap().is_none(),
+                    moved_at.elapsed() < TIMEOUT && self.child.try_wait().unwrap().is_none(),
                     "{} stopped after {} records:\n{}",
                     self.sink,
                     self.read,

@@ -1,6 +1,6 @@
 //! Clients that set tests up and see what came out.
 
-use super::{PATIENCE, eventually};
+use super::{TIMEOUT, eventually};
 use rdkafka::admin::{
     AdminClient, AdminOptions, AlterConfig, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication,
 };
@@ -106,9 +106,9 @@ impl Kafka {
     }
 
     fn try_ranges(&self, topic: &str) -> Option<Vec<(i64, i64)>> {
-        let metadata = self.probe.fetch_metadata(Some(topic), PATIENCE).ok()?;
+        let metadata = self.probe.fetch_metadata(Some(topic), TIMEOUT).ok()?;
         let count = metadata.topics()[0].partitions().len() as i32;
-        (0..count).map(|partition| self.probe.fetch_watermarks(topic, partition, PATIENCE).ok()).collect()
+        (0..count).map(|partition| self.probe.fetch_watermarks(topic, partition, TIMEOUT).ok()).collect()
     }
 
     /// Each partition's first offset and its end. None for a topic that does not exist.
@@ -128,7 +128,7 @@ impl Kafka {
         let properties = [("group.id", group), ("isolation.level", "read_uncommitted")];
         let consumer: BaseConsumer = config(&self.address, &properties).create().unwrap();
         let committed = eventually(
-            || consumer.committed_offsets(self.partitions(topic), PATIENCE).ok(),
+            || consumer.committed_offsets(self.partitions(topic), TIMEOUT).ok(),
             || format!("the offsets of {group}"),
         );
         let committed: i64 = committed.elements().iter().map(|element| element.offset().to_raw().unwrap().max(0)).sum();
@@ -155,7 +155,7 @@ impl Kafka {
     }
 
     pub fn topics(&self) -> Vec<String> {
-        self.probe.fetch_metadata(None, PATIENCE).unwrap().topics().iter().map(|topic| topic.name().into()).collect()
+        self.probe.fetch_metadata(None, TIMEOUT).unwrap().topics().iter().map(|topic| topic.name().into()).collect()
     }
 
     /// Runs Kafka's own `kafka-consumer-groups`, and gives what it prints. `arguments` are separated by spaces.
@@ -198,7 +198,7 @@ impl Kafka {
         consumer.assign(&partitions).unwrap();
         let mut ended = std::collections::HashSet::new();
         while ended.len() < partitions.count() {
-            match consumer.poll(PATIENCE) {
+            match consumer.poll(TIMEOUT) {
                 Some(Ok(message)) => visit(message.detach()),
                 Some(Err(KafkaError::PartitionEOF(partition))) => _ = ended.insert(partition),
                 other => panic!("reading {topic}: {other:?}"),

@@ -14,12 +14,12 @@ use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 
 /// Long enough for a loaded machine. No test asserts that something is fast.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Polls until `check` gives something, and fails with `context` if it never does.
 #[track_caller]
 pub fn eventually<T>(mut check: impl FnMut() -> Option<T>, context: impl FnOnce() -> String) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while Instant::now() < deadline {
         if let Some(found) = check() {
             return found;
@@ -31,7 +31,7 @@ pub fn eventually<T>(mut check: impl FnMut() -> Option<T>, context: impl FnOnce(
 
 /// The status and the body, if anything answers. It is a POST if there is JSON to send.
 pub fn call(url: &str, json: Option<&serde_json::Value>) -> Option<(u16, String)> {
-    let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false).timeout_global(Some(PATIENCE));
+    let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false).timeout_global(Some(TIMEOUT));
     let agent: ureq::Agent = config.build().into();
     let response = match json {
         Some(json) => agent.post(url).content_type("application/json").send(json.to_string()),

@@ -153,7 +153,7 @@ impl Args {
         let group =
             if self.instance.is_none() { format!("&group={}", http::escaped(&settings.group)) } else { String::new() };
         let client = http::Client::direct(Duration::from_secs(90), deployment::api_token(&layers)?.1);
-        let mut troubles = Vec::new();
+        let mut errors = Vec::new();
         for address in addresses {
             let (status, body) = match client.call(&format!("http://{address}/api/{question}{keys}{group}"), None) {
                 Ok((200, body)) => {
@@ -161,7 +161,7 @@ impl Args {
                 }
                 Ok(refusal) => refusal,
                 Err(error) => {
-                    troubles.push(format!("cannot reach {address} (see --advertise): {error}"));
+                    errors.push(format!("cannot reach {address} (see --advertise): {error}"));
                     continue;
                 }
             };
@@ -172,9 +172,9 @@ impl Args {
             if status == 400 {
                 return Err(Failure::Usage(why));
             }
-            troubles.push(format!("{address}: {why}"));
+            errors.push(format!("{address}: {why}"));
         }
-        let why = if troubles.is_empty() { "it has never run".into() } else { troubles.join("; ") };
+        let why = if errors.is_empty() { "it has never run".into() } else { errors.join("; ") };
         Err(anyhow!("the group `{}` gives no answer: {why}", settings.group).into())
     }
 

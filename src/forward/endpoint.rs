@@ -32,7 +32,7 @@ impl Endpoint {
         let mut warnings = Throttle::default();
         let mut pause = Duration::from_millis(100);
         while !stop.is_cancelled() {
-            let trouble = match self.client.call(&self.url, Some(("application/json", &body()))) {
+            let cause = match self.client.call(&self.url, Some(("application/json", &body()))) {
                 Ok((200..300, _)) => return Ok(()),
                 Ok((status, answer)) => {
                     let complaint = http::complaint(status, &String::from_utf8_lossy(&answer));
@@ -47,7 +47,7 @@ impl Endpoint {
                 Err(error) => error.to_string(),
             };
             if warnings.is_open(Instant::now()) {
-                tracing::warn!("cannot deliver to {host}, and will keep trying: {trouble}");
+                tracing::warn!("cannot deliver to {host}, and will keep trying: {cause}");
             }
             let again_at = Instant::now() + pause;
             while Instant::now() < again_at && !stop.is_cancelled() {

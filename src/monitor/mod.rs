@@ -24,7 +24,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-/// Each kind of trouble is told of at once, and then summed up no more often than this.
+/// Each kind of problem is told of at once, and then summed up no more often than this.
 const WARN_EVERY: Duration = Duration::from_secs(30);
 /// Until then, a field may be absent merely because it is rare.
 const RECORDS_BEFORE_ABSENCE: u64 = 1000;
@@ -49,7 +49,7 @@ struct Seen {
     tasks: BTreeMap<usize, Counts>,
     /// The records of those that no longer do.
     earlier: Counts,
-    /// By source and kind of trouble: when it was last told of, and the counts then.
+    /// By source and kind of problem: when it was last told of, and the counts then.
     warned: HashMap<(usize, &'static str), (Instant, SourceCounts)>,
     checked_fields: Vec<bool>,
 }

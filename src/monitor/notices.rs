@@ -11,7 +11,7 @@ pub fn records(count: u64) -> String {
     format!("{count} record{}", if count == 1 { "" } else { "s" })
 }
 
-/// One sentence for each kind of trouble that a source has had between two counts. `place` names a partition
+/// One sentence for each kind of problem that a source has had between two counts. `place` names a partition
 /// and an offset.
 pub fn notices(
     source: &Source,

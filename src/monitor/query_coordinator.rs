@@ -2,7 +2,7 @@
 //!
 //! Nothing is held up for that. They are asked for a phase that none has passed, and each takes its views as it goes by.
 
-use super::query_service::{PATIENCE, QueryRequest, QueryService, Reply, Request};
+use super::query_service::{QUERY_TIMEOUT, QueryRequest, QueryService, Reply, Request};
 use crate::http;
 use anyhow::{Context, Result, anyhow, bail};
 use inphase_core::data::Phase;
@@ -42,7 +42,7 @@ struct QuerySession<'a> {
 
 impl QueryCoordinator {
     pub fn new(addresses: Addresses, authorization: Option<String>) -> Self {
-        Self { addresses, client: http::Client::direct(3 * PATIENCE, authorization), last: Mutex::default() }
+        Self { addresses, client: http::Client::direct(3 * QUERY_TIMEOUT, authorization), last: Mutex::default() }
     }
 
     /// Tries again for a while, since a task may be moving.

@@ -14,7 +14,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub const PATIENCE: Duration = Duration::from_secs(8);
+pub const QUERY_TIMEOUT: Duration = Duration::from_secs(8);
 /// A view holds on to the arrays that the graph has since replaced.
 const KEPT_FOR: Duration = Duration::from_secs(15);
 const MAX_KEPT: usize = 4;
@@ -109,7 +109,7 @@ impl QueryService {
                 if !is_coming {
                     return Ok(Reply::Farthest(frontier));
                 }
-                let cells = self.views(physical, task, frontier, PATIENCE)?.iter().map(|view| view.cells()).sum();
+                let cells = self.views(physical, task, frontier, QUERY_TIMEOUT)?.iter().map(|view| view.cells()).sum();
                 Ok(Reply::Seen { frontier, cells })
             }
             QueryRequest::Ask(frontier, ref question) => {
@@ -127,7 +127,10 @@ impl QueryService {
         let task_queries = self.tasks.lock().get(&number).map(|task_views| task_views.task_queries.clone());
         let task_queries = task_queries.with_context(|| format!("task {number} is not running here"))?;
         let is_sent = task_queries.try_send(Box::new(move |task| _ = reply.send(ask(task)))).is_ok();
-        is_sent.then(|| replies.recv_timeout(PATIENCE).ok()).flatten().ok_or_else(|| anyhow!("task {number} is busy"))
+        is_sent
+            .then(|| replies.recv_timeout(QUERY_TIMEOUT).ok())
+            .flatten()
+            .ok_or_else(|| anyhow!("task {number} is busy"))
     }
 
     fn views(

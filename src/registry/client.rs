@@ -78,7 +78,7 @@ impl Client {
         let mut outage = None;
         while !stop.is_cancelled() {
             let (url, client) = &self.servers[index];
-            let trouble = match client.call(&format!("{url}{path}"), body) {
+            let cause = match client.call(&format!("{url}{path}"), body) {
                 Ok((status, bytes)) => {
                     let answer =
                         Answer { url: url.clone(), status, body: serde_json::from_slice(&bytes).unwrap_or_default() };
@@ -99,9 +99,7 @@ impl Client {
             if has_tried_all {
                 outage.get_or_insert_with(|| self.outage.clone());
                 if warnings.is_open(Instant::now()) {
-                    tracing::warn!(
-                        "waiting for the schema registry at {url}, and reading nothing meanwhile: {trouble}"
-                    );
+                    tracing::warn!("waiting for the schema registry at {url}, and reading nothing meanwhile: {cause}");
                 }
                 std::thread::sleep(Duration::from_millis(250));
             }

@@ -117,14 +117,14 @@ impl TokenSource for Source {
                 ("AWS's credentials", token.map_err(|error| (format!("{error:#}"), !aws::is_transient(&error))))
             }
         };
-        let trouble =
+        let to_error =
             |(why, is_permanent)| TokenError { why: format!("cannot get a token from {origin}: {why}"), is_permanent };
-        let (value, life) = found.map_err(trouble)?;
+        let (value, life) = found.map_err(to_error)?;
         let now = clock::now().as_millis();
-        http::bearer(&value).map_err(|why| trouble((format!("the token {why}"), true)))?;
+        http::bearer(&value).map_err(|why| to_error((format!("the token {why}"), true)))?;
         let expires_at = claimed_expiry(&value).unwrap_or(now.saturating_add(life.unwrap_or(ASSUMED_LIFE_MILLIS)));
         if expires_at <= now {
-            return Err(trouble(("the token has expired".into(), true)));
+            return Err(to_error(("the token has expired".into(), true)));
         }
         let renew_in = if matches!(self, Self::File(_)) { REREAD_MILLIS } else { (expires_at - now) / 2 };
         Ok(Token { value, expires_at, renew_at: now + renew_in })

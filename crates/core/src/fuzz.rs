@@ -1,21 +1,14 @@
-//! Seeded fuzzing for tests: a few thousand cases, or as many as fit in `INPHASE_FUZZ_SECONDS`.
+//! A few thousand seeded mutations, for every run of the tests. `scripts/fuzz` searches further.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::time::{Duration, Instant};
 
-const QUICK_CASES: u64 = 3000;
+const CASES: u64 = 3000;
 
-/// A panic names its seed, which `INPHASE_TEST_FIRST_SEED` starts from.
+/// A panic names its seed.
 pub fn run(mut case: impl FnMut(&mut fastrand::Rng)) {
-    let setting = |name| std::env::var(name).ok().map(|number| number.parse::<u64>().unwrap());
-    let first = setting("INPHASE_TEST_FIRST_SEED").unwrap_or(0);
-    let began = Instant::now();
-    let time = setting("INPHASE_FUZZ_SECONDS").map(Duration::from_secs);
-    let seeds = (first..).take_while(|seed| time.map_or(seed - first < QUICK_CASES, |time| began.elapsed() < time));
-    let tried = seeds.inspect(|&seed| {
+    for seed in 0..CASES {
         assert!(catch_unwind(AssertUnwindSafe(|| case(&mut fastrand::Rng::with_seed(seed)))).is_ok(), "seed {seed}");
-    });
-    println!("{} cases", tried.count());
+    }
 }
 
 /// A few changes of the kinds that find edges: odd bytes, long numbers, and pieces cut, doubled or moved.

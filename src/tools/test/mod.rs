@@ -62,7 +62,7 @@ pub fn run(args: &Args) -> Outcome {
 }
 
 struct Prepared {
-    feeds: FileSources,
+    files: FileSources,
     start: Nanos,
     until: Option<Nanos>,
     /// By sink.
@@ -110,16 +110,16 @@ impl Prepared {
             })
         };
         let expected = test.expect.iter().map(expect).collect::<Result<_, _>>()?;
-        let mut feeds = FileSources::default();
+        let mut files = FileSources::default();
         let mut has_untimed_tombstone = false;
         for ((topic, partition), records) in test.records(topology)? {
             let has_time_path = topology.sources.iter().any(|source| source.topic == topic && source.time.is_some());
             has_untimed_tombstone |= has_time_path && records.iter().any(|record| record.payload.is_none());
-            feeds.add(&topic, Part::of(partition, records), Origin { file: topic.clone(), has_offsets: true });
+            files.add(&topic, Part::of(partition, records), Origin { file: topic.clone(), has_offsets: true });
         }
         let until = test.until.as_ref().map(|until| test.time(until.get_ref(), until.span())).transpose()?;
         Ok(Self {
-            feeds,
+            files,
             start: test.start()?,
             until,
             is_watched,
@@ -140,7 +140,7 @@ impl Prepared {
         let mut got = Vec::new();
         let mut letters = Vec::new();
         // No record of a test is ahead of the clock.
-        let outcome = self.feeds.replay(&PhysicalPlan::new(plan, 1), options, Nanos::MAX, |commit, _| {
+        let outcome = self.files.replay(&PhysicalPlan::new(plan, 1), options, Nanos::MAX, |commit, _| {
             for batch in commit.written.iter().filter(|batch| self.is_watched[batch.sink]) {
                 for members in
                     serde_json::Deserializer::from_slice(encoders.lines(batch)).into_iter::<Map<String, Value>>()

@@ -2,26 +2,8 @@
 
 use super::bytes::Corrupt;
 use super::record::{Header, Layout, Manifest, StateRecord};
+use super::stored::StoredState;
 use std::collections::VecDeque;
-
-pub struct StoredState {
-    pub manifest: Manifest,
-    /// The topology's text, then the snapshot.
-    chunks: Vec<u8>,
-    /// The entries of the markers after the manifest's, in order.
-    pub journal: Vec<Vec<u8>>,
-}
-
-impl StoredState {
-    pub fn topology(&self) -> Result<&str, Corrupt> {
-        str::from_utf8(&self.chunks[..self.manifest.topology_bytes])
-            .map_err(|_| Corrupt::new("a topology that is not text"))
-    }
-
-    pub fn snapshot(&self) -> &[u8] {
-        &self.chunks[self.manifest.topology_bytes..]
-    }
-}
 
 /// Parts that belong together, as long as none has been missing.
 struct Assembly {
@@ -52,6 +34,8 @@ pub struct LogReader {
     entries: VecDeque<(u32, Assembly)>,
     snapshot: Option<Assembly>,
     finished: Option<(Manifest, Option<Assembly>)>,
+    /// That of the last manifest, and so of all records of its layout.
+    format: u16,
 }
 
 impl LogReader {
@@ -65,6 +49,7 @@ impl LogReader {
             (Header::Chunk { attempt, index }, part) => Assembly::extend(&mut self.snapshot, attempt, index, part),
             (Header::Manifest(manifest), _) => {
                 self.entries.retain(|(epoch, entry)| *epoch == manifest.layout.epoch && entry.id > manifest.marker);
+                self.format = StateRecord::format(value);
                 self.finished = Some((manifest, self.snapshot.take()));
             }
             (Header::Message(_), _) => return Err(Corrupt::new("a record that belongs in the exchange topic")),
@@ -96,7 +81,7 @@ impl LogReader {
             return Err(Corrupt(format!("journal entry {} where entry {expected} belongs", entry.id)));
         }
         let journal = self.entries.into_iter().map(|(_, entry)| entry.bytes).collect();
-        Ok(Some(StoredState { manifest, chunks: snapshot.bytes, journal }))
+        Ok(Some(StoredState { format: self.format, manifest, chunks: snapshot.bytes, journal }))
     }
 }
 
@@ -105,7 +90,7 @@ mod tests {
     use super::*;
     use crate::data::Phase;
 
-    const LAYOUT: Layout = Layout { epoch: 0, tasks: 1, topology: crate::plan::Fingerprint::NONE };
+    const LAYOUT: Layout = Layout { epoch: 0, tasks: 1, plan: crate::plan::Fingerprint::NONE };
 
     fn snapshot(attempt: u64, marker: u64, bytes: &[u8]) -> Vec<StateRecord> {
         let parts = bytes.chunks(crate::checkpoint::record::MAX_PART_BYTES);
@@ -134,7 +119,7 @@ mod tests {
         // From any start up to the first record that the manifest needs.
         for start in 0..=5 {
             let stored = read(&log[start..]).unwrap().unwrap();
-            assert_eq!((stored.topology().unwrap(), stored.snapshot()), ("T", &b"b"[..]));
+            assert_eq!(stored.chunks, b"Tb");
             assert!(stored.journal == [large.clone(), large.clone()]);
         }
         assert_eq!(fault(&log[6..]), "journal entry 3 where entry 2 belongs");
@@ -151,7 +136,7 @@ mod tests {
             fault(&log)
         };
         assert!(altered(0).contains("did not write"));
-        assert!(altered(5).contains("format 2"));
+        assert!(altered(5).contains("format 3"));
         assert!(altered(13).contains("checksum"));
     }
 }

@@ -4,17 +4,21 @@
 
 mod batch;
 mod bytes;
+mod digest;
 mod journal;
 mod log;
 mod progress;
 mod record;
 mod snapshot;
+mod stored;
 
-pub use bytes::{Corrupt, put_signed};
+pub use bytes::{Corrupt, Reader, put_signed};
+pub use digest::OutputDigest;
 pub use journal::{Entry, EntryWriter};
-pub use log::{LogReader, StoredState};
+pub use log::LogReader;
 pub use progress::{
     Channel, Drain, ExchangeProgress, Idle, InputTime, Progress, ProgressReport, Reading, SourceOffset, TopicId,
 };
-pub use record::{Layout, MAX_PART_BYTES, Manifest, MessagePart, StateRecord};
-pub use snapshot::{Section, SectionWriter, Sections, Snapshot, Upload};
+pub use record::{FORMAT, Layout, MAX_PART_BYTES, Manifest, MessagePart, StateRecord};
+pub use snapshot::{FIRST_VERSION, Section, SectionWriter, Sections, Snapshot, StateVersion, Upload, unknown_version};
+pub use stored::{StoredState, read_journal_entry};

@@ -6,7 +6,8 @@ use crate::plan::Fingerprint;
 use serde::{Deserialize, Serialize};
 
 const MAGIC: &[u8; 4] = b"inph";
-const VERSION: u16 = 1;
+/// The format that is written. Every earlier one is read.
+pub const FORMAT: u16 = 2;
 const HEADER_LEN: usize = 10;
 
 /// Well under the megabyte that brokers take by default.
@@ -18,7 +19,8 @@ pub struct Layout {
     /// Rises with each change.
     pub epoch: u32,
     pub tasks: usize,
-    pub topology: Fingerprint,
+    /// `Plan::fingerprint`, as the release that wrote the layout computed it.
+    pub plan: Fingerprint,
 }
 
 /// Names one part of a message between two tasks.
@@ -62,7 +64,7 @@ pub struct StateRecord(pub Vec<u8>);
 impl StateRecord {
     fn new(header: &Header, body: &[u8]) -> Self {
         let mut out = Vec::with_capacity(body.len() + 64);
-        out.extend(MAGIC.iter().chain(&VERSION.to_be_bytes()).chain(&[0; 4]));
+        out.extend(MAGIC.iter().chain(&FORMAT.to_be_bytes()).chain(&[0; 4]));
         bytes::put(&mut out, header);
         out.extend_from_slice(body);
         Self::resealed(out)
@@ -129,16 +131,21 @@ impl StateRecord {
         }
     }
 
+    /// The format of a record that `open` takes.
+    pub(super) fn format(value: &[u8]) -> u16 {
+        u16::from_be_bytes([value[4], value[5]])
+    }
+
     pub(super) fn open(value: &[u8]) -> Result<(Header, &[u8]), Corrupt> {
-        let Some(([m0, m1, m2, m3, v0, v1, checksum @ ..], rest)) = value.split_first_chunk::<HEADER_LEN>() else {
+        let Some(([m0, m1, m2, m3, _, _, checksum @ ..], rest)) = value.split_first_chunk::<HEADER_LEN>() else {
             return Err(Corrupt::new("a record that inphase did not write"));
         };
-        let version = u16::from_be_bytes([*v0, *v1]);
+        let format = Self::format(value);
         if [*m0, *m1, *m2, *m3] != *MAGIC {
             Err(Corrupt::new("a record that inphase did not write"))
-        } else if version != VERSION {
+        } else if !(1..=FORMAT).contains(&format) {
             Err(Corrupt(format!(
-                "a record of format {version}, where this release reads format {VERSION}; upgrade inphase"
+                "a record of format {format}, where this release reads up to format {FORMAT}; upgrade inphase"
             )))
         } else if crc32fast::hash(rest) != u32::from_be_bytes(*checksum) {
             Err(Corrupt::new("a record whose checksum does not match"))

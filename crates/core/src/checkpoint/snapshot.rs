@@ -2,32 +2,50 @@
 
 use super::bytes::{self, Corrupt, Reader};
 use super::record::{MAX_PART_BYTES, Manifest, StateRecord};
-use crate::plan::Fingerprint;
-use crate::plan::stages::{Route, StageId};
+use crate::plan::stages::{PhysicalPlan, Route, StageId};
+use crate::plan::{Choices, Fingerprint};
 use serde::{Deserialize, Serialize};
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::io::Read;
 
 /// Only a section of one row has more bytes, so that large state is never in one piece, nor twice in memory.
 const SECTION_BYTES: usize = 256 << 10;
 const MAX_LENGTH_BYTES: usize = 10;
 
+/// Of the form that one function or operator gives to a row's state. Each raises its own when that changes.
+pub type StateVersion = u16;
+/// Also that of all state in format 1, which stored none.
+pub const FIRST_VERSION: StateVersion = 1;
+
+pub fn unknown_version(version: StateVersion) -> Corrupt {
+    Corrupt(format!("state of version {version}, which this release cannot read; upgrade inphase"))
+}
+
+/// What a snapshot says of the plan that wrote it.
+#[derive(Serialize, Deserialize)]
+pub(super) struct PlanRecord {
+    pub choices: Choices,
+    pub cut: Fingerprint,
+}
+
 /// Some rows of one column: each a key, then the length of its state, then that.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Section {
     fingerprint: Fingerprint,
+    version: StateVersion,
     rows: Vec<u8>,
 }
 
 pub struct SectionWriter {
     fingerprint: Fingerprint,
+    version: StateVersion,
     sections: Vec<Section>,
     state: Vec<u8>,
 }
 
 impl SectionWriter {
-    pub fn new(fingerprint: Fingerprint) -> Self {
-        Self { fingerprint, sections: Vec::new(), state: Vec::new() }
+    pub fn new(fingerprint: Fingerprint, version: StateVersion) -> Self {
+        Self { fingerprint, version, sections: Vec::new(), state: Vec::new() }
     }
 
     pub fn put(&mut self, key: &str, state: &impl Serialize) {
@@ -42,7 +60,8 @@ impl SectionWriter {
         let max_bytes = key.len() + state.len() + 2 * MAX_LENGTH_BYTES;
         if self.sections.last().is_none_or(|last| last.rows.len() + max_bytes > SECTION_BYTES) {
             let capacity = if self.sections.is_empty() { 0 } else { SECTION_BYTES.max(max_bytes) };
-            self.sections.push(Section { fingerprint: self.fingerprint, rows: Vec::with_capacity(capacity) });
+            let rows = Vec::with_capacity(capacity);
+            self.sections.push(Section { fingerprint: self.fingerprint, version: self.version, rows });
         }
         if let Some(Section { rows, .. }) = self.sections.last_mut() {
             bytes::put_bytes(rows, key.as_bytes());
@@ -56,38 +75,46 @@ impl SectionWriter {
 }
 
 #[derive(Default)]
-pub struct Sections<'a>(HashMap<Fingerprint, Vec<&'a [u8]>>);
+pub struct Sections<'a>(HashMap<Fingerprint, Vec<(StateVersion, &'a [u8])>>);
 
 impl<'a> Sections<'a> {
     pub fn of(sections: &'a [Section]) -> Self {
         let mut all = Self::default();
         for section in sections {
-            all.0.entry(section.fingerprint).or_default().push(&section.rows);
+            all.0.entry(section.fingerprint).or_default().push((section.version, &section.rows));
         }
         all
     }
 
-    fn each_encoded(
+    pub fn fingerprints(&self) -> impl Iterator<Item = Fingerprint> {
+        self.0.keys().copied()
+    }
+
+    /// Visits every row that is stored under the fingerprint: its key, its state's version, and that state.
+    pub fn each_encoded(
         &self,
         fingerprint: Fingerprint,
-        mut visit: impl FnMut(&'a str, &'a [u8]) -> Result<(), Corrupt>,
+        mut visit: impl FnMut(&'a str, StateVersion, Reader<'a>) -> Result<(), Corrupt>,
     ) -> Result<(), Corrupt> {
-        for rows in self.0.get(&fingerprint).into_iter().flatten() {
+        for &(version, rows) in self.0.get(&fingerprint).into_iter().flatten() {
             let mut reader = Reader(rows);
             while !reader.is_empty() {
-                visit(reader.take()?, reader.take()?)?;
+                visit(reader.take()?, version, Reader(reader.take()?))?;
             }
         }
         Ok(())
     }
 
-    /// Visits every row that is stored under the fingerprint.
+    /// Like `each_encoded`, for state that has had only its first version.
     pub fn each<T: Deserialize<'a>>(
         &self,
         fingerprint: Fingerprint,
         mut visit: impl FnMut(&'a str, T) -> Result<(), Corrupt>,
     ) -> Result<(), Corrupt> {
-        self.each_encoded(fingerprint, |key, state| visit(key, Reader(state).take()?))
+        self.each_encoded(fingerprint, |key, version, mut state| match version {
+            FIRST_VERSION => visit(key, state.take()?),
+            _ => Err(unknown_version(version)),
+        })
     }
 
     /// Adds each row that is stored under the fingerprint to the share of each task that the route takes it to.
@@ -97,15 +124,16 @@ impl<'a> Sections<'a> {
         route: &Route,
         shares: &mut [Vec<Section>],
     ) -> Result<(), Corrupt> {
-        let mut writers: Vec<_> = shares.iter().map(|_| SectionWriter::new(fingerprint)).collect();
-        self.each_encoded(fingerprint, |key, state| {
+        let mut writers = BTreeMap::new();
+        self.each_encoded(fingerprint, |key, version, state| {
             for task in route.tasks(key, shares.len()) {
-                writers[task].put_encoded(key, state);
+                let writer = writers.entry((task, version)).or_insert_with(|| SectionWriter::new(fingerprint, version));
+                writer.put_encoded(key, state.0);
             }
             Ok(())
         })?;
-        for (share, writer) in shares.iter_mut().zip(writers) {
-            share.extend(writer.finish());
+        for ((task, _), writer) in writers {
+            shares[task].extend(writer.finish());
         }
         Ok(())
     }
@@ -118,14 +146,16 @@ pub struct Snapshot<'a> {
 }
 
 impl<'a> Snapshot<'a> {
-    pub fn read(bytes: &'a [u8], stages: usize) -> Result<Self, Corrupt> {
+    pub(super) fn read(bytes: &'a [u8], stages: usize, format: u16) -> Result<Self, Corrupt> {
         let mut reader = Reader(bytes);
         let mut snapshot =
             Snapshot { open: reader.take()?, stages: (0..stages).map(|_| Sections::default()).collect() };
         while !reader.is_empty() {
-            let (stage, fingerprint, rows): (StageId, Fingerprint, &[u8]) = reader.take()?;
+            let (stage, fingerprint): (StageId, Fingerprint) = reader.take()?;
+            let version = if format == 1 { FIRST_VERSION } else { reader.take()? };
+            let rows = reader.take()?;
             let sections = snapshot.stages.get_mut(stage).ok_or_else(|| Corrupt::new("state of an unknown stage"))?;
-            sections.0.entry(fingerprint).or_default().push(rows);
+            sections.0.entry(fingerprint).or_default().push((version, rows));
         }
         Ok(snapshot)
     }
@@ -140,15 +170,17 @@ pub struct Upload {
 
 impl Upload {
     /// Fills in the manifest's lengths.
-    pub fn new(manifest: Manifest, topology: &str, open: Vec<u8>, stages: Vec<Vec<Section>>) -> Self {
+    pub fn new(manifest: Manifest, physical: &PhysicalPlan, open: Vec<u8>, stages: Vec<Vec<Section>>) -> Self {
+        let topology = &physical.plan.topology.text;
+        let record = PlanRecord { choices: Choices::clone(&physical.plan.choices), cut: physical.cut_fingerprint() };
         let mut start = topology.as_bytes().to_vec();
-        bytes::put(&mut start, &open.len());
+        bytes::put(&mut start, &(record, open.len()));
         let mut pieces = VecDeque::from([start, open].map(VecDeque::from));
         for (stage, mut sections) in stages.into_iter().enumerate() {
             sections.sort_by_key(|section| section.fingerprint);
-            for Section { fingerprint, rows } in sections {
+            for Section { fingerprint, version, rows } in sections {
                 let mut header = Vec::new();
-                bytes::put(&mut header, &(stage, fingerprint, rows.len()));
+                bytes::put(&mut header, &(stage, fingerprint, version, rows.len()));
                 pieces.extend([header.into(), rows.into()]);
             }
         }

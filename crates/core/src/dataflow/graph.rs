@@ -4,7 +4,7 @@
 use super::changes::Changes;
 use super::column::{Column, Tally};
 use super::history::{Draft, History, Version};
-use super::operators::{Adoption, Exported, Saved, SinkBatch};
+use super::operators::{Exported, Origin, Saved, SinkBatch};
 use super::scheduler::{Moment, Policy, Scheduler, Ticket};
 use super::sources::SourceOperator;
 use super::vertex::{Circuit, Vertex};
@@ -13,7 +13,7 @@ use crate::checkpoint::{Corrupt, Section, Sections};
 use crate::data::{BatchSlice, Phase};
 use crate::lang::topology::Level;
 use crate::plan::{ColumnId, Plan, VertexId};
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 const SOURCE_VERTEX: VertexId = 0;
@@ -67,7 +67,7 @@ pub struct Graph {
     pub events: VecDeque<Event>,
     /// By column.
     pub tallies: Vec<Tally>,
-    pub census: GraphGauges,
+    pub gauges: GraphGauges,
 }
 
 pub struct Job {
@@ -159,7 +159,7 @@ impl Graph {
             exported: BTreeMap::new(),
             events: VecDeque::new(),
             tallies: vec![Tally::default(); plan.columns.len()],
-            census: GraphGauges {
+            gauges: GraphGauges {
                 firing: vec![0; plan.topology.sinks.len()],
                 busy: vec![0; plan.vertices.len()],
                 ..GraphGauges::default()
@@ -174,9 +174,14 @@ impl Graph {
         phase: Phase,
         sections: &Sections<'_>,
         mut slices: Vec<BatchSlice>,
-        adoption: Option<Adoption<'_>>,
+        origin: Origin<'_>,
     ) -> Result<Vec<Exported>, Corrupt> {
         let plan = self.plan.clone();
+        let columns = plan.vertices.iter().flatten().map(|&id| plan.columns[id].fingerprint);
+        let known: HashSet<_> = columns.chain(plan.input_ports.iter().map(|port| port.fingerprint)).collect();
+        if !origin.is_other_layout() && sections.fingerprints().any(|fingerprint| !known.contains(&fingerprint)) {
+            return Err(Corrupt::new("state of something that its topology does not compute"));
+        }
         let mut exported = Vec::new();
         let blank =
             |id: VertexId| plan.vertices[id].iter().map(|&id| Column::new(plan.columns[id].empty.clone())).collect();
@@ -189,7 +194,7 @@ impl Graph {
                 let versions: Vec<_> = self.reads[id].iter().map(|&read| self.histories[read].as_of(phase)).collect();
                 let inputs: Vec<_> = versions.iter().map(|version| version.as_of(phase)).collect();
                 let saved =
-                    |column: ColumnId| Saved { sections, column: &plan.columns[column], source_operator, adoption };
+                    |column: ColumnId| Saved { sections, column: &plan.columns[column], source_operator, origin };
                 circuit.restore(phase, &inputs, &mut columns, saved)?;
             } else {
                 source_operator.restore(phase, sections, std::mem::take(&mut slices), &mut columns)?;
@@ -206,7 +211,7 @@ impl Graph {
                 return Err(Corrupt::new("a timer for a phase that had already run"));
             }
             self.scheduler.set_wake(id, vertex.next_wake());
-            vertex.count(&mut self.census);
+            vertex.count(&mut self.gauges);
         }
         self.restored_at = phase;
         Ok(exported)
@@ -278,8 +283,8 @@ impl Graph {
         if !columns.is_empty() {
             self.last_effort[ticket.vertex] = columns.iter().map(|column| column.tally.computed).sum();
             self.changes[ticket.vertex] = changes;
-            self.census.busy[ticket.vertex] += nanos;
-            vertex.count(&mut self.census);
+            self.gauges.busy[ticket.vertex] += nanos;
+            vertex.count(&mut self.gauges);
         }
         for (&id, mut column) in self.plan.vertices[ticket.vertex].iter().zip(columns) {
             if column.fresh().has_news() {
@@ -315,6 +320,21 @@ impl Graph {
                 batches.sort_unstable_by_key(|batch| batch.sink);
                 self.events.push_back(Event::Written(batches));
             }
+        }
+    }
+}
+
+#[cfg(test)]
+impl Graph {
+    /// Leaves out the vertices that a job has.
+    pub fn check_invariants(&self) {
+        let waiting = self.input.values().flatten().map(|slice| slice.rows.len());
+        assert_eq!(self.waiting_records, waiting.sum::<usize>());
+        for vertex in self.vertices.iter().flatten() {
+            vertex.check_invariants();
+        }
+        for history in &self.histories {
+            history.check_invariants();
         }
     }
 }

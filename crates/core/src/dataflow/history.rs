@@ -93,3 +93,13 @@ impl History {
         self.versions.push_back(Version { phase, column: Arc::new(column) });
     }
 }
+
+#[cfg(test)]
+impl History {
+    pub fn check_invariants(&self) {
+        assert!(self.versions.iter().is_sorted_by_key(|version| version.phase));
+        for version in &self.versions {
+            version.column.changed.check_invariants();
+        }
+    }
+}

@@ -54,3 +54,20 @@ impl Members {
         std::iter::successors(first, move |&member| known(self.places[member as usize].after))
     }
 }
+
+#[cfg(test)]
+impl Members {
+    pub fn check_invariants(&self) {
+        let mut listed = 0;
+        for group in 0..self.firsts.len() as Slot {
+            let mut before = Slot::NULL;
+            for member in self.of(group) {
+                let place = self.places[member as usize];
+                assert_eq!((place.group, place.before), (group, before));
+                before = member;
+                listed += 1;
+            }
+        }
+        assert_eq!(listed, self.places.iter().filter(|place| !place.group.is_null()).count());
+    }
+}

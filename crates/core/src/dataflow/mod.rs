@@ -24,7 +24,7 @@ mod view;
 pub use column::Tally;
 pub use graph::{Event, GraphGauges};
 pub use on_arrival::{OnArrival, TooManyMessages};
-pub use operators::{Adoption, Exported, SinkBatch, SinkRow, Status};
+pub use operators::{Exported, Origin, Repair, SinkBatch, SinkRow, Status};
 pub use scheduler::{MAX_IN_FLIGHT, Policy, SchedulerCounts};
 pub use slots::Slot;
 pub use view::{Rows, View};
@@ -94,21 +94,17 @@ impl Engine {
         Self(Arc::new(Shared { state, progress: Condvar::new(), execution }))
     }
 
-    /// Only on a new engine.
-    pub fn restore(&mut self, phase: Phase, sections: &Sections<'_>) -> Result<(), Corrupt> {
-        self.0.state.lock().graph.restore(phase, sections, Vec::new(), None).map(drop)
-    }
-
-    /// Like `restore`, from the state of another layout. What has no state begins as if every row had appeared
-    /// in `phase`. `slices` are all the rows of the shuffle edges that it takes, and it gives all those that it sends.
-    pub fn adopt(
+    /// Brings a new engine to its state after `phase`. What has no state begins as if every row had appeared then.
+    ///
+    /// From another layout, `slices` are all the rows of the shuffle edges that it takes. It gives all that it sends.
+    pub fn restore(
         &mut self,
         phase: Phase,
         sections: &Sections<'_>,
         slices: Vec<BatchSlice>,
-        adoption: Adoption<'_>,
+        origin: Origin<'_>,
     ) -> Result<Vec<Exported>, Corrupt> {
-        self.0.state.lock().graph.restore(phase, sections, slices, Some(adoption))
+        self.0.state.lock().graph.restore(phase, sections, slices, origin)
     }
 
     /// Closes all phases up to this one, which has these records.
@@ -161,19 +157,26 @@ impl Engine {
 
     /// How many rows each level had when the source operator last ran.
     pub fn rows(&self) -> Vec<(Level, usize)> {
-        self.0.state.lock().graph.census.rows.clone()
+        self.0.state.lock().graph.gauges.rows.clone()
     }
 
-    pub fn census(&self) -> GraphGauges {
+    pub fn gauges(&self) -> GraphGauges {
         let graph = &self.0.state.lock().graph;
-        GraphGauges { in_flight: graph.scheduler.in_flight, ..graph.census.clone() }
+        GraphGauges { in_flight: graph.scheduler.in_flight, ..graph.gauges.clone() }
     }
 
     pub fn reset_counts(&mut self) {
         let graph = &mut self.0.state.lock().graph;
         graph.tallies.fill(Tally::default());
-        graph.census.busy.fill(0);
+        graph.gauges.busy.fill(0);
         graph.scheduler.counts = SchedulerCounts::default();
+    }
+}
+
+#[cfg(test)]
+impl Engine {
+    pub fn check_invariants(&self) {
+        self.0.state.lock().graph.check_invariants();
     }
 }
 

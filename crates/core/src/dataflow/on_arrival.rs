@@ -210,7 +210,7 @@ impl OnArrival {
             rows: rows_position(plan, id),
             is_sink: matches!(plan.columns[id].op, Op::Sink(_)),
             is_per_phase: match &plan.columns[id].op {
-                Op::Timed { function, .. } => matches!(function.family, Family::OverPhases),
+                Op::Timed { function, .. } => matches!(function.family, Family::OverPhases(_)),
                 Op::Model { model, view } => model.is_linear || *view != plan::ModelView::Value,
                 Op::Sink(sink) => plan.topology.sinks[*sink].trigger == Trigger::When,
                 _ => false,

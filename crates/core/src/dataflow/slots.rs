@@ -148,6 +148,14 @@ pub fn entry<T: Default>(by_slot: &mut Vec<T>, slot: Slot) -> &mut T {
 }
 
 #[cfg(test)]
+impl SlotSet {
+    pub fn check_invariants(&self) {
+        assert!(self.words().all(|(_, bits)| bits != 0), "an empty word is listed");
+        assert_eq!(self.used.len(), self.words.iter().filter(|&&bits| bits != 0).count());
+    }
+}
+
+#[cfg(test)]
 mod tests {
     use super::*;
     use std::collections::BTreeSet;

@@ -63,3 +63,12 @@ impl Timers {
         }
     }
 }
+
+#[cfg(test)]
+impl Timers {
+    pub fn check_invariants(&self) {
+        for (slot, timer) in (0..).zip(&self.by_slot).filter(|(_, timer)| timer.due != NEVER) {
+            assert!(timer.queued <= timer.due && self.queue[&timer.queued].contains(&slot), "a timer would not fire");
+        }
+    }
+}

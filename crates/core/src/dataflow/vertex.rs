@@ -74,7 +74,7 @@ impl Circuit {
             own[index] = out;
         }
         // A delay that is new must be told of what its argument already is.
-        for step in self.0.iter_mut().filter(|step| saved(step.column).adoption.is_some()) {
+        for step in self.0.iter_mut().filter(|step| saved(step.column).origin.is_other_layout()) {
             step.operator.absorb(phase, &inputs(&step.ports, outer, own));
         }
         Ok(())
@@ -106,16 +106,16 @@ impl Vertex {
         }
     }
 
-    pub fn count(&self, census: &mut GraphGauges) {
+    pub fn count(&self, gauges: &mut GraphGauges) {
         match self {
             Vertex::SourceOperator(source_operator) => {
-                census.rows.clear();
-                census.rows.extend(source_operator.rows());
+                gauges.rows.clear();
+                gauges.rows.extend(source_operator.rows());
             }
             Vertex::Circuit(circuit) => {
                 let sinks = circuit.0.iter().filter_map(|step| step.operator.alerts());
                 for (sink, firing) in sinks {
-                    census.firing[sink] = firing.len();
+                    gauges.firing[sink] = firing.len();
                 }
             }
         }
@@ -137,12 +137,22 @@ impl Vertex {
             Vertex::Circuit(circuit) => circuit.0.iter().zip(own),
         };
         let save = |(step, &out): (&Step, &Input<'_>)| {
-            let mut writer = SectionWriter::new(step.fingerprint);
+            let mut writer = SectionWriter::new(step.fingerprint, step.operator.state_version());
             if let Port::Outer(rows) = step.ports[0] {
                 step.operator.save(outer[rows], out, &mut writer);
             }
             writer.finish()
         };
         steps.flat_map(save).collect()
+    }
+}
+
+#[cfg(test)]
+impl Vertex {
+    pub fn check_invariants(&self) {
+        match self {
+            Vertex::SourceOperator(source_operator) => source_operator.check_invariants(),
+            Vertex::Circuit(circuit) => circuit.0.iter().for_each(|step| step.operator.check_invariants()),
+        }
     }
 }

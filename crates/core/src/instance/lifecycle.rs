@@ -86,9 +86,9 @@ async fn serve_as_member(
     let confirm_state_topic = async || instance.port.ask(AdminEffect::ConfirmStateTopic).await;
     let mut has_had_tasks = false;
     loop {
-        let has_tasks = standby::wait_for_tasks(instance, deployment, member, has_had_tasks).await?;
+        let wait = standby::wait_for_tasks(instance, deployment, member, has_had_tasks).await?;
         confirm_state_topic().await?;
-        if !has_tasks {
+        if wait == standby::Wait::MustRejoin {
             return Ok(Parting::Rejoin);
         }
         has_had_tasks = true;

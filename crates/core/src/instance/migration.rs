@@ -47,27 +47,33 @@ struct Migration<'m, 'a> {
     starts: BTreeMap<usize, Offset>,
 }
 
-/// False if the layout may be unchanged, because the lock was lost or the stored layout was not `old`.
+#[derive(PartialEq, Eq)]
+pub(super) enum Written {
+    Committed,
+    /// It may not be in: the lock was lost, the stored layout was not the expected one, or Kafka did not answer.
+    InDoubt,
+}
+
 pub(super) async fn migrate<'m, 'a>(
     instance: &'a Instance,
     lock: Lock<'m, 'a>,
     old: Option<&'m StoredLayout>,
     tasks: usize,
-) -> Result<bool, RunError> {
+) -> Result<Written, RunError> {
     let Instance { config, port, .. } = instance;
     let began = port.now();
     port.ask(|reply| AdminEffect::PrepareTasks(tasks, reply)).await?;
     let mut migration = Migration { instance, lock, old, tasks, starts: BTreeMap::new() };
     // Before the restores, which would otherwise wait for the transaction of a migration that was interrupted.
     let mut producer = migration.open_producer(&config.plan).await?;
-    let Some(new) = migration.settle().await? else { return Ok(false) };
+    let Some(new) = migration.settle().await? else { return Ok(Written::InDoubt) };
     // The old sinks are touched only if they are owed something: the edit may be the way out of one that is broken.
     if let Some(old) = old.filter(|_| !new.written.is_empty()) {
         drop(producer);
         producer = migration.open_producer(&old.plan).await?;
     }
-    if !migration.write(&producer, new).await? {
-        return Ok(false);
+    if migration.write(&producer, new).await? == Written::InDoubt {
+        return Ok(Written::InDoubt);
     }
 
     if old.is_none() {
@@ -78,7 +84,7 @@ pub(super) async fn migrate<'m, 'a>(
         let needed = migration.starts.iter().map(|(&task, &offset)| ((config.state_topic(), task as i32), offset));
         port.emit(AdminEffect::Trim(needed.collect()));
     }
-    Ok(true)
+    Ok(Written::Committed)
 }
 
 impl<'a> Migration<'_, 'a> {
@@ -120,8 +126,7 @@ impl<'a> Migration<'_, 'a> {
         }
     }
 
-    /// False if the last transaction may not be in.
-    async fn write(&mut self, producer: &Producer<'_>, new: NewLayout) -> Result<bool, RunError> {
+    async fn write(&mut self, producer: &Producer<'_>, new: NewLayout) -> Result<Written, RunError> {
         let mut last = Vec::new();
         for (task, (mut upload, commit)) in new.tasks.into_iter().enumerate() {
             // Chunks without any manifest would look like damage, so a first start has only one transaction.
@@ -129,8 +134,8 @@ impl<'a> Migration<'_, 'a> {
             while is_large && upload.has_chunks() {
                 let chunks = std::iter::from_fn(|| upload.has_chunks().then(|| upload.next())?);
                 let commit = Commit { state: chunks.take(CHUNKS_PER_TRANSACTION).collect(), ..Commit::default() };
-                if !self.transact(producer, vec![(task, commit)]).await? {
-                    return Ok(false);
+                if self.transact(producer, vec![(task, commit)]).await? == Written::InDoubt {
+                    return Ok(Written::InDoubt);
                 }
             }
             last.push(Commit { state: upload.collect(), ..commit });
@@ -143,8 +148,8 @@ impl<'a> Migration<'_, 'a> {
         self.transact(producer, last.into_iter().enumerate().collect()).await
     }
 
-    /// Writes each task's commit in one transaction, and tries again if that is aborted. False if it may not be in.
-    async fn transact(&mut self, producer: &Producer<'_>, commits: Vec<(usize, Commit)>) -> Result<bool, RunError> {
+    /// Writes each task's commit in one transaction, and tries again if that is aborted.
+    async fn transact(&mut self, producer: &Producer<'_>, commits: Vec<(usize, Commit)>) -> Result<Written, RunError> {
         let port = &self.instance.port;
         let of_task = |(task, commit)| Arc::new(TaskCommit { task, commit, state_end: Offset::ZERO });
         let commits: Vec<_> = commits.into_iter().map(of_task).collect();
@@ -164,14 +169,14 @@ impl<'a> Migration<'_, 'a> {
                     let written = commits.iter().map(|written| &written.commit);
                     self.instance.report(Report::committed(written, port.since(began)));
                     self.note_starts(offsets);
-                    return Ok(true);
+                    return Ok(Written::Committed);
                 }
                 Some(Outcome::Unknown(_)) => break,
                 Some(Outcome::Aborted(_)) => in_flight = None,
                 None => {}
             }
         }
-        Ok(false)
+        Ok(Written::InDoubt)
     }
 
     fn outcome_of(&self, id: TransactionId) -> Option<Result<Outcome, RunError>> {

@@ -1,14 +1,16 @@
-//! Sees to it that the stored layout is of this instance's topology, before the instance takes any task.
+//! Sees to it that the stored layout is of this instance's plan, before the instance takes any task. State from another
+//! release is taken over as by an edit that changes nothing.
 //!
 //! Changing the layout takes a lock, which is the group itself. Those who want to change it join with a subscription to
 //! the state topic, and whoever gets its first partition goes on to ask for all the tasks. It is given them only if no
 //! instance is running, and its transactions are fenced like any owner's.
 
 use super::membership::Member;
-use super::migration::{self, Lock};
+use super::migration::{self, Lock, Written};
 use super::state_log::StateLog;
 use super::{AdminEffect, Config, Effect, Event, GroupEffect, Instance, POLL_EVERY, Refusal, RunError};
 use crate::checkpoint::Layout;
+use crate::lang::topology::Topology;
 use crate::plan::{Edit, Plan};
 use crate::task::Activity;
 use anyhow::anyhow;
@@ -44,14 +46,14 @@ impl Instance {
 /// Returns the layout once it is of this instance's topology, and a member if there is one that the instance can keep.
 pub(super) async fn adopt_layout(instance: &Instance) -> Result<(Layout, Option<Member<'_>>), RunError> {
     let config = &instance.config;
-    let wanted = config.plan.fingerprint();
+    let own_plan = config.plan.fingerprint();
     let log = instance.state_log();
     let mut examined: Option<StoredLayout> = None;
     let mut member: Option<Member<'_>> = None;
     let mut told_of_waiting: Option<Instant> = None;
     loop {
         let stored = log.layout().await?;
-        if let Some(layout) = stored.filter(|layout| layout.topology == wanted) {
+        if let Some(layout) = stored.filter(|layout| layout.plan == own_plan) {
             // A member that swaps its subscription for another in the middle of a rebalance may never join again.
             return Ok((layout, member.filter(|_| config.instance_id.is_none() && layout.tasks == 1)));
         }
@@ -80,15 +82,20 @@ pub(super) async fn examine(
     layout: Layout,
 ) -> Result<Option<StoredLayout>, RunError> {
     let config = &instance.config;
-    if layout.topology == config.plan.fingerprint() {
+    if layout.plan == config.plan.fingerprint() {
         return Ok(Some(StoredLayout { layout, plan: config.plan.clone() }));
     }
     let Some(plan) = log.plan(layout).await? else { return Ok(None) };
-    let edit = Edit::between(&plan, &config.plan);
-    require_flags(&edit, config)?;
-    tracing::info!("the topology differs from the one that `{}` last ran", config.group);
-    for line in edit.to_string().lines() {
-        tracing::info!("  {line}");
+    let replanned = Plan::new(Topology::clone(&plan.topology));
+    if replanned.fingerprint() == config.plan.fingerprint() {
+        tracing::info!("another release wrote the state of `{}`, and all of it is kept", config.group);
+    } else {
+        let edit = Edit::between(&plan, &config.plan);
+        require_flags(&edit, config)?;
+        tracing::info!("the topology differs from the one that `{}` last ran", config.group);
+        for line in edit.to_string().lines() {
+            tracing::info!("  {line}");
+        }
     }
     // An edit may drop state, so it cannot be undone. In a rolling update the old instances also stop as soon as the
     // new ones report ready. A refusal must come before either.
@@ -144,8 +151,8 @@ pub(super) async fn try_change<'a>(
         if is_leader && owned_tasks.len() == old_tasks {
             instance.report_activity(Activity::Migrating);
             let epochs = first_partition.into_values().chain(owned_tasks.into_values()).collect();
-            let is_changed = migration::migrate(instance, Lock { member: &mut member, epochs }, old, tasks).await?;
-            return Ok(is_changed.then_some(member));
+            let written = migration::migrate(instance, Lock { member: &mut member, epochs }, old, tasks).await?;
+            return Ok((written == Written::Committed).then_some(member));
         }
         if old_tasks > 1 {
             let mut topics = vec![state_topic.clone()];
@@ -175,7 +182,7 @@ pub(super) async fn try_change<'a>(
 pub(super) async fn fail_if_taken_over(instance: &Instance) -> Result<(), RunError> {
     let config = &instance.config;
     let log = instance.state_log();
-    while let Some(layout) = log.layout().await?.filter(|layout| layout.topology != config.plan.fingerprint()) {
+    while let Some(layout) = log.layout().await?.filter(|layout| layout.plan != config.plan.fingerprint()) {
         let Some(plan) = log.plan(layout).await? else { continue };
         return Err(anyhow!(
             "the group `{}` was taken over by an instance with another topology, so this one's rules no longer run. \
@@ -192,10 +199,10 @@ pub(super) async fn fail_if_taken_over(instance: &Instance) -> Result<(), RunErr
 fn tell_of_waiting(told_at: &mut Option<Instant>, now: Instant, group: &str) {
     match *told_at {
         None => tracing::info!(
-            "waiting outside the group, to take over when the last instance with the old topology has left"
+            "waiting outside the group, to take over when the last instance with the old topology or release has left"
         ),
         Some(at) if now.saturating_duration_since(at) >= WARN_OF_WAITING_EVERY => tracing::warn!(
-            "still waiting outside the group: `{group}` runs another topology, and this one's rules do not run"
+            "still waiting outside the group: `{group}` runs another topology or release, and this one's rules do not run"
         ),
         Some(_) => return,
     }

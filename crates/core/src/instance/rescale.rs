@@ -27,7 +27,7 @@ pub(super) async fn rescale(instance: &Instance, tasks: usize) -> Result<usize, 
     let mut tasks_at_first = None;
     loop {
         let layout = log.layout().await?.ok_or_else(|| no_state(&config.group))?;
-        let is_done = layout.tasks == tasks && layout.topology == config.plan.fingerprint();
+        let is_done = layout.tasks == tasks && layout.plan == config.plan.fingerprint();
         // Once this very run has made the change, instances are welcome to start.
         if !is_done || tasks_at_first.is_none() {
             require_stopped(&config.group, instance.member_count().await?)?;

@@ -30,13 +30,19 @@ fn member_state(is_settled: bool, lasted: Duration, tasks: usize, has_had_tasks:
     }
 }
 
-/// False if this member would never be given any, so that a new one is needed.
+#[derive(PartialEq, Eq)]
+pub(super) enum Wait {
+    HasTasks,
+    /// This member would never be given a task, so a new one must join.
+    MustRejoin,
+}
+
 pub(super) async fn wait_for_tasks(
     instance: &Instance,
     deployment: &Deployment,
     member: &mut Member<'_>,
     has_had_tasks: bool,
-) -> Result<bool, RunError> {
+) -> Result<Wait, RunError> {
     let port = &instance.port;
     let group = &instance.config.group;
     let tasks = deployment.layout.tasks;
@@ -49,10 +55,10 @@ pub(super) async fn wait_for_tasks(
         if member.is_shut_out {
             instance.report_activity(Activity::Joining);
             instance.sleep(SHUT_OUT_BACK_OFF).await?;
-            return Ok(false);
+            return Ok(Wait::MustRejoin);
         }
         if !deployment.tasks_of(member).is_empty() {
-            return Ok(true);
+            return Ok(Wait::HasTasks);
         }
         if member.is_settled != was_settled {
             was_settled = member.is_settled;
@@ -73,10 +79,10 @@ pub(super) async fn wait_for_tasks(
         if port.since(looked_at) >= LOOK_FOR_TOPIC_EVERY {
             match port.ask(|reply| AdminEffect::TopicExists(deployment.task_topic.clone(), reply)).await {
                 // The group has gone on to another layout.
-                Some(false) => return Ok(false),
+                Some(false) => return Ok(Wait::MustRejoin),
                 Some(true) if state == MemberState::Forgotten => {
                     tracing::warn!("the coordinator of `{group}` has named no share for {lasted:.0?}; joining anew");
-                    return Ok(false);
+                    return Ok(Wait::MustRejoin);
                 }
                 _ => looked_at = port.now(),
             }

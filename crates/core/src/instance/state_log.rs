@@ -9,7 +9,6 @@ use super::topics::{self, TopicPartition};
 use super::{CancelToken, Damage, Fetched, GroupOffsets, ReadEffect, RunError, Throttle};
 use crate::checkpoint::{Corrupt, Layout, LogReader, StateRecord, StoredState};
 use crate::data::Offset;
-use crate::lang::topology::Topology;
 use crate::plan::Plan;
 use crate::plan::stages::PhysicalPlan;
 use crate::task::{JournalReplay, Restored, Task, TaskOptions};
@@ -29,6 +28,13 @@ pub(super) enum Found {
     State(Box<StoredState>),
     /// The partition is of another layout than was asked for.
     Superseded,
+}
+
+#[derive(PartialEq, Eq)]
+enum Read {
+    ToTheEnd,
+    /// Its first offset was trimmed away, or a later one was before it got there.
+    OvertakenByTrim,
 }
 
 /// Tells now and then how far a long step of a restore has come.
@@ -143,13 +149,13 @@ impl<'a, Effect: From<ReadEffect>, Event> StateLog<'a, Effect, Event> {
         Ok(self.port.ask(|reply| ReadEffect::TrueEnds(vec![partition.clone()], reply)).await?[0])
     }
 
-    /// Visits the committed records from an offset on. False if that offset is trimmed away, or one is meanwhile.
+    /// Visits the committed records from an offset on.
     async fn read(
         &self,
         partition: &TopicPartition,
         mut from: Offset,
         mut visit: impl FnMut(Offset, &[u8]) -> Result<(), Corrupt>,
-    ) -> Result<bool, RunError> {
+    ) -> Result<Read, RunError> {
         let (topic, number) = partition;
         loop {
             match self.port.ask(|reply| ReadEffect::Fetch(partition.clone(), from, reply)).await? {
@@ -157,8 +163,8 @@ impl<'a, Effect: From<ReadEffect>, Event> StateLog<'a, Effect, Event> {
                     visit(offset, &value).map_err(|what| Damage::corrupt_at(topic, *number as usize, offset, what))?;
                     from = offset + 1;
                 }
-                Fetched::End => return Ok(true),
-                Fetched::Trimmed => return Ok(false),
+                Fetched::End => return Ok(Read::ToTheEnd),
+                Fetched::Trimmed => return Ok(Read::OvertakenByTrim),
             }
         }
     }
@@ -174,7 +180,8 @@ impl<'a, Effect: From<ReadEffect>, Event> StateLog<'a, Effect, Event> {
                 progress.show(self.port.now(), offset.since(start) as u64, end.since(start) as u64);
                 log.push(value)
             };
-            let is_overtaken_by_trim = start < end && !self.read(&partition, start, push).await?;
+            let is_overtaken_by_trim =
+                start < end && self.read(&partition, start, push).await? == Read::OvertakenByTrim;
             if is_overtaken_by_trim {
                 continue;
             }
@@ -211,7 +218,7 @@ impl<'a, Effect: From<ReadEffect>, Event> StateLog<'a, Effect, Event> {
             let from = start.max(end - span);
             let mut layout = None;
             let note = |_, value: &[u8]| StateRecord::layout(value).map(|told| layout = told.or(layout));
-            let is_whole = self.read(&partition, from, note).await?;
+            let is_whole = self.read(&partition, from, note).await? == Read::ToTheEnd;
             if is_whole && (layout.is_some() || from == start) {
                 return Ok(layout);
             }
@@ -219,14 +226,10 @@ impl<'a, Effect: From<ReadEffect>, Event> StateLog<'a, Effect, Event> {
         }
     }
 
-    /// The topology of a layout. `None` if that is no longer the group's.
+    /// The plan of a layout. `None` if that is no longer the group's.
     pub async fn plan(&self, layout: Layout) -> Result<Option<Arc<Plan>>, RunError> {
         let Found::State(stored) = self.state(0, Some(layout)).await? else { return Ok(None) };
-        let text = stored.topology().map_err(|what| Damage::corrupt(&self.topic, 0, what))?;
-        match Topology::load(text).0.map(Plan::new) {
-            Some(plan) if plan.fingerprint() == layout.topology => Ok(Some(plan)),
-            _ => Err(Damage::new(&self.topic, 0, "it holds a topology that is not the one that it names").into()),
-        }
+        Ok(Some(stored.plan().map_err(|what| Damage::corrupt(&self.topic, 0, what))?))
     }
 
     /// Rebuilds a task from its snapshot and journal.
@@ -240,14 +243,21 @@ impl<'a, Effect: From<ReadEffect>, Event> StateLog<'a, Effect, Event> {
         let damage = |what| Damage::corrupt(&self.topic, number, what);
         let mut progress = ProgressLog { task: number, step: "replaying its journal", told_at: self.port.now() };
         let mut replay = JournalReplay::begin(physical, number, options, stored).map_err(damage)?;
-        while replay.replay_next().map_err(damage)? {
+        while !replay.is_done() {
+            replay.replay_next().map_err(damage)?;
             // A long journal takes minutes, so the clock and the stop token are looked at after each entry.
             self.port.wait(Duration::ZERO).await;
             self.stop.check()?;
             let (done, all) = replay.progress();
             progress.show(self.port.now(), done as u64, all as u64);
         }
-        let (task, restored) = replay.finish();
+        let (task, restored) = replay.finish().map_err(damage)?;
+        if restored.has_diverged {
+            tracing::warn!(
+                "the journal of task {number} now gives other output than when it was written, as it can after an \
+                 upgrade. The sinks that differ write their present rows and alerts again"
+            );
+        }
         self.warn_of_moved_offsets(&task).await?;
         Ok((task, restored))
     }
@@ -280,7 +290,8 @@ impl<'a, Effect: From<ReadEffect>, Event> StateLog<'a, Effect, Event> {
         let partition = (topic.to_string(), number as i32);
         let end = self.await_stable_end(&partition).await?;
         let from = task.exchange_position().unwrap_or(Offset::ZERO);
-        if from == end || self.read(&partition, from, |offset, value| task.receive(offset, value)).await? {
+        let receive = |offset, value: &[u8]| task.receive(offset, value);
+        if from == end || self.read(&partition, from, receive).await? == Read::ToTheEnd {
             return Ok(());
         }
         Err(Damage::lost_messages(topic, number, from).into())

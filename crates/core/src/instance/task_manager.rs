@@ -138,6 +138,8 @@ pub(super) async fn run_tasks(
         activity: None,
     };
     loop {
+        #[cfg(test)]
+        manager.check_invariants();
         if let Some(end) = manager.turn(member).await? {
             return Ok(end);
         }
@@ -338,5 +340,21 @@ impl TaskManager<'_> {
             self.instance.report_activity(activity);
         }
         None
+    }
+}
+
+#[cfg(test)]
+impl TaskManager<'_> {
+    fn check_invariants(&self) {
+        for (&task, handle) in &self.tasks {
+            assert!(task < self.deployment.layout.tasks && !handle.abandon.is_cancelled());
+            if let Some((uncommitted, _)) = &handle.uncommitted {
+                assert!(uncommitted.task == task && handle.state_end.is_some(), "a commit before a restore");
+            }
+            assert!(handle.suspected.is_none() || handle.uncommitted.is_some(), "the group is not asked about damage");
+            if let Some(upload) = &handle.snapshot {
+                assert!(handle.state_end.is_some_and(|end| upload.start < end), "a trim would go past the end");
+            }
+        }
     }
 }

@@ -44,7 +44,7 @@ fn sinks(plan: &Plan) -> impl Iterator<Item = (usize, &Column)> {
 /// What a column remembers, if anything.
 fn memory(column: &Column) -> Option<String> {
     match &column.op {
-        Op::Timed { function, .. } if matches!(function.family, Family::Clock) => None,
+        Op::Timed { function, .. } if matches!(function.family, Family::Clock(_)) => None,
         Op::Timed { function, literals, .. } => Some(match literals.window {
             Some(window) => format!("`{}` over {}", function.name, duration::show(window)),
             None => format!("`{}`", function.name),

@@ -2,7 +2,7 @@
 //! depend on meaning alone, never on a node's name (outside cycles), on order in the file, or on Rust's `Debug`.
 
 use crate::data::{Type, Value};
-use crate::lang::expr::functions::Literals;
+use crate::lang::expr::functions::{Literals, PhasesFn};
 use crate::lang::topology::{
     Field, FieldType, Grouping, Level, Model, Node, Side, Source, Term, TermKind, TimeFormat, Tolerance, Topology,
 };
@@ -151,7 +151,8 @@ impl<'a> Fingerprints<'a> {
             TermKind::Records(source) => Fingerprint::of(("records", self.sources[*source])),
             TermKind::Call { function, literals, .. } => {
                 let Literals { window, number, text, .. } = &**literals;
-                let window = window.map(|w| if function.name == "ewma" { w.0 } else { self.topology.phase.count(w) });
+                let window =
+                    window.map(|w| if function.is(PhasesFn::Ewma) { w.0 } else { self.topology.phase.count(w) });
                 Fingerprint::of(("call", function.name, args, window, number, text))
             }
             TermKind::By { function, grouping, .. } => {

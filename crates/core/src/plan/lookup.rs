@@ -23,11 +23,10 @@ impl<'p> Lookup<'p> {
             TermKind::Literal(_) | TermKind::Key(_) | TermKind::Records(_) => None,
             &TermKind::Field { source, field } => Some(self.plan.field_columns[source][field]),
             &TermKind::Node(id) => Some(self.plan.node_columns[id].seen),
-            TermKind::Call { function, args, .. } if matches!(function.name, "sent" | "trend") => {
+            TermKind::Call { function, args, .. } if let Some(shown) = ModelView::shown_by(function) => {
                 let TermKind::Node(id) = args.first()?.kind else { return None };
-                let wanted = if function.name == "sent" { ModelView::Sent } else { ModelView::Trend };
                 self.plan.columns.iter().position(|column| {
-                    matches!(column.op, Op::Model { view, .. } if view == wanted)
+                    matches!(column.op, Op::Model { view, .. } if view == shown)
                         && column.inputs[1] == self.plan.node_columns[id].result
                 })
             }
@@ -38,7 +37,7 @@ impl<'p> Lookup<'p> {
 
 impl Plan {
     pub fn sink_column(&self, sink: usize) -> ColumnId {
-        let is_wanted = |column: &super::Column| matches!(column.op, Op::Sink(id) if id == sink);
-        self.columns.iter().position(is_wanted).expect("every sink has a column")
+        let is_its_column = |column: &super::Column| matches!(column.op, Op::Sink(id) if id == sink);
+        self.columns.iter().position(is_its_column).expect("every sink has a column")
     }
 }

@@ -7,7 +7,7 @@ use crate::data::Array;
 use crate::lang::expr::Program;
 use crate::lang::expr::functions::{Family, Function, Literals};
 use crate::lang::topology::{Grouping, Level, Model, Node, Side, Term, TermKind, Tolerance, Topology, Trigger};
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 pub struct Lowered {
     pub columns: Vec<Column>,
@@ -19,6 +19,7 @@ pub struct Lowered {
 
 struct Lowering<'a> {
     topology: &'a Topology,
+    unfused: &'a BTreeSet<Fingerprint>,
     prints: Fingerprints<'a>,
     columns: Vec<Column>,
     by_fingerprint: HashMap<Fingerprint, ColumnId>,
@@ -28,9 +29,10 @@ struct Lowering<'a> {
     delays: Vec<(ColumnId, Term)>,
 }
 
-pub fn lower(topology: &Topology) -> Lowered {
+pub fn lower(topology: &Topology, unfused: &BTreeSet<Fingerprint>) -> Lowered {
     let mut lowering = Lowering {
         topology,
+        unfused,
         prints: Fingerprints::new(topology),
         columns: Vec::new(),
         by_fingerprint: HashMap::new(),
@@ -149,9 +151,9 @@ impl Lowering<'_> {
             TermKind::Node(id) => return self.nodes[*id].expect("nodes are lowered in order").seen,
             TermKind::Call { function, args, literals } if !term.is_plain() => {
                 if let [Term { kind: TermKind::Node(id), .. }] = args[..]
-                    && matches!(function.name, "sent" | "trend")
+                    && let Some(view) = ModelView::shown_by(function)
                 {
-                    return self.model(id, if function.name == "sent" { ModelView::Sent } else { ModelView::Trend });
+                    return self.model(id, view);
                 }
                 if function.is_delay() {
                     self.delays.push((self.columns.len(), args[0].clone()));
@@ -181,7 +183,7 @@ impl Lowering<'_> {
         inputs: &mut Vec<ColumnId>,
     ) -> Op {
         let mut per_record = None;
-        if let Family::OverRecords = function.family {
+        if let Family::OverRecords(_) = function.family {
             let source = args[0].first_source().expect("the checker found a source");
             inputs.push(self.source_column(SourceColumn::Records(source), level));
             per_record = Some(args[0].record_program());
@@ -195,7 +197,8 @@ impl Lowering<'_> {
         let mut program = Program::default();
         root.compile(&mut program, &mut |term| {
             // A coarser part is computed once for its own row rather than once for each of ours.
-            if term.is_plain() && (term.level == level || is_constant(term)) {
+            let can_fuse = term.is_plain() && (term.level == level || is_constant(term));
+            if can_fuse && (std::ptr::eq(term, root) || !self.is_unfused(term)) {
                 return None;
             }
             let column = self.column(term, level);
@@ -205,6 +208,10 @@ impl Lowering<'_> {
             }))
         });
         program
+    }
+
+    fn is_unfused(&self, term: &Term) -> bool {
+        !self.unfused.is_empty() && self.unfused.contains(&self.prints.term(term))
     }
 
     fn node(&mut self, id: usize) {

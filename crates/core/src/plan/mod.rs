@@ -1,5 +1,6 @@
 //! A topology as the engine runs it: columns, each computed by one operator from columns, in numbered vertices.
 
+mod choices;
 mod edges;
 mod edit;
 mod fingerprint;
@@ -8,15 +9,17 @@ mod lower;
 pub mod stages;
 mod vertices;
 
+pub use choices::{Choices, Splits};
 pub use edges::Edges;
 pub use edit::Edit;
 pub use fingerprint::Fingerprint;
 pub use lookup::Lookup;
 pub use vertices::{Shape, VertexId};
 
+use crate::checkpoint::FORMAT;
 use crate::data::Array;
 use crate::lang::expr::Program;
-use crate::lang::expr::functions::{Function, Literals};
+use crate::lang::expr::functions::{Family, Function, Literals, PhasesFn};
 use crate::lang::topology::{Grouping, KeyId, Level, Model, Topology, Trigger};
 use std::sync::Arc;
 
@@ -25,6 +28,7 @@ pub type ColumnId = usize;
 #[derive(Debug)]
 pub struct Plan {
     pub topology: Arc<Topology>,
+    pub choices: Arc<Choices>,
     pub columns: Vec<Column>,
     /// The columns that each vertex writes, in the order it computes them. Vertex 0 takes in the sources.
     pub vertices: Vec<Vec<ColumnId>>,
@@ -141,6 +145,16 @@ pub enum ModelView {
     Trend,
 }
 
+impl ModelView {
+    fn shown_by(function: &Function) -> Option<Self> {
+        match function.family {
+            Family::OverPhases(PhasesFn::Sent) => Some(ModelView::Sent),
+            Family::OverPhases(PhasesFn::Trend) => Some(ModelView::Trend),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct Loop {
     pub value: ColumnId,
@@ -153,8 +167,18 @@ pub struct Loop {
 
 impl Plan {
     pub fn new(topology: Topology) -> Arc<Plan> {
+        Self::with_choices(topology, None)
+    }
+
+    /// Makes its own choices unless it is given those of a stored plan.
+    pub fn with_choices(topology: Topology, stored: Option<Choices>) -> Arc<Plan> {
+        let unfused = stored.as_ref().map(|choices| choices.unfused.clone()).unwrap_or_default();
         let lower::Lowered { columns, node_columns, field_columns, source_fingerprints, authors } =
-            lower::lower(&topology);
+            lower::lower(&topology, &unfused);
+        let choices = stored.unwrap_or_else(|| Choices {
+            unfused,
+            splits: Splits::with_fewest_hops(&columns, topology.key_names.len()),
+        });
         let (vertices, shape) = vertices::number(&columns);
         let input_port = |(number, fingerprint): (usize, Fingerprint)| InputPort {
             number,
@@ -168,6 +192,7 @@ impl Plan {
             shape: Arc::new(shape),
             edges: Edges::new(&topology),
             topology: Arc::new(topology),
+            choices: Arc::new(choices),
             columns,
             vertices,
             node_columns,
@@ -176,7 +201,9 @@ impl Plan {
         })
     }
 
-    /// Equal for two topologies only if their tasks can work side by side, each from the other's state.
+    /// Equal for two plans only if their tasks can work side by side, each from the other's state.
+    ///
+    /// It names no state. Between plans that differ in it, a migration keeps all that has the same column fingerprint.
     pub fn fingerprint(&self) -> Fingerprint {
         let prints = |ids: &[ColumnId]| ids.iter().map(|&id| self.columns[id].fingerprint).collect::<Vec<_>>();
         let columns = self.columns.iter().map(|column| match &column.op {
@@ -190,7 +217,7 @@ impl Plan {
             .input_ports
             .iter()
             .map(|input_port| Fingerprint::of((input_port.fingerprint, prints(&input_port.fields))));
-        Fingerprint::of_set(columns.chain(input_ports))
+        Fingerprint::of((FORMAT, &self.choices, Fingerprint::of_set(columns.chain(input_ports))))
     }
 
     /// All that decides what a sink writes, where its column's own fingerprint only says which sink it is.

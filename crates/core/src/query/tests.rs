@@ -58,8 +58,8 @@ fn why_follows_groups_and_lookups_down_to_records() {
 
 #[test]
 fn answers_are_the_same_for_any_number_of_tasks() {
-    let plan = fixture::plan();
-    let partitions = fixture::input();
+    let plan = fixture::plan(1);
+    let partitions = fixture::input(1);
     let first = partitions.iter().flatten().filter_map(|record| record["t"].as_f64()).fold(f64::MAX, f64::min) as i64;
     let mut firing = 0;
     for frontier in (first + 2..first + 14).step_by(2).map(Phase) {
@@ -88,7 +88,7 @@ fn after_a_restore_an_alert_keeps_its_time_and_values_say_what_is_known() {
     let mut group = Group::new(&plan, 1, vec![records.to_vec()]);
     group.read(0, 3);
     group.commit(0, crate::task::MarkerKind::Snapshot);
-    group.restore(&plan);
+    group.restore();
     assert!(group.tasks[0].look_at(Phase(9)));
     group.drain();
     let views = Views(PhysicalPlan::new(&plan, 1), group.views());

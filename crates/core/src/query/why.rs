@@ -6,6 +6,7 @@
 use super::answers::Reason;
 use super::{BadQuestion, Entry, Filter, Inquiry, Question, RowId, WhyAnswer};
 use crate::data::{Value, duration, key};
+use crate::lang::expr::functions::{PhasesFn, RowsFn};
 use crate::lang::topology::{Grouping, Side, Term, TermKind, Trigger};
 use crate::plan::{ColumnId, Lookup};
 use anyhow::Result;
@@ -129,7 +130,7 @@ impl Tree<'_> {
     ) -> Result<Option<String>> {
         match &term.kind {
             TermKind::By { function, args, grouping } => {
-                let wants_least = matches!(function.name, "min" | "arg_min" | "all");
+                let wants_least = matches!(function.across_rows(), RowsFn::Min | RowsFn::ArgMin | RowsFn::All);
                 let Some((total, members)) = self.members(grouping, column, row, wants_least)? else {
                     return Ok(Some("inside a loop, the rows that a field groups cannot be listed".into()));
                 };
@@ -165,7 +166,7 @@ impl Tree<'_> {
         let inquiry = self.inquiry;
         let plan = &self.inquiry.physical.plan;
         let (TermKind::Call { function, literals, .. }, Some(column)) = (&term.kind, column) else { return Ok(None) };
-        let Some(window) = literals.window.filter(|_| function.name == "held") else { return Ok(None) };
+        let Some(window) = literals.window.filter(|_| function.is(PhasesFn::Held)) else { return Ok(None) };
         let argument = plan.columns[column].inputs[1];
         let question = Question::Cell { column: plan.columns[argument].fingerprint, key: row.key.clone() };
         let found = inquiry.ask_owner(argument, row, &question)?;

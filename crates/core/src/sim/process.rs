@@ -218,7 +218,8 @@ impl Process {
         let last_event = match work {
             Work::Restore(job, mut machine) => match step_reading(&mut machine, network) {
                 Progress::Pause(pause) => return Some((Work::Restore(job, machine), pause)),
-                Progress::Done(Ok(Some(RestoredTask { task_loop, state_end, .. }))) => {
+                Progress::Done(Ok(Some(RestoredTask { task_loop, state_end, from }))) => {
+                    assert!(!from.has_diverged, "the journal gave other output when it was replayed");
                     self.send(Event::Task(job.id, TaskEvent::Restored(state_end)), network);
                     return Some((Work::Run(job, Box::new(task_loop)), Duration::ZERO));
                 }

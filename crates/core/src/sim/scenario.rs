@@ -7,8 +7,8 @@ use crate::format::avro::Schemas;
 use crate::instance::Config;
 use crate::lang::expr::time::Start;
 use crate::lang::topology::Topology;
-use crate::plan::Plan;
 use crate::plan::stages::PhysicalPlan;
+use crate::plan::{Choices, Plan};
 use crate::task::tests::{NOW, records, serial};
 use crate::task::{Commit, LocalGroup, Task, TaskOptions};
 use std::collections::BTreeMap;
@@ -71,7 +71,12 @@ impl Scenario {
         // Every eighth case is a large one, and is left out.
         let case = random::case(seed * 8 + 1 + seed % 7);
         let text = topology(seed, &case.topology);
-        let plans = [text.clone(), text + ADDITION].map(|text| Plan::new(Topology::valid(&text)));
+        let mut plans = [text.clone(), text + ADDITION].map(|text| Plan::new(Topology::valid(&text)));
+        // The edit may come with a release that plans differently.
+        if seed.is_multiple_of(5) {
+            let choices = Choices::unlike_ours(&plans[1]);
+            plans[1] = Plan::with_choices(Topology::clone(&plans[1].topology), Some(choices));
+        }
         let gap = |records: &Vec<_>| MAX_INPUT_TIME.mul_f32(0.3 + 0.7 * random.f32()) / records.len() as u32;
         let gaps = case.partitions.iter().map(gap).collect();
         let drains = random.bool();

@@ -6,11 +6,10 @@
 
 use super::stage_run::StageOutput;
 use super::{DeadLetter, Restored, TaskOptions};
-use crate::checkpoint::{EntryWriter, Layout, Manifest, Progress, Section, StateRecord, Upload};
+use crate::checkpoint::{EntryWriter, Layout, Manifest, OutputDigest, Progress, Section, StateRecord, Upload};
 use crate::data::{Nanos, Offset, Phase, PhasedBatch};
 use crate::dataflow::{SinkBatch, View};
-use crate::plan::Plan;
-use crate::plan::stages::StageId;
+use crate::plan::stages::{PhysicalPlan, StageId};
 use crate::shuffle::{Exchange, Outgoing};
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -90,7 +89,7 @@ pub struct SinceSnapshot {
 }
 
 pub struct Checkpoints {
-    plan: Arc<Plan>,
+    physical: Arc<PhysicalPlan>,
     layout: Layout,
     emit_from: Phase,
     /// `None` stores nothing.
@@ -117,9 +116,9 @@ struct Unmarked {
 }
 
 impl Checkpoints {
-    pub fn new(plan: &Arc<Plan>, layout: Layout, options: &TaskOptions) -> Self {
+    pub fn new(physical: &Arc<PhysicalPlan>, layout: Layout, options: &TaskOptions) -> Self {
         Self {
-            plan: plan.clone(),
+            physical: physical.clone(),
             layout,
             emit_from: options.emit_from,
             policy: options.checkpoints,
@@ -243,14 +242,15 @@ impl Checkpoints {
             exported.extend(output.exported);
             state.push(output.state);
         }
+        let digest = self.policy.map(|_| OutputDigest::of(&commit.written, &exported));
         if let (Some(exchange), Some(outgoing), Some(stored)) = (exchange, outgoing, &mut progress.exchange) {
             commit.messages = exchange.seal(outgoing, exported);
             for (stored, channel) in stored.channels.iter_mut().zip(&exchange.channels) {
                 stored.sent = channel.sent;
             }
         }
-        if let Some(policy) = self.policy {
-            commit.state = StateRecord::journal(self.layout, number, &journal.finish(&progress));
+        if let Some((policy, digest)) = self.policy.zip(digest) {
+            commit.state = StateRecord::journal(self.layout, number, &journal.finish(&(&progress, digest)));
             if let Some(mut open) = open {
                 let upload = self.snapshot(number, open.finish(&progress), state);
                 self.since_snapshot.snapshot_bytes = upload.bytes;
@@ -277,7 +277,7 @@ impl Checkpoints {
         let attempt = self.policy.map_or(0, |policy| policy.incarnation).wrapping_add(marker);
         let Self { layout, emit_from, .. } = *self;
         let manifest = Manifest { attempt, marker, layout, emit_from, topology_bytes: 0, chunks: 0 };
-        Upload::new(manifest, &self.plan.topology.text, open, state)
+        Upload::new(manifest, &self.physical, open, state)
     }
 
     pub fn take_commit(&mut self) -> Option<Commit> {

@@ -69,7 +69,7 @@ impl Task {
     /// Also gives the nanoseconds that have gone into each part of the graph.
     pub(super) fn gauges(&self) -> (Gauges, BTreeMap<Author, u64>) {
         let topology = &self.plan.topology;
-        let stage_gauges: Vec<_> = self.stages.iter().map(|stage| stage.engine.census()).collect();
+        let stage_gauges: Vec<_> = self.stages.iter().map(|stage| stage.engine.gauges()).collect();
         let awaited_task = match self.watermark_holder() {
             Some(WatermarkHolder::Task(task) | WatermarkHolder::DrainOf(task)) => Some(task),
             _ => None,
@@ -90,8 +90,8 @@ impl Task {
             (level, stage_gauges[stage].rows.iter().find(|(known, _)| *known == level).map_or(0, |&(_, rows)| rows))
         });
         let mut busy = BTreeMap::new();
-        for (census, stage) in stage_gauges.iter().zip(&self.physical.stages) {
-            for (vertex, (columns, nanos)) in stage.plan.vertices.iter().zip(&census.busy).enumerate() {
+        for (gauges, stage) in stage_gauges.iter().zip(&self.physical.stages) {
+            for (vertex, (columns, nanos)) in stage.plan.vertices.iter().zip(&gauges.busy).enumerate() {
                 let author = columns.first().filter(|_| vertex > 0).and_then(|&column| self.plan.authors.get(column));
                 *busy.entry(author.copied().unwrap_or(Author::Sources)).or_default() += nanos;
             }
@@ -99,10 +99,10 @@ impl Task {
         let gauges = Gauges {
             partitions: partitions.collect(),
             awaited_task,
-            phases_in_flight: stage_gauges.iter().map(|census| census.in_flight).sum(),
+            phases_in_flight: stage_gauges.iter().map(|gauges| gauges.in_flight).sum(),
             rows: rows.collect(),
             firing: (0..topology.sinks.len())
-                .map(|sink| stage_gauges.iter().map(|census| census.firing[sink]).sum())
+                .map(|sink| stage_gauges.iter().map(|gauges| gauges.firing[sink]).sum())
                 .collect(),
             snapshot_bytes: self.checkpoints.since_snapshot().snapshot_bytes,
             journal_bytes: self.checkpoints.since_snapshot().journal_bytes,

@@ -7,7 +7,7 @@
 use super::{Commit, LocalGroup, Task, TaskOptions};
 use crate::checkpoint::{Corrupt, Reading, Section, Sections, SourceOffset};
 use crate::data::{Array, Batch, BatchSlice, Cell, Nanos, Offset, Phase, PhasedBatch, each_type};
-use crate::dataflow::{Adoption, SinkBatch};
+use crate::dataflow::{Origin, SinkBatch};
 use crate::plan::stages::{PhysicalPlan, Route, Stage};
 use crate::plan::{Edit, Op, Plan};
 use crate::shuffle::{Exchange, as_records, share_out};
@@ -205,7 +205,7 @@ impl Settled {
 
     fn load(&self, physical: &PhysicalPlan, tasks: &mut [Task]) -> Result<(), Corrupt> {
         let all = Sections::of(&self.sections);
-        let adoption = Adoption { renewed_sinks: &self.renewed_sinks };
+        let origin = Origin::OtherLayout { renewed_sinks: &self.renewed_sinks };
         let mut fed: Vec<Vec<Vec<BatchSlice>>> = vec![vec![Vec::new(); tasks.len()]; physical.stages.len()];
         for (id, Stage { place, plan, own }) in physical.stages.iter().enumerate() {
             let input_ports =
@@ -225,7 +225,7 @@ impl Settled {
             }
             for (task, share) in tasks.iter_mut().zip(shares) {
                 let slices = std::mem::take(&mut fed[id][task.number]);
-                for rows in task.stages[id].engine.adopt(self.frontier - 1, &Sections::of(&share), slices, adoption)? {
+                for rows in task.stages[id].engine.restore(self.frontier - 1, &Sections::of(&share), slices, origin)? {
                     let edge = &physical.shuffle_edges[rows.edge];
                     let shares = share_out(&as_records(physical, task.number, rows), &edge.route, physical.tasks);
                     for (slices, share) in fed[edge.to].iter_mut().zip(shares) {

@@ -13,6 +13,7 @@
 
 mod checkpoint;
 mod counts;
+mod divergence;
 mod gauges;
 mod input;
 mod local_group;
@@ -94,7 +95,7 @@ pub struct Task {
 impl Task {
     pub fn new(physical: &Arc<PhysicalPlan>, number: usize, epoch: u32, options: TaskOptions) -> Self {
         let plan = &physical.plan;
-        let layout = Layout { epoch, tasks: physical.tasks, topology: plan.fingerprint() };
+        let layout = Layout { epoch, tasks: physical.tasks, plan: plan.fingerprint() };
         Self {
             plan: plan.clone(),
             physical: physical.clone(),
@@ -103,7 +104,7 @@ impl Task {
             sources: Sources::new(plan, &options.schemas),
             exchange: (physical.tasks > 1).then(|| Exchange::new(physical, number, epoch, Phase::MIN)),
             stages: Stages::new(physical, &options),
-            checkpoints: Checkpoints::new(plan, layout, &options),
+            checkpoints: Checkpoints::new(physical, layout, &options),
             has_input_ended: false,
             settles_at: None,
             options,
@@ -250,6 +251,7 @@ impl Task {
     pub fn check_invariants(&self) {
         for stage in self.stages.iter() {
             stage.open.check_invariants();
+            stage.engine.check_invariants();
             assert!(
                 stage.open.first().is_none_or(|phase| phase >= stage.frontier),
                 "records wait for a phase that has run"

@@ -1,8 +1,9 @@
 //! Rebuilds a task from its last snapshot, then replays the journal with output off.
 
-use super::{Task, TaskOptions};
-use crate::checkpoint::{Corrupt, Entry, Progress, Snapshot, StoredState};
+use super::{Task, TaskOptions, divergence};
+use crate::checkpoint::{Corrupt, Entry, OutputDigest, Progress, Snapshot, StoredState, read_journal_entry};
 use crate::data::Phase;
+use crate::dataflow::{Origin, Repair};
 use crate::plan::stages::PhysicalPlan;
 use std::fmt;
 use std::sync::Arc;
@@ -14,6 +15,8 @@ pub struct Restored {
     pub snapshot_bytes: Option<usize>,
     pub journal_entries: usize,
     pub journal_bytes: usize,
+    /// Whether the journal gave other output than when it was written.
+    pub has_diverged: bool,
 }
 
 impl Restored {
@@ -36,7 +39,9 @@ impl fmt::Display for Restored {
 pub struct JournalReplay {
     task: Task,
     restored: Restored,
+    format: u16,
     unplayed: std::vec::IntoIter<Vec<u8>>,
+    repair: Repair,
 }
 
 impl JournalReplay {
@@ -50,26 +55,32 @@ impl JournalReplay {
         let manifest = &stored.manifest;
         let options = TaskOptions { emit_from: manifest.emit_from, ..options };
         let mut task = Task::new(physical, number, manifest.layout.epoch, options);
-        if task.layout != manifest.layout {
-            return Err(Corrupt::new("a topology that is not the one that it names"));
-        }
-        task.load_snapshot(stored.snapshot())?;
+        task.load_snapshot(stored.snapshot(physical)?)?;
 
-        let snapshot_bytes = stored.snapshot().len();
+        let snapshot_bytes = stored.snapshot_bytes();
         let restored = Restored {
             snapshot_bytes: (manifest.marker > 0).then_some(snapshot_bytes),
             journal_entries: stored.journal.len(),
             journal_bytes: stored.journal.iter().map(Vec::len).sum(),
+            has_diverged: false,
         };
         task.checkpoints.resume(manifest.marker, snapshot_bytes, restored);
-        Ok(Self { task, restored, unplayed: stored.journal.into_iter() })
+        let unplayed = stored.journal.into_iter();
+        Ok(Self { task, restored, format: stored.format, unplayed, repair: Repair::default() })
     }
 
-    /// False if there was no entry left.
-    pub fn replay_next(&mut self) -> Result<bool, Corrupt> {
-        let Some(entry) = self.unplayed.next() else { return Ok(false) };
-        self.task.replay(Entry::read(&entry, &self.task.physical)?)?;
-        Ok(true)
+    pub fn is_done(&self) -> bool {
+        self.unplayed.len() == 0
+    }
+
+    pub fn replay_next(&mut self) -> Result<(), Corrupt> {
+        let Some(bytes) = self.unplayed.next() else { return Ok(()) };
+        let (entry, stored) = read_journal_entry(&bytes, &self.task.physical, self.format)?;
+        let replayed = self.task.replay(entry)?;
+        if let Some(stored) = stored {
+            divergence::compare(stored, replayed, &mut self.repair);
+        }
+        Ok(())
     }
 
     /// How many entries have been replayed, and of how many.
@@ -78,29 +89,33 @@ impl JournalReplay {
     }
 
     /// Only once every entry has been replayed.
-    pub fn finish(mut self) -> (Task, Restored) {
+    pub fn finish(mut self) -> Result<(Task, Restored), Corrupt> {
+        if self.repair.is_needed() {
+            self.restored.has_diverged = true;
+            self.task.repair(&self.repair)?;
+        }
         for stage in self.task.stages.iter_mut() {
             stage.engine.reset_counts();
             stage.first_phase = None;
         }
-        (self.task, self.restored)
+        Ok((self.task, self.restored))
     }
 }
 
 impl Task {
-    fn load_snapshot(&mut self, bytes: &[u8]) -> Result<(), Corrupt> {
-        let snapshot = Snapshot::read(bytes, self.stages.len())?;
+    fn load_snapshot(&mut self, snapshot: Snapshot<'_>) -> Result<(), Corrupt> {
         let open = Entry::<Progress>::read(snapshot.open, &self.physical)?;
         for ((stage, &frontier), sections) in self.stages.iter_mut().zip(&open.ending.frontiers).zip(&snapshot.stages) {
             stage.frontier = frontier;
             if frontier > Phase::MIN {
-                stage.engine.restore(frontier - 1, sections)?;
+                stage.engine.restore(frontier - 1, sections, Vec::new(), Origin::Snapshot)?;
             }
         }
-        self.replay(open)
+        self.replay(open).map(drop)
     }
 
-    fn replay(&mut self, Entry { batches, ending }: Entry<Progress>) -> Result<(), Corrupt> {
+    /// Returns the digest of the output, which is not written.
+    fn replay(&mut self, Entry { batches, ending }: Entry<Progress>) -> Result<OutputDigest, Corrupt> {
         let Progress { frontiers, reading, exchange } = ending;
         if frontiers.len() != self.stages.len() || exchange.is_some() != self.exchange.is_some() {
             return Err(Corrupt::new("the progress of other stages than its layout has"));
@@ -113,9 +128,13 @@ impl Task {
             self.stages[stage].open.add(batch);
         }
         self.sources.inputs.restore(&reading);
+        let mut digest = OutputDigest::default();
         for (stage, frontier) in self.stages.iter_mut().zip(frontiers) {
-            stage.catch_up(frontier);
+            stage.catch_up(frontier, &mut digest);
         }
-        self.exchange.iter_mut().zip(exchange).try_for_each(|(exchange, progress)| exchange.restore(progress))
+        if let Some((exchange, progress)) = self.exchange.as_mut().zip(exchange) {
+            exchange.restore(progress)?;
+        }
+        Ok(digest)
     }
 }

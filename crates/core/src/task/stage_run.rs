@@ -1,7 +1,7 @@
 //! One stage on one task: the records that wait for their phases, and the graph that runs them.
 
 use super::checkpoint::MUCH_OUTPUT;
-use crate::checkpoint::Section;
+use crate::checkpoint::{OutputDigest, Section};
 use crate::data::Phase;
 use crate::dataflow::{Engine, Event, Execution, Exported, MAX_IN_FLIGHT, SinkBatch, View};
 use crate::plan::Plan;
@@ -126,9 +126,9 @@ impl StageRun {
                     self.unmarked.written.extend(batches);
                     rows
                 }
-                Event::Exported(shuffle_edges) => {
-                    let rows = shuffle_edges.iter().map(|feed| feed.keys.len()).sum();
-                    self.unmarked.exported.extend(shuffle_edges);
+                Event::Exported(edges) => {
+                    let rows = edges.iter().map(|edge| edge.keys.len()).sum();
+                    self.unmarked.exported.extend(edges);
                     rows
                 }
                 Event::View(view) => {
@@ -146,11 +146,17 @@ impl StageRun {
         }
     }
 
-    /// Runs the phases before `target` with output off.
-    pub fn catch_up(&mut self, target: Phase) {
+    /// Runs the phases before `target`. Their output goes nowhere but into the digest.
+    pub fn catch_up(&mut self, target: Phase, digest: &mut OutputDigest) {
         while self.feed(target) || self.engine.load().oldest.is_some() {
             self.engine.finish_oldest();
-            while self.engine.next_event().is_some() {}
+            while let Some(event) = self.engine.next_event() {
+                match event {
+                    Event::Written(batches) => batches.iter().for_each(|batch| digest.add_written(batch)),
+                    Event::Exported(edges) => edges.iter().for_each(|rows| digest.add_exported(rows)),
+                    Event::Marker(_) | Event::View(_) => {}
+                }
+            }
         }
     }
 

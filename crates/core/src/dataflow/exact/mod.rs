@@ -31,9 +31,15 @@ impl From<Wide> for Exact {
     }
 }
 
+/// In lowest terms, so that equal sums are stored and sent as equal bytes, however they came about.
 impl From<Exact> for Wide {
     fn from(Exact { mantissa, exponent, wide }: Exact) -> Self {
-        wide.map_or_else(|| Wide { mantissa: mantissa.into(), exponent }, |wide| *wide)
+        let Wide { mantissa, exponent } =
+            wide.map_or_else(|| Wide { mantissa: mantissa.into(), exponent }, |wide| *wide);
+        match mantissa.trailing_zeros() {
+            Some(zeros) => Wide { mantissa: mantissa >> zeros, exponent: exponent + zeros as i32 },
+            None => Wide::default(),
+        }
     }
 }
 

@@ -20,7 +20,7 @@ mod slide;
 use super::operators::{Operator, RowFunction, across_rows, delay, per_row};
 use crate::data::{Array, PhaseLength, each_type};
 use crate::lang::expr::Program;
-use crate::lang::expr::functions::{Family, Literals};
+use crate::lang::expr::functions::{ClockFn, Family, Literals, PhasesFn, RecordsFn, RowsFn};
 use crate::plan::{Column, ModelView, Op, Plan, Portion};
 use moments::{Deviation, Mean, Total};
 
@@ -39,63 +39,71 @@ impl Setup<'_> {
     }
 }
 
-#[rustfmt::skip]
-fn timed(name: &str, is_over_records: bool, argument: &Array, result: &Array, s: &Setup<'_>) -> Box<dyn Operator> {
-    match name {
-        "now" => s.run(clock::Now(s.phase)),
-        "hour" => s.run(clock::Calendar::hour(s)),
-        "weekday" => s.run(clock::Calendar::weekday(s)),
-        "every" => s.run(clock::Every(s.n)),
-
-        "count" => s.run(records::Count(s.n)),
-        "sum" => s.run(records::Statistic::<Total>::new(s.n, 0.0)),
-        "avg" => s.run(records::Statistic::<Mean>::new(s.n, f64::NAN)),
-        "stddev" => s.run(records::Statistic::<Deviation>::new(s.n, f64::NAN)),
-        "any" | "arrived" => s.run(records::Any(s.n)),
-        "silent" => s.run(records::Silent(s.n)),
-        "distinct" => s.run(distinct::Distinct(s.n)),
-        "quantile" => s.run(quantile::Quantile::new(s)),
-        "min" | "moving_min" => s.run(extremes::Extreme { n: s.n, sign: -1.0, is_over_records }),
-        "max" | "moving_max" => s.run(extremes::Extreme { n: s.n, sign: 1.0, is_over_records }),
-
-        "prev" | "delay" => each_type!(result, T => delay::<T>(s.n)),
-        "last_known" => each_type!(result, T => s.run(recurrences::LastKnown::<T>::new())),
-        "changed" => each_type!(argument, T => s.run(recurrences::Changed::<T>::new())),
-        "ewma" => s.run(recurrences::Ewma::new(s)),
-        "cusum" => s.run(recurrences::Cusum),
-        "rose" => s.run(conditions::Turned { to: true }),
-        "fell" => s.run(conditions::Turned { to: false }),
-        "held" => s.run(conditions::Held(s.n)),
-        "within" => s.run(conditions::Within(s.n)),
-        "followed_by" => s.run(conditions::FollowedBy(s.n)),
-        "not_followed_by" => s.run(conditions::NotFollowedBy(s.n)),
-        "latch" => s.run(conditions::Latch),
-        "moving_avg" => s.run(moving::Moving::<Mean>::new(s.n)),
-        "moving_stddev" => s.run(moving::Moving::<Deviation>::new(s.n)),
-        "integral" => s.run(moving::Integral::new(s)),
-        "zscore" => s.run(moving::ZScore::new(s)),
-        "slope" => s.run(regression::Slope::new(s)),
-        "corr" => s.run(regression::Correlation(s.n)),
-        "increase" => s.run(counter::Increase { n: s.n, divisor: 1.0 }),
-        "rate" => s.run(counter::Increase { n: s.n, divisor: s.n as f64 * s.phase.seconds() }),
-        "best_fit" => s.run(best_fit::BestFit(s.n)),
-        _ => unreachable!("`{name}` has a signature but no line here"),
+fn of_clock(function: ClockFn, s: &Setup<'_>) -> Box<dyn Operator> {
+    match function {
+        ClockFn::Now => s.run(clock::Now(s.phase)),
+        ClockFn::Hour => s.run(clock::Calendar::hour(s)),
+        ClockFn::Weekday => s.run(clock::Calendar::weekday(s)),
+        ClockFn::Every => s.run(clock::Every(s.n)),
     }
 }
 
-fn aggregate(name: &str, argument: &Array, portion: Portion) -> Box<dyn Operator> {
-    match name {
-        "sum" => across_rows::<groups::Statistic<Total>>(portion),
-        "avg" => across_rows::<groups::Statistic<Mean>>(portion),
-        "stddev" => across_rows::<groups::Statistic<Deviation>>(portion),
-        "min" => across_rows::<groups::Extreme<false>>(portion),
-        "max" => across_rows::<groups::Extreme<true>>(portion),
-        "count" => each_type!(argument, T => across_rows::<groups::Count<T>>(portion)),
-        "any" => across_rows::<groups::Votes<false>>(portion),
-        "all" => across_rows::<groups::Votes<true>>(portion),
-        "arg_min" => each_type!(argument, T => across_rows::<groups::ArgExtreme<T, false>>(portion)),
-        "arg_max" => each_type!(argument, T => across_rows::<groups::ArgExtreme<T, true>>(portion)),
-        _ => unreachable!("`{name}` has a signature but no line here"),
+fn over_records(function: RecordsFn, s: &Setup<'_>) -> Box<dyn Operator> {
+    match function {
+        RecordsFn::Count => s.run(records::Count(s.n)),
+        RecordsFn::Sum => s.run(records::Statistic::<Total>::new(s.n, 0.0)),
+        RecordsFn::Avg => s.run(records::Statistic::<Mean>::new(s.n, f64::NAN)),
+        RecordsFn::Stddev => s.run(records::Statistic::<Deviation>::new(s.n, f64::NAN)),
+        RecordsFn::Any | RecordsFn::Arrived => s.run(records::Any(s.n)),
+        RecordsFn::Silent => s.run(records::Silent(s.n)),
+        RecordsFn::Distinct => s.run(distinct::Distinct(s.n)),
+        RecordsFn::Quantile => s.run(quantile::Quantile::new(s)),
+        RecordsFn::Min => s.run(extremes::Extreme { n: s.n, sign: -1.0, is_over_records: true }),
+        RecordsFn::Max => s.run(extremes::Extreme { n: s.n, sign: 1.0, is_over_records: true }),
+    }
+}
+
+fn over_phases(function: PhasesFn, argument: &Array, result: &Array, s: &Setup<'_>) -> Box<dyn Operator> {
+    match function {
+        PhasesFn::Prev | PhasesFn::Delay => each_type!(result, T => delay::<T>(s.n)),
+        PhasesFn::LastKnown => each_type!(result, T => s.run(recurrences::LastKnown::<T>::new())),
+        PhasesFn::Changed => each_type!(argument, T => s.run(recurrences::Changed::<T>::new())),
+        PhasesFn::Ewma => s.run(recurrences::Ewma::new(s)),
+        PhasesFn::Cusum => s.run(recurrences::Cusum),
+        PhasesFn::Rose => s.run(conditions::Turned { to: true }),
+        PhasesFn::Fell => s.run(conditions::Turned { to: false }),
+        PhasesFn::Held => s.run(conditions::Held(s.n)),
+        PhasesFn::Within => s.run(conditions::Within(s.n)),
+        PhasesFn::FollowedBy => s.run(conditions::FollowedBy(s.n)),
+        PhasesFn::NotFollowedBy => s.run(conditions::NotFollowedBy(s.n)),
+        PhasesFn::Latch => s.run(conditions::Latch),
+        PhasesFn::MovingAvg => s.run(moving::Moving::<Mean>::new(s.n)),
+        PhasesFn::MovingStddev => s.run(moving::Moving::<Deviation>::new(s.n)),
+        PhasesFn::Integral => s.run(moving::Integral::new(s)),
+        PhasesFn::Zscore => s.run(moving::ZScore::new(s)),
+        PhasesFn::Slope => s.run(regression::Slope::new(s)),
+        PhasesFn::Corr => s.run(regression::Correlation(s.n)),
+        PhasesFn::Increase => s.run(counter::Increase { n: s.n, divisor: 1.0 }),
+        PhasesFn::Rate => s.run(counter::Increase { n: s.n, divisor: s.n as f64 * s.phase.seconds() }),
+        PhasesFn::BestFit => s.run(best_fit::BestFit(s.n)),
+        PhasesFn::MovingMin => s.run(extremes::Extreme { n: s.n, sign: -1.0, is_over_records: false }),
+        PhasesFn::MovingMax => s.run(extremes::Extreme { n: s.n, sign: 1.0, is_over_records: false }),
+        PhasesFn::Sent | PhasesFn::Trend => unreachable!("they are lowered to views of a model"),
+    }
+}
+
+fn aggregate(function: RowsFn, argument: &Array, portion: Portion) -> Box<dyn Operator> {
+    match function {
+        RowsFn::Sum => across_rows::<groups::Statistic<Total>>(portion),
+        RowsFn::Avg => across_rows::<groups::Statistic<Mean>>(portion),
+        RowsFn::Stddev => across_rows::<groups::Statistic<Deviation>>(portion),
+        RowsFn::Min => across_rows::<groups::Extreme<false>>(portion),
+        RowsFn::Max => across_rows::<groups::Extreme<true>>(portion),
+        RowsFn::Count => each_type!(argument, T => across_rows::<groups::Count<T>>(portion)),
+        RowsFn::Any => across_rows::<groups::Votes<false>>(portion),
+        RowsFn::All => across_rows::<groups::Votes<true>>(portion),
+        RowsFn::ArgMin => each_type!(argument, T => across_rows::<groups::ArgExtreme<T, false>>(portion)),
+        RowsFn::ArgMax => each_type!(argument, T => across_rows::<groups::ArgExtreme<T, true>>(portion)),
     }
 }
 
@@ -104,8 +112,8 @@ pub fn build(plan: &Plan, column: &Column) -> Box<dyn Operator> {
     let input = |index: usize| column.inputs.get(index).map_or(&column.empty, |&id| &plan.columns[id].empty);
     match &column.op {
         // Where the argument's type matters to a merge, it is also the result's.
-        Op::Aggregate(function, Portion::Merged) => aggregate(function.name, &column.empty, Portion::Merged),
-        Op::Aggregate(function, portion) => aggregate(function.name, input(2), *portion),
+        &Op::Aggregate(function, Portion::Merged) => aggregate(function.across_rows(), &column.empty, Portion::Merged),
+        Op::Aggregate(function, portion) => aggregate(function.across_rows(), input(2), *portion),
         Op::Timed { function, literals, per_record } => {
             let setup = Setup {
                 n: literals.window.map_or(1, |w| phase.count(w)),
@@ -113,7 +121,12 @@ pub fn build(plan: &Plan, column: &Column) -> Box<dyn Operator> {
                 literals,
                 per_record: per_record.as_ref(),
             };
-            timed(function.name, matches!(function.family, Family::OverRecords), input(1), &column.empty, &setup)
+            match function.family {
+                Family::Clock(function) => of_clock(function, &setup),
+                Family::OverRecords(function) => over_records(function, &setup),
+                Family::OverPhases(function) => over_phases(function, input(1), &column.empty, &setup),
+                Family::Plain(_) | Family::AcrossRows(_) => unreachable!("not a function of time"),
+            }
         }
         &Op::Model { model, view } => match (view, input(1)) {
             (ModelView::Value, _) => per_row(model::Seen(model), None),

@@ -57,7 +57,7 @@ impl Ewma {
     pub fn new(setup: &Setup<'_>) -> Self {
         let half_life = setup.literals.window.expect("a required argument");
         let length = setup.phase.0;
-        Self { share: 1.0 - libm::pow(2.0, -(length.0 as f64) / half_life.0 as f64) }
+        Self { share: 1.0 - libm::exp2(-(length.0 as f64) / half_life.0 as f64) }
     }
 }
 

@@ -78,4 +78,9 @@ impl<T: Cell> Operator for Delay<T> {
         self.queue.make_contiguous().sort_by_key(|change| change.due);
         Ok(())
     }
+
+    #[cfg(test)]
+    fn check_invariants(&self) {
+        assert!(self.queue.iter().is_sorted_by_key(|change| change.due));
+    }
 }

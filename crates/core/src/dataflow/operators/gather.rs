@@ -21,4 +21,9 @@ impl Operator for Gather {
             out.set(slot, values.get::<T>(link.get(slot)));
         }));
     }
+
+    #[cfg(test)]
+    fn check_invariants(&self) {
+        self.readers.check_invariants();
+    }
 }

@@ -7,22 +7,22 @@ mod gather;
 mod iterate;
 mod per_row;
 mod plain;
+mod saved;
 mod sink;
 
 pub use aggregate::{Aggregate, across_rows};
 pub use delay::delay;
 pub use export::Exported;
 pub use per_row::{Args, RowFunction, Wake, per_row};
+pub use saved::{Origin, Repair, Saved};
 pub use sink::{SinkBatch, SinkRow, Status};
 
 use super::column::{Column, Input};
 use super::functions;
 use super::slots::Slot;
-use super::sources::SourceOperator;
-use crate::checkpoint::{Corrupt, SectionWriter, Sections};
+use crate::checkpoint::{Corrupt, FIRST_VERSION, SectionWriter, StateVersion};
 use crate::data::Phase;
-use crate::plan::{self, ColumnId, Op, Plan};
-use serde::Deserialize;
+use crate::plan::{ColumnId, Op, Plan};
 use std::sync::Arc;
 
 pub trait Operator: Send {
@@ -45,6 +45,11 @@ pub trait Operator: Send {
         None
     }
 
+    /// Of what `save` writes.
+    fn state_version(&self) -> StateVersion {
+        FIRST_VERSION
+    }
+
     /// An operator whose column follows from its inputs as they are now saves nothing.
     fn save(&self, _rows: Input<'_>, _out: Input<'_>, _writer: &mut SectionWriter) {}
 
@@ -59,41 +64,10 @@ pub trait Operator: Send {
         self.run(phase, inputs, out);
         Ok(())
     }
-}
 
-/// State that is taken over from another layout, where the rows and what is computed of them may have differed.
-#[derive(Clone, Copy)]
-pub struct Adoption<'a> {
-    pub renewed_sinks: &'a [usize],
-}
-
-/// What one operator saved.
-pub struct Saved<'a> {
-    pub sections: &'a Sections<'a>,
-    pub column: &'a plan::Column,
-    pub source_operator: &'a SourceOperator,
-    pub adoption: Option<Adoption<'a>>,
-}
-
-impl<'a> Saved<'a> {
-    /// Also visits the rows that do not exist, which have no slot.
-    pub fn each_by_key<T: Deserialize<'a>>(&self, mut visit: impl FnMut(&str, Option<Slot>, T)) -> Result<(), Corrupt> {
-        self.sections.each(self.column.fingerprint, |key, state| {
-            visit(key, self.source_operator.slot(self.column.level, key), state);
-            Ok(())
-        })
-    }
-
-    pub fn each<T: Deserialize<'a>>(&self, mut visit: impl FnMut(Slot, T)) -> Result<(), Corrupt> {
-        self.sections.each(self.column.fingerprint, |key, state| {
-            match self.source_operator.slot(self.column.level, key) {
-                Some(slot) => visit(slot, state),
-                None if self.adoption.is_some() => {}
-                None => return Err(Corrupt::new("state of a row that does not exist")),
-            }
-            Ok(())
-        })
-    }
+    /// Panics if its state contradicts itself.
+    #[cfg(test)]
+    fn check_invariants(&self) {}
 }
 
 pub fn build(plan: &Arc<Plan>, id: ColumnId, emit_from: Phase) -> Box<dyn Operator> {

@@ -1,6 +1,6 @@
 //! Decides which rows a sink writes in a phase.
 
-use super::{Adoption, Operator, Saved};
+use super::{Operator, Origin, Saved};
 use crate::checkpoint::{Corrupt, SectionWriter};
 use crate::data::{Cell, Phase, Truth, Value};
 use crate::dataflow::column::{Column, Input};
@@ -53,7 +53,7 @@ pub struct SinkOperator {
     fired_at: HashMap<Slot, Phase>,
     /// For `when`: the rows of which it is true.
     holding: HashSet<Slot>,
-    /// After an edit, and until the next phase: the rows to write as if the sink were new.
+    /// After an edit or a repair, and until the next phase: the rows to write as if the sink were new.
     renewed: HashSet<Slot>,
     /// After an edit, and until the next phase: the keys of rows that the edit removed while they were owed a retraction.
     orphans: Vec<SmolStr>,
@@ -91,6 +91,15 @@ impl SinkOperator {
 
     fn note_retraction(&mut self, key: &str, slot: Slot, inputs: &[Input<'_>]) {
         self.retractions.insert(slot, self.retraction(key, slot, inputs));
+    }
+
+    /// In a restore, for a row whose readers have been told of it. Without a slot, the row is gone.
+    fn owe_retraction(&mut self, key: &str, slot: Option<Slot>, fired_at: Phase, inputs: &[Input<'_>]) {
+        let Some(slot) = slot else { return self.orphans.push(key.into()) };
+        self.note_retraction(key, slot, inputs);
+        if self.trigger == Trigger::Alert {
+            self.fired_at.insert(slot, fired_at);
+        }
     }
 
     fn retraction(&self, key: &str, slot: Slot, inputs: &[Input<'_>]) -> SinkRow {
@@ -214,22 +223,35 @@ impl Operator for SinkOperator {
         if self.trigger == Trigger::When {
             self.holding.extend(inputs[1].changed.iter().filter(|&slot| inputs[1].get::<Truth>(slot).is_true()));
         }
-        // To look at an alert again writes nothing unless its condition is no longer as it was.
-        let is_renewed =
-            |adoption: Adoption<'_>| self.trigger == Trigger::Alert || adoption.renewed_sinks.contains(&self.sink);
-        if saved.adoption.is_some_and(is_renewed) {
+        let repair = if let Origin::Diverged(repair) = saved.origin { repair.sinks.get(&self.sink) } else { None };
+        let is_renewed = match saved.origin {
+            // To look at an alert again writes nothing unless its condition is no longer as it was.
+            Origin::OtherLayout { renewed_sinks } => {
+                self.trigger == Trigger::Alert || renewed_sinks.contains(&self.sink)
+            }
+            Origin::Snapshot | Origin::Diverged(_) => repair.is_some(),
+        };
+        if is_renewed {
             self.renewed.extend(inputs[0].changed.iter());
         }
+        let is_in_doubt = |key: &str| repair.is_some_and(|alerts| alerts.contains_key(key));
         let has_retractions = self.tombstones || self.trigger == Trigger::Alert;
-        saved.each_by_key(|key, slot, pending| match (pending, slot) {
-            (PendingRetraction::Renewal, slot) => self.renewed.extend(slot),
-            _ if !has_retractions => {}
-            (_, None) => self.orphans.push(key.into()),
-            (pending, Some(slot)) => {
-                self.note_retraction(key, slot, inputs);
-                let fired_at = if let PendingRetraction::Resolution(fired_at) = pending { fired_at } else { phase };
-                self.fired_at.extend((self.trigger == Trigger::Alert).then_some((slot, fired_at)));
-            }
-        })
+        saved.each_by_key(|key, slot, pending| match pending {
+            PendingRetraction::Renewal => self.renewed.extend(slot),
+            _ if !has_retractions || is_in_doubt(key) => {}
+            PendingRetraction::Retraction => self.owe_retraction(key, slot, phase, inputs),
+            PendingRetraction::Resolution(fired_at) => self.owe_retraction(key, slot, fired_at, inputs),
+        })?;
+        for (key, _) in repair.into_iter().flatten().filter(|(_, is_firing)| **is_firing) {
+            self.owe_retraction(key, saved.slot(key), phase, inputs);
+        }
+        Ok(())
+    }
+
+    #[cfg(test)]
+    fn check_invariants(&self) {
+        assert!(self.dirty.is_empty());
+        assert!(self.fired_at.keys().all(|slot| self.retractions.contains_key(slot)), "an alert that cannot resolve");
+        assert!(self.trigger != Trigger::Alert || self.fired_at.len() == self.retractions.len());
     }
 }

@@ -200,3 +200,13 @@ impl SourceOperator {
         Ok(())
     }
 }
+
+#[cfg(test)]
+impl SourceOperator {
+    pub fn check_invariants(&self) {
+        self.tables.check_invariants();
+        for source in &self.sources {
+            source.check_invariants(&self.tables);
+        }
+    }
+}

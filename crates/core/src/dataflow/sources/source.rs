@@ -1,7 +1,7 @@
 //! What one source remembers of each key: which record was its last, and until when that holds.
 
 use super::tables::{TableId, Tables};
-use crate::checkpoint::{Corrupt, Section, SectionWriter, Sections};
+use crate::checkpoint::{Corrupt, FIRST_VERSION, Section, SectionWriter, Sections};
 use crate::data::{Array, BatchSlice, Cell, Nanos, Offset, Phase, Value, each_type};
 use crate::dataflow::column::{Column, Input, Records};
 use crate::dataflow::slots::{Slot, entry};
@@ -217,7 +217,7 @@ impl SourceState {
     pub fn save(&self, tables: &Tables, outputs: &[Input<'_>]) -> Vec<Section> {
         let slots = (0..).zip(&self.is_remembered).filter(|(_, is_remembered)| **is_remembered).map(|(slot, _)| slot);
         let keys = slots.map(|slot: Slot| (slot, &tables.row(self.setup.table, slot).key));
-        let mut writer = SectionWriter::new(self.setup.fingerprint);
+        let mut writer = SectionWriter::new(self.setup.fingerprint, FIRST_VERSION);
         for (slot, key) in keys.clone() {
             writer.put(key, &(self.shared[slot as usize].rank(), self.staling.due(slot), self.forgetting.due(slot)));
         }
@@ -227,7 +227,7 @@ impl SourceState {
             if self.setup.fields[..index].iter().any(|twin| twin.fingerprint == field.fingerprint) {
                 continue;
             }
-            let mut writer = SectionWriter::new(field.fingerprint);
+            let mut writer = SectionWriter::new(field.fingerprint, FIRST_VERSION);
             let column = outputs[field.output];
             each_type!(column.cells, T => keys.clone().for_each(|(slot, key)| writer.put(key, &column.get::<T>(slot))));
             sections.extend(writer.finish());
@@ -282,5 +282,20 @@ impl SourceSetup {
 
     pub fn row_vanished(&self, slot: Slot, outputs: &mut [Column]) {
         self.fields.iter().for_each(|field| outputs[field.output].set_null(slot));
+    }
+}
+
+#[cfg(test)]
+impl SourceState {
+    pub fn check_invariants(&self, tables: &Tables) {
+        self.staling.check_invariants();
+        self.forgetting.check_invariants();
+        for (slot, &is_remembered) in (0..).zip(&self.is_remembered) {
+            if is_remembered {
+                assert!(tables.row(self.setup.table, slot).exists);
+            } else {
+                assert_eq!([self.staling.due(slot), self.forgetting.due(slot)], [None; 2]);
+            }
+        }
     }
 }

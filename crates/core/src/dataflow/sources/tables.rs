@@ -195,3 +195,21 @@ impl Tables {
         }
     }
 }
+
+#[cfg(test)]
+impl Tables {
+    /// Between two phases.
+    pub fn check_invariants(&self) {
+        for (id, table) in self.all.iter().enumerate() {
+            assert_eq!(table.live, table.rows.iter().filter(|row| row.exists).count());
+            assert_eq!(table.index.len() + table.free.len(), table.rows.len(), "a slot is lost or has two uses");
+            for (key, slot) in &table.index {
+                assert_eq!(*key, self.row(id, *slot).key);
+                for parent in &table.parents {
+                    let coarser = self.row(parent.table, parent.slots[*slot as usize]);
+                    assert!(coarser.pins > 0 && coarser.key == key::project(key, &parent.positions));
+                }
+            }
+        }
+    }
+}

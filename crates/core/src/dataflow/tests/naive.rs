@@ -222,8 +222,8 @@ impl Sheet<'_> {
                         function.name,
                         &args.iter().map(|arg| self.value(arg, row, k, within)).collect::<Vec<_>>(),
                     ),
-                    Family::Clock => Bool((k + 1) % n == 0),
-                    Family::OverRecords => self.over_records(function.name, &args[0], row, k, n),
+                    Family::Clock(_) => Bool((k + 1) % n == 0),
+                    Family::OverRecords(_) => self.over_records(function.name, &args[0], row, k, n),
                     _ if function.is_delay() && k - n < self.born(row, k) => Null,
                     _ if function.is_delay() => self.value(&args[0], row, k - n, within),
                     _ => {

@@ -1,5 +1,5 @@
-//! Every function's name and signature. A plain function names its kernel here; the others have a line
-//! in the engine's table too.
+//! Every function's name and signature. A plain function names its kernel here. Any other names a variant of its
+//! family's enum, which `dataflow/functions/mod.rs` must then handle.
 
 use super::plain::{self, Kernel};
 use super::relevance::Terms;
@@ -11,10 +11,77 @@ use std::sync::Arc;
 #[derive(Debug, Clone, Copy)]
 pub enum Family {
     Plain(Kernel),
-    Clock,
-    OverRecords,
-    OverPhases,
-    AcrossRows,
+    Clock(ClockFn),
+    OverRecords(RecordsFn),
+    OverPhases(PhasesFn),
+    AcrossRows(RowsFn),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ClockFn {
+    Now,
+    Hour,
+    Weekday,
+    Every,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RecordsFn {
+    Count,
+    Sum,
+    Distinct,
+    Avg,
+    Min,
+    Max,
+    Stddev,
+    Quantile,
+    Any,
+    Arrived,
+    Silent,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum PhasesFn {
+    Prev,
+    Delay,
+    LastKnown,
+    Changed,
+    Rose,
+    Fell,
+    Held,
+    Within,
+    FollowedBy,
+    NotFollowedBy,
+    Latch,
+    MovingAvg,
+    MovingMin,
+    MovingMax,
+    MovingStddev,
+    Integral,
+    Zscore,
+    Slope,
+    Corr,
+    Increase,
+    Rate,
+    Ewma,
+    Cusum,
+    BestFit,
+    Sent,
+    Trend,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RowsFn {
+    Sum,
+    Avg,
+    Min,
+    Max,
+    Stddev,
+    Count,
+    Any,
+    All,
+    ArgMax,
+    ArgMin,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -70,7 +137,17 @@ impl Function {
 
     /// Whether it reads its argument only as of earlier phases, and so may close a cycle.
     pub fn is_delay(&self) -> bool {
-        matches!(self.name, "prev" | "delay")
+        self.is(PhasesFn::Prev) || self.is(PhasesFn::Delay)
+    }
+
+    pub fn is(&self, function: PhasesFn) -> bool {
+        matches!(self.family, Family::OverPhases(own) if own == function)
+    }
+
+    /// Only for a function that takes a `by`.
+    pub fn across_rows(&self) -> RowsFn {
+        let Family::AcrossRows(function) = self.family else { unreachable!("`{}` takes no `by`", self.name) };
+        function
     }
 
     const fn last_optional(mut self) -> Self {
@@ -86,7 +163,7 @@ impl Function {
 
 /// The function of that name, as called with a `by` or without.
 pub fn find(name: &str, has_by: bool) -> Option<&'static Function> {
-    FUNCTIONS.iter().find(|f| f.name == name && matches!(f.family, Family::AcrossRows) == has_by)
+    FUNCTIONS.iter().find(|f| f.name == name && matches!(f.family, Family::AcrossRows(_)) == has_by)
 }
 
 const fn f(
@@ -149,58 +226,58 @@ pub static FUNCTIONS: &[Function] = &[
         .last_optional().last_repeats(),
     f("relevance", Plain(plain::relevance), &[T, Param::Terms], NUMBER, "relevance(t, 'fever rash')"),
 
-    f("now", Clock, &[], NUMBER, "now()"),
-    f("hour", Clock, &[Param::Zone], NUMBER, "hour('Europe/Oslo')").last_optional(),
-    f("weekday", Clock, &[Param::Zone], NUMBER, "weekday('Europe/Oslo')").last_optional(),
-    f("every", Clock, &[Window], BOOL, "every(1m)"),
+    f("now", Clock(ClockFn::Now), &[], NUMBER, "now()"),
+    f("hour", Clock(ClockFn::Hour), &[Param::Zone], NUMBER, "hour('Europe/Oslo')").last_optional(),
+    f("weekday", Clock(ClockFn::Weekday), &[Param::Zone], NUMBER, "weekday('Europe/Oslo')").last_optional(),
+    f("every", Clock(ClockFn::Every), &[Window], BOOL, "every(1m)"),
 
-    f("count", OverRecords, &[Param::SourceOrAny, Window], NUMBER, "count(source, 5m)"),
-    f("sum", OverRecords, &[N, Window], NUMBER, "sum(source.x, 5m)"),
-    f("distinct", OverRecords, &[Any, Window], NUMBER, "distinct(source.x, 5m)"),
-    f("avg", OverRecords, &[N, Window], NUMBER, "avg(source.x, 5m)"),
-    f("min", OverRecords, &[N, Window], NUMBER, "min(source.x, 5m)"),
-    f("max", OverRecords, &[N, Window], NUMBER, "max(source.x, 5m)"),
-    f("stddev", OverRecords, &[N, Window], NUMBER, "stddev(source.x, 5m)"),
-    f("quantile", OverRecords, &[N, Window, Param::Fraction], NUMBER, "quantile(source.x, 5m, 0.99)"),
-    f("any", OverRecords, &[B, Window], BOOL, "any(source.x > 0, 5m)"),
-    f("arrived", OverRecords, &[Param::Source], BOOL, "arrived(source)"),
-    f("silent", OverRecords, &[Param::Source, Window], BOOL, "silent(source, 5m)"),
+    f("count", OverRecords(RecordsFn::Count), &[Param::SourceOrAny, Window], NUMBER, "count(source, 5m)"),
+    f("sum", OverRecords(RecordsFn::Sum), &[N, Window], NUMBER, "sum(source.x, 5m)"),
+    f("distinct", OverRecords(RecordsFn::Distinct), &[Any, Window], NUMBER, "distinct(source.x, 5m)"),
+    f("avg", OverRecords(RecordsFn::Avg), &[N, Window], NUMBER, "avg(source.x, 5m)"),
+    f("min", OverRecords(RecordsFn::Min), &[N, Window], NUMBER, "min(source.x, 5m)"),
+    f("max", OverRecords(RecordsFn::Max), &[N, Window], NUMBER, "max(source.x, 5m)"),
+    f("stddev", OverRecords(RecordsFn::Stddev), &[N, Window], NUMBER, "stddev(source.x, 5m)"),
+    f("quantile", OverRecords(RecordsFn::Quantile), &[N, Window, Param::Fraction], NUMBER, "quantile(source.x, 5m, 0.99)"),
+    f("any", OverRecords(RecordsFn::Any), &[B, Window], BOOL, "any(source.x > 0, 5m)"),
+    f("arrived", OverRecords(RecordsFn::Arrived), &[Param::Source], BOOL, "arrived(source)"),
+    f("silent", OverRecords(RecordsFn::Silent), &[Param::Source, Window], BOOL, "silent(source, 5m)"),
 
-    f("prev", OverPhases, &[Alike], ALIKE, "prev(x)"),
-    f("delay", OverPhases, &[Alike, Window], ALIKE, "delay(x, 5m)"),
-    f("last_known", OverPhases, &[Alike], ALIKE, "last_known(x)"),
-    f("changed", OverPhases, &[Any], BOOL, "changed(x)"),
-    f("rose", OverPhases, &[B], BOOL, "rose(c)"),
-    f("fell", OverPhases, &[B], BOOL, "fell(c)"),
-    f("held", OverPhases, &[B, Window], BOOL, "held(c, 30s)"),
-    f("within", OverPhases, &[B, Window], BOOL, "within(c, 5m)"),
-    f("followed_by", OverPhases, &[B, B, Window], BOOL, "followed_by(a, b, 5m)"),
-    f("not_followed_by", OverPhases, &[B, B, Window], BOOL, "not_followed_by(a, b, 5m)"),
-    f("latch", OverPhases, &[B, B], BOOL, "latch(set, reset)"),
-    f("moving_avg", OverPhases, &[N, Window], NUMBER, "moving_avg(x, 5m)"),
-    f("moving_min", OverPhases, &[N, Window], NUMBER, "moving_min(x, 5m)"),
-    f("moving_max", OverPhases, &[N, Window], NUMBER, "moving_max(x, 5m)"),
-    f("moving_stddev", OverPhases, &[N, Window], NUMBER, "moving_stddev(x, 5m)"),
-    f("integral", OverPhases, &[N, Window], NUMBER, "integral(x, 5m)"),
-    f("zscore", OverPhases, &[N, Window, Param::Floor], NUMBER, "zscore(x, 10m)").last_optional(),
-    f("slope", OverPhases, &[N, Window], NUMBER, "slope(x, 5m)"),
-    f("corr", OverPhases, &[N, N, Window], NUMBER, "corr(x, y, 5m)"),
-    f("increase", OverPhases, &[N, Window], NUMBER, "increase(x, 5m)"),
-    f("rate", OverPhases, &[N, Window], NUMBER, "rate(x, 5m)"),
-    f("ewma", OverPhases, &[N, Window], NUMBER, "ewma(x, 1m)"),
-    f("cusum", OverPhases, &[N, N], NUMBER, "cusum(x, 0.5)"),
-    f("best_fit", OverPhases, &[N, Window], TEXT, "best_fit(x, 10m)"),
-    f("sent", OverPhases, &[Param::Node], BOOL, "sent(node)"),
-    f("trend", OverPhases, &[Param::Node], NUMBER, "trend(node)"),
+    f("prev", OverPhases(PhasesFn::Prev), &[Alike], ALIKE, "prev(x)"),
+    f("delay", OverPhases(PhasesFn::Delay), &[Alike, Window], ALIKE, "delay(x, 5m)"),
+    f("last_known", OverPhases(PhasesFn::LastKnown), &[Alike], ALIKE, "last_known(x)"),
+    f("changed", OverPhases(PhasesFn::Changed), &[Any], BOOL, "changed(x)"),
+    f("rose", OverPhases(PhasesFn::Rose), &[B], BOOL, "rose(c)"),
+    f("fell", OverPhases(PhasesFn::Fell), &[B], BOOL, "fell(c)"),
+    f("held", OverPhases(PhasesFn::Held), &[B, Window], BOOL, "held(c, 30s)"),
+    f("within", OverPhases(PhasesFn::Within), &[B, Window], BOOL, "within(c, 5m)"),
+    f("followed_by", OverPhases(PhasesFn::FollowedBy), &[B, B, Window], BOOL, "followed_by(a, b, 5m)"),
+    f("not_followed_by", OverPhases(PhasesFn::NotFollowedBy), &[B, B, Window], BOOL, "not_followed_by(a, b, 5m)"),
+    f("latch", OverPhases(PhasesFn::Latch), &[B, B], BOOL, "latch(set, reset)"),
+    f("moving_avg", OverPhases(PhasesFn::MovingAvg), &[N, Window], NUMBER, "moving_avg(x, 5m)"),
+    f("moving_min", OverPhases(PhasesFn::MovingMin), &[N, Window], NUMBER, "moving_min(x, 5m)"),
+    f("moving_max", OverPhases(PhasesFn::MovingMax), &[N, Window], NUMBER, "moving_max(x, 5m)"),
+    f("moving_stddev", OverPhases(PhasesFn::MovingStddev), &[N, Window], NUMBER, "moving_stddev(x, 5m)"),
+    f("integral", OverPhases(PhasesFn::Integral), &[N, Window], NUMBER, "integral(x, 5m)"),
+    f("zscore", OverPhases(PhasesFn::Zscore), &[N, Window, Param::Floor], NUMBER, "zscore(x, 10m)").last_optional(),
+    f("slope", OverPhases(PhasesFn::Slope), &[N, Window], NUMBER, "slope(x, 5m)"),
+    f("corr", OverPhases(PhasesFn::Corr), &[N, N, Window], NUMBER, "corr(x, y, 5m)"),
+    f("increase", OverPhases(PhasesFn::Increase), &[N, Window], NUMBER, "increase(x, 5m)"),
+    f("rate", OverPhases(PhasesFn::Rate), &[N, Window], NUMBER, "rate(x, 5m)"),
+    f("ewma", OverPhases(PhasesFn::Ewma), &[N, Window], NUMBER, "ewma(x, 1m)"),
+    f("cusum", OverPhases(PhasesFn::Cusum), &[N, N], NUMBER, "cusum(x, 0.5)"),
+    f("best_fit", OverPhases(PhasesFn::BestFit), &[N, Window], TEXT, "best_fit(x, 10m)"),
+    f("sent", OverPhases(PhasesFn::Sent), &[Param::Node], BOOL, "sent(node)"),
+    f("trend", OverPhases(PhasesFn::Trend), &[Param::Node], NUMBER, "trend(node)"),
 
-    f("sum", AcrossRows, &[N], NUMBER, "sum(x) by (name)"),
-    f("avg", AcrossRows, &[N], NUMBER, "avg(x) by (name)"),
-    f("min", AcrossRows, &[N], NUMBER, "min(x) by (name)"),
-    f("max", AcrossRows, &[N], NUMBER, "max(x) by (name)"),
-    f("stddev", AcrossRows, &[N], NUMBER, "stddev(x) by (name)"),
-    f("count", AcrossRows, &[Any], NUMBER, "count(x) by (name)"),
-    f("any", AcrossRows, &[B], BOOL, "any(c) by (name)"),
-    f("all", AcrossRows, &[B], BOOL, "all(c) by (name)"),
-    f("arg_max", AcrossRows, &[Alike, N], ALIKE, "arg_max(a, x) by (name)"),
-    f("arg_min", AcrossRows, &[Alike, N], ALIKE, "arg_min(a, x) by (name)"),
+    f("sum", AcrossRows(RowsFn::Sum), &[N], NUMBER, "sum(x) by (name)"),
+    f("avg", AcrossRows(RowsFn::Avg), &[N], NUMBER, "avg(x) by (name)"),
+    f("min", AcrossRows(RowsFn::Min), &[N], NUMBER, "min(x) by (name)"),
+    f("max", AcrossRows(RowsFn::Max), &[N], NUMBER, "max(x) by (name)"),
+    f("stddev", AcrossRows(RowsFn::Stddev), &[N], NUMBER, "stddev(x) by (name)"),
+    f("count", AcrossRows(RowsFn::Count), &[Any], NUMBER, "count(x) by (name)"),
+    f("any", AcrossRows(RowsFn::Any), &[B], BOOL, "any(c) by (name)"),
+    f("all", AcrossRows(RowsFn::All), &[B], BOOL, "all(c) by (name)"),
+    f("arg_max", AcrossRows(RowsFn::ArgMax), &[Alike, N], ALIKE, "arg_max(a, x) by (name)"),
+    f("arg_min", AcrossRows(RowsFn::ArgMin), &[Alike, N], ALIKE, "arg_min(a, x) by (name)"),
 ];

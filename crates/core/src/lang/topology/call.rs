@@ -3,7 +3,7 @@
 use super::check::{Checked, Checker, Named, Scope};
 use super::{Term, TermKind};
 use crate::data::{Nanos, Type, Value};
-use crate::lang::expr::functions::{FUNCTIONS, Family, Function, Literals, Param};
+use crate::lang::expr::functions::{FUNCTIONS, Family, Function, Literals, Param, PhasesFn};
 use crate::lang::expr::relevance::Terms;
 use crate::lang::expr::syntax::{Call, Expr, ExprKind};
 use crate::lang::expr::{Fault, Span, functions, time};
@@ -20,7 +20,7 @@ impl Checker<'_> {
         {
             return unknown;
         }
-        let is_over_records = matches!(function.family, Family::OverRecords);
+        let is_over_records = matches!(function.family, Family::OverRecords(_));
         let scope = if is_over_records { Scope::Record(function.name) } else { scope };
         let faults = self.faults.len();
         let mut literals = Box::<Literals>::default();
@@ -33,7 +33,7 @@ impl Checker<'_> {
         if is_over_records && self.faults.len() == faults {
             self.settle_source(function, &call.args[0], &mut args[0]);
         }
-        if let Some(pattern) = literals.text.as_ref().filter(|_| function.name == "format")
+        if let Some(pattern) = literals.text.as_ref().filter(|_| function.params.first() == Some(&Param::Pattern))
             && pattern.matches("{}").count() != args.len()
         {
             let message =
@@ -81,7 +81,7 @@ impl Checker<'_> {
             },
             (Param::Node, Some(Named::Node(id))) => {
                 let ty = self.node_types[id].unwrap_or(Type::Number);
-                if function.name == "trend" && ty != Type::Number {
+                if function.is(PhasesFn::Trend) && ty != Type::Number {
                     self.faults.push(misused("a node that is a number"));
                 }
                 Checked { kind: TermKind::Node(id), ty: Some(ty), level: self.node_levels[id], span }

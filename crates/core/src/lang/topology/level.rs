@@ -3,7 +3,7 @@
 /// An index into the topology's key names.
 pub type KeyId = usize;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Level(u64);
 
 impl Level {

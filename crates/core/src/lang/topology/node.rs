@@ -174,7 +174,8 @@ fn check_loop(node: &DeclaredNode, expr: &Checked, level: Level, checker: &mut C
     }
     for inner in node.expr.iter().flat_map(Expr::walk) {
         let ExprKind::Call(call) = &inner.kind else { continue };
-        let is_over_phases = functions::find(&call.name, false).is_some_and(|f| matches!(f.family, Family::OverPhases));
+        let is_over_phases =
+            functions::find(&call.name, false).is_some_and(|f| matches!(f.family, Family::OverPhases(_)));
         if is_over_phases && inner.walk().any(|expr| expr.name() == Some(name)) {
             let message =
                 format!("`{}` is a function over phases, and cannot take `{name}` inside its own loop", call.name);

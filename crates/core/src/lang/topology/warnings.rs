@@ -3,7 +3,7 @@
 use super::{Read, Term, TermKind, Topology, Trigger, reads};
 use crate::data::{Value, duration};
 use crate::lang::expr::Fault;
-use crate::lang::expr::functions::{Family, Function, Literals};
+use crate::lang::expr::functions::{Family, Function, Literals, PhasesFn, RecordsFn};
 use std::collections::HashSet;
 
 pub fn find(topology: &Topology) -> Vec<Fault> {
@@ -62,7 +62,7 @@ fn rounded_up(topology: &Topology) -> String {
 
 fn short_window(topology: &Topology, term: &Term, function: &Function, literals: &Literals) -> Option<Fault> {
     // A half-life is the one duration that is not rounded.
-    (function.name != "ewma" && literals.window? < topology.phase.0).then(|| {
+    (!function.is(PhasesFn::Ewma) && literals.window? < topology.phase.0).then(|| {
         Fault::new(term.span.clone(), format!("the window of `{}` is shorter than a phase", function.name))
             .help(rounded_up(topology))
     })
@@ -86,7 +86,8 @@ fn silent_too_long(
     args: &[Term],
     literals: &Literals,
 ) -> Option<Fault> {
-    let source = &topology.sources[args.first().filter(|_| function.name == "silent")?.first_source()?];
+    let is_silent = matches!(function.family, Family::OverRecords(RecordsFn::Silent));
+    let source = &topology.sources[args.first().filter(|_| is_silent)?.first_source()?];
     (topology.phase.count(literals.window?) >= topology.phase.count(source.forget_after?)).then(|| {
         let message = format!("`{}` forgets a key before it has been silent this long", source.name);
         Fault::new(term.span.clone(), message)
@@ -123,7 +124,7 @@ impl<'a> StaleFields<'a> {
     }
 
     fn warn(&mut self, term: &Term, function: &Function, args: &[Term]) -> Option<Fault> {
-        let Family::OverPhases = function.family else { return None };
+        let Family::OverPhases(_) = function.family else { return None };
         let source = args.iter().find_map(|arg| self.source_in(arg)).filter(|&source| self.warned.insert(source))?;
         let name = &self.topology.sources[source].name;
         let message = format!(

@@ -71,7 +71,7 @@ impl Cutter<'_> {
         })
     }
 
-    /// Adds a column that the whole plan does not have, and that saves no state.
+    /// Adds a column that the whole plan does not have. One that saves state must then be given a fingerprint.
     fn add(&mut self, place: StageKey, op: Op, level: Level, empty: Array, inputs: Vec<ColumnId>) -> ColumnId {
         let columns = &mut self.draft(place).columns;
         columns.push(Column { op, level, empty, inputs, fingerprint: Fingerprint::NONE });
@@ -245,7 +245,8 @@ impl Cutter<'_> {
         for (EdgeKey { from, to, kind, level }, carried) in std::mem::take(&mut self.shuffle_edges) {
             let rows = self.declare(from, SourceColumn::Rows, level);
             let inputs = [rows].into_iter().chain(carried.values().map(|column| column.sent)).collect();
-            self.add(from, Op::Export(shuffle_edges.len()), level, Array::default(), inputs);
+            let export = self.add(from, Op::Export(shuffle_edges.len()), level, Array::default(), inputs);
+            self.draft(from).columns[export].fingerprint = Fingerprint::of(("export", shuffle_edges.len()));
             self.declare(to, SourceColumn::Rows, kind.arrives_at(level));
             input_ports[stage_of(to)].push(InputPort {
                 number: plan.input_ports.len() + shuffle_edges.len(),
@@ -271,6 +272,7 @@ impl Cutter<'_> {
                 let (vertices, shape) = vertices::number(&columns);
                 let plan = Plan {
                     topology: plan.topology.clone(),
+                    choices: plan.choices.clone(),
                     shape: Arc::new(shape),
                     edges: Edges::default(),
                     node_columns: Vec::new(),

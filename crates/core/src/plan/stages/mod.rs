@@ -1,8 +1,8 @@
 //! A plan cut into stages, for several tasks. Every task runs every stage, each on its share of the rows.
 //!
 //! A stage is a plan of its own, with the whole plan's column numbers. It takes the records of the sources that
-//! it reads, and **shuffle edges** from earlier stages. How a plan is cut is part of the stored format, and depends on
-//! nothing but the plan's fingerprint.
+//! it reads, and **shuffle edges** from earlier stages. How a plan is cut, given its `Choices`, is part of the stored
+//! format.
 
 mod cutting;
 mod placement;
@@ -10,7 +10,7 @@ mod routing;
 
 pub use routing::Route;
 
-use super::{ColumnId, Op, Plan, SourceColumn};
+use super::{ColumnId, Fingerprint, Op, Plan, SourceColumn};
 use crate::data::Array;
 use crate::lang::topology::Level;
 use std::collections::BTreeMap;
@@ -105,6 +105,19 @@ impl PhysicalPlan {
             }
         }
         Arc::new(PhysicalPlan { plan: plan.clone(), tasks, stages, shuffle_edges, source_routes, formats })
+    }
+
+    /// Of all that stored journals and messages rely on: what the stages' numbers mean, and what each input port takes.
+    pub fn cut_fingerprint(&self) -> Fingerprint {
+        let of_stage = |Stage { place, plan, .. }: &Stage| {
+            let of_port = |port: &super::InputPort| {
+                let fields: Vec<_> = port.fields.iter().map(|&id| plan.columns[id].fingerprint).collect();
+                (port.number, port.level, fields)
+            };
+            (place.split_by, plan.input_ports.iter().map(of_port).collect::<Vec<_>>())
+        };
+        let edges: Vec<_> = self.shuffle_edges.iter().map(|edge| (edge.from, edge.to, edge.kind as u8)).collect();
+        Fingerprint::of((self.stages.iter().map(of_stage).collect::<Vec<_>>(), edges))
     }
 
     pub fn port_of_edge(&self, edge: usize) -> usize {

@@ -1,9 +1,8 @@
 //! The stage of each column: the earliest in which all that it reads can be had.
 
 use super::StageKey;
-use super::routing::Splits;
 use crate::lang::topology::{Grouping, Level};
-use crate::plan::{ColumnId, Op, Plan, SourceColumn};
+use crate::plan::{ColumnId, Op, Plan, SourceColumn, Splits};
 use std::collections::{BTreeSet, HashMap};
 
 /// How a `by` or an `at` reaches rows on other tasks.
@@ -18,7 +17,7 @@ pub enum Crossing {
 
 pub struct Placement<'a> {
     plan: &'a Plan,
-    pub splits: Splits,
+    splits: &'a Splits,
     /// By column. For one of the source operator's, where it is first complete; any later stage can build it again.
     pub places: Vec<StageKey>,
     pub crossings: HashMap<ColumnId, Crossing>,
@@ -45,7 +44,7 @@ pub fn members(plan: &Plan, vertex: &[ColumnId]) -> Vec<ColumnId> {
 impl<'a> Placement<'a> {
     pub fn new(plan: &'a Plan) -> Self {
         let places = vec![StageKey { depth: 0, split_by: Level::GLOBAL }; plan.columns.len()];
-        let mut this = Self { plan, splits: Splits::new(plan), places, crossings: HashMap::new() };
+        let mut this = Self { plan, splits: &plan.choices.splits, places, crossings: HashMap::new() };
         for &id in &plan.vertices[0] {
             this.places[id] = this.home(plan.columns[id].level);
         }
@@ -90,6 +89,12 @@ impl<'a> Placement<'a> {
         StageKey { depth: usize::from(!is_known_at_once), split_by }
     }
 
+    /// Whether every row is on the same task as its target.
+    fn is_local(&self, link: &Grouping) -> bool {
+        let split_by = self.splits.of(link.from);
+        split_by == self.splits.of(link.to) && link.preserves(split_by)
+    }
+
     fn after(&self, inputs: &[ColumnId], split_by: Level) -> StageKey {
         let arrival = |&id: &ColumnId| self.places[id].depth + usize::from(self.places[id].split_by != split_by);
         StageKey { depth: inputs.iter().map(arrival).max().unwrap_or(0), split_by }
@@ -102,8 +107,7 @@ impl<'a> Placement<'a> {
         let split_by = self.splits.of(plan.columns[id].level);
         let reads = vertex.iter().flat_map(|&id| &plan.columns[id].inputs).copied();
         let reads: Vec<_> = reads.filter(|read| vertex.binary_search(read).is_err()).collect();
-        let Some(link) = members.iter().filter_map(|&id| link_of(plan, id)).find(|link| !self.splits.is_local(link))
-        else {
+        let Some(link) = members.iter().filter_map(|&id| link_of(plan, id)).find(|link| !self.is_local(link)) else {
             return self.after(&reads, split_by);
         };
         let (crossing, near, hop_from) = match (&column.op, &column.inputs[..]) {

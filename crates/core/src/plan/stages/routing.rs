@@ -1,8 +1,6 @@
-//! Which key names decide the task of each level's rows.
+//! Which task a row goes to.
 
-use crate::lang::topology::{Grouping, Level};
-use crate::plan::Plan;
-use std::collections::{BTreeMap, BTreeSet};
+use crate::lang::topology::Level;
 use std::ops::Range;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -25,37 +23,5 @@ impl Route {
         let values = key.as_bytes().split(|&byte| byte == 0).enumerate().filter(|(at, _)| positions.contains(at));
         let task = (values.fold(0, |hash, (_, value)| xxh3_64_with_seed(value, hash)) % tasks as u64) as usize;
         task..task + 1
-    }
-}
-
-pub struct Splits(BTreeMap<Level, Level>);
-
-impl Splits {
-    /// Levels that are split alike need no hop between them. So the name that most levels have goes first, and
-    /// those levels are split by all the names that they share.
-    pub fn new(plan: &Plan) -> Self {
-        let mut left: BTreeSet<Level> = plan.columns.iter().map(|column| column.level).collect();
-        let mut splits = BTreeMap::from([(Level::GLOBAL, Level::GLOBAL)]);
-        left.remove(&Level::GLOBAL);
-        while !left.is_empty() {
-            let having =
-                |key| left.iter().copied().filter(|level| level.includes(Level::of([key]))).collect::<Vec<_>>();
-            let most = (0..plan.topology.key_names.len()).rev().map(having).max_by_key(Vec::len).unwrap_or_default();
-            let shared = most.iter().copied().reduce(Level::intersection).unwrap_or_default();
-            for level in most {
-                left.remove(&level);
-                splits.insert(level, shared);
-            }
-        }
-        Self(splits)
-    }
-
-    pub fn of(&self, level: Level) -> Level {
-        self.0[&level]
-    }
-
-    /// Whether every row is on the same task as its target.
-    pub fn is_local(&self, link: &Grouping) -> bool {
-        self.of(link.from) == self.of(link.to) && link.preserves(self.of(link.from))
     }
 }

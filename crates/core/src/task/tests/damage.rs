@@ -1,7 +1,7 @@
 //! Stored bytes that are wrong behind a right checksum. A restore may refuse them or take them, and must not panic.
 
 use super::{NOW, fixture, options, serial};
-use crate::checkpoint::{Corrupt, LogReader, StateRecord};
+use crate::checkpoint::{Corrupt, FORMAT, LogReader, StateRecord};
 use crate::data::Offset;
 use crate::fuzz;
 use crate::plan::stages::PhysicalPlan;
@@ -11,7 +11,6 @@ fn restore(physical: &Arc<PhysicalPlan>, number: usize, [state, messages]: &[Vec
     let mut reader = LogReader::default();
     state.iter().try_for_each(|record| reader.push(record))?;
     let stored = reader.finish()?.ok_or(Corrupt::new("nothing"))?;
-    stored.topology()?;
     let (mut task, _) = super::rebuild(physical, number, options(serial()), stored)?;
     let unread = (0..).zip(messages).skip(task.exchange_position().unwrap_or_default().0 as usize);
     unread.into_iter().try_for_each(|(offset, record)| task.receive(Offset(offset), record))?;
@@ -20,9 +19,9 @@ fn restore(physical: &Arc<PhysicalPlan>, number: usize, [state, messages]: &[Vec
 }
 
 /// Damages a record of the fixture at random, and restores from that.
-fn damaging() -> impl Fn(&mut fastrand::Rng) -> Result<(), Corrupt> {
-    let plan = fixture::plan();
-    let groups = [1, 3].map(|tasks| (PhysicalPlan::new(&plan, tasks), fixture::topics(tasks)));
+fn damaging(format: u16) -> impl Fn(&mut fastrand::Rng) -> Result<(), Corrupt> {
+    let plan = fixture::plan(format);
+    let groups = [1, 3].map(|tasks| (PhysicalPlan::new(&plan, tasks), fixture::topics(format, tasks)));
     move |random| {
         let (physical, topics) = &groups[random.usize(..2)];
         let number = random.usize(..physical.tasks);
@@ -41,7 +40,7 @@ fn damaging() -> impl Fn(&mut fastrand::Rng) -> Result<(), Corrupt> {
 
 #[test]
 fn no_checkpoint_causes_a_panic() {
-    let damage = damaging();
+    let damage = damaging(FORMAT);
     let mut taken = 0;
     let mut refused = 0;
     fuzz::run(|random| *if damage(random).is_ok() { &mut taken } else { &mut refused } += 1);
@@ -50,7 +49,7 @@ fn no_checkpoint_causes_a_panic() {
 
 #[test]
 fn state_that_contradicts_itself_is_refused() {
-    let damage = damaging();
+    let damage = damaging(1);
     let window = "a window that contradicts itself";
     let timer = "a timer for a phase that had already run";
     for (seed, cause) in [(4369, timer), (13865, "journal entry"), (23721, window), (24556, window), (55131, window)] {

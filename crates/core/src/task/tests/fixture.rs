@@ -1,20 +1,21 @@
 //! What each format stored must open in every later release. `fixtures/format-N/` has a topology, its input, and
 //! the state and exchange topics of groups that stopped halfway, with a journal and with messages on their way.
-//! Those files are written when they are missing, and once a format is released they never change.
+//! The present format's files are written when they are missing. Once a format is released they never change.
 
 use super::group::Group;
-use crate::checkpoint::StateRecord;
+use crate::checkpoint::{FORMAT, StateRecord};
 use crate::lang::topology::Topology;
-use crate::plan::Plan;
+use crate::plan::stages::PhysicalPlan;
+use crate::plan::{Choices, Plan};
 use crate::task::MarkerKind;
 use serde_json::Value;
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 /// The state topic's partitions, and the exchange topic's.
 type Topics = [Vec<Vec<Vec<u8>>>; 2];
 
-fn halfway(plan: &Arc<Plan>, tasks: usize, partitions: &[Vec<Value>]) -> (Topics, Vec<Value>) {
+fn halfway(plan: &Arc<Plan>, tasks: usize, partitions: &[Vec<Value>]) -> Group {
     let mut group = Group::new(plan, tasks, partitions.to_vec());
     for step in 0..8 {
         for partition in 0..partitions.len() {
@@ -25,56 +26,86 @@ fn halfway(plan: &Arc<Plan>, tasks: usize, partitions: &[Vec<Value>]) -> (Topics
             group.commit(number, if step == 5 { MarkerKind::Snapshot } else { MarkerKind::Routine });
         }
     }
-    let bytes = |log: &Vec<StateRecord>| log.iter().map(|record| record.0.clone()).collect();
-    ([&group.states, &group.exchange].map(|topic| topic.iter().map(bytes).collect()), group.output())
+    group
 }
 
-const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../fixtures/format-1");
-
-pub fn plan() -> Arc<Plan> {
-    Plan::new(Topology::valid(&std::fs::read_to_string(format!("{FOLDER}/topology.toml")).unwrap()))
+fn path(format: u16, name: &str) -> PathBuf {
+    format!("{}/../../fixtures/format-{format}/{name}", env!("CARGO_MANIFEST_DIR")).into()
 }
 
-pub fn input() -> Vec<Vec<Value>> {
-    serde_json::from_slice(&std::fs::read(format!("{FOLDER}/input.json")).unwrap()).unwrap()
+pub fn plan(format: u16) -> Arc<Plan> {
+    Plan::new(Topology::valid(&std::fs::read_to_string(path(format, "topology.toml")).unwrap()))
 }
 
-pub fn topics(tasks: usize) -> Topics {
-    postcard::take_from_bytes(&std::fs::read(format!("{FOLDER}/tasks-{tasks}.bin")).unwrap()).unwrap().0
+pub fn input(format: u16) -> Vec<Vec<Value>> {
+    serde_json::from_slice(&std::fs::read(path(format, "input.json")).unwrap()).unwrap()
+}
+
+/// Also gives what the group had written.
+fn read(format: u16, tasks: usize) -> (Topics, Vec<Value>) {
+    let path = path(format, &format!("tasks-{tasks}.bin"));
+    if format == FORMAT && !path.exists() {
+        let mut group = halfway(&plan(format), tasks, &input(format));
+        let bytes = |log: &Vec<StateRecord>| log.iter().map(|record| record.0.clone()).collect();
+        let topics: Topics = [&group.states, &group.exchange].map(|topic| topic.iter().map(bytes).collect());
+        let written = serde_json::to_string(&group.output()).unwrap();
+        std::fs::write(&path, postcard::to_stdvec(&(topics, written)).unwrap()).unwrap();
+        panic!("wrote {}, which was missing", path.display());
+    }
+    let (topics, written): (Topics, String) = postcard::from_bytes(&std::fs::read(path).unwrap()).unwrap();
+    (topics, serde_json::from_str(&written).unwrap())
+}
+
+pub fn topics(format: u16, tasks: usize) -> Topics {
+    read(format, tasks).0
+}
+
+/// What an undisturbed group writes beyond `written`.
+fn rest_of_output(format: u16, written: &[Value]) -> Vec<Value> {
+    let mut undisturbed = Group::new(&plan(format), 1, input(format));
+    undisturbed.drain();
+    let whole = undisturbed.output();
+    let rest: Vec<_> = whole.iter().filter(|record| !written.contains(record)).cloned().collect();
+    assert_eq!(written.iter().find(|record| !whole.contains(record)), None);
+    assert!(written.len() > 20 && rest.len() > 20 && rest.len() + written.len() == whole.len());
+    rest
 }
 
 #[test]
-fn format_1_restores() {
-    let folder = Path::new(FOLDER);
-    let plan = plan();
-    let partitions = input();
-    let mut undisturbed = Group::new(&plan, 1, partitions.clone());
-    undisturbed.drain();
-    let whole = undisturbed.output();
-
-    for tasks in [1, 3] {
-        let path = folder.join(format!("tasks-{tasks}.bin"));
-        let Ok(bytes) = std::fs::read(&path) else {
-            let (topics, output) = halfway(&plan, tasks, &partitions);
-            std::fs::write(&path, postcard::to_stdvec(&(topics, serde_json::to_string(&output).unwrap())).unwrap())
-                .unwrap();
-            panic!("wrote {}, which was missing", path.display());
-        };
-        let (topics, written): (Topics, &str) = postcard::from_bytes(&bytes).unwrap();
-        let written: Vec<Value> = serde_json::from_str(written).unwrap();
-        let rest: Vec<_> = whole.iter().filter(|record| !written.contains(record)).cloned().collect();
-        assert!(written.len() > 20 && rest.len() > 20 && rest.len() + written.len() == whole.len());
-
-        for rescaled in [None, Some(2)] {
-            let records = |log: Vec<Vec<u8>>| log.into_iter().map(StateRecord).collect();
-            let [states, exchange] = topics.clone().map(|topic| topic.into_iter().map(records).collect());
-            let mut group = Group::stored(states, exchange, partitions.clone());
-            group.restore(&plan);
-            if let Some(tasks) = rescaled {
-                group.migrate(&plan, tasks);
+fn every_format_restores() {
+    for format in 1..=FORMAT {
+        for tasks in [1, 3] {
+            let (topics, written) = read(format, tasks);
+            let rest = rest_of_output(format, &written);
+            for new_tasks in [None, Some(tasks), Some(2)] {
+                let records = |log: Vec<Vec<u8>>| log.into_iter().map(StateRecord).collect();
+                let [states, exchange] = topics.clone().map(|topic| topic.into_iter().map(records).collect());
+                let mut group = Group::stored(states, exchange, input(format));
+                match new_tasks {
+                    Some(new_tasks) => group.migrate(&plan(format), new_tasks),
+                    None => group.restore(),
+                }
+                group.drain();
+                assert!(group.output() == rest, "format {format}, from {tasks} tasks to {new_tasks:?}");
             }
+        }
+    }
+}
+
+#[test]
+fn state_is_kept_when_a_topology_is_lowered_and_cut_otherwise() {
+    let ours = plan(FORMAT);
+    let other = Plan::with_choices(Topology::clone(&ours.topology), Some(Choices::unlike_ours(&ours)));
+    let cut = |plan| PhysicalPlan::new(plan, 3).cut_fingerprint();
+    assert!(other.columns.len() > ours.columns.len() && cut(&other) != cut(&ours));
+
+    for (old, new) in [(&ours, &other), (&other, &ours)] {
+        for tasks in [1, 3] {
+            let mut group = halfway(old, tasks, &input(FORMAT));
+            let rest = rest_of_output(FORMAT, &group.output());
+            group.migrate(new, tasks);
             group.drain();
-            assert!(group.output() == rest, "from {tasks} tasks to {rescaled:?}");
+            assert!(group.output() == rest, "{tasks} tasks");
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Several tasks driven by hand, with lists for their partitions of the state and exchange topics.
 
 use super::{NOW, options, records, serial};
-use crate::checkpoint::{LogReader, StateRecord};
+use crate::checkpoint::{LogReader, StateRecord, StoredState};
 use crate::data::{Nanos, Offset, Phase};
 use crate::dataflow::View;
 use crate::plan::Plan;
@@ -45,24 +45,33 @@ impl Group {
             settled.share_out(&PhysicalPlan::new(plan, tasks), &options(serial()), &vec![Offset::ZERO; tasks]).unwrap();
         self.states = shared.into_iter().map(|task| task.into_first_commit().0.collect()).collect();
         self.exchange = vec![Vec::new(); tasks];
-        self.restore(plan);
+        self.restore();
     }
 
-    pub fn restore(&mut self, plan: &Arc<Plan>) {
-        let physical = PhysicalPlan::new(plan, self.states.len());
-        let restore = |(number, log): (usize, &Vec<StateRecord>)| {
-            let mut reader = LogReader::default();
-            for record in log {
-                reader.push(&record.0).unwrap();
-            }
-            super::rebuild(&physical, number, options(serial()), reader.finish().unwrap().unwrap()).unwrap().0
-        };
-        self.tasks = self.states.iter().enumerate().map(restore).collect();
+    fn stored_state(&self, number: usize) -> StoredState {
+        let mut reader = LogReader::default();
+        for record in &self.states[number] {
+            reader.push(&record.0).unwrap();
+        }
+        reader.finish().unwrap().unwrap()
+    }
+
+    /// From what is stored alone. Returns how many tasks found that their journal gives other output now.
+    pub fn restore_and_count_diverged(&mut self) -> usize {
+        let physical = PhysicalPlan::new(&self.stored_state(0).plan().unwrap(), self.states.len());
+        let restore = |number| super::rebuild(&physical, number, options(serial()), self.stored_state(number)).unwrap();
+        let (tasks, restored): (_, Vec<_>) = (0..physical.tasks).map(restore).unzip();
+        self.tasks = tasks;
+        restored.iter().filter(|restored| restored.has_diverged).count()
+    }
+
+    pub fn restore(&mut self) {
+        assert_eq!(self.restore_and_count_diverged(), 0);
     }
 
     pub fn migrate(&mut self, plan: &Arc<Plan>, tasks: usize) {
+        self.restore();
         let old = self.tasks[0].plan.clone();
-        self.restore(&old);
         for number in 0..self.tasks.len() {
             self.receive(number, usize::MAX);
         }

@@ -1,6 +1,7 @@
 //! A task driven by hand, with a list for its state partition. The engine's tests use this too.
 
 mod damage;
+mod divergence;
 mod editing;
 pub mod fixture;
 pub mod group;
@@ -57,8 +58,10 @@ pub fn rebuild(
     stored: StoredState,
 ) -> Result<(Task, Restored), Corrupt> {
     let mut replay = JournalReplay::begin(physical, number, options, stored)?;
-    while replay.replay_next()? {}
-    Ok(replay.finish())
+    while !replay.is_done() {
+        replay.replay_next()?;
+    }
+    replay.finish()
 }
 
 pub fn run(plan: &Arc<Plan>, partitions: &[Vec<Value>]) -> Vec<SinkBatch> {
@@ -141,6 +144,7 @@ impl<'a> Driver<'a> {
         let restored;
         let stored = reader.finish().unwrap().unwrap();
         (self.task, restored) = rebuild(&self.task.physical, 0, self.task.options.clone(), stored).unwrap();
+        assert!(!restored.has_diverged);
         restored
     }
 

@@ -50,7 +50,7 @@ fn the_clock_moves_time_only_when_every_task_is_idle() {
     assert_eq!(group.brief(), ["17 out a firing"]);
 
     // After a restore, time stands until all have said again that they are idle.
-    group.restore(&plan);
+    group.restore();
     for _ in 0..20 {
         tick(&mut group, &[0]);
     }
@@ -76,7 +76,7 @@ fn a_drain_ends_at_the_greatest_ends_and_only_if_all_tasks_join_it() {
 
     // That it once was complete says nothing of the next.
     group.partitions[1].extend(at(&[20]));
-    group.restore(&plan(COUNT));
+    group.restore();
     group.ask_for_drain(0);
     for _ in 0..5 {
         group.commit(0, MarkerKind::Routine);
@@ -141,7 +141,7 @@ fn a_checkpoint_may_fall_inside_a_message() {
             group.tasks[0].progress().exchange.unwrap().read_to.since(group.tasks[0].exchange_position().unwrap());
         group.receive(0, read as usize + 1);
         group.commit(0, MarkerKind::Routine);
-        group.restore(&plan);
+        group.restore();
     }
     group.drain();
     assert_eq!(group.brief(), ["01 out 8", "02 out 16"]);

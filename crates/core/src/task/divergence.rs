@@ -1,0 +1,42 @@
+//! Notices a journal that gives other output when it is replayed than when it was written.
+//!
+//! That takes a release or a host that computes some value differently. The restored state then disagrees with what
+//! readers were told, and only changes are written, so it would never be put right by itself.
+
+use super::Task;
+use crate::checkpoint::{Corrupt, OutputDigest, Sections};
+use crate::data::Phase;
+use crate::dataflow::{Engine, Origin, Repair};
+use std::collections::BTreeMap;
+
+/// Adds what differs in one journal entry. Entries must come in order.
+pub fn compare(stored: OutputDigest, replayed: OutputDigest, repair: &mut Repair) {
+    repair.shuffle_edges.extend(differing(&stored.shuffle_edges, &replayed.shuffle_edges));
+    for sink in differing(&stored.sinks, &replayed.sinks) {
+        repair.sinks.entry(sink).or_default();
+    }
+    for (sink, alerts) in &mut repair.sinks {
+        // Up to an alert's first change in either run, the two agreed on it.
+        for (key, is_firing) in replayed.alerts.get(sink).into_iter().flatten() {
+            alerts.entry(key.clone()).or_insert(!is_firing);
+        }
+        alerts.extend(stored.alerts.get(sink).into_iter().flatten().cloned());
+    }
+}
+
+fn differing(one: &BTreeMap<usize, u64>, other: &BTreeMap<usize, u64>) -> Vec<usize> {
+    one.keys().chain(other.keys()).filter(|number| one.get(number) != other.get(number)).copied().collect()
+}
+
+impl Task {
+    /// Has each of these outputs write its present in the next phase.
+    pub(super) fn repair(&mut self, repair: &Repair) -> Result<(), Corrupt> {
+        let stages = self.stages.iter_mut().zip(&self.physical.stages);
+        for (stage, planned) in stages.filter(|(stage, _)| stage.frontier > Phase::MIN) {
+            let sections = stage.save();
+            stage.engine = Engine::new(&planned.plan, self.options.execution.clone(), self.options.emit_from);
+            stage.engine.restore(stage.frontier - 1, &Sections::of(&sections), Vec::new(), Origin::Diverged(repair))?;
+        }
+        Ok(())
+    }
+}
