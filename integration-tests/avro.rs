@@ -106,9 +106,11 @@ fn bare_datums_and_single_objects_go_out_and_in_by_a_schema_file() {
         process::finish(process::inphase(scene.folder.path()).args(["explain", "topology.toml", "--schema", "out"]))
             .out;
     let single = scene.kafka.committed(&scene.topic("middle")).pop().unwrap();
-    let reader = apache_avro::GenericSingleObjectReader::builder()
-        .schema(apache_avro::Schema::parse_str(&schema).unwrap())
-        .build();
+    // The standard fingerprint is that of the plain type, which this crate finds only if it is given no logical one.
+    let mut plain: serde_json::Value = schema.parse().unwrap();
+    plain["fields"][0]["type"] = json!("long");
+    let reader =
+        apache_avro::GenericSingleObjectReader::builder().schema(apache_avro::Schema::parse(plain).unwrap()).build();
     assert!(
         format!("{:?}", reader.unwrap().read_value(&mut single.payload().unwrap()).unwrap()).contains("Double(1.5)")
     );

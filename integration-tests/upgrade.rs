@@ -55,10 +55,13 @@ fn send(scene: &Scene, topic: &str, records: &[Record]) {
     scene.writer.flush();
 }
 
+fn released() -> Command {
+    Command::new(std::env::var("INPHASE_RELEASED").expect("scripts/upgrade sets INPHASE_RELEASED"))
+}
+
 fn start_released(scene: &Scene, flags: &str) -> Running {
     let ours = scene.command(flags);
-    let released = std::env::var("INPHASE_RELEASED").expect("scripts/upgrade sets INPHASE_RELEASED");
-    Running::start(Command::new(released).args(ours.get_args()).current_dir(scene.folder.path()))
+    Running::start(released().args(ours.get_args()).current_dir(scene.folder.path()))
 }
 
 fn sink_records(scene: &Scene, topology: &toml::Table) -> Vec<Value> {
@@ -79,18 +82,24 @@ fn upgrade(name: &str, tasks: usize, is_killed: bool) -> [usize; 2] {
     }
     let scene = Scene::new(&topology.to_string(), &[]);
     let mut second_halves = Vec::new();
+    let mut sent = 0;
     for (topic, is_quiet) in &topics {
         // The samples' timestamps are old.
         scene.kafka.create(&scene.topic(topic), 1, &[("retention.ms", "-1")]);
         let mut records = sample(name, topic);
-        second_halves.push((topic, records.split_off(if *is_quiet { records.len() } else { records.len() / 2 })));
+        second_halves
+            .push((topic, records.split_off(if *is_quiet { records.len() } else { records.len().div_ceil(2) })));
+        sent += records.len();
         send(&scene, topic, &records);
     }
 
     let released = start_released(&scene, &format!("--tasks {tasks} {QUICK}"));
     let has_read_all = || topics.iter().all(|(topic, _)| scene.kafka.lag(&scene.group, &scene.topic(topic)) == 0);
     eventually(|| has_read_all().then_some(()), || released.log());
-    released.reaches("inphase_frontier_timestamp_seconds", 1.0);
+    // A single record closes no phase, and is kept as an open one.
+    if sent > 1 {
+        released.reaches("inphase_frontier_timestamp_seconds", 1.0);
+    }
     if is_killed {
         released.kill();
     } else {
@@ -113,7 +122,9 @@ fn upgrade(name: &str, tasks: usize, is_killed: bool) -> [usize; 2] {
 
 fn upgrade_each_topology(tasks: usize, is_killed: bool) {
     let paths = folder().read_dir().unwrap().map(|entry| entry.unwrap().path());
-    let files: Vec<_> = paths.filter(|path| path.extension().is_some_and(|extension| extension == "toml")).collect();
+    let is_topology = |path: &PathBuf| path.extension().is_some_and(|extension| extension == "toml");
+    let ran_in_the_release = |path: &PathBuf| released().arg("check").arg(path).output().unwrap().status.success();
+    let files: Vec<_> = paths.filter(is_topology).filter(ran_in_the_release).collect();
     assert!(files.len() > 10);
     for file in files {
         let name = file.file_stem().unwrap().to_str().unwrap();
