@@ -5,7 +5,7 @@ use crate::support::process::{self, make_certificate};
 use crate::support::registry::{apicurio, confluent, stand_in};
 use crate::support::scene::Scene;
 use crate::support::server::Server;
-use crate::support::{call, free_ports};
+use crate::support::{call, eventually, free_ports};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::BaseRecord;
 use serde_json::{Value, json};
@@ -158,14 +158,55 @@ fn whatever_a_registry_answers_for_one_id_the_job_goes_on() {
         "/schemas/ids/2" => error(404, 40401),
         "/schemas/ids/3" => error(403, 40301),
         "/schemas/ids/4" => error(400, 0),
+        "/schemas/ids/5" => error(500, 50001),
+        path if path.ends_with("/latest") => (200, json!({"id": 1})),
         _ => (200, json!([1])),
     });
-    for id in [2, 3, 4, 1] {
+    for id in [2, 3, 4, 5, 1] {
         send_seven(&scene, id);
     }
     scene.drain(&format!("--schema-registry http://me:secret@{}", registry.address));
     assert_eq!(total(&scene), 7);
-    scene.assert_dead_letters(&["which the registry does not have", "HTTP 403", "HTTP 400"]);
+    scene.assert_dead_letters(&["which the registry does not have", "HTTP 403", "HTTP 400", "HTTP 500"]);
+}
+
+#[test]
+fn internal_errors_for_every_id_are_an_outage() {
+    let scene = Scene::new(NUMBERS, &[("in", 1)]);
+    let failures = std::sync::atomic::AtomicUsize::new(0);
+    // More than it takes to ask for the record's id twice, and for another in between.
+    let registry = scripted(move |path| match path {
+        _ if path.ends_with("/latest") => (200, json!({"id": 2})),
+        _ if !path.starts_with("/schemas") => (200, json!([1])),
+        _ if failures.fetch_add(1, Ordering::Relaxed) < 85 => error(500, 50001),
+        _ => (200, json!({"schema": r#""long""#})),
+    });
+    send_seven(&scene, 1);
+    scene.drain(&format!("--schema-registry http://{}", registry.address));
+    assert_eq!(total(&scene), 7);
+    scene.assert_dead_letters(&[]);
+}
+
+#[test]
+fn a_standby_takes_over_an_avro_sink_while_the_registry_is_down() {
+    use crate::support::counter;
+    let scene = Scene::new(&format!("{}format = 'avro'\n", counter::TOPOLOGY), &[("in", 1)]);
+    let is_down = Arc::new(AtomicBool::new(false));
+    let registry = scripted({
+        let is_down = is_down.clone();
+        move |_| if is_down.load(Ordering::Relaxed) { error(503, 50301) } else { (200, json!({"id": 1})) }
+    });
+    let flags = format!("--schema-registry http://{}", registry.address);
+    let owner = scene.start(&flags);
+    owner.becomes(200, "running");
+    let standby = scene.start(&flags);
+    standby.becomes(200, "standby");
+
+    is_down.store(true, Ordering::Relaxed);
+    owner.stop();
+    standby.becomes(200, "running");
+    counter::send(&scene, 0, 0..3);
+    eventually(|| scene.kafka.committed(&scene.topic("out")).pop(), || standby.log());
 }
 
 #[test]

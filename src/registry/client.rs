@@ -9,6 +9,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a question for one schema may fail with an internal error before the caller hears of that.
+const PATIENCE: Duration = Duration::from_secs(3);
+pub const INTERNAL_ERROR: u16 = 500;
 const CONTENT_TYPE: &str = "application/vnd.schemaregistry.v1+json";
 
 pub struct RegistryServer {
@@ -70,6 +73,21 @@ impl Client {
 
     /// Sends a GET, or a POST if there is a body. It waits for as long as every server is down.
     pub fn ask(&self, path: &str, body: Option<&Value>, stop: &CancelToken) -> Result<Answer, RunError> {
+        self.send(path, body, None, stop)
+    }
+
+    /// Like `ask`, for a path that a record chose. An internal error that lasts is an answer, as the path may cause it.
+    pub fn ask_for_record(&self, path: &str, stop: &CancelToken) -> Result<Answer, RunError> {
+        self.send(path, None, Some(Instant::now() + PATIENCE), stop)
+    }
+
+    fn send(
+        &self,
+        path: &str,
+        body: Option<&Value>,
+        patient_until: Option<Instant>,
+        stop: &CancelToken,
+    ) -> Result<Answer, RunError> {
         let body = body.map(Value::to_string);
         let body = body.as_ref().map(|text| (CONTENT_TYPE, text.as_bytes()));
         let first = self.current.load(Ordering::Relaxed);
@@ -82,7 +100,8 @@ impl Client {
                 Ok((status, bytes)) => {
                     let answer =
                         Answer { url: url.clone(), status, body: serde_json::from_slice(&bytes).unwrap_or_default() };
-                    if !http::is_passing(status) {
+                    let has_lasted = status == INTERNAL_ERROR && patient_until.is_some_and(|end| Instant::now() > end);
+                    if has_lasted || !http::is_passing(status) {
                         self.current.store(index, Ordering::Relaxed);
                         return if status == 401 { Err(answer.refused()) } else { Ok(answer) };
                     }

@@ -11,7 +11,7 @@ pub use client::RegistryServer;
 
 use crate::http::escaped;
 use anyhow::anyhow;
-use client::{Answer, Client};
+use client::{Answer, Client, INTERNAL_ERROR};
 use inphase_core::format::avro::{Lookup, Schema, SchemaId, SchemaRef, Side, Subject};
 use inphase_core::instance::{CancelToken, RunError};
 use inphase_kafka::SchemaRegistry;
@@ -67,12 +67,26 @@ impl Registry {
 
     fn ask_for(&self, id: SchemaId, subject: &Subject, stop: &CancelToken) -> Result<Answer, RunError> {
         if matches!(id, SchemaId::Guid(_)) {
-            return self.client.ask(&format!("/schemas/guids/{id}"), None, stop);
+            return self.client.ask_for_record(&format!("/schemas/guids/{id}"), stop);
         }
         let path = format!("/schemas/ids/{id}");
         // The subject picks the context. A producer may also name its subjects by their records.
-        let within = self.client.ask(&format!("{path}?subject={}", escaped(&subject.to_string())), None, stop)?;
-        if has_schema(&within) { Ok(within) } else { self.client.ask(&path, None, stop) }
+        let within = self.client.ask_for_record(&format!("{path}?subject={}", escaped(&subject.to_string())), stop)?;
+        if has_schema(&within) { Ok(within) } else { self.client.ask_for_record(&path, stop) }
+    }
+
+    /// Whether the registry gives some other schema by its id: one that it gave before, or else the subject's newest.
+    fn gives_another(&self, failed: SchemaId, subject: &Subject, stop: &CancelToken) -> Result<bool, RunError> {
+        let mut other = self.id_read_from(&subject.topic);
+        if other.is_none() {
+            let path = format!("/subjects/{}/versions/latest", escaped(&subject.to_string()));
+            let newest = self.client.ask(&path, None, stop)?.body["id"].as_u64();
+            other = newest.and_then(|id| id.try_into().ok()).map(SchemaId::Number);
+        }
+        match other.filter(|&other| other != failed) {
+            Some(other) => Ok(has_schema(&self.ask_for(other, subject, stop)?)),
+            None => Ok(false),
+        }
     }
 
     /// An id for which the registry has given a schema of this topic.
@@ -87,7 +101,15 @@ impl Registry {
         if matches!(id, SchemaId::Number(number) if i32::try_from(number).is_err()) {
             return Ok(Lookup::Unusable("which the registry does not have".into()));
         }
-        let answer = self.ask_for(id, subject, stop)?;
+        let mut answer = self.ask_for(id, subject, stop)?;
+        // An internal error is an outage, unless this id has one both before and after another id is served.
+        while answer.status == INTERNAL_ERROR {
+            let is_serving = self.gives_another(id, subject, stop)?;
+            answer = self.ask_for(id, subject, stop)?;
+            if is_serving && answer.status == INTERNAL_ERROR && self.gives_another(id, subject, stop)? {
+                return Ok(Lookup::Unusable(format!("for which the registry answers {}", answer.complaint())));
+            }
+        }
         let Some(text) = answer.body["schema"].as_str().filter(|_| has_schema(&answer)) else {
             return self.blame(&answer, subject, stop).map(Lookup::Unusable);
         };

@@ -147,7 +147,11 @@ impl<'scope> InstanceDriver<'scope, '_> {
     fn on_admin(&self, effect: AdminEffect) -> std::io::Result<()> {
         let context = self.context;
         match effect {
-            AdminEffect::PrepareTasks(tasks, reply) => reply.send(context.topics.prepare_tasks(context, tasks)),
+            AdminEffect::PrepareTasks(tasks, reply) => {
+                // A standby learns its sinks' schema ids now, so that it can take a task while the registry is down.
+                let registered = context.settings.schemas.encoders(&context.plan.topology, context.stop);
+                reply.send(registered.and_then(|_| context.topics.prepare_tasks(context, tasks)));
+            }
             AdminEffect::ConfirmStateTopic(reply) => reply.send(context.topics.confirm_state(context, self.state_id)),
             AdminEffect::Preflight(reply) => reply.send(preflight::check(context)),
             AdminEffect::TopicExists(topic, reply) => {
