@@ -165,6 +165,19 @@ fn an_edit_whose_schema_or_topic_is_refused_drops_nothing() {
 }
 
 #[test]
+fn an_edit_that_reads_a_missing_topic_is_not_ready_until_it_exists() {
+    let mut scene = Scene::new(counter::TOPOLOGY, &[("in", 1)]);
+    let old = scene.start("");
+    old.becomes(200, "running");
+    scene.set_topology(&format!("{}[sources.more]\ntopic = \"typo\"\nkey = []\n", counter::TOPOLOGY));
+    let edited = scene.start("");
+    edited.says(&scene.topic("typo"));
+    assert_eq!(edited.get("/readyz").0, 503);
+    scene.kafka.create(&scene.topic("typo"), 1, &[]);
+    edited.becomes(200, "waiting");
+}
+
+#[test]
 fn an_edit_can_leave_a_topic_that_can_no_longer_be_written() {
     let mut scene = Scene::new(counter::TOPOLOGY, &[("in", 1)]);
     counter::send(&scene, 0, 0..2);

@@ -17,6 +17,9 @@ pub fn check(context: &Context<'_>) -> Result<(), RunError> {
     settings.schemas.encoders(topology, stop)?;
     topics.prepare_outputs(context, plan)?;
 
+    // An instance that waits here is not ready, so a mistyped topic does not stop the instances that run.
+    let sources: Vec<&str> = topology.sources.iter().map(|source| source.topic.as_str()).collect();
+    cluster.wait_for_topics(&sources, stop)?;
     let reads = topology.sources.iter().map(|source| (&source.topic, Right::Read));
     let dead_letters = settings.dead_letter_topic();
     let outputs = topology.sinks.iter().map(|sink| &sink.topic).chain([&dead_letters]);
