@@ -30,7 +30,7 @@ MUTANTS = [
         "no-fence",
         "transaction.rs",
         "port.ask(|reply| ProducerEffect::SendOffsets(offsets, proof, reply)).await?;",
-        "",
+        "let _ = port.ask(|reply| ProducerEffect::SendOffsets(offsets, proof, reply)).await;",
     ),
     Mutant(
         "no-wait-for-offsets",
