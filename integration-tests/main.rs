@@ -23,6 +23,7 @@ mod monitoring;
 mod operations;
 mod ownership;
 mod page;
+mod records;
 mod registry;
 mod security;
 mod serving;

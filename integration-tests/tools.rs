@@ -41,7 +41,7 @@ fn topology(nodes: &str) -> String {
 #[test]
 fn every_bundled_topology_is_clean_passes_its_tests_and_alerts_on_its_sample() {
     let topologies: Vec<_> = files_in(bundled()).collect();
-    assert_eq!(topologies.len(), 11);
+    assert_eq!(topologies.len(), 16);
     for path in topologies {
         let name = stem(&path);
         assert_eq!(
@@ -52,8 +52,9 @@ fn every_bundled_topology_is_clean_passes_its_tests_and_alerts_on_its_sample() {
         let tested = process::finish(process::inphase(bundled()).args(["test", &format!("tests/{name}.toml")]));
         assert!(tested.code == Some(0) && tested.out.starts_with("ok"), "{}{}", tested.out, tested.log);
         let replayed = on_samples("replay", name, &[]).expect(0, &["0 late, 0 turned away"]);
+        let has_alerts = std::fs::read_to_string(&path).unwrap().contains("\nalert = ") && name != "paper";
         assert!(
-            !replayed.log.contains("warning") && (replayed.out.contains("firing") || name == "paper"),
+            !replayed.log.contains("warning") && replayed.out.contains(if has_alerts { "firing" } else { "sink" }),
             "{name}: {}",
             replayed.log
         );

@@ -3,17 +3,22 @@
 use super::common::{self, ExecutionArgs, Failure, InputArgs, Outcome, Warnings};
 use crate::files::{DecimalMark, Input, Origins};
 use crate::http;
-use crate::settings::deployment;
 use crate::settings::deployment::GroupArgs;
+use crate::settings::{deployment, schemas};
 use anyhow::{Context, anyhow};
 use inphase_core::data::Nanos;
-use inphase_core::dataflow::View;
+use inphase_core::dataflow::{Execution, View};
+use inphase_core::instance::CancelToken;
 use inphase_core::lang::expr::time;
+use inphase_core::lang::topology::Each;
 use inphase_core::plan::Plan;
 use inphase_core::plan::stages::PhysicalPlan;
 use inphase_core::query;
-use inphase_core::query::{Entry, Filter, Found, Inquiry, Question, StateAnswer, ViewSource, WhyAnswer};
-use inphase_kafka::Directory;
+use inphase_core::query::{
+    Entry, Filter, Found, Inquiry, Probe, Question, RecordId, StateAnswer, ViewSource, WhyAnswer,
+};
+use inphase_core::task::Commit;
+use inphase_kafka::{Directory, Settings};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::fmt::Display;
@@ -55,6 +60,9 @@ pub struct WhyArgs {
     /// The sink to explain [default: the only one]
     #[arg(long)]
     sink: Option<String>,
+    /// Explain an `each` sink's verdict on this record, by running the input again. A file's offsets are its line numbers
+    #[arg(long, value_name = "TOPIC:PARTITION:OFFSET", conflicts_with_all = ["keys", "at", "instance"])]
+    record: Option<RecordId>,
     #[command(flatten)]
     shared: Args,
 }
@@ -75,9 +83,12 @@ pub fn state(args: &Args) -> Outcome {
     args.print(&answer, answer.matching_rows > 0 || args.keys.is_empty())
 }
 
-pub fn why(WhyArgs { sink, shared: args }: &WhyArgs) -> Outcome {
+pub fn why(WhyArgs { sink, record, shared: args }: &WhyArgs) -> Outcome {
     let plan = common::load(&args.topology, Warnings::Hidden)?;
     let sink = query::find_sink(&plan.topology, sink.as_deref())?;
+    if let Some(record) = record {
+        return why_record(args, &Probe::new(&plan.topology, sink, record)?);
+    }
     let filter = Filter::parse(&plan.topology, &args.keys)?;
     let answer: WhyAnswer = match args.replay(&plan)? {
         None => args.ask_group(&plan, &format!("why?sink={}", http::escaped(&plan.topology.sinks[sink].name)))?,
@@ -90,6 +101,44 @@ pub fn why(WhyArgs { sink, shared: args }: &WhyArgs) -> Outcome {
         }
     };
     args.print(&answer, answer.matching_rows > 0)
+}
+
+fn why_record(args: &Args, probe: &Probe) -> Outcome {
+    let plan = &probe.plan;
+    let mut rows = Vec::new();
+    let mut keep = |commit: Commit| {
+        for batch in commit.written {
+            rows.extend(batch.rows.into_iter().map(|row| (batch.phase, row)));
+        }
+        rows.len()
+    };
+    if args.inputs.is_empty() {
+        let layers = args.group.layers(&[])?;
+        let settings = Settings { drains: true, ..deployment::settings(&layers, &plan.topology, &args.topology)? };
+        schemas::require_registry(&settings.schemas, &plan.topology, false)?;
+        let stop = CancelToken::default();
+        // A record can still find partners later, but it has only one verdict of its own.
+        let has_one_verdict = matches!(plan.topology.sinks[0].each, Some(Each::Record(_)));
+        inphase_kafka::dry_run(&settings, plan, &stop, &|_| {}, &mut |commit| {
+            if keep(commit) > 0 && has_one_verdict {
+                stop.cancel();
+            }
+            Ok(())
+        })?;
+    } else {
+        let input = args.input(plan)?;
+        input.replay(plan, input.options(plan, execution()?), |commit, _| {
+            keep(commit);
+            Ok(())
+        })?;
+    }
+    let absence = "the sink never judged that record: it is not in the input, its source turned it away or filtered it \
+                   out, it is a deletion, or it has no partner";
+    args.print(&probe.answer(&rows).context(absence)?, true)
+}
+
+fn execution() -> Result<Execution, Failure> {
+    ExecutionArgs { scheduler: None, threads: None, max_keys: None }.execution()
 }
 
 struct Replayed {
@@ -121,16 +170,20 @@ impl Replayed {
 }
 
 impl Args {
+    fn input(&self, plan: &Plan) -> Result<InputArgs, Failure> {
+        let until = self.at.map(|at| at.saturating_add(Nanos(1)));
+        let input = InputArgs { inputs: self.inputs.clone(), sort: self.sort, decimal: self.decimal, until };
+        input.check(&plan.topology)?;
+        Ok(input)
+    }
+
     fn replay(&self, plan: &Arc<Plan>) -> Result<Option<Replayed>, Failure> {
         if self.inputs.is_empty() {
             return Ok(None);
         }
-        let until = self.at.map(|at| at.saturating_add(Nanos(1)));
-        let input = InputArgs { inputs: self.inputs.clone(), sort: self.sort, decimal: self.decimal, until };
-        input.check(&plan.topology)?;
+        let input = self.input(plan)?;
         let physical = PhysicalPlan::new(plan, 1);
-        let execution = ExecutionArgs { scheduler: None, threads: None, max_keys: None }.execution()?;
-        let outcome = input.replay_in_stages(&physical, input.options(plan, execution), |_, _| Ok(()))?;
+        let outcome = input.replay_in_stages(&physical, input.options(plan, execution()?), |_, _| Ok(()))?;
         super::replay::warn(&plan.topology, &outcome);
         outcome.check()?;
         if outcome.views.is_empty() {

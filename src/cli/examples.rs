@@ -34,6 +34,7 @@ const EXAMPLES: [(&str, &[&str]); 15] = [
         "why",
         &[
             "why watch.toml --sink alerts --key machine=m7",
+            "why fraud.toml --record payments:0:1234",
             "why watch.toml --key machine=m7 --input readings=readings.csv --at 2026-01-31T08:00:00Z",
         ],
     ),

@@ -39,7 +39,12 @@ impl Drawing {
             figure(Kind::Node, &node.name, node.level, if node.iteration.is_some() { " loop" } else { "" })
         });
         let sinks = topology.sinks.iter().map(|sink| {
-            figure(Kind::Sink, &sink.name, sink.level, if sink.trigger == Trigger::Alert { " alert" } else { "" })
+            let note = match sink.trigger {
+                Trigger::Alert => " alert",
+                Trigger::Each => " each",
+                Trigger::When | Trigger::Change => "",
+            };
+            figure(Kind::Sink, &sink.name, sink.level, note)
         });
         let mut drawing = Self { figures: sources.chain(nodes).chain(sinks).collect(), arrows: Vec::new() };
 
@@ -60,7 +65,8 @@ impl Drawing {
             connect(first_node + id, reads(topology.nodes[id].terms()));
         }
         for (id, sink) in topology.sinks.iter().enumerate() {
-            connect(first_sink + id, reads(sink.terms()));
+            let records = sink.each.iter().flat_map(|each| each.sources()).map(|&source| Read::Records(source));
+            connect(first_sink + id, reads(sink.terms()).into_iter().chain(records).collect());
         }
         let last = drawing.figures[..first_sink].iter().map(|figure| figure.column + 1).max().unwrap_or(1);
         for sink in &mut drawing.figures[first_sink..] {

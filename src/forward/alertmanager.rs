@@ -54,7 +54,13 @@ impl Alertmanager {
             let mut alert = self.alert(batch, now);
             let row = &batch.rows[0];
             if row.status == Status::Firing {
-                self.firing.insert(row.key.clone(), alert.clone());
+                // With another severity it has other labels, and so is another alert to Alertmanager.
+                let earlier = self.firing.insert(row.key.clone(), alert.clone());
+                if let Some(mut earlier) = earlier.filter(|earlier| earlier["labels"] != alert["labels"] && !is_history)
+                {
+                    earlier["endsAt"] = alert["startsAt"].clone();
+                    news.push(earlier);
+                }
             } else {
                 alert["endsAt"] = alert["startsAt"].clone();
                 alert["startsAt"] = self.firing.remove(&row.key).unwrap_or_else(|| alert.clone())["startsAt"].take();
@@ -77,7 +83,11 @@ impl Alertmanager {
             let name = label_name(name);
             labels.insert(if self.labels.contains_key(&name) { format!("key_{name}") } else { name }, value.into());
         }
-        let fields = sink.fields.iter().zip(&rows[0].fields).filter(|(_, value)| **value != Value::Null);
+        let (fields, severity) = rows[0].fields.split_at(sink.fields.len() - usize::from(sink.has_severity));
+        if let [Value::Text(severity)] = severity {
+            labels.insert("severity".into(), severity.to_string());
+        }
+        let fields = sink.fields.iter().zip(fields).filter(|(_, value)| **value != Value::Null);
         let annotations: Map<_, _> =
             fields.map(|((name, _), value)| (label_name(name), value.to_string().into())).collect();
         // With a time ahead of its clock, Alertmanager would not resolve it until then.

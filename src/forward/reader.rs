@@ -4,9 +4,11 @@ use anyhow::{Result, anyhow};
 use inphase_core::data::{Nanos, Offset, Type, Value};
 use inphase_core::dataflow::{SinkBatch, SinkRow, Status};
 use inphase_core::format::avro::{AvroEncoder, Schema, Schemas};
-use inphase_core::format::{DecodeStatus, Decoder, Encoding, OwnedRecords, RawRecords};
+use inphase_core::format::{DecodeStatus, Decoder, Encoding, OwnedRecords, RawRecords, json_list};
 use inphase_core::instance::{CancelToken, RunError};
-use inphase_core::lang::topology::{Field, FieldType, Format, Framing, Path, Source, Topology, Trigger};
+use inphase_core::lang::topology::{
+    Field, FieldType, Format, Framing, Path, Source, Term, TermKind, Topology, Trigger,
+};
 use inphase_kafka::{Catalogue, Followed, SINK_HEADER};
 use std::sync::Arc;
 
@@ -21,9 +23,32 @@ pub struct Delivery {
 pub struct SinkReader<'a> {
     topology: &'a Topology,
     sink: usize,
+    /// For each of the sink's fields: how many of the decoder's it is read from.
+    widths: Vec<usize>,
     decoder: Decoder,
     catalogue: Catalogue,
     schemas: Arc<Schemas>,
+}
+
+fn field(path: &str, ty: Type) -> Field {
+    let ty = match ty {
+        Type::Number => FieldType::Number,
+        Type::Bool => FieldType::Bool,
+        Type::Text | Type::List(_) => FieldType::Text,
+    };
+    Field { name: path.into(), ty, path: Path::Member(path.into()), expr: None, default: Value::Null, span: 0..0 }
+}
+
+/// The `k` of the `collect` that a list comes from.
+fn longest_list<'t>(topology: &'t Topology, mut term: &'t Term) -> usize {
+    loop {
+        term = match &term.kind {
+            TermKind::Node(id) => &topology.nodes[*id].expr,
+            TermKind::At { operand, .. } => operand,
+            TermKind::Call { literals, .. } => return literals.number.map_or(0, |k| k as usize),
+            _ => return 0,
+        };
+    }
 }
 
 impl<'a> SinkReader<'a> {
@@ -36,14 +61,15 @@ impl<'a> SinkReader<'a> {
                 Schema::parse_with_fingerprint(&AvroEncoder::new(topology, sink).schema).map_err(|why| anyhow!(why))?;
             catalogue.files.insert(name.clone(), Arc::new(own));
         }
-        let field = |name: &str, ty| {
-            let ty = match ty {
-                Type::Number => FieldType::Number,
-                Type::Bool => FieldType::Bool,
-                Type::Text => FieldType::Text,
-            };
-            Field { name: name.into(), ty, path: Path::Member(name.into()), default: Value::Null, span: 0..0 }
-        };
+        let paths = sink.fields.iter().map(|(name, term)| match term.ty {
+            // A source reads no arrays, so each element is a field.
+            Type::List(element) => {
+                (0..longest_list(topology, term)).map(|index| field(&format!("{name}.{index}"), *element)).collect()
+            }
+            ty => vec![field(name, ty)],
+        });
+        let paths: Vec<Vec<Field>> = paths.collect();
+        let widths = paths.iter().map(Vec::len).collect();
         let status = (sink.trigger == Trigger::Alert).then(|| field("status", Type::Text));
         let source = Source {
             topic: sink.topic.clone(),
@@ -52,11 +78,11 @@ impl<'a> SinkReader<'a> {
             level: sink.level,
             key: topology.names(sink.level).map(|name| (name.into(), Path::Member(name.into()))).collect(),
             time: Some(Path::Member("time".into())),
-            fields: sink.fields.iter().map(|(name, term)| field(name, term.ty)).chain(status).collect(),
+            fields: paths.into_iter().flatten().chain(status).collect(),
             ..Source::named(sink.name.clone(), 0..0)
         };
         let schemas = Arc::new(catalogue.unresolved());
-        Ok(Self { topology, sink: id, decoder: Decoder::new(0, &source, &schemas), catalogue, schemas })
+        Ok(Self { topology, sink: id, widths, decoder: Decoder::new(0, &source, &schemas), catalogue, schemas })
     }
 
     /// Tombstones and other sinks' records are left out.
@@ -76,8 +102,16 @@ impl<'a> SinkReader<'a> {
         }
         let mut rows = Vec::new();
         for (index, (one, &decoded_as)) in followed.iter().zip(&decoded.statuses).enumerate() {
-            let mut fields: Vec<_> = decoded.batch.fields.iter().map(|field| field.value(index)).collect();
-            let status = match fields.split_off(sink.fields.len()).pop().map(|status| status.to_string()).as_deref() {
+            let mut values = decoded.batch.fields.iter().map(|field| field.value(index));
+            let field = |((_, term), &width): (&(String, Term), &usize)| {
+                let mut own: Vec<_> = values.by_ref().take(width).collect();
+                match term.ty {
+                    Type::List(_) => Value::Text(json_list(own.iter().filter(|value| **value != Value::Null))),
+                    _ => own.swap_remove(0),
+                }
+            };
+            let fields = sink.fields.iter().zip(&self.widths).map(field).collect();
+            let status = match values.next().map(|status| status.to_string()).as_deref() {
                 _ if decoded_as != DecodeStatus::Taken => {
                     Err(self.decoder.explain(&records, index, decoded_as).without_value)
                 }
@@ -88,7 +122,8 @@ impl<'a> SinkReader<'a> {
             };
             match status {
                 Ok(status) => {
-                    let row = SinkRow { key: decoded.batch.key(index).into(), status, fields };
+                    let time = sink.each.map(|_| decoded.batch.times[index]);
+                    let row = SinkRow { key: decoded.batch.key(index).into(), status, time, fields };
                     let phase = self.topology.phase.containing(decoded.batch.times[index]);
                     let batch = SinkBatch { sink: self.sink, phase, rows: vec![row] };
                     let offset = one.record.offset;

@@ -11,6 +11,7 @@ pub struct Metrics {
     pub registry: Registry,
     records: IntCounterVec,
     filtered: IntCounterVec,
+    hidden: IntCounterVec,
     late: IntCounterVec,
     dead_letters: IntCounterVec,
     skipped_tombstones: IntCounterVec,
@@ -64,6 +65,7 @@ impl Metrics {
             rebalances: counter("rebalances_total", "Times that this instance was given tasks, or lost some.")?,
             records: counters("records_total", &["source"], "Records read.")?,
             filtered: counters("filtered_records_total", &["source"], "Records for which `where` was not true.")?,
+            hidden: counters("hidden_records_total", &["source"], "Records that a later one of their phase hid.")?,
             late: counters("late_records_total", &["source", "cause"], "Records whose phase was closed.")?,
             dead_letters: counters("dead_letters_total", &["source", "reason"], "Records turned away.")?,
             skipped_tombstones: counters(
@@ -163,6 +165,7 @@ impl Metrics {
             let now = &now.sources[id];
             add(&self.records, &[name], before.records, now.records);
             add(&self.filtered, &[name], before.filtered, now.filtered);
+            add(&self.hidden, &[name], before.hidden, now.hidden);
             add(&self.skipped_tombstones, &[name], before.skipped_tombstones, now.skipped_tombstones);
             for cause in LateCause::ALL {
                 add(&self.late, &[name, cause.name()], before.late[cause as usize], now.late[cause as usize]);

@@ -154,6 +154,68 @@ def paper(_: random.Random) -> Records:
     yield "events.jsonl", {"ts": at(0), "x": 1}
 
 
+def card_fraud(rng: random.Random) -> Records:
+    """c1 is used in Rome a minute after Oslo, c2 is tried with a small charge, and c3 goes over its limit."""
+    oslo, rome = (59.91, 10.75), (41.9, 12.5)
+    for card in range(1, 6):
+        yield "limits.csv", {"ts": at(-DAY), "card": f"c{card}", "most": 300 if card == 3 else 2000}
+    payments = [(n * MINUTE, f"c{n % 5 + 1}", float(rng.randint(5, 90)), oslo) for n in range(40)]
+    payments += [(16 * MINUTE, "c1", 240, rome), (22 * MINUTE, "c2", 0.5, oslo), (23 * MINUTE, "c2", 1400, oslo)]
+    payments += [(30 * MINUTE, "c3", 500, oslo), (30 * MINUTE, "c3", 5, oslo)]
+    for t, name, amount, (lat, lon) in sorted(payments, key=lambda payment: payment[0]):
+        yield "payments.csv", {"ts": at(t), "card": name, "amount": amount, "lat": lat, "lon": lon}
+
+
+def account_takeover(rng: random.Random) -> Records:
+    """Everyone logs in and pays rent each day. The password of u2 is reset on the fourth, and its money leaves."""
+    for day in range(5):
+        for n in range(4):
+            t, user = day * DAY + n * HOUR, f"u{n}"
+            yield "auth-events.jsonl", {"ts": at(t), "user": user, "kind": "login", "country": "NO"}
+            yield (
+                "transfers.jsonl",
+                {"ts": at(t + MINUTE), "from": user, "to": "landlord", "amount": rng.randint(20, 40)},
+            )
+        if day == 3:
+            t = day * DAY + 9 * HOUR
+            yield "auth-events.jsonl", {"ts": at(t), "user": "u2", "kind": "reset"}
+            yield "auth-events.jsonl", {"ts": at(t + 40), "user": "u2", "kind": "login", "country": "BR"}
+            yield "transfers.jsonl", {"ts": at(t + 95), "from": "u2", "to": "x9", "amount": 4000}
+
+
+def ssh_attacks(rng: random.Random) -> Records:
+    """One address guesses for a minute, and gets in."""
+    lines = [(t, "Accepted publickey for deploy from 10.0.0.7") for t in range(0, 20 * MINUTE, 90)]
+    users = ["root", "invalid user admin", "invalid user test"]
+    lines += [(300 + 2 * n, f"Failed password for {rng.choice(users)} from 203.0.113.9") for n in range(30)]
+    lines += [(362, "Accepted password for root from 203.0.113.9"), (500, "Failed password for pat from 192.0.2.4")]
+    for t, line in sorted(lines):
+        yield "syslog.jsonl", {"ts": at(t), "message": f"{line} port {rng.randint(30000, 60000)} ssh2"}
+
+
+def enrichment(rng: random.Random) -> Records:
+    """A price rises at noon, and one customer is unknown."""
+    for n, country in enumerate(["NO", "SE", "DK"]):
+        yield "customers.csv", {"ts": at(-DAY), "customer": f"k{n}", "country": country}
+    for t, product, price in [(-DAY, "p0", 10), (-DAY, "p1", 25), (4 * HOUR, "p0", 12)]:
+        yield "products.csv", {"ts": at(t), "product": product, "price": price}
+    shipments = []
+    for order in range(16):
+        t, customer, product = order * 30 * MINUTE, f"k{order % 4}", f"p{rng.randint(0, 1)}"
+        yield "orders.csv", {"ts": at(t), "order": order, "customer": customer, "product": product, "quantity": 2}
+        shipments.append((t + rng.randint(1, 30) * HOUR, order))
+    for t, order in sorted(shipments):
+        yield "shipments.csv", {"ts": at(t), "order": order, "carrier": rng.choice(["post", "van"])}
+
+
+def sessions(rng: random.Random) -> Records:
+    """Six people come and go for three hours."""
+    pages = ["/home", "/home", "/prices", "/docs", "/blog"]
+    visits = [(rng.randint(0, 3 * HOUR), f"u{n % 6}") for n in range(12)]
+    for t, user in sorted((t + 40 * click, user) for t, user in visits for click in range(rng.randint(1, 6))):
+        yield "clicks.csv", {"ts": at(t), "user": user, "page": rng.choice(pages)}
+
+
 def write(story: Callable[[random.Random], Records]) -> None:
     folder = Path(__file__).parent / story.__name__.replace("_", "-")
     folder.mkdir(exist_ok=True)
@@ -170,8 +232,25 @@ def write(story: Callable[[random.Random], Records]) -> None:
                 file.writelines(json.dumps(record, separators=(",", ":")) + "\n" for record in records)
 
 
-STORIES = [plant_watch, outbreak, commodity_spread, login_abuse, unpaid_orders, slo_burn, vital_signs, service_risk]
+STORIES = (
+    plant_watch,
+    outbreak,
+    commodity_spread,
+    login_abuse,
+    unpaid_orders,
+    slo_burn,
+    vital_signs,
+    service_risk,
+    deadlock,
+    diamond,
+    paper,
+    card_fraud,
+    account_takeover,
+    ssh_attacks,
+    enrichment,
+    sessions,
+)
 
 if __name__ == "__main__":
-    for each in [*STORIES, deadlock, diamond, paper]:
+    for each in STORIES:
         write(each)

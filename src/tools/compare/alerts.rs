@@ -32,6 +32,8 @@ impl Alerts {
             let episodes = self.0.entry((batch.sink, row.key.clone())).or_default();
             match episodes.last_mut() {
                 Some(last) if row.status == Status::Resolved => last.resolved = Some(batch.phase),
+                // It has only changed its severity.
+                Some(Episode { resolved: None, .. }) => {}
                 _ => episodes.push(Episode { fired: batch.phase, resolved: None }),
             }
         }

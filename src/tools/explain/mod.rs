@@ -8,7 +8,7 @@ use crate::figure::{Drawing, Figure, Kind};
 use inphase_core::data::duration;
 use inphase_core::format::avro::AvroEncoder;
 use inphase_core::instance::topics::{exchange_topic, state_topic};
-use inphase_core::lang::topology::{Level, Topology, Trigger, dead_letter_topic};
+use inphase_core::lang::topology::{Each, Level, Topology, Trigger, dead_letter_topic};
 use inphase_core::plan::stages::PhysicalPlan;
 use inphase_core::plan::{ColumnId, ModelView, Op, Plan, SourceColumn};
 use std::collections::{BTreeSet, HashMap};
@@ -85,9 +85,15 @@ fn describe(plan: &Plan, id: ColumnId, names: &HashMap<ColumnId, Vec<&str>>) -> 
             _ => "at".into(),
         },
         Op::Aggregate(function, _) => format!("{} by", function.name),
-        Op::Timed { function, literals, .. } => literals
-            .window
-            .map_or(function.name.into(), |window| format!("{} {}", function.name, duration::show(window))),
+        Op::RecordGather => "lookup for each record".into(),
+        Op::Top(k) => format!("top {k} by"),
+        Op::Timed { function, literals } => {
+            let call =
+                literals.show_window().map_or(function.name.into(), |window| format!("{} {window}", function.name));
+            let is_running = plan.columns[id].per_record.as_ref().is_some_and(|own| own.running_for.is_some());
+            if is_running { format!("running {call}") } else { call }
+        }
+        &Op::Source(SourceColumn::Time(source)) => format!("time({})", plan.topology.sources[source].name),
         Op::Model { view: ModelView::Sent, .. } => "sent".into(),
         Op::Model { view: ModelView::Trend, .. } => "trend".into(),
         Op::Model { model, .. } => if model.is_linear { "linear model" } else { "tolerance" }.into(),
@@ -150,6 +156,8 @@ fn kafka(topology: &Topology, tasks: usize) -> String {
     let writes = topology.sinks.iter().map(|sink| {
         let when = match sink.trigger {
             Trigger::Alert => "alerts",
+            Trigger::Each if matches!(sink.each, Some(Each::Pair { .. })) => "each pair of records",
+            Trigger::Each => "each record",
             Trigger::When => "rows while its condition holds",
             Trigger::Change => "rows that change",
         };

@@ -56,8 +56,10 @@ fn probe(index: usize, kind: TermKind, ty: Type, level: Level) -> Sink {
         framing: inphase_core::lang::topology::Framing::Bare,
         level,
         trigger: Trigger::Change,
+        each: None,
         condition: None,
         fields,
+        has_severity: false,
         tombstones: true,
         span: 0..0,
     }

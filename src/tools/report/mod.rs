@@ -78,7 +78,9 @@ fn timeline(label: Markup, drawing: Markup) -> Markup {
 
 /// From which phase to which an alert was firing.
 fn firing_spans(records: &[(Phase, SinkRow)], axis: &Axis) -> Vec<(Phase, Phase)> {
-    records.chunks(2).map(|pair| (pair[0].0, pair.get(1).map_or(axis.phases.end, |resolved| resolved.0))).collect()
+    // An alert that changes its severity is written again while it fires.
+    let turns: Vec<Phase> = records.chunk_by(|a, b| a.1.status == b.1.status).map(|alike| alike[0].0).collect();
+    turns.chunks(2).map(|pair| (pair[0], pair.get(1).copied().unwrap_or(axis.phases.end))).collect()
 }
 
 /// Those of all sinks, merged where they touch on the page, since every timeline repeats them.

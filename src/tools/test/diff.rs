@@ -22,6 +22,9 @@ fn fits(expected: &Value, got: Option<&Value>) -> bool {
             expected.as_f64().zip(got.as_f64()).is_some_and(|(a, b)| (a - b).abs() <= 1e-9 * a.abs().max(1.0))
         }
         (Value::Number(expected), Some(Value::String(got))) => expected.to_string() == *got,
+        (Value::Array(expected), Some(Value::Array(got))) => {
+            expected.len() == got.len() && expected.iter().zip(got).all(|(expected, got)| fits(expected, Some(got)))
+        }
         _ => got == Some(expected),
     }
 }
@@ -52,17 +55,17 @@ impl Record {
 fn assign(
     expected: usize,
     candidates: &[Vec<usize>],
-    source_routes: &mut [Option<usize>],
+    taken_by: &mut [Option<usize>],
     tried: &mut HashSet<usize>,
 ) -> bool {
     let own = &candidates[expected];
-    let free = own.iter().find(|&&got| source_routes[got].is_none());
+    let free = own.iter().find(|&&got| taken_by[got].is_none());
     let found = free.or_else(|| {
         own.iter().find(|&&got| {
-            tried.insert(got) && source_routes[got].is_some_and(|other| assign(other, candidates, source_routes, tried))
+            tried.insert(got) && taken_by[got].is_some_and(|other| assign(other, candidates, taken_by, tried))
         })
     });
-    found.inspect(|&&got| source_routes[got] = Some(expected)).is_some()
+    found.inspect(|&&got| taken_by[got] = Some(expected)).is_some()
 }
 
 /// `None` if they agree. Times are shown from `start`.
@@ -78,11 +81,10 @@ pub fn diff(expected: &[Record], got: &[Record], start: Nanos) -> Option<String>
     let fitting =
         |record: &Record| at_same_time(record).filter(|&index| record.misfits(&got[index]).next().is_none()).collect();
     let candidates: Vec<Vec<usize>> = expected.iter().map(fitting).collect();
-    let mut source_routes = vec![None; got.len()];
-    let unmet =
-        (0..expected.len()).filter(|&index| !assign(index, &candidates, &mut source_routes, &mut HashSet::new()));
+    let mut taken_by = vec![None; got.len()];
+    let unmet = (0..expected.len()).filter(|&index| !assign(index, &candidates, &mut taken_by, &mut HashSet::new()));
     let expected: Vec<&Record> = unmet.map(|index| &expected[index]).collect();
-    let is_taken: Vec<bool> = source_routes.iter().map(Option::is_some).collect();
+    let is_taken: Vec<bool> = taken_by.iter().map(Option::is_some).collect();
     if expected.is_empty() && !is_taken.contains(&false) {
         return None;
     }

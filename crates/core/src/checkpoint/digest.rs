@@ -36,7 +36,7 @@ impl OutputDigest {
         let sum = self.sinks.entry(batch.sink).or_default();
         let mut row_bytes = Vec::new();
         for row in &batch.rows {
-            bytes::put(&mut row_bytes, &(&row.key, row.status as u8, &row.fields));
+            bytes::put(&mut row_bytes, &(&row.key, row.status as u8, row.time, &row.fields));
             add_row(sum, batch.phase, &mut row_bytes);
             if matches!(row.status, Status::Firing | Status::Resolved) {
                 self.alerts.entry(batch.sink).or_default().push((row.key.clone(), row.status == Status::Firing));

@@ -21,4 +21,4 @@ pub use progress::{
 };
 pub use record::{FORMAT, Layout, MAX_PART_BYTES, Manifest, MessagePart, StateRecord};
 pub use snapshot::{FIRST_VERSION, Section, SectionWriter, Sections, Snapshot, StateVersion, Upload, unknown_version};
-pub use stored::{StoredState, read_journal_entry};
+pub use stored::{EntryEnd, StoredState, read_journal_entry, read_message};

@@ -132,7 +132,7 @@ impl StateRecord {
     }
 
     /// The format of a record that `open` takes.
-    pub(super) fn format(value: &[u8]) -> u16 {
+    pub fn format(value: &[u8]) -> u16 {
         u16::from_be_bytes([value[4], value[5]])
     }
 

@@ -2,10 +2,12 @@
 
 use super::bytes::{Corrupt, Reader};
 use super::snapshot::{PlanRecord, Snapshot};
-use super::{Entry, Manifest, OutputDigest, Progress};
+use super::{Entry, Manifest, OutputDigest, Progress, ProgressReport};
+use crate::data::Phase;
 use crate::lang::topology::Topology;
 use crate::plan::Plan;
 use crate::plan::stages::PhysicalPlan;
+use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
 pub struct StoredState {
@@ -48,15 +50,42 @@ impl StoredState {
     }
 }
 
-/// Format 1 has no digests.
-pub fn read_journal_entry(
+/// What follows the records of a journal entry.
+#[derive(Serialize, Deserialize)]
+pub struct EntryEnd {
+    pub progress: Progress,
+    /// The earliest phase of any record that can start phases, as far as the task knew.
+    pub start_phase: Phase,
+    /// How many of the sink records so far were left to later commits.
+    pub backlog_rows: usize,
+    pub digest: Option<OutputDigest>,
+}
+
+impl EntryEnd {
+    /// For the open phases in a snapshot.
+    pub fn of_snapshot(progress: Progress, start_phase: Phase) -> Self {
+        Self { progress, start_phase, backlog_rows: 0, digest: None }
+    }
+}
+
+/// Format 1 has only the progress. It knew no tables, so no record waited for a start.
+pub fn read_journal_entry(bytes: &[u8], physical: &PhysicalPlan, format: u16) -> Result<Entry<EntryEnd>, Corrupt> {
+    if format > 1 {
+        return Entry::read(bytes, physical);
+    }
+    let Entry { batches, ending } = Entry::read(bytes, physical)?;
+    Ok(Entry { batches, ending: EntryEnd::of_snapshot(ending, Phase::MIN) })
+}
+
+/// It ends with the sender's report, and its start phase as in a journal entry.
+pub fn read_message(
     bytes: &[u8],
     physical: &PhysicalPlan,
     format: u16,
-) -> Result<(Entry<Progress>, Option<OutputDigest>), Corrupt> {
-    if format == 1 {
-        return Ok((Entry::read(bytes, physical)?, None));
+) -> Result<Entry<(ProgressReport, Phase)>, Corrupt> {
+    if format > 1 {
+        return Entry::read(bytes, physical);
     }
-    let Entry { batches, ending: (ending, digest) } = Entry::read(bytes, physical)?;
-    Ok((Entry { batches, ending }, Some(digest)))
+    let Entry { batches, ending } = Entry::read(bytes, physical)?;
+    Ok(Entry { batches, ending: (ending, Phase::MIN) })
 }

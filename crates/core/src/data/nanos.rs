@@ -32,6 +32,15 @@ impl Nanos {
         self.0 as f64 / SECOND as f64
     }
 
+    /// As `as_secs_f64`, but the nearest float also for a time, which has more digits than a float holds.
+    #[inline]
+    pub fn epoch_seconds(self) -> f64 {
+        if self.0 % 1000 == 0 {
+            return (self.0 / 1000) as f64 / 1e6;
+        }
+        (self.0 / SECOND) as f64 + (self.0 % SECOND) as f64 / SECOND as f64
+    }
+
     /// Zero if it is negative.
     pub fn to_duration(self) -> Duration {
         Duration::from_nanos(self.0.try_into().unwrap_or(0))

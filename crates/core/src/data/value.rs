@@ -12,6 +12,18 @@ pub enum Type {
     Number,
     Bool,
     Text,
+    /// Of values of this type. Only sinks take one, so it is held as the text of its JSON.
+    List(&'static Type),
+}
+
+impl Type {
+    pub fn list_of(element: Type) -> Type {
+        Type::List(match element {
+            Type::Number => &Type::Number,
+            Type::Bool => &Type::Bool,
+            Type::Text | Type::List(_) => &Type::Text,
+        })
+    }
 }
 
 impl fmt::Display for Type {
@@ -20,6 +32,7 @@ impl fmt::Display for Type {
             Type::Number => "a number",
             Type::Bool => "a bool",
             Type::Text => "text",
+            Type::List(_) => "a list",
         })
     }
 }
@@ -298,7 +311,7 @@ impl Array {
         match ty {
             Type::Number => Array::Number(Vec::new()),
             Type::Bool => Array::Bool(Vec::new()),
-            Type::Text => Array::Text(Vec::new()),
+            Type::Text | Type::List(_) => Array::Text(Vec::new()),
         }
     }
 
@@ -325,6 +338,11 @@ impl Array {
         if len > self.len() {
             each_type!(&*self, T => T::vec(self).resize(len, T::NULL));
         }
+    }
+
+    /// Becomes a copy, in the memory that it has.
+    pub fn copy_from(&mut self, other: &Array) {
+        each_type!(other, T => self.refill(other.cells::<T>().iter().map(T::clone)));
     }
 
     #[inline]

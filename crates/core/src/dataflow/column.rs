@@ -1,15 +1,9 @@
 //! A column as of one phase, together with its message: the rows that changed in that phase.
 
 use super::operators::{Exported, SinkBatch};
+use super::records::Records;
 use super::slots::{NO_SLOTS, Slot, SlotSet, WORD};
 use crate::data::{Array, Cell, Text, each_type};
-
-/// A source's records of one phase, in no particular order.
-#[derive(Debug, Clone)]
-pub struct Records {
-    pub slots: Vec<Slot>,
-    pub fields: Vec<Array>,
-}
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Tally {
@@ -21,6 +15,8 @@ pub struct Tally {
     pub suppressed: u64,
     /// Rows of a loop that were still changing when `max_rounds` stopped it.
     pub unsettled: u64,
+    /// For a source's first field: the records that were not their key's last in their phase.
+    pub overwritten: u64,
 }
 
 impl std::ops::AddAssign for Tally {
@@ -29,6 +25,7 @@ impl std::ops::AddAssign for Tally {
         self.changed += more.changed;
         self.suppressed += more.suppressed;
         self.unsettled += more.unsettled;
+        self.overwritten += more.overwritten;
     }
 }
 
@@ -37,7 +34,9 @@ impl std::ops::AddAssign for Tally {
 pub struct Column {
     pub cells: Array,
     pub changed: SlotSet,
-    pub records: Option<Records>,
+    pub records: Option<Box<Records>>,
+    /// Its value for each of the phase's records, in the order of their `Records`.
+    pub record_values: Option<Array>,
     pub written: Option<SinkBatch>,
     pub exported: Option<Exported>,
     pub tally: Tally,
@@ -52,6 +51,7 @@ impl Column {
     pub fn begin(&mut self) {
         self.changed.clear();
         self.records = None;
+        self.record_values = None;
         self.tally = Tally::default();
     }
 
@@ -79,12 +79,13 @@ impl Column {
 
     /// The column in the phase that wrote it.
     pub fn fresh(&self) -> Input<'_> {
-        Input { cells: &self.cells, changed: &self.changed, records: self.records.as_ref() }
+        let record_values = self.record_values.as_ref();
+        Input { cells: &self.cells, changed: &self.changed, records: self.records.as_deref(), record_values }
     }
 
     /// The column in a later phase.
     pub fn unchanged(&self) -> Input<'_> {
-        Input { cells: &self.cells, changed: &NO_SLOTS, records: None }
+        Input { cells: &self.cells, changed: &NO_SLOTS, records: None, record_values: None }
     }
 }
 
@@ -93,6 +94,7 @@ pub struct Input<'a> {
     pub cells: &'a Array,
     pub changed: &'a SlotSet,
     pub records: Option<&'a Records>,
+    pub record_values: Option<&'a Array>,
 }
 
 impl<'a> Input<'a> {
@@ -113,7 +115,7 @@ impl<'a> Input<'a> {
     }
 
     pub fn has_news(&self) -> bool {
-        !self.changed.is_empty() || self.records.is_some()
+        !self.changed.is_empty() || self.records.is_some() || self.record_values.is_some()
     }
 
     /// The message that would build this column from nothing.

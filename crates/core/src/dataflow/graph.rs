@@ -5,6 +5,7 @@ use super::changes::Changes;
 use super::column::{Column, Tally};
 use super::history::{Draft, History, Version};
 use super::operators::{Exported, Origin, Saved, SinkBatch};
+use super::records::Records;
 use super::scheduler::{Moment, Policy, Scheduler, Ticket};
 use super::sources::SourceOperator;
 use super::vertex::{Circuit, Vertex};
@@ -265,7 +266,7 @@ impl Graph {
         self.waiting_records -= records;
         let news = inputs.iter().map(|version| version.as_of(phase));
         let news: usize =
-            news.map(|input| input.changed.word_count() * 16 + input.records.map_or(0, |r| r.slots.len())).sum();
+            news.map(|input| input.changed.word_count() * 16 + input.records.map_or(0, Records::len)).sum();
         let oldest = self.scheduler.oldest().map(|moment| moment.phase);
         let draft = |&column: &ColumnId| {
             let has_earlier_reader = self.readers[column].last().is_some_and(|&last| last >= ticket.done_before);

@@ -112,9 +112,11 @@ fn inputs<'a>(
     own: &'a [Column],
 ) -> Vec<Input<'a>> {
     let input = |port: &Port| match (*port, occasion) {
-        (Port::SourceOperator(index), Occasion::Structure) => Input { records: None, ..sources[index].fresh() },
+        (Port::SourceOperator(index), Occasion::Structure) => {
+            Input { changed: &sources[index].changed, ..sources[index].unchanged() }
+        }
         (Port::SourceOperator(index), Occasion::Records) => {
-            Input { records: sources[index].records.as_ref(), ..sources[index].unchanged() }
+            Input { changed: sources[index].unchanged().changed, ..sources[index].fresh() }
         }
         (Port::SourceOperator(index), _) => sources[index].unchanged(),
         (Port::Mailbox(index), _) => mailboxes[index].fresh(),
@@ -187,8 +189,9 @@ impl OnArrival {
         let mut mailboxes = BTreeSet::new();
         let mut stack = vec![root];
         while let Some(id) = stack.pop() {
-            for &input in plan.columns[id].inputs.iter().filter(|&&input| input != root) {
-                if named.contains(&input) {
+            for (index, &input) in plan.columns[id].inputs.iter().enumerate().filter(|(_, input)| **input != root) {
+                // Messages carry rows' values. What a unit reads for each record, it computes itself.
+                if named.contains(&input) && !plan.columns[id].reads_record_values(index) {
                     mailboxes.insert(input);
                 } else if !matches!(plan.columns[input].op, Op::Source(_)) && own.insert(input) {
                     stack.push(input);

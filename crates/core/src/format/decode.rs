@@ -8,9 +8,10 @@ use super::document::{Document, Projection};
 use super::raw::{Encoding, Raw, RawRecords};
 use super::token::{Mismatch, Token};
 use crate::data::duration::MILLISECOND;
-use crate::data::{Array, Batch, Cell, Nanos, Offset, Text, Truth, duration, key};
+use crate::data::{Array, Batch, Cell, Nanos, Offset, Text, Truth, Value, duration, each_type, key};
 use crate::lang::expr::{Program, Registers, time};
 use crate::lang::topology::{FieldType, Path, Source, Term, TimeFormat};
+use smol_str::ToSmolStr;
 use std::sync::Arc;
 
 /// The time of a record whose time is unknown.
@@ -81,6 +82,10 @@ enum Location {
     Payload(usize),
     Key(usize),
     Header(String),
+    /// The field with this index, which is computed once all others are read.
+    Computed(usize),
+    Partition,
+    Offset,
 }
 
 pub struct Decoder {
@@ -92,6 +97,8 @@ pub struct Decoder {
     key: Vec<Location>,
     /// With the first step that reads each.
     fields: Vec<(Location, Step)>,
+    /// The computed fields by index, each after those that it reads.
+    computed: Vec<(usize, Program)>,
     filter: Option<Program>,
     delete_when: Option<Program>,
 }
@@ -99,6 +106,7 @@ pub struct Decoder {
 /// One record at a time, opened.
 struct Cursor<'d, 'a, R> {
     records: &'a R,
+    partition: i32,
     index: usize,
     raw: Raw<'a>,
     payload: Document<'d, 'a>,
@@ -126,6 +134,9 @@ impl<'a, R: RawRecords> Cursor<'_, 'a, R> {
             Location::Payload(index) => return &self.payload.tokens[*index],
             Location::Key(index) => return &self.key.tokens[*index],
             Location::Header(name) => self.records.header(self.index, name).map_or(Token::Missing, text),
+            Location::Computed(_) => Token::Null,
+            Location::Partition => Token::Long(self.partition.into()),
+            Location::Offset => Token::Long(self.raw.offset.0),
         };
         &self.other
     }
@@ -157,27 +168,43 @@ impl Decoder {
             Path::Value => Location::Payload(of_payload.whole()),
             Path::Key => Location::Key(of_key.whole()),
             Path::Header(name) => Location::Header(name.clone()),
+            Path::Partition => Location::Partition,
+            Path::Offset => Location::Offset,
+            Path::Computed(name) => Location::Computed(source.field_named(name).expect("it names a field")),
         };
         let [filter, delete_when] =
             [&source.filter, &source.delete_when].map(|term| term.as_ref().map(Term::record_program));
-        let reads =
-            |program: &Option<Program>, field| program.iter().flat_map(Program::inputs).any(|input| input == field);
-        let step = |field| match (reads(&filter, field), reads(&delete_when, field)) {
-            (true, _) => Step::Where,
-            (_, true) => Step::DeleteWhen,
-            _ => Step::Fields,
-        };
+        let program = |&field: &usize| Some((field, source.fields[field].expr.as_ref()?.record_program()));
+        let computed: Vec<_> = source.computed_order.iter().filter_map(program).collect();
         let time = source.time.as_ref().map(&mut place);
-        let key = source.key.iter().map(|(_, path)| place(path)).collect();
-        let fields = source.fields.iter().enumerate().map(|(index, field)| (place(&field.path), step(index))).collect();
-        Self { id, source: source.clone(), of_payload, of_key, time, key, fields, filter, delete_when }
+        let key: Vec<_> = source.key.iter().map(|(_, path)| place(path)).collect();
+
+        let mut steps = vec![Step::Fields; source.fields.len()];
+        let read_by = |program: &Option<Program>, step| {
+            program.iter().flat_map(Program::inputs).map(|field| (field, step)).collect::<Vec<_>>()
+        };
+        let in_key = key
+            .iter()
+            .filter_map(|place| if let Location::Computed(field) = place { Some((*field, Step::Key)) } else { None });
+        for (field, step) in
+            read_by(&filter, Step::Where).into_iter().chain(read_by(&delete_when, Step::DeleteWhen)).chain(in_key)
+        {
+            steps[field] = steps[field].min(step);
+        }
+        for (field, program) in computed.iter().rev() {
+            for read in program.inputs() {
+                steps[read] = steps[read].min(steps[*field]);
+            }
+        }
+        let fields = source.fields.iter().zip(steps).map(|(field, step)| (place(&field.path), step)).collect();
+        Self { id, source: source.clone(), of_payload, of_key, time, key, fields, computed, filter, delete_when }
     }
 
-    fn cursor<'a, R: RawRecords>(&self, records: &'a R, expected: usize) -> Cursor<'_, 'a, R> {
+    fn cursor<'a, R: RawRecords>(&self, records: &'a R, partition: i32, expected: usize) -> Cursor<'_, 'a, R> {
         let raw = Raw { offset: Offset::ZERO, timestamp: None, key: None, payload: None };
         let [payload, key] =
             [&self.of_payload, &self.of_key].map(|wanted| Document::new(wanted, records.encoding(), expected));
-        Cursor { records, index: 0, raw, payload, key, other: Token::Missing }
+        Cursor { records, partition, index: 0, raw, payload, key, other: Token::Missing }
     }
 
     /// `now` is the clock, for `max_future`.
@@ -192,7 +219,7 @@ impl Decoder {
         };
         let latest = i128::from(now.0) + i128::from(self.source.max_future.0);
         let mut failures = Vec::new();
-        let mut cursor = self.cursor(records, len);
+        let mut cursor = self.cursor(records, partition, len);
         for index in 0..len {
             cursor.open(index);
             let is_tombstone = cursor.raw.payload.is_none();
@@ -221,6 +248,10 @@ impl Decoder {
             decoded.batch.deletes.push(is_tombstone);
             decoded.statuses.push(status);
         }
+        if !self.computed.is_empty() {
+            self.compute_fields(&mut decoded.batch);
+            self.compute_keys(&mut decoded, &mut failures);
+        }
         if self.filter.is_some() || self.delete_when.is_some() || !failures.is_empty() {
             self.weigh(&mut decoded, failures);
         }
@@ -244,6 +275,7 @@ impl Decoder {
             }
             match cursor.find(place).text() {
                 Ok(Some(value)) if value.len() <= MAX_KEY_BYTES => key::push_value(&mut batch.keys, &value),
+                _ if matches!(place, Location::Computed(_)) => {}
                 _ => failure = failure.or(Some((Step::Key, Part::Key(index as u32)))),
             }
         }
@@ -283,6 +315,50 @@ impl Decoder {
         failure
     }
 
+    fn compute_fields(&self, batch: &mut Batch) {
+        let mut registers = Registers::default();
+        for (field, program) in &self.computed {
+            let mut values = program.map(batch.len(), &batch.fields, &mut registers);
+            each_type!(&values, T => {
+                let default = T::from_value(&self.source.fields[*field].default);
+                for value in T::vec(&mut values).iter_mut().filter(|value| value.is_null()) {
+                    value.clone_from(&default);
+                }
+            });
+            batch.fields[*field] = values;
+        }
+    }
+
+    /// Fills in the keys' parts that are computed fields, which `read_key` has left empty.
+    fn compute_keys(&self, Decoded { batch, statuses, .. }: &mut Decoded, failures: &mut Vec<(usize, (Step, Part))>) {
+        if !self.key.iter().any(|place| matches!(place, Location::Computed(_))) {
+            return;
+        }
+        let mut keys = String::new();
+        let mut key_ends = Vec::with_capacity(batch.len());
+        for (row, status) in statuses.iter_mut().enumerate() {
+            for (index, (place, read)) in self.key.iter().zip(key::parts(batch.key(row))).enumerate() {
+                keys.extend((index > 0).then_some(key::SEPARATOR));
+                let Location::Computed(field) = place else {
+                    keys.push_str(read);
+                    continue;
+                };
+                let value = Some(batch.fields[*field].value(row)).filter(|value| *value != Value::Null);
+                match value.map(|value| value.to_smolstr()).filter(|text| text.len() <= MAX_KEY_BYTES) {
+                    Some(text) => key::push_value(&mut keys, &text),
+                    None if batch.deletes[row] && *status == DecodeStatus::Taken => *status = DecodeStatus::Skipped,
+                    None => failures.push((row, (Step::Key, Part::Key(index as u32)))),
+                }
+            }
+            key_ends.push(keys.len());
+        }
+        batch.keys = keys;
+        batch.key_ends = key_ends;
+        // Stable, so that a field which could not be read is blamed before the key that is computed from it.
+        failures.sort_by_key(|&(row, (step, _))| (row, step));
+        failures.dedup_by_key(|(row, _)| *row);
+    }
+
     /// Applies `where` and `delete_when`, and each failure that they do not excuse.
     fn weigh(&self, Decoded { batch, statuses, .. }: &mut Decoded, failures: Vec<(usize, (Step, Part))>) {
         let mut registers = Registers::default();
@@ -308,7 +384,7 @@ impl Decoder {
 
     /// Why a record was turned away, in words.
     pub fn explain(&self, records: &impl RawRecords, index: usize, status: DecodeStatus) -> Cause {
-        let mut cursor = self.cursor(records, 1);
+        let mut cursor = self.cursor(records, 0, 1);
         cursor.open(index);
         let source = &self.source;
         let (what, path, place, wanted) = match (status, source.time.as_ref().zip(self.time.as_ref())) {
@@ -356,6 +432,9 @@ impl Decoder {
                 .unwrap_or_else(|| format!("the payload {}", cursor.payload.fault(raw.payload.unwrap_or_default()))),
             (Token::Unreadable, Location::Key(_)) => {
                 format!("the Kafka key {}", cursor.key.fault(raw.key.unwrap_or_default()))
+            }
+            (_, Location::Computed(_)) => {
+                format!("the {what} is the field `{path}`, whose `expr` gives null or over {MAX_KEY_BYTES} bytes")
             }
             (Token::Unreadable, _) => format!("the {what}, at `{path}`, is not UTF-8 text"),
             (token @ (Token::Missing | Token::Null), _) => format!("the {what}, at `{path}`, is {}", token.describe()),

@@ -9,5 +9,5 @@ pub mod survey;
 mod token;
 
 pub use decode::{Cause, DecodeStatus, Decoded, Decoder, MAX_RECORD_BYTES, NO_TIME};
-pub use json::encode::{SinkEncoder, push_json_text};
+pub use json::encode::{SinkEncoder, json_list, push_json_text};
 pub use raw::{Encoding, Header, OwnedRecord, OwnedRecords, Raw, RawRecords};

@@ -51,11 +51,11 @@ impl Splits {
 impl Choices {
     /// Those of a planner that is unlike ours: it fuses nothing, and splits each level by its last name.
     pub fn unlike_ours(plan: &super::Plan) -> Self {
-        use crate::lang::topology::{Node, Sink, Term};
+        use crate::lang::topology::Term;
         let topology = &plan.topology;
         let prints = super::fingerprint::Fingerprints::new(topology);
-        let roots = topology.nodes.iter().flat_map(Node::terms).chain(topology.sinks.iter().flat_map(Sink::terms));
-        let calls = roots.flat_map(Term::walk).filter(|term| term.is_plain() && !term.children().is_empty());
+        let calls =
+            topology.graph_terms().flat_map(Term::walk).filter(|term| term.is_plain() && !term.children().is_empty());
         let splits = plan.columns.iter().map(|column| (column.level, Level::of(column.level.keys().last())));
         Self { unfused: calls.map(|term| prints.term(term)).collect(), splits: Splits(splits.collect()) }
     }

@@ -1,9 +1,8 @@
 //! What becomes of a group's state when its topology is edited. State is kept wherever a fingerprint stays.
 
 use super::{Column, ColumnId, Fingerprint, Op, Plan, SourceColumn};
-use crate::data::duration;
 use crate::lang::expr::functions::Family;
-use crate::lang::topology::{Sink, Trigger};
+use crate::lang::topology::{Each, Sink, Trigger};
 use std::collections::{BTreeSet, HashSet};
 use std::fmt;
 
@@ -45,8 +44,8 @@ fn sinks(plan: &Plan) -> impl Iterator<Item = (usize, &Column)> {
 fn memory(column: &Column) -> Option<String> {
     match &column.op {
         Op::Timed { function, .. } if matches!(function.family, Family::Clock(_)) => None,
-        Op::Timed { function, literals, .. } => Some(match literals.window {
-            Some(window) => format!("`{}` over {}", function.name, duration::show(window)),
+        Op::Timed { function, literals, .. } => Some(match literals.show_window() {
+            Some(window) => format!("`{}` over {window}", function.name),
             None => format!("`{}`", function.name),
         }),
         Op::Model { .. } => Some("the last value sent".into()),
@@ -138,6 +137,9 @@ impl Edit {
             let sink = &old.topology.sinks[id];
             let heir = sinks(new).find(|(_, heir)| heir.fingerprint == column.fingerprint);
             match heir {
+                None if matches!(sink.each, Some(Each::Pair { .. })) => {
+                    self.dropped.push(format!("sink {}: the records that wait for partners", sink.name));
+                }
                 None if sink.trigger == Trigger::Alert => {
                     self.dropped
                         .push(format!("sink {}: which alerts are firing, so they are never resolved", sink.name));

@@ -2,12 +2,14 @@
 //! depend on meaning alone, never on a node's name (outside cycles), on order in the file, or on Rust's `Debug`.
 
 use crate::data::{Type, Value};
-use crate::lang::expr::functions::{Literals, PhasesFn};
+use crate::lang::expr::functions::{Function, PhasesFn};
+use crate::lang::expr::{Literals, WindowKind};
 use crate::lang::topology::{
-    Field, FieldType, Grouping, Level, Model, Node, Side, Source, Term, TermKind, TimeFormat, Tolerance, Topology,
+    Field, FieldType, Grouping, Level, Model, Node, Path, Side, Source, Term, TermKind, TimeFormat, Tolerance, Topology,
 };
 use petgraph::graph::{DiGraph, NodeIndex};
 use serde::{Deserialize, Serialize};
+use std::collections::HashMap;
 use xxhash_rust::xxh3::xxh3_128;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -38,6 +40,7 @@ pub fn type_name(ty: Type) -> &'static str {
         Type::Number => "number",
         Type::Bool => "bool",
         Type::Text => "text",
+        Type::List(_) => "list",
     }
 }
 
@@ -56,6 +59,8 @@ fn field_parts(field: &Field) -> (&'static str, String, &Value) {
 pub struct Fingerprints<'a> {
     topology: &'a Topology,
     pub sources: Vec<Fingerprint>,
+    /// By source and field: the expressions of the computed ones.
+    computed: HashMap<(usize, usize), Fingerprint>,
     pub nodes: Vec<Fingerprint>,
 }
 
@@ -63,8 +68,14 @@ impl<'a> Fingerprints<'a> {
     pub fn new(topology: &'a Topology) -> Self {
         let sources = vec![Fingerprint::default(); topology.sources.len()];
         let nodes = topology.nodes.iter().map(|node| Fingerprint::of(("in a cycle", &node.name))).collect();
-        let mut this = Self { topology, sources, nodes };
-        this.sources = topology.sources.iter().map(|source| this.source(source)).collect();
+        let mut this = Self { topology, sources, computed: HashMap::new(), nodes };
+        for (id, source) in topology.sources.iter().enumerate() {
+            for &field in &source.computed_order {
+                let print = source.fields[field].expr.as_ref().map(|expr| this.term(expr));
+                this.computed.extend(print.map(|print| ((id, field), print)));
+            }
+        }
+        this.sources = topology.sources.iter().enumerate().map(|(id, source)| this.source(id, source)).collect();
 
         let mut reads = DiGraph::<(), ()>::new();
         for _ in &topology.nodes {
@@ -93,7 +104,7 @@ impl<'a> Fingerprints<'a> {
     }
 
     /// Leaves out the settings that only decide when phases close, so that they can be tuned at any time.
-    fn source(&self, source: &Source) -> Fingerprint {
+    fn source(&self, id: usize, source: &Source) -> Fingerprint {
         let key: Vec<_> = source.key.iter().map(|(name, path)| (name, path.to_string())).collect();
         let time_format = match &source.time_format {
             TimeFormat::Auto => "auto".to_string(),
@@ -104,7 +115,21 @@ impl<'a> Fingerprints<'a> {
         let filters = [&source.filter, &source.delete_when].map(|term| term.as_ref().map(|term| self.term(term)));
         let windows =
             [source.stale_after, source.forget_after].map(|window| window.map(|w| self.topology.phase.count(w)));
-        Fingerprint::of(("source", &source.name, &source.topic, self.topology.phase.0, key, time, filters, windows))
+        let print = Fingerprint::of((
+            "source",
+            &source.name,
+            &source.topic,
+            self.topology.phase.0,
+            key,
+            time,
+            filters,
+            windows,
+        ));
+        let computed_key = source.key.iter().filter_map(|(_, path)| match path {
+            Path::Computed(name) => Some(self.field(id, source.field_named(name)?)),
+            _ => None,
+        });
+        computed_key.fold(print, |print, field| Fingerprint::of(("computed key", print, field)))
     }
 
     fn node(&self, node: &Node) -> Fingerprint {
@@ -122,7 +147,11 @@ impl<'a> Fingerprints<'a> {
     }
 
     pub fn field(&self, source: usize, field: usize) -> Fingerprint {
-        Fingerprint::of(("field", self.sources[source], field_parts(&self.topology.sources[source].fields[field])))
+        let (ty, path, default) = field_parts(&self.topology.sources[source].fields[field]);
+        match self.computed.get(&(source, field)) {
+            Some(expr) => Fingerprint::of(("computed field", self.sources[source], ty, expr, default)),
+            None => Fingerprint::of(("field", self.sources[source], (ty, path, default))),
+        }
     }
 
     pub fn level(&self, level: Level) -> Fingerprint {
@@ -133,12 +162,26 @@ impl<'a> Fingerprints<'a> {
         let side = |side: &Side| match *side {
             Side::Key(key) => self.level(Level::of([key])),
             Side::Field { source, field } => self.field(source, field),
+            Side::Text(ref text) => Fingerprint::of(("text", text)),
         };
         Fingerprint::of((
             self.level(grouping.from),
             self.level(grouping.to),
             grouping.sides.iter().map(side).collect::<Vec<_>>(),
         ))
+    }
+
+    fn call(&self, function: &Function, terms: &[Term], args: Vec<Fingerprint>, literals: &Literals) -> Fingerprint {
+        let Literals { window, window_kind, number, texts, sources, .. } = literals;
+        let window = window.map(|w| if function.is(PhasesFn::Ewma) { w.0 } else { self.topology.phase.count(w) });
+        let print = Fingerprint::of(("call", function.name, args, window, number, texts.first()));
+        // The rest counts only where it says more, so that the state of format 1 keeps its names.
+        let names_own_source = |(term, &source): (&Term, &usize)| term.first_source() == Some(source);
+        if *window_kind == WindowKind::Sliding && texts.len() <= 1 && terms.iter().zip(sources).all(names_own_source) {
+            return print;
+        }
+        let sources: Vec<_> = sources.iter().map(|&source| self.sources[source]).collect();
+        Fingerprint::of((print, window_kind, texts, sources))
     }
 
     pub fn term(&self, term: &Term) -> Fingerprint {
@@ -149,12 +192,9 @@ impl<'a> Fingerprints<'a> {
             TermKind::Key(_) => Fingerprint::of(("key", self.level(term.level))),
             TermKind::Node(id) => self.nodes[*id],
             TermKind::Records(source) => Fingerprint::of(("records", self.sources[*source])),
-            TermKind::Call { function, literals, .. } => {
-                let Literals { window, number, text, .. } = &**literals;
-                let window =
-                    window.map(|w| if function.is(PhasesFn::Ewma) { w.0 } else { self.topology.phase.count(w) });
-                Fingerprint::of(("call", function.name, args, window, number, text))
-            }
+            TermKind::Time(source) => Fingerprint::of(("time", self.sources[*source])),
+            TermKind::Call { function, args: terms, literals } => self.call(function, terms, args, literals),
+            TermKind::Top { k, grouping, .. } => Fingerprint::of(("top", args, k, self.grouping(grouping))),
             TermKind::By { function, grouping, .. } => {
                 Fingerprint::of(("by", function.name, args, self.grouping(grouping)))
             }

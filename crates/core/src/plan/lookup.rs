@@ -1,7 +1,7 @@
 //! From an expression as it was written to the column that holds its values, for those who ask about them.
 
 use super::fingerprint::Fingerprints;
-use super::{ColumnId, Fingerprint, ModelView, Op, Plan};
+use super::{ColumnId, Fingerprint, ModelView, Op, Plan, SourceColumn};
 use crate::lang::topology::{Term, TermKind};
 use std::collections::HashMap;
 
@@ -22,6 +22,11 @@ impl<'p> Lookup<'p> {
         match &term.kind {
             TermKind::Literal(_) | TermKind::Key(_) | TermKind::Records(_) => None,
             &TermKind::Field { source, field } => Some(self.plan.field_columns[source][field]),
+            &TermKind::Time(source) => self
+                .plan
+                .columns
+                .iter()
+                .position(|column| matches!(column.op, Op::Source(SourceColumn::Time(own)) if own == source)),
             &TermKind::Node(id) => Some(self.plan.node_columns[id].seen),
             TermKind::Call { function, args, .. } if let Some(shown) = ModelView::shown_by(function) => {
                 let TermKind::Node(id) = args.first()?.kind else { return None };

@@ -2,11 +2,14 @@
 //! level, and terms with one fingerprint share one column.
 
 use super::fingerprint::{Fingerprints, model_parts};
-use super::{Author, Column, ColumnId, Fingerprint, Loop, ModelView, NodeColumns, Op, Portion, SourceColumn};
+use super::per_record::Sight;
+use super::{
+    Author, Column, ColumnId, Fingerprint, Loop, ModelView, NodeColumns, Op, PerRecord, Portion, SourceColumn,
+};
 use crate::data::Array;
-use crate::lang::expr::Program;
-use crate::lang::expr::functions::{Family, Function, Literals};
-use crate::lang::topology::{Grouping, Level, Model, Node, Side, Term, TermKind, Tolerance, Topology, Trigger};
+use crate::lang::expr::functions::{Family, Function, RecordsFn};
+use crate::lang::expr::{Literals, Program, WindowKind};
+use crate::lang::topology::{Each, Grouping, Level, Model, Node, Term, TermKind, Tolerance, Topology, Trigger};
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 pub struct Lowered {
@@ -14,17 +17,24 @@ pub struct Lowered {
     pub node_columns: Vec<NodeColumns>,
     pub field_columns: Vec<Vec<ColumnId>>,
     pub source_fingerprints: Vec<Fingerprint>,
+    pub ordered_sources: BTreeSet<usize>,
     pub authors: Vec<Author>,
 }
 
-struct Lowering<'a> {
-    topology: &'a Topology,
+pub(super) struct Lowering<'a> {
+    pub topology: &'a Topology,
     unfused: &'a BTreeSet<Fingerprint>,
     prints: Fingerprints<'a>,
-    columns: Vec<Column>,
+    pub columns: Vec<Column>,
     by_fingerprint: HashMap<Fingerprint, ColumnId>,
     source_columns: HashMap<(SourceColumn, Level), ColumnId>,
     nodes: Vec<Option<NodeColumns>>,
+    /// By node: its place in the topology's order.
+    pub node_ranks: Vec<usize>,
+    /// By node, for those that can be computed for a record.
+    pub sights: Vec<Option<Sight>>,
+    /// Those whose records some column needs in order.
+    pub ordered_sources: BTreeSet<usize>,
     /// `prev` and `delay` get their argument last of all, since it may be a node that is still to come.
     delays: Vec<(ColumnId, Term)>,
 }
@@ -38,8 +48,16 @@ pub fn lower(topology: &Topology, unfused: &BTreeSet<Fingerprint>) -> Lowered {
         by_fingerprint: HashMap::new(),
         source_columns: HashMap::new(),
         nodes: vec![None; topology.nodes.len()],
+        node_ranks: vec![0; topology.nodes.len()],
+        sights: vec![None; topology.nodes.len()],
+        ordered_sources: BTreeSet::new(),
         delays: Vec::new(),
     };
+    for (rank, &id) in topology.node_order.iter().enumerate() {
+        let node = &topology.nodes[id];
+        lowering.node_ranks[id] = rank;
+        lowering.sights[id] = node.is_transparent().then(|| lowering.sight(&node.expr));
+    }
     let mut field_columns = Vec::new();
     for (source, settings) in topology.sources.iter().enumerate() {
         lowering.rows(settings.level);
@@ -70,17 +88,13 @@ pub fn lower(topology: &Topology, unfused: &BTreeSet<Fingerprint>) -> Lowered {
         node_columns,
         field_columns,
         source_fingerprints: lowering.prints.sources,
+        ordered_sources: lowering.ordered_sources,
         authors,
     }
 }
 
-/// Whether it is the same for every row, and so can be computed at any level.
-fn is_constant(term: &Term) -> bool {
-    term.walk().all(Term::is_plain)
-}
-
 impl Lowering<'_> {
-    fn push(
+    pub fn push(
         &mut self,
         op: Op,
         level: Level,
@@ -89,12 +103,12 @@ impl Lowering<'_> {
         fingerprint: Fingerprint,
     ) -> ColumnId {
         *self.by_fingerprint.entry(fingerprint).or_insert_with(|| {
-            self.columns.push(Column { op, level, empty, inputs, fingerprint });
+            self.columns.push(Column { op, level, empty, inputs, fingerprint, per_record: None });
             self.columns.len() - 1
         })
     }
 
-    fn source_column(&mut self, kind: SourceColumn, level: Level) -> ColumnId {
+    pub fn source_column(&mut self, kind: SourceColumn, level: Level) -> ColumnId {
         if let Some(&id) = self.source_columns.get(&(kind.clone(), level)) {
             return id;
         }
@@ -111,16 +125,23 @@ impl Lowering<'_> {
                 (Array::default(), Fingerprint::of(("arrivals", self.prints.sources[*source])))
             }
             SourceColumn::Link(grouping) => (Array::Link(Vec::new()), self.prints.grouping(grouping)),
+            SourceColumn::Time(source) => (Array::default(), Fingerprint::of(("time", self.prints.sources[*source]))),
+            SourceColumn::RecordLink(source, grouping) => {
+                let print =
+                    Fingerprint::of(("record link", self.prints.sources[*source], self.prints.grouping(grouping)));
+                (Array::Link(Vec::new()), print)
+            }
             SourceColumn::Import => unreachable!("only stages import"),
         };
         // Not through `push`: two fields with one path are still decoded, journalled and written apart.
         let fingerprint = Fingerprint::of((print, self.prints.level(level)));
-        self.columns.push(Column { op: Op::Source(kind.clone()), level, empty, inputs: Vec::new(), fingerprint });
+        let op = Op::Source(kind.clone());
+        self.columns.push(Column { op, level, empty, inputs: Vec::new(), fingerprint, per_record: None });
         self.source_columns.insert((kind, level), self.columns.len() - 1);
         self.columns.len() - 1
     }
 
-    fn rows(&mut self, level: Level) -> ColumnId {
+    pub fn rows(&mut self, level: Level) -> ColumnId {
         self.source_column(SourceColumn::Rows, level)
     }
 
@@ -131,23 +152,23 @@ impl Lowering<'_> {
     }
 
     /// The term's value for each row of `level`, which includes the term's own.
-    fn column(&mut self, term: &Term, level: Level) -> ColumnId {
+    pub fn column(&mut self, term: &Term, level: Level) -> ColumnId {
         let fingerprint = Fingerprint::of((self.prints.term(term), self.prints.level(level)));
         if let Some(&id) = self.by_fingerprint.get(&fingerprint) {
             return id;
         }
         let mut inputs = vec![self.rows(level)];
+        let mut per_record = None;
         let op = match &term.kind {
             TermKind::Key(key) => return self.source_column(SourceColumn::KeyPart(*key), level),
-            _ if term.level != level && !is_constant(term) => {
-                let projection =
-                    Grouping { from: level, to: term.level, sides: term.level.keys().map(Side::Key).collect() };
-                inputs = vec![self.link(&projection), self.column(term, term.level)];
+            _ if term.level != level && !term.is_constant() => {
+                inputs = vec![self.link(&Grouping::projection(level, term.level)), self.column(term, term.level)];
                 Op::Gather
             }
             &TermKind::Field { source, field } => {
                 return self.source_column(SourceColumn::Field { source, field }, level);
             }
+            &TermKind::Time(source) => return self.source_column(SourceColumn::Time(source), level),
             TermKind::Node(id) => return self.nodes[*id].expect("nodes are lowered in order").seen,
             TermKind::Call { function, args, literals } if !term.is_plain() => {
                 if let [Term { kind: TermKind::Node(id), .. }] = args[..]
@@ -158,12 +179,22 @@ impl Lowering<'_> {
                 if function.is_delay() {
                     self.delays.push((self.columns.len(), args[0].clone()));
                 }
-                self.timed(function, args, literals, level, &mut inputs)
+                if let Family::OverRecords(function) = function.family {
+                    per_record = Some(self.over_records(function, args, literals, &mut inputs));
+                } else if !function.is_delay() {
+                    inputs.extend(args.iter().map(|arg| self.column(arg, level)));
+                    per_record = self.between_phases(function, args, &mut inputs);
+                }
+                Op::Timed { function, literals: Literals::clone(literals) }
             }
             TermKind::By { function, args, grouping } => {
                 inputs.push(self.link(grouping));
                 inputs.extend(args.iter().map(|arg| self.column(arg, grouping.from)));
                 Op::Aggregate(function, Portion::Whole)
+            }
+            TermKind::Top { operand, k, grouping } => {
+                inputs.extend([self.link(grouping), self.column(operand, level)]);
+                Op::Top(*k)
             }
             TermKind::At { operand, grouping } => {
                 inputs = vec![self.link(grouping), self.column(operand, grouping.to)];
@@ -171,34 +202,47 @@ impl Lowering<'_> {
             }
             _ => Op::Plain(self.program(term, level, &mut inputs)),
         };
-        self.push(op, level, Array::new(term.ty), inputs, fingerprint)
+        let id = self.push(op, level, Array::new(term.ty), inputs, fingerprint);
+        self.columns[id].per_record = per_record;
+        id
     }
 
-    fn timed(
+    fn over_records(
         &mut self,
-        function: &'static Function,
+        function: RecordsFn,
         args: &[Term],
         literals: &Literals,
-        level: Level,
         inputs: &mut Vec<ColumnId>,
-    ) -> Op {
-        let mut per_record = None;
-        if let Family::OverRecords(_) = function.family {
-            let source = args[0].first_source().expect("the checker found a source");
-            inputs.push(self.source_column(SourceColumn::Records(source), level));
-            per_record = Some(args[0].record_program());
-        } else if !function.is_delay() {
-            inputs.extend(args.iter().map(|arg| self.column(arg, level)));
+    ) -> PerRecord {
+        use RecordsFn::{Before, Collect, First, Last, Sequence};
+        let needs_order = matches!(function, Before | First | Last | Collect | Sequence)
+            || matches!(literals.window_kind, WindowKind::Since | WindowKind::Records(_));
+        let mut programs = Vec::new();
+        for source in BTreeSet::from_iter(literals.sources.iter().copied()) {
+            let own: Vec<_> =
+                args.iter().zip(&literals.sources).filter(|(_, of)| **of == source).map(|(arg, _)| arg).collect();
+            programs.push(self.record_program(&own, &[source], inputs));
+            self.ordered_sources.extend(needs_order.then_some(source));
         }
-        Op::Timed { function, literals: literals.clone(), per_record }
+        PerRecord { programs, running_for: None, fingerprint: Fingerprint::NONE }
+    }
+
+    /// For a function over phases that also sees the values which its argument has between two phases' ends.
+    fn between_phases(&mut self, function: &Function, args: &[Term], inputs: &mut Vec<ColumnId>) -> Option<PerRecord> {
+        let argument = args.first().filter(|_| function.can_see_records())?;
+        let source = self.source_of_fields(argument)?;
+        self.ordered_sources.insert(source);
+        let programs = vec![self.record_program(&[argument], &[source], inputs)];
+        Some(PerRecord { programs, running_for: None, fingerprint: Fingerprint::NONE })
     }
 
     fn program(&mut self, root: &Term, level: Level, inputs: &mut Vec<ColumnId>) -> Program {
         let mut program = Program::default();
         root.compile(&mut program, &mut |term| {
             // A coarser part is computed once for its own row rather than once for each of ours.
-            let can_fuse = term.is_plain() && (term.level == level || is_constant(term));
-            if can_fuse && (std::ptr::eq(term, root) || !self.is_unfused(term)) {
+            let can_fuse = term.is_plain() && (term.level == level || term.is_constant());
+            let is_source_name = matches!(term.kind, TermKind::Records(_));
+            if is_source_name || (can_fuse && (std::ptr::eq(term, root) || !self.is_unfused(term))) {
                 return None;
             }
             let column = self.column(term, level);
@@ -273,11 +317,41 @@ impl Lowering<'_> {
 
     fn sink(&mut self, id: usize) {
         let sink = &self.topology.sinks[id];
+        if let Some(each) = sink.each {
+            return self.each_sink(id, each);
+        }
         let mut inputs = vec![self.rows(sink.level)];
         inputs.extend(sink.terms().map(|term| self.column(term, sink.level)));
         // A sink's state is which rows it has announced, which stays true when its expressions change.
         let names: Vec<_> = self.topology.names(sink.level).collect();
         let identity = ("sink", &sink.name, &sink.topic, sink.trigger == Trigger::Alert, names);
         self.push(Op::Sink(id), sink.level, Array::default(), inputs, Fingerprint::of(identity));
+    }
+
+    fn each_sink(&mut self, id: usize, each: Each) {
+        let sink = &self.topology.sinks[id];
+        let mut inputs = vec![self.rows(sink.level)];
+        let parts: [Vec<&Term>; 2] =
+            [sink.condition.iter().collect(), sink.fields.iter().map(|(_, term)| term).collect()];
+        let programs = parts.iter().map(|terms| self.record_program(terms, each.sources(), &mut inputs)).collect();
+        let prints = parts.map(|terms| terms.into_iter().map(|term| self.prints.term(term)).collect::<Vec<_>>());
+        self.ordered_sources.extend(each.sources());
+
+        // Only a sink of pairs has state: the records that wait for partners, with all their fields.
+        let kept = match each {
+            Each::Record(_) => None,
+            Each::Pair { sources, within } => {
+                let fields = |source: usize| {
+                    let fields = 0..self.topology.sources[source].fields.len();
+                    fields.map(|field| self.prints.field(source, field)).collect::<Vec<_>>()
+                };
+                Some((sources.map(fields), within))
+            }
+        };
+        let sources: Vec<_> = each.sources().iter().map(|&source| self.prints.sources[source]).collect();
+        let identity = Fingerprint::of(("each", &sink.name, &sink.topic, sources, kept));
+        let column = self.push(Op::Sink(id), sink.level, Array::default(), inputs, identity);
+        self.columns[column].per_record =
+            Some(PerRecord { programs, running_for: None, fingerprint: Fingerprint::of(prints) });
     }
 }

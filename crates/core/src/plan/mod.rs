@@ -6,6 +6,7 @@ mod edit;
 mod fingerprint;
 mod lookup;
 mod lower;
+mod per_record;
 pub mod stages;
 mod vertices;
 
@@ -14,12 +15,13 @@ pub use edges::Edges;
 pub use edit::Edit;
 pub use fingerprint::Fingerprint;
 pub use lookup::Lookup;
+pub use per_record::{PerRecord, RecordInput, RecordProgram};
 pub use vertices::{Shape, VertexId};
 
 use crate::checkpoint::FORMAT;
 use crate::data::Array;
-use crate::lang::expr::Program;
-use crate::lang::expr::functions::{Family, Function, Literals, PhasesFn};
+use crate::lang::expr::functions::{Family, Function, PhasesFn};
+use crate::lang::expr::{Literals, Program};
 use crate::lang::topology::{Grouping, KeyId, Level, Model, Topology, Trigger};
 use std::sync::Arc;
 
@@ -61,6 +63,8 @@ pub struct InputPort {
     pub level: Level,
     pub fingerprint: Fingerprint,
     pub fields: Vec<ColumnId>,
+    /// Whether some column needs all of a phase's records, in order and with their times.
+    pub keeps_order: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -80,6 +84,8 @@ pub struct Column {
     /// Unless `op` says otherwise: the level's `Rows`, then the arguments, which are of the same level.
     pub inputs: Vec<ColumnId>,
     pub fingerprint: Fingerprint,
+    /// What it computes for each record, if it takes any.
+    pub per_record: Option<PerRecord>,
 }
 
 #[derive(Debug, Clone)]
@@ -89,13 +95,16 @@ pub enum Op {
     Plain(Program),
     /// Reads each row's value in the row that a link names. Inputs: the link, and the values.
     Gather,
+    /// As `Gather`, for each record of the phase. Its link is a `RecordLink`.
+    RecordGather,
     /// Inputs: the groups' `Rows`, the members' link to them, and the members' arguments.
     Aggregate(&'static Function, Portion),
-    /// A function of time. One over records has `Records` as its argument, and a program for each record.
+    /// Each row's place among the greatest so many of its group. Inputs: `Rows`, the link, and the argument.
+    Top(usize),
+    /// A function of the clock, over phases or over records.
     Timed {
         function: &'static Function,
         literals: Literals,
-        per_record: Option<Program>,
     },
     Model {
         model: Model,
@@ -133,7 +142,11 @@ pub enum SourceColumn {
     },
     /// The phase's records: a message, with no cells.
     Records(usize),
+    /// The event time of each key's last record.
+    Time(usize),
     Link(Grouping),
+    /// For each of a source's records in the phase: the slot of the row that it names.
+    RecordLink(usize, Grouping),
     /// A column of an earlier stage.
     Import,
 }
@@ -143,6 +156,14 @@ pub enum ModelView {
     Value,
     Sent,
     Trend,
+}
+
+impl Column {
+    /// Whether it reads that input's values for the phase's records, and not only those of its rows.
+    pub fn reads_record_values(&self, input: usize) -> bool {
+        let programs = self.per_record.iter().flat_map(|per_record| &per_record.programs);
+        programs.flat_map(|program| &program.inputs).any(|read| *read == RecordInput::RecordValues(input))
+    }
 }
 
 impl ModelView {
@@ -173,7 +194,7 @@ impl Plan {
     /// Makes its own choices unless it is given those of a stored plan.
     pub fn with_choices(topology: Topology, stored: Option<Choices>) -> Arc<Plan> {
         let unfused = stored.as_ref().map(|choices| choices.unfused.clone()).unwrap_or_default();
-        let lower::Lowered { columns, node_columns, field_columns, source_fingerprints, authors } =
+        let lower::Lowered { columns, node_columns, field_columns, source_fingerprints, ordered_sources, authors } =
             lower::lower(&topology, &unfused);
         let choices = stored.unwrap_or_else(|| Choices {
             unfused,
@@ -185,12 +206,13 @@ impl Plan {
             level: topology.sources[number].level,
             fingerprint,
             fields: field_columns[number].clone(),
+            keeps_order: ordered_sources.contains(&number),
         };
         Arc::new(Plan {
             input_ports: source_fingerprints.into_iter().enumerate().map(input_port).collect(),
             groupings: topology.groupings.clone(),
             shape: Arc::new(shape),
-            edges: Edges::new(&topology),
+            edges: Edges::new(&topology, &columns),
             topology: Arc::new(topology),
             choices: Arc::new(choices),
             columns,
@@ -227,6 +249,8 @@ impl Plan {
         let inputs: Vec<_> = column.inputs.iter().map(|&id| self.columns[id].fingerprint).collect();
         let names: Vec<_> = sink.fields.iter().map(|(name, _)| name).collect();
         let encoding = [sink.format as u8, sink.key_format as u8, sink.framing as u8];
-        Fingerprint::of((column.fingerprint, inputs, names, sink.trigger == Trigger::When, sink.tombstones, encoding))
+        let settings = (sink.trigger == Trigger::When, sink.tombstones, sink.has_severity, encoding);
+        let per_record = column.per_record.as_ref().map(|per_record| per_record.fingerprint);
+        Fingerprint::of((column.fingerprint, inputs, per_record, names, settings))
     }
 }

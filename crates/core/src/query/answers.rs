@@ -81,6 +81,11 @@ pub struct Reason {
     /// For an alert.
     pub firing: Option<bool>,
     pub firing_since: Option<String>,
+    /// For one record or pair of an `each` sink: whether that is written, and its time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub written: Option<bool>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time: Option<String>,
     pub inputs: Vec<Entry>,
 }
 

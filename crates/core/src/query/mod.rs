@@ -6,11 +6,13 @@ mod question;
 mod state;
 #[cfg(test)]
 mod tests;
+mod verdict;
 mod why;
 mod words;
 
 pub use answers::{Alert, Entry, Key, StateAnswer, WhyAnswer};
 pub use question::{Found, Question};
+pub use verdict::{Probe, RecordId};
 pub use words::{key_text, since_text, value_text};
 
 use crate::data::{Phase, Value, key};

@@ -39,7 +39,7 @@ impl Inquiry<'_> {
             let whole_key = key::parts(&row.key).take(row.level.len()).map(String::from).enumerate().collect();
             let firing_since = self.alerts(id, whole_key, 1)?.1.pop().map(|(_, alert)| alert.since);
             let firing = (sink.trigger == Trigger::Alert).then_some(firing_since.is_some());
-            Ok(Reason { key: self.named(row), firing, firing_since, inputs })
+            Ok(Reason { key: self.named(row), firing, firing_since, written: None, time: None, inputs })
         };
         let rows = rows.iter().map(reason).collect::<Result<_>>()?;
         Ok(WhyAnswer { phase: self.time(self.phase), sink: sink.name.clone(), matching_rows, rows })
@@ -55,7 +55,7 @@ struct Tree<'a> {
     depth: usize,
 }
 
-fn on_one_line(text: &str) -> String {
+pub(super) fn on_one_line(text: &str) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
@@ -85,7 +85,7 @@ impl Tree<'_> {
         };
         self.entries += 1;
         match term.kind {
-            TermKind::Field { source, .. } | TermKind::Records(source) => {
+            TermKind::Field { source, .. } | TermKind::Records(source) | TermKind::Time(source) => {
                 entry = inquiry.with_record(entry, source, &row)?
             }
             _ if entry.note.is_some() => {}
@@ -199,7 +199,7 @@ impl Tree<'_> {
         // Inside a loop there is no column to ask, but where only keys make the group, they tell its members.
         let pairs = grouping.sides.iter().zip(key::parts(&group.key)).map(|(side, value)| match side {
             Side::Key(id) => Some((*id, value.to_string())),
-            Side::Field { .. } => None,
+            Side::Field { .. } | Side::Text(_) => None,
         });
         match (pairs.collect::<Option<_>>(), inquiry.physical.levels().get(&level)) {
             (Some(pairs), Some(&(column, _))) => inquiry.rows(column, &Filter(pairs), MAX_MEMBERS_IN_A_LOOP).map(Some),
@@ -214,15 +214,10 @@ impl Tree<'_> {
             let mut part = String::new();
             match *side {
                 Side::Key(id) => part.extend(key::parts(&row.key).nth(row.level.position(id))),
+                Side::Text(ref text) => key::push_value(&mut part, text),
                 Side::Field { source, field } => {
-                    let level = self.inquiry.topology().sources[source].level;
                     let mut own = Vec::new();
-                    let term = Term {
-                        kind: TermKind::Field { source, field },
-                        ty: crate::data::Type::Text,
-                        level,
-                        span: 0..0,
-                    };
+                    let term = Term::text_field(self.inquiry.topology(), source, field);
                     self.add(&term, row, &mut own)?;
                     let value = own.first().and_then(|entry| entry.value.as_str().map(String::from));
                     entries.extend(own);

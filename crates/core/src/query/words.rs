@@ -44,7 +44,8 @@ impl Record {
 impl Entry {
     /// A source's own entry has only a record.
     pub fn has_value(&self) -> bool {
-        !self.in_loop && (self.since.is_some() || !self.value.is_null() || self.name.contains(['.', '(']))
+        !self.in_loop
+            && (self.since.is_some() || self.expr.is_some() || !self.value.is_null() || self.name.contains(['.', '(']))
     }
 
     /// Whether its row is neither this one nor a coarser one that matches.
@@ -80,6 +81,9 @@ fn rest(f: &mut Formatter<'_>, total: usize, shown: usize, what: &str) -> fmt::R
 
 impl Reason {
     pub fn status(&self, phase: &str) -> String {
+        if let Some((is_written, time)) = self.written.zip(self.time.as_ref()) {
+            return format!("at {} is {}written", short(time, phase), if is_written { "" } else { "not " });
+        }
         match (&self.firing_since, self.firing) {
             (Some(since), _) => format!("is firing, since {}", short(since, phase)),
             (_, Some(_)) => "is not firing".into(),

@@ -12,7 +12,7 @@ mod progress;
 pub use partition::share_out;
 
 use crate::checkpoint::{
-    Channel, Corrupt, Entry, EntryWriter, ExchangeProgress, InputTime, ProgressReport, StateRecord,
+    Channel, Corrupt, Entry, EntryWriter, ExchangeProgress, InputTime, ProgressReport, StateRecord, read_message,
 };
 use crate::data::{Batch, BatchSlice, Nanos, Offset, Phase, PhasedBatch, key};
 use crate::dataflow::Exported;
@@ -137,19 +137,20 @@ impl Exchange {
         }
     }
 
-    /// Takes one record of the exchange topic. Gives the batches of a message that it completes.
-    pub fn receive(&mut self, offset: Offset, value: &[u8]) -> Result<Vec<(StageId, PhasedBatch)>, Corrupt> {
+    /// Takes one record of the exchange topic. If that completes a message, gives its batches and its start phase.
+    pub fn receive(&mut self, offset: Offset, value: &[u8]) -> Result<Option<Entry<Phase>>, Corrupt> {
         let (part, body) = StateRecord::open_message(value)?;
         let channel = self.channels.get_mut(part.sender).filter(|_| part.epoch == self.epoch);
         let channel = channel.ok_or_else(|| Corrupt::new("a message from a task of another layout"))?;
-        let Some(message) = self.inbox.add(offset, part, body, channel.received)? else { return Ok(Vec::new()) };
-        let Entry::<ProgressReport> { batches, ending } = Entry::read(&message, &self.physical)?;
-        if ending.frontiers.len() != self.physical.stages.len() {
+        let Some(message) = self.inbox.add(offset, part, body, channel.received)? else { return Ok(None) };
+        let Entry { batches, ending: (report, start_phase) } =
+            read_message(&message, &self.physical, StateRecord::format(value))?;
+        if report.frontiers.len() != self.physical.stages.len() {
             return Err(Corrupt::new("a message about other stages than its layout has"));
         }
         channel.received = part.sequence;
-        channel.report = ending;
-        Ok(batches)
+        channel.report = report;
+        Ok(Some(Entry { batches, ending: start_phase }))
     }
 
     /// Whether the other tasks have yet to hear of this progress report, or of any records.
@@ -164,7 +165,12 @@ impl Exchange {
     }
 
     /// Adds what the stages sent before the marker. Gives each record with the task that it is for.
-    pub fn seal(&mut self, mut outgoing: Outgoing, exported: Vec<Exported>) -> Vec<(usize, StateRecord)> {
+    pub fn seal(
+        &mut self,
+        mut outgoing: Outgoing,
+        exported: Vec<Exported>,
+        start_phase: Phase,
+    ) -> Vec<(usize, StateRecord)> {
         for rows in exported {
             let edge = &self.physical.shuffle_edges[rows.edge];
             self.rows[edge.from].add(rows.phase, rows.keys.len());
@@ -174,7 +180,12 @@ impl Exchange {
         for (task, (entry, channel)) in outgoing.entries.iter_mut().zip(&mut self.channels).enumerate() {
             if outgoing.is_news || entry.len() > 0 {
                 channel.sent += 1;
-                let parts = StateRecord::message(self.epoch, self.task, channel.sent, &entry.finish(&outgoing.report));
+                let parts = StateRecord::message(
+                    self.epoch,
+                    self.task,
+                    channel.sent,
+                    &entry.finish(&(&outgoing.report, start_phase)),
+                );
                 records.extend(parts.into_iter().map(|part| (task, part)));
             }
         }

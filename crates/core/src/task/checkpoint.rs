@@ -4,9 +4,12 @@
 //! when it enters the graph; the sink records, and the state if a snapshot is due, when it leaves. Most
 //! commits store only a journal entry, so their size follows the input and not the state.
 
+use super::backlog::{Backlog, MAX_COMMIT_ROWS};
 use super::stage_run::StageOutput;
 use super::{DeadLetter, Restored, TaskOptions};
-use crate::checkpoint::{EntryWriter, Layout, Manifest, OutputDigest, Progress, Section, StateRecord, Upload};
+use crate::checkpoint::{
+    EntryEnd, EntryWriter, Layout, Manifest, OutputDigest, Progress, Section, StateRecord, Upload,
+};
 use crate::data::{Nanos, Offset, Phase, PhasedBatch};
 use crate::dataflow::{SinkBatch, View};
 use crate::plan::stages::{PhysicalPlan, StageId};
@@ -66,6 +69,7 @@ pub struct Cut {
     /// With the offsets, and nothing else yet.
     pub commit: Commit,
     pub progress: Progress,
+    pub start_phase: Phase,
     pub outgoing: Option<Outgoing>,
     /// The open phases, if the marker takes a snapshot.
     pub open: Option<EntryWriter>,
@@ -101,6 +105,7 @@ pub struct Checkpoints {
     unmarked: Unmarked,
     in_graph: VecDeque<Marker>,
     ready: VecDeque<Commit>,
+    pub backlog: Backlog,
     /// A snapshot goes out a few chunks with each commit, so that output keeps flowing.
     upload: Option<Upload>,
 }
@@ -128,6 +133,7 @@ impl Checkpoints {
             unmarked: Unmarked::default(),
             in_graph: VecDeque::new(),
             ready: VecDeque::new(),
+            backlog: Backlog::default(),
             upload: None,
         }
     }
@@ -188,9 +194,13 @@ impl Checkpoints {
         !self.in_graph.is_empty() || !self.ready.is_empty()
     }
 
-    /// Whether a snapshot needs more commits.
-    pub fn is_uploading(&self) -> bool {
-        self.upload.is_some()
+    pub fn has_backlog(&self) -> bool {
+        self.backlog.rows() > 0
+    }
+
+    /// Whether a snapshot or the backlog needs more commits.
+    pub fn needs_more_commits(&self) -> bool {
+        self.upload.is_some() || self.has_backlog()
     }
 
     /// The absolute value, so that a clock that was set back stops no commits.
@@ -233,7 +243,7 @@ impl Checkpoints {
     /// The oldest marker has left every graph, and becomes a commit. `outputs` are by stage.
     pub fn finish_marker(&mut self, outputs: Vec<StageOutput>, exchange: Option<&mut Exchange>) {
         let Some(Marker { number, mut journal, cut }) = self.in_graph.pop_front() else { return };
-        let Cut { mut commit, mut progress, outgoing, open } = cut;
+        let Cut { mut commit, mut progress, start_phase, outgoing, open } = cut;
         let mut exported = Vec::new();
         let mut state = Vec::new();
         for (stage, output) in outputs.into_iter().enumerate() {
@@ -243,16 +253,19 @@ impl Checkpoints {
             state.push(output.state);
         }
         let digest = self.policy.map(|_| OutputDigest::of(&commit.written, &exported));
+        self.pass_through_backlog(&mut commit);
         if let (Some(exchange), Some(outgoing), Some(stored)) = (exchange, outgoing, &mut progress.exchange) {
-            commit.messages = exchange.seal(outgoing, exported);
+            commit.messages = exchange.seal(outgoing, exported, start_phase);
             for (stored, channel) in stored.channels.iter_mut().zip(&exchange.channels) {
                 stored.sent = channel.sent;
             }
         }
         if let Some((policy, digest)) = self.policy.zip(digest) {
-            commit.state = StateRecord::journal(self.layout, number, &journal.finish(&(&progress, digest)));
+            let end = EntryEnd { progress, start_phase, backlog_rows: self.backlog.rows(), digest: Some(digest) };
+            commit.state = StateRecord::journal(self.layout, number, &journal.finish(&end));
             if let Some(mut open) = open {
-                let upload = self.snapshot(number, open.finish(&progress), state);
+                let upload =
+                    self.snapshot(number, open.finish(&EntryEnd::of_snapshot(end.progress, start_phase)), state);
                 self.since_snapshot.snapshot_bytes = upload.bytes;
                 self.upload = Some(upload);
                 commit.begins_snapshot = true;
@@ -262,11 +275,23 @@ impl Checkpoints {
         self.ready.push_back(commit);
     }
 
+    /// Leaves the commit with as many sink records as one transaction can take, the oldest first.
+    fn pass_through_backlog(&mut self, commit: &mut Commit) {
+        for batch in commit.written.drain(..) {
+            self.backlog.add(batch);
+        }
+        let left = if self.policy.is_some() { self.backlog.rows().saturating_sub(MAX_COMMIT_ROWS) } else { 0 };
+        commit.written = self.backlog.take_all_but(left);
+        commit.frontier = commit.frontier.min(self.backlog.earliest_phase().unwrap_or(Phase::MAX));
+    }
+
     fn continue_upload(&mut self, commit: &mut Commit, chunks: usize) {
         if let Some(upload) = &mut self.upload {
-            commit.state.extend(upload.take(chunks));
+            commit.state.extend(std::iter::from_fn(|| upload.has_chunks().then(|| upload.next())?).take(chunks));
         }
-        if let Some(manifest) = self.upload.take_if(|upload| !upload.has_chunks()) {
+        // The manifest lets the journal be trimmed, and only that could give the backlog again.
+        let has_backlog = self.has_backlog();
+        if let Some(manifest) = self.upload.take_if(|upload| !upload.has_chunks() && !has_backlog) {
             commit.state.extend(manifest);
             commit.ends_snapshot = true;
         }
@@ -297,6 +322,6 @@ impl Checkpoints {
         let numbers = self.in_graph.iter().rev().map(|marker| marker.number);
         assert!(numbers.zip((0..=self.last_marker).rev()).all(|(number, expected)| number == expected));
         assert_eq!(self.unmarked.dead_letter_bytes, payload_bytes(&self.unmarked.dead_letters));
-        assert!(self.upload.as_ref().is_none_or(Upload::has_chunks), "a snapshot's manifest goes with its last chunk");
+        assert!(self.has_backlog() || self.upload.as_ref().is_none_or(Upload::has_chunks), "a manifest is held back");
     }
 }

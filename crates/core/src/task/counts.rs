@@ -69,6 +69,8 @@ pub struct SourceCounts {
     pub turned_away: [(u64, Option<Example>); 3],
     /// By field: whether any record had it.
     pub had_field: Vec<bool>,
+    /// Records that a later one of their phase hid from a sink which reads only the last.
+    pub hidden: u64,
 }
 
 impl SourceCounts {
@@ -162,6 +164,7 @@ impl Counts {
         for (own, other) in self.sources.iter_mut().zip(&other.sources) {
             own.records += other.records;
             own.filtered += other.filtered;
+            own.hidden += other.hidden;
             own.skipped_tombstones += other.skipped_tombstones;
             own.worst_disorder = own.worst_disorder.max(other.worst_disorder);
             for (own, other) in own.late.iter_mut().zip(other.late) {
@@ -205,11 +208,15 @@ impl Task {
             scheduler.null_messages += own.null_messages;
             scheduler.max_in_flight = scheduler.max_in_flight.max(own.max_in_flight);
         }
+        let mut sources = self.sources.counts().to_vec();
+        for &source in &self.plan.edges.sampled_sources {
+            sources[source].hidden = tallies[self.plan.field_columns[source][0]].overwritten;
+        }
         let (gauges, busy) = self.gauges();
         Counts {
             gauges,
             busy,
-            sources: self.sources.counts().to_vec(),
+            sources,
             scheduler,
             frontier: Some(self.frontier()).filter(|&frontier| frontier > Phase::MIN),
             open_phases: self.stages.iter().map(|stage| stage.open.len()).max().unwrap_or(0),

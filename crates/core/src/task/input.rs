@@ -3,7 +3,7 @@
 use super::sources::Assignment;
 use super::stage_run::StageRun;
 use super::{PartitionId, Task};
-use crate::checkpoint::{Corrupt, Drain, TopicId};
+use crate::checkpoint::{Corrupt, Drain, Entry, TopicId};
 use crate::data::{Nanos, Offset, PhasedBatch};
 use crate::format::avro::{SchemaRef, Schemas};
 use crate::format::{Decoded, RawRecords};
@@ -156,7 +156,9 @@ impl Task {
     /// Takes a record from its partition of the exchange topic.
     pub fn receive(&mut self, offset: Offset, value: &[u8]) -> Result<(), Corrupt> {
         let Some(exchange) = &mut self.exchange else { return Ok(()) };
-        for (stage, batch) in exchange.receive(offset, value)? {
+        let Some(Entry { batches, ending: start_phase }) = exchange.receive(offset, value)? else { return Ok(()) };
+        self.sources.inputs.start_phase = self.sources.inputs.start_phase.min(start_phase);
+        for (stage, batch) in batches {
             self.stages.check_in_time(stage, &batch)?;
             self.add_to_open_phases(stage, batch);
         }

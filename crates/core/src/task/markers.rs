@@ -3,7 +3,7 @@
 use super::checkpoint::{Cut, MANY_BYTES, MUCH_OUTPUT};
 use super::stage_run::StageRun;
 use super::{Commit, MarkerKind, Task};
-use crate::checkpoint::{Progress, ProgressReport, Upload};
+use crate::checkpoint::{EntryEnd, Progress, ProgressReport, Upload};
 use crate::data::Nanos;
 use crate::shuffle::Exchange;
 
@@ -18,9 +18,9 @@ impl Task {
             || self.checkpoints.unmarked_dead_letters() >= MUCH_OUTPUT
     }
 
-    /// Whether a marker has yet to give its commit, or a snapshot needs more commits.
+    /// Whether a marker has yet to give its commit, or a snapshot or the backlog needs more commits.
     pub fn is_checkpointing(&self) -> bool {
-        self.checkpoints.has_marker() || self.checkpoints.is_uploading()
+        self.checkpoints.has_marker() || self.checkpoints.needs_more_commits()
     }
 
     /// `interval` is how often to commit. Sink records wait for only a tenth of it.
@@ -32,7 +32,7 @@ impl Task {
             self.exchange.as_ref().zip(self.report()).is_some_and(|(exchange, report)| exchange.has_news(&report));
         let is_urgent = self.stages.has_much_output()
             || self.is_full()
-            || self.checkpoints.is_uploading()
+            || self.checkpoints.needs_more_commits()
             || self.stages.iter().any(StageRun::has_unmarked_view)
             || (has_messages && self.exchange.as_ref().is_some_and(Exchange::is_waiting_for_room));
         let longest_wait = if self.stages.iter().any(StageRun::has_unmarked_sink_records) {
@@ -54,6 +54,7 @@ impl Task {
         let cut = Cut {
             commit: self.commit_of_offsets(),
             progress: self.progress(),
+            start_phase: self.sources.inputs.start_phase,
             open: takes_snapshot.then(|| self.stages.open_phases()),
             outgoing: self.report().zip(self.exchange.as_mut()).map(|(report, exchange)| exchange.cut(report)),
         };
@@ -77,7 +78,8 @@ impl Task {
     pub fn into_first_commit(mut self) -> (Upload, Commit) {
         // Marker 0 tells a restore that nothing has ever been read.
         let marker = u64::from(self.layout.epoch > 0);
-        let open = self.stages.open_phases().finish(&self.progress());
+        let open =
+            self.stages.open_phases().finish(&EntryEnd::of_snapshot(self.progress(), self.sources.inputs.start_phase));
         let state = self.stages.iter_mut().map(StageRun::save).collect();
         let commit = Commit { begins_snapshot: true, ends_snapshot: true, ..self.commit_of_offsets() };
         (self.checkpoints.snapshot(marker, open, state), commit)

@@ -20,6 +20,7 @@ pub struct Settled {
     epoch: Option<u32>,
     frontier: Phase,
     emit_from: Phase,
+    start_phase: Phase,
     sections: Vec<Section>,
     open: Vec<PhasedBatch>,
     reading: Reading,
@@ -54,6 +55,7 @@ impl Settled {
             epoch: None,
             frontier: Phase::MIN,
             emit_from,
+            start_phase: Phase::MAX,
             sections,
             open,
             reading,
@@ -88,6 +90,7 @@ impl Settled {
                 };
                 settled.open.extend(stage.open.batches().into_iter().filter(enters_here));
             }
+            settled.start_phase = settled.start_phase.min(task.sources.inputs.start_phase);
             let all = &mut settled.reading;
             let own = task.sources.inputs.reading();
             all.drained_to = all.drained_to.max(own.drained_to);
@@ -140,6 +143,12 @@ impl Settled {
         };
         self.reading.offsets = self.reading.offsets.iter().filter_map(carry).collect();
         self.reading.topic_ids.retain(|topic, _| after.source_topics().contains(&topic.as_str()));
+        if self.start_phase < self.frontier {
+            self.start_phase = Phase::MIN;
+        } else if after.phase != before.phase {
+            // All open records are read again, and name it anew.
+            self.start_phase = Phase::MAX;
+        }
         for phase in [&mut self.frontier, &mut self.emit_from, &mut self.reading.drained_to] {
             if *phase > Phase::MIN {
                 *phase = after.phase.first_from(before.phase.start(*phase));
@@ -179,6 +188,7 @@ impl Settled {
                 topic_ids: self.reading.topic_ids.clone(),
                 ..self.reading
             });
+            task.sources.inputs.start_phase = self.start_phase;
             for stage in task.stages.iter_mut() {
                 stage.frontier = self.frontier;
             }
@@ -207,13 +217,16 @@ impl Settled {
         let all = Sections::of(&self.sections);
         let origin = Origin::OtherLayout { renewed_sinks: &self.renewed_sinks };
         let mut fed: Vec<Vec<Vec<BatchSlice>>> = vec![vec![Vec::new(); tasks.len()]; physical.stages.len()];
-        for (id, Stage { place, plan, own }) in physical.stages.iter().enumerate() {
+        for (id, Stage { place, plan, .. }) in physical.stages.iter().enumerate() {
             let input_ports =
                 plan.input_ports.iter().filter(|input_port| input_port.number < physical.source_routes.len());
-            let columns =
-                input_ports.clone().flat_map(|input_port| &input_port.fields).chain(own).map(|&id| &plan.columns[id]);
+            let columns = input_ports
+                .clone()
+                .flat_map(|input_port| &input_port.fields)
+                .chain(plan.vertices[1..].iter().flatten())
+                .map(|&id| &plan.columns[id]);
             let mut stored: Vec<_> = columns
-                .filter(|column| !matches!(column.op, Op::Plain(_)))
+                .filter(|column| !matches!(column.op, Op::Plain(_) | Op::Export(_)))
                 .map(|column| (column.fingerprint, column.level))
                 .collect();
             stored.extend(input_ports.map(|input_port| (input_port.fingerprint, input_port.level)));

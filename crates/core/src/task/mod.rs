@@ -11,6 +11,7 @@
 //! | `Stages` | the open phases and the graphs |
 //! | `Checkpoints` | the journal, the markers and the commits |
 
+mod backlog;
 mod checkpoint;
 mod counts;
 mod divergence;
@@ -193,7 +194,7 @@ impl Task {
         for _ in 0..MAX_ROUNDS {
             let may_feed = self.may_feed(id);
             let stage = &mut self.stages[id];
-            let has_fed = may_feed && stage.feed(stage.closed_to);
+            let has_fed = may_feed && stage.feed(stage.closed_to, self.sources.inputs.start_phase);
             stage.engine.start_work();
             self.collect();
             if !has_fed {
@@ -206,6 +207,7 @@ impl Task {
         let stage = &self.stages[id];
         stage.frontier < stage.closed_to
             && !self.stages.has_much_output()
+            && !self.checkpoints.has_backlog()
             && self.exchange.as_ref().is_none_or(|exchange| exchange.may_run(id))
     }
 
@@ -224,6 +226,7 @@ impl Task {
     /// Takes the records of the phases that have closed away from a task that is the only one, before it runs them.
     pub fn take_closed_phases(&mut self, now: Nanos) -> Vec<(Phase, Vec<BatchSlice>)> {
         let closed_to = self.close_phases(now);
+        self.stages[0].open.defer_to_start(self.sources.inputs.start_phase, closed_to);
         std::iter::from_fn(|| self.stages[0].open.take_before(closed_to)).collect()
     }
 

@@ -62,7 +62,13 @@ impl Encoders {
         out.clear();
         for row in &batch.rows {
             out.extend_from_slice(start);
-            encoder.push_members(out, batch.phase, &row.key, status_name(row.status), &row.fields);
+            encoder.push_members(
+                out,
+                row.millis(batch.phase, self.phase_length),
+                &row.key,
+                status_name(row.status),
+                &row.fields,
+            );
             out.extend_from_slice(if row.status == Status::Deleted { b",\"$deleted\":true}\n" } else { b"}\n" });
         }
         out
@@ -77,8 +83,8 @@ impl Encoders {
         let encoder = &mut self.sinks[batch.sink].0;
         let out = &mut self.buffer;
         let avro = self.avro.get(batch.sink).and_then(Option::as_ref);
-        let millis = self.phase_length.start_millis(batch.phase);
         batch.rows.iter().try_for_each(|row| {
+            let millis = row.millis(batch.phase, self.phase_length);
             let mut key = encoder.kafka_key(&row.key);
             let status = status_name(row.status);
             out.clear();
@@ -90,7 +96,7 @@ impl Encoders {
                 }
             } else {
                 out.push(b'{');
-                encoder.push_members(out, batch.phase, &row.key, status, &row.fields);
+                encoder.push_members(out, millis, &row.key, status, &row.fields);
                 out.push(b'}');
             }
             send(key.as_deref(), (row.status != Status::Deleted).then_some(out))

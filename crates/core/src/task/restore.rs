@@ -1,9 +1,9 @@
 //! Rebuilds a task from its last snapshot, then replays the journal with output off.
 
 use super::{Task, TaskOptions, divergence};
-use crate::checkpoint::{Corrupt, Entry, OutputDigest, Progress, Snapshot, StoredState, read_journal_entry};
+use crate::checkpoint::{Corrupt, Entry, EntryEnd, OutputDigest, Progress, Snapshot, StoredState, read_journal_entry};
 use crate::data::Phase;
-use crate::dataflow::{Origin, Repair};
+use crate::dataflow::{Event, Origin, Repair};
 use crate::plan::stages::PhysicalPlan;
 use std::fmt;
 use std::sync::Arc;
@@ -55,7 +55,7 @@ impl JournalReplay {
         let manifest = &stored.manifest;
         let options = TaskOptions { emit_from: manifest.emit_from, ..options };
         let mut task = Task::new(physical, number, manifest.layout.epoch, options);
-        task.load_snapshot(stored.snapshot(physical)?)?;
+        task.load_snapshot(stored.snapshot(physical)?, stored.format)?;
 
         let snapshot_bytes = stored.snapshot_bytes();
         let restored = Restored {
@@ -75,7 +75,8 @@ impl JournalReplay {
 
     pub fn replay_next(&mut self) -> Result<(), Corrupt> {
         let Some(bytes) = self.unplayed.next() else { return Ok(()) };
-        let (entry, stored) = read_journal_entry(&bytes, &self.task.physical, self.format)?;
+        let mut entry = read_journal_entry(&bytes, &self.task.physical, self.format)?;
+        let stored = entry.ending.digest.take();
         let replayed = self.task.replay(entry)?;
         if let Some(stored) = stored {
             divergence::compare(stored, replayed, &mut self.repair);
@@ -103,9 +104,11 @@ impl JournalReplay {
 }
 
 impl Task {
-    fn load_snapshot(&mut self, snapshot: Snapshot<'_>) -> Result<(), Corrupt> {
-        let open = Entry::<Progress>::read(snapshot.open, &self.physical)?;
-        for ((stage, &frontier), sections) in self.stages.iter_mut().zip(&open.ending.frontiers).zip(&snapshot.stages) {
+    fn load_snapshot(&mut self, snapshot: Snapshot<'_>, format: u16) -> Result<(), Corrupt> {
+        let open = read_journal_entry(snapshot.open, &self.physical, format)?;
+        for ((stage, &frontier), sections) in
+            self.stages.iter_mut().zip(&open.ending.progress.frontiers).zip(&snapshot.stages)
+        {
             stage.frontier = frontier;
             if frontier > Phase::MIN {
                 stage.engine.restore(frontier - 1, sections, Vec::new(), Origin::Snapshot)?;
@@ -114,9 +117,9 @@ impl Task {
         self.replay(open).map(drop)
     }
 
-    /// Returns the digest of the output, which is not written.
-    fn replay(&mut self, Entry { batches, ending }: Entry<Progress>) -> Result<OutputDigest, Corrupt> {
-        let Progress { frontiers, reading, exchange } = ending;
+    /// Returns the digest of the output. Only what the entry left to later commits is still to be written.
+    fn replay(&mut self, Entry { batches, ending }: Entry<EntryEnd>) -> Result<OutputDigest, Corrupt> {
+        let EntryEnd { progress: Progress { frontiers, reading, exchange }, start_phase, backlog_rows, .. } = ending;
         if frontiers.len() != self.stages.len() || exchange.is_some() != self.exchange.is_some() {
             return Err(Corrupt::new("the progress of other stages than its layout has"));
         }
@@ -128,10 +131,22 @@ impl Task {
             self.stages[stage].open.add(batch);
         }
         self.sources.inputs.restore(&reading);
+        self.sources.inputs.start_phase = start_phase;
         let mut digest = OutputDigest::default();
+        let backlog = &mut self.checkpoints.backlog;
         for (stage, frontier) in self.stages.iter_mut().zip(frontiers) {
-            stage.catch_up(frontier, &mut digest);
+            stage.catch_up(frontier, start_phase, |event| match event {
+                Event::Written(batches) => {
+                    for batch in batches {
+                        digest.add_written(&batch);
+                        backlog.add(batch);
+                    }
+                }
+                Event::Exported(edges) => edges.iter().for_each(|rows| digest.add_exported(rows)),
+                Event::Marker(_) | Event::View(_) => {}
+            });
         }
+        backlog.take_all_but(backlog_rows);
         if let Some((exchange, progress)) = self.exchange.as_mut().zip(exchange) {
             exchange.restore(progress)?;
         }

@@ -1,7 +1,7 @@
 //! One stage on one task: the records that wait for their phases, and the graph that runs them.
 
 use super::checkpoint::MUCH_OUTPUT;
-use crate::checkpoint::{OutputDigest, Section};
+use crate::checkpoint::Section;
 use crate::data::Phase;
 use crate::dataflow::{Engine, Event, Execution, Exported, MAX_IN_FLIGHT, SinkBatch, View};
 use crate::plan::Plan;
@@ -91,7 +91,8 @@ impl StageRun {
     }
 
     /// Gives the engine some of the phases before `target`. False if it has no room, or there are none.
-    pub fn feed(&mut self, target: Phase) -> bool {
+    pub fn feed(&mut self, target: Phase, start_phase: Phase) -> bool {
+        self.open.defer_to_start(start_phase, target);
         let load = self.engine.load();
         let target = self.wanted_views.first().map_or(target, |&wanted| wanted.min(target));
         let next_work = load.oldest.or([self.open.first(), load.next_timer].into_iter().flatten().min());
@@ -146,16 +147,12 @@ impl StageRun {
         }
     }
 
-    /// Runs the phases before `target`. Their output goes nowhere but into the digest.
-    pub fn catch_up(&mut self, target: Phase, digest: &mut OutputDigest) {
-        while self.feed(target) || self.engine.load().oldest.is_some() {
+    /// Runs the phases before `target`, and gives `output` all that leaves the graph.
+    pub fn catch_up(&mut self, target: Phase, start_phase: Phase, mut output: impl FnMut(Event)) {
+        while self.feed(target, start_phase) || self.engine.load().oldest.is_some() {
             self.engine.finish_oldest();
             while let Some(event) = self.engine.next_event() {
-                match event {
-                    Event::Written(batches) => batches.iter().for_each(|batch| digest.add_written(batch)),
-                    Event::Exported(edges) => edges.iter().for_each(|rows| digest.add_exported(rows)),
-                    Event::Marker(_) | Event::View(_) => {}
-                }
+                output(event);
             }
         }
     }

@@ -83,7 +83,7 @@ impl TaskLoop {
                 }
                 State::Closing if !self.task.is_checkpointing() && !self.is_committing => return TaskEffect::Done,
                 State::Closing => {
-                    // Only the rest of a snapshot makes a marker due at this interval.
+                    // Only the rest of a snapshot or of a backlog makes a marker due at this interval.
                     self.mark_if_due(now, Nanos::MAX);
                     if !self.task.finish_oldest() && self.is_committing {
                         return TaskEffect::Sleep;

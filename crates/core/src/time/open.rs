@@ -40,6 +40,22 @@ impl OpenPhases {
         Some((phase, slices))
     }
 
+    /// Tables' records from before the first phase count in that one. `start` is the earliest phase of any other record
+    /// so far, and so is certain only if it is closed. Until then they wait under `Phase::MAX`.
+    pub fn defer_to_start(&mut self, start: Phase, closed_to: Phase) {
+        let mut early = Vec::new();
+        while let Some(first) = self.slices.first_entry().filter(|first| *first.key() < start.min(closed_to)) {
+            early.append(&mut first.remove());
+        }
+        let is_certain = start < closed_to;
+        if is_certain {
+            early.extend(self.slices.remove(&Phase::MAX).into_iter().flatten());
+        }
+        if !early.is_empty() {
+            self.slices.entry(if is_certain { start } else { Phase::MAX }).or_default().append(&mut early);
+        }
+    }
+
     /// Everything, as it could be added again.
     pub fn batches(&self) -> Vec<PhasedBatch> {
         let mut all: PhasedBatch =

@@ -61,12 +61,23 @@ pub struct Inputs {
     pub moved_at: Nanos,
     topic_ids: BTreeMap<String, TopicId>,
     pub drained_to: Phase,
+    /// The earliest phase of any record that can start phases, as far as this task has read or been told.
+    pub start_phase: Phase,
 }
 
 impl Inputs {
     pub fn new(plan: Arc<Plan>) -> Self {
         let (partitions, ids, topic_ids) = Default::default();
-        Self { plan, partitions, ids, topic_ids, newest: None, moved_at: Nanos::ZERO, drained_to: Phase::MIN }
+        Self {
+            plan,
+            partitions,
+            ids,
+            topic_ids,
+            newest: None,
+            moved_at: Nanos::ZERO,
+            drained_to: Phase::MIN,
+            start_phase: Phase::MAX,
+        }
     }
 
     pub fn partition(&mut self, topic: &str, number: i32, start: impl Fn(usize) -> Offset) -> PartitionId {

@@ -1,6 +1,7 @@
 //! Functions of the phase's own time.
 
 use super::Setup;
+use super::windows::Periods;
 use crate::data::duration::SECOND;
 use crate::data::{Nanos, PhaseLength, Truth};
 use crate::dataflow::operators::{Args, RowFunction, Wake};
@@ -27,6 +28,20 @@ impl RowFunction for Every {
     fn step(&self, (): &mut (), args: Args<'_>) -> (Truth, Wake) {
         let to_go = (-(args.phase.0 + 1)).rem_euclid(self.0);
         ((to_go == 0).into(), (self.0 > 1).then_some(args.phase + to_go.max(1)))
+    }
+}
+
+/// `every` with a zone: true in the last phase of each period.
+pub struct EveryPeriod(pub Periods);
+
+impl RowFunction for EveryPeriod {
+    type State = ();
+    type Output = Truth;
+
+    fn step(&self, (): &mut (), args: Args<'_>) -> (Truth, Wake) {
+        let period = self.0.containing(args.phase);
+        let is_last = self.0.containing(args.phase + 1).number != period.number;
+        (is_last.into(), Some((period.lasts_until - 1).max(args.phase + 1)))
     }
 }
 

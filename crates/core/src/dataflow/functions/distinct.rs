@@ -1,12 +1,10 @@
-//! How many different values a window of records holds.
+//! How many different values a window of records holds, and whether a record's value is new to it.
 
-use crate::data::{Array, Phase, Value};
-use crate::dataflow::operators::{Args, RowFunction, Wake};
+use crate::data::{Phase, Truth, Value};
+use crate::dataflow::operators::{Args, Record, RowFunction, Wake};
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
-
-pub struct Distinct(pub i64);
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Sightings {
@@ -15,23 +13,65 @@ pub struct Sightings {
     last_seen: HashMap<Value, Phase>,
 }
 
+impl Sightings {
+    /// Returns the phase in which it was last seen before.
+    fn add(&mut self, value: Value, phase: Phase) -> Option<Phase> {
+        let before = self.last_seen.insert(value.clone(), phase);
+        if before != Some(phase) {
+            self.queue.push_back((phase, value));
+        }
+        before
+    }
+
+    /// Drops what is no longer among the last `n` phases, and tells when more will go.
+    fn expire(&mut self, now: Phase, n: i64) -> Wake {
+        while let Some((phase, value)) = self.queue.pop_front_if(|first| first.0 + n <= now) {
+            if self.last_seen.get(&value) == Some(&phase) {
+                self.last_seen.remove(&value);
+            }
+        }
+        self.queue.front().map(|first| first.0 + n)
+    }
+}
+
+pub struct Distinct(pub i64);
+
 impl RowFunction for Distinct {
     type State = Sightings;
     type Output = f64;
 
-    fn record(&self, state: &mut Sightings, phase: Phase, values: &Array, index: usize) {
-        let value = values.value(index);
-        if value != Value::Null && state.last_seen.insert(value.clone(), phase) != Some(phase) {
-            state.queue.push_back((phase, value));
+    fn record(&self, sightings: &mut Sightings, record: Record<'_>) {
+        let value = record.value();
+        if value != Value::Null {
+            sightings.add(value, record.phase);
         }
     }
 
-    fn step(&self, state: &mut Sightings, args: Args<'_>) -> (f64, Wake) {
-        while let Some((phase, value)) = state.queue.pop_front_if(|first| first.0 + self.0 <= args.phase) {
-            if state.last_seen.get(&value) == Some(&phase) {
-                state.last_seen.remove(&value);
-            }
-        }
-        (state.last_seen.len() as f64, state.queue.front().map(|first| first.0 + self.0))
+    fn step(&self, sightings: &mut Sightings, args: Args<'_>) -> (f64, Wake) {
+        let wake = sightings.expire(args.phase, self.0);
+        (sightings.last_seen.len() as f64, wake)
+    }
+}
+
+/// Its value is that for the key's newest record.
+pub struct IsNew(pub i64);
+
+impl RowFunction for IsNew {
+    type State = (Sightings, bool);
+    type Output = Truth;
+
+    fn record(&self, (sightings, is_new): &mut Self::State, record: Record<'_>) {
+        let value = record.value();
+        *is_new =
+            value != Value::Null && sightings.add(value, record.phase).is_none_or(|seen| seen + self.0 <= record.phase);
+    }
+
+    /// The record that empties a window keeps its verdict.
+    fn clear(&self, (sightings, _): &mut Self::State) {
+        *sightings = Sightings::default();
+    }
+
+    fn step(&self, (sightings, is_new): &mut Self::State, args: Args<'_>) -> (Truth, Wake) {
+        ((*is_new).into(), sightings.expire(args.phase, self.0))
     }
 }

@@ -1,7 +1,7 @@
 //! The least or greatest value in a window, of records or of phases.
 
-use crate::data::{Array, Cell, Phase, finite};
-use crate::dataflow::operators::{Args, RowFunction, Wake};
+use crate::data::{Cell, Phase, finite};
+use crate::dataflow::operators::{Args, Record, RowFunction, Wake};
 use std::collections::VecDeque;
 
 pub struct Extreme {
@@ -27,10 +27,9 @@ impl RowFunction for Extreme {
     type State = Candidates;
     type Output = f64;
 
-    fn record(&self, candidates: &mut Candidates, phase: Phase, values: &Array, index: usize) {
-        let x: f64 = values.cells()[index];
-        if !x.is_null() {
-            offer(candidates, x * self.sign, phase + self.n);
+    fn record(&self, candidates: &mut Candidates, record: Record<'_>) {
+        if let Some(x) = record.number() {
+            offer(candidates, x * self.sign, record.phase + self.n);
         }
     }
 

@@ -11,31 +11,50 @@ mod groups;
 mod model;
 mod moments;
 mod moving;
+mod positions;
 mod quantile;
 mod records;
 mod recurrences;
 mod regression;
+mod sequence;
 mod slide;
+mod windows;
 
 use super::operators::{Operator, RowFunction, across_rows, delay, per_row};
 use crate::data::{Array, PhaseLength, each_type};
-use crate::lang::expr::Program;
-use crate::lang::expr::functions::{ClockFn, Family, Literals, PhasesFn, RecordsFn, RowsFn};
-use crate::plan::{Column, ModelView, Op, Plan, Portion};
+use crate::lang::expr::functions::{ClockFn, Family, PhasesFn, RecordsFn, RowsFn};
+use crate::lang::expr::{Literals, WindowKind};
+use crate::plan::{Column, ModelView, Op, PerRecord, Plan, Portion};
 use moments::{Deviation, Mean, Total};
+use sequence::ForSomeRecord;
+use std::marker::PhantomData;
+use windows::{Periods, Windowed};
 
 /// What a call's literals and the topology fix.
 pub struct Setup<'a> {
-    /// The window in phases, or 1 if there is none.
+    /// The length of a sliding window in phases, or of `records(N)` in records. Otherwise 1.
     n: i64,
     phase: PhaseLength,
     literals: &'a Literals,
-    per_record: Option<&'a Program>,
+    per_record: Option<&'a PerRecord>,
 }
 
 impl Setup<'_> {
     fn run(&self, function: impl RowFunction) -> Box<dyn Operator> {
         per_row(function, self.per_record.cloned())
+    }
+
+    fn is_sliding(&self) -> bool {
+        self.literals.window_kind == WindowKind::Sliding
+    }
+
+    /// For a function that takes any kind of window.
+    fn in_window(&self, function: impl RowFunction) -> Box<dyn Operator> {
+        if self.is_sliding() { self.run(function) } else { self.run(Windowed::new(function, self)) }
+    }
+
+    fn k(&self) -> usize {
+        self.literals.number.map_or(1, |k| k as usize)
     }
 }
 
@@ -44,22 +63,31 @@ fn of_clock(function: ClockFn, s: &Setup<'_>) -> Box<dyn Operator> {
         ClockFn::Now => s.run(clock::Now(s.phase)),
         ClockFn::Hour => s.run(clock::Calendar::hour(s)),
         ClockFn::Weekday => s.run(clock::Calendar::weekday(s)),
+        ClockFn::Every if s.literals.zone.is_some() => s.run(clock::EveryPeriod(Periods::new(s))),
         ClockFn::Every => s.run(clock::Every(s.n)),
     }
 }
 
-fn over_records(function: RecordsFn, s: &Setup<'_>) -> Box<dyn Operator> {
+fn over_records(function: RecordsFn, result: &Array, s: &Setup<'_>) -> Box<dyn Operator> {
     match function {
-        RecordsFn::Count => s.run(records::Count(s.n)),
-        RecordsFn::Sum => s.run(records::Statistic::<Total>::new(s.n, 0.0)),
-        RecordsFn::Avg => s.run(records::Statistic::<Mean>::new(s.n, f64::NAN)),
-        RecordsFn::Stddev => s.run(records::Statistic::<Deviation>::new(s.n, f64::NAN)),
-        RecordsFn::Any | RecordsFn::Arrived => s.run(records::Any(s.n)),
+        RecordsFn::Count => s.in_window(records::Count(s.n)),
+        RecordsFn::Sum => s.in_window(records::Statistic::<Total>::new(s.n, 0.0)),
+        RecordsFn::Avg => s.in_window(records::Statistic::<Mean>::new(s.n, f64::NAN)),
+        RecordsFn::Stddev => s.in_window(records::Statistic::<Deviation>::new(s.n, f64::NAN)),
+        RecordsFn::Any | RecordsFn::Arrived => s.in_window(records::Any(s.n)),
         RecordsFn::Silent => s.run(records::Silent(s.n)),
-        RecordsFn::Distinct => s.run(distinct::Distinct(s.n)),
-        RecordsFn::Quantile => s.run(quantile::Quantile::new(s)),
-        RecordsFn::Min => s.run(extremes::Extreme { n: s.n, sign: -1.0, is_over_records: true }),
-        RecordsFn::Max => s.run(extremes::Extreme { n: s.n, sign: 1.0, is_over_records: true }),
+        RecordsFn::Distinct => s.in_window(distinct::Distinct(s.n)),
+        RecordsFn::Quantile => s.in_window(quantile::Quantile::new(s)),
+        RecordsFn::Min => s.in_window(extremes::Extreme { n: s.n, sign: -1.0, is_over_records: true }),
+        RecordsFn::Max => s.in_window(extremes::Extreme { n: s.n, sign: 1.0, is_over_records: true }),
+        RecordsFn::Before if s.k() == 1 => each_type!(result, T => s.run(positions::Previous::<T>(PhantomData))),
+        RecordsFn::Before => each_type!(result, T => s.run(positions::Before::<T>(s.k(), PhantomData))),
+        RecordsFn::First => each_type!(result, T => s.in_window(positions::First::<T>(s.n, PhantomData))),
+        RecordsFn::Last => each_type!(result, T => s.in_window(positions::Last::<T>(s.n, PhantomData))),
+        RecordsFn::Collect => s.in_window(positions::Collect { n: s.n, k: s.k() }),
+        RecordsFn::IsNew if s.is_sliding() => s.run(ForSomeRecord(distinct::IsNew(s.n))),
+        RecordsFn::IsNew => s.run(ForSomeRecord(Windowed::new(distinct::IsNew(s.n), s))),
+        RecordsFn::Sequence => s.run(ForSomeRecord(sequence::Sequence::new(s))),
     }
 }
 
@@ -114,18 +142,20 @@ pub fn build(plan: &Plan, column: &Column) -> Box<dyn Operator> {
         // Where the argument's type matters to a merge, it is also the result's.
         &Op::Aggregate(function, Portion::Merged) => aggregate(function.across_rows(), &column.empty, Portion::Merged),
         Op::Aggregate(function, portion) => aggregate(function.across_rows(), input(2), *portion),
-        Op::Timed { function, literals, per_record } => {
-            let setup = Setup {
-                n: literals.window.map_or(1, |w| phase.count(w)),
-                phase,
-                literals,
-                per_record: per_record.as_ref(),
+        Op::Timed { function, literals } => {
+            let n = match literals.window_kind {
+                WindowKind::Sliding => literals.window.map_or(1, |window| phase.count(window)),
+                WindowKind::Records(count) => count as i64,
+                _ => 1,
             };
+            let setup = Setup { n, phase, literals, per_record: column.per_record.as_ref() };
             match function.family {
                 Family::Clock(function) => of_clock(function, &setup),
-                Family::OverRecords(function) => over_records(function, &setup),
+                Family::OverRecords(function) => over_records(function, &column.empty, &setup),
                 Family::OverPhases(function) => over_phases(function, input(1), &column.empty, &setup),
-                Family::Plain(_) | Family::AcrossRows(_) => unreachable!("not a function of time"),
+                Family::Plain(_) | Family::AcrossRows(_) | Family::Rank | Family::EventTime => {
+                    unreachable!("not a function of time")
+                }
             }
         }
         &Op::Model { model, view } => match (view, input(1)) {

@@ -2,8 +2,8 @@
 
 use super::Setup;
 use super::groups::Bag;
-use crate::data::{Array, Cell, Phase, Value, finite};
-use crate::dataflow::operators::{Args, RowFunction, Wake};
+use crate::data::{Cell, Phase, Value, finite};
+use crate::dataflow::operators::{Args, Record, RowFunction, Wake};
 use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 
@@ -35,9 +35,9 @@ impl RowFunction for Quantile {
     type State = Ranks;
     type Output = f64;
 
-    fn record(&self, ranks: &mut Ranks, phase: Phase, values: &Array, index: usize) {
-        if let value @ Value::Number(x) = values.value(index) {
-            ranks.queue.push_back((phase, x));
+    fn record(&self, ranks: &mut Ranks, record: Record<'_>) {
+        if let value @ Value::Number(x) = record.value() {
+            ranks.queue.push_back((record.phase, x));
             ranks.side(&value).insert(value);
         }
     }

@@ -1,8 +1,8 @@
 //! Counts and statistics over a window of records. Each keeps one summary for every phase that had any.
 
 use super::moments::Summary;
-use crate::data::{Array, Cell, Phase, Truth, Value};
-use crate::dataflow::operators::{Args, RowFunction, Wake};
+use crate::data::{Phase, Truth, Value};
+use crate::dataflow::operators::{Args, Record, RowFunction, Wake};
 use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 use std::marker::PhantomData;
@@ -42,9 +42,9 @@ impl RowFunction for Count {
     type State = Buckets<u64>;
     type Output = f64;
 
-    fn record(&self, window: &mut Buckets<u64>, phase: Phase, values: &Array, index: usize) {
-        if counts(&values.value(index)) {
-            window.add(phase, |count| *count += 1);
+    fn record(&self, window: &mut Buckets<u64>, record: Record<'_>) {
+        if counts(&record.value()) {
+            window.add(record.phase, |count| *count += 1);
         }
     }
 
@@ -75,10 +75,9 @@ impl<S: Summary> RowFunction for Statistic<S> {
     type State = Buckets<S>;
     type Output = f64;
 
-    fn record(&self, window: &mut Buckets<S>, phase: Phase, values: &Array, index: usize) {
-        let x: f64 = values.cells()[index];
-        if !x.is_null() {
-            window.add(phase, |summary| summary.add(x, 1));
+    fn record(&self, window: &mut Buckets<S>, record: Record<'_>) {
+        if let Some(x) = record.number() {
+            window.add(record.phase, |summary| summary.add(x, 1));
         }
     }
 
@@ -95,9 +94,9 @@ impl RowFunction for Any {
     type State = Option<Phase>;
     type Output = Truth;
 
-    fn record(&self, last: &mut Option<Phase>, phase: Phase, values: &Array, index: usize) {
-        if values.cells::<Truth>()[index].is_true() {
-            *last = Some(phase);
+    fn record(&self, last: &mut Option<Phase>, record: Record<'_>) {
+        if record.holds(0) {
+            *last = Some(record.phase);
         }
     }
 
@@ -114,8 +113,8 @@ impl RowFunction for Silent {
     type State = Option<Phase>;
     type Output = Truth;
 
-    fn record(&self, last: &mut Option<Phase>, phase: Phase, _: &Array, _: usize) {
-        *last = Some(phase);
+    fn record(&self, last: &mut Option<Phase>, record: Record<'_>) {
+        *last = Some(record.phase);
     }
 
     fn step(&self, last: &mut Option<Phase>, args: Args<'_>) -> (Truth, Wake) {

@@ -2,7 +2,8 @@
 
 use super::Setup;
 use crate::data::{Cell, Truth, finite};
-use crate::dataflow::operators::{Args, RowFunction, Wake};
+use crate::dataflow::operators::{Args, Record, RowFunction, Wake};
+use crate::dataflow::records::Fate;
 use std::marker::PhantomData;
 
 pub struct LastKnown<T>(PhantomData<T>);
@@ -16,6 +17,13 @@ impl<T> LastKnown<T> {
 impl<T: Cell> RowFunction for LastKnown<T> {
     type State = Option<T>;
     type Output = T;
+
+    fn record(&self, known: &mut Option<T>, record: Record<'_>) {
+        let value: &T = record.get(0);
+        if record.fate == Fate::Current && !value.is_null() {
+            *known = Some(value.clone());
+        }
+    }
 
     fn step(&self, known: &mut Option<T>, args: Args<'_>) -> (T, Wake) {
         *known = Some(args.get::<T>(0)).filter(|value| !value.is_null()).or(known.take());

@@ -1,9 +1,10 @@
 //! Gives each row the value of the row that its link names: `at`, and any operand of a coarser level.
 
 use super::Operator;
-use crate::data::{Phase, each_type};
+use crate::data::{Array, Phase, each_type};
 use crate::dataflow::column::{Column, Input};
 use crate::dataflow::members::Members;
+use crate::dataflow::slots::Slot;
 
 #[derive(Default)]
 pub struct Gather {
@@ -25,5 +26,18 @@ impl Operator for Gather {
     #[cfg(test)]
     fn check_invariants(&self) {
         self.readers.check_invariants();
+    }
+}
+
+/// Gives each of the phase's records the value of the row that it names.
+pub struct RecordGather;
+
+impl Operator for RecordGather {
+    fn run(&mut self, _: Phase, inputs: &[Input<'_>], out: &mut Column) {
+        let Some(targets) = inputs[0].record_values else { return };
+        let values = inputs[1];
+        let gathered = out.record_values.insert(Array::default());
+        each_type!(values.cells, T => gathered.refill(targets.cells::<Slot>().iter().map(|&slot| values.get::<T>(slot))));
+        out.tally.computed += targets.len() as u64;
     }
 }

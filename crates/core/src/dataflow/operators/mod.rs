@@ -2,18 +2,22 @@
 
 mod aggregate;
 mod delay;
+mod each;
 mod export;
 mod gather;
 mod iterate;
+mod pairs;
+mod per_record;
 mod per_row;
 mod plain;
 mod saved;
 mod sink;
+mod top;
 
 pub use aggregate::{Aggregate, across_rows};
 pub use delay::delay;
 pub use export::Exported;
-pub use per_row::{Args, RowFunction, Wake, per_row};
+pub use per_row::{Args, Record, RowFunction, Wake, per_row};
 pub use saved::{Origin, Repair, Saved};
 pub use sink::{SinkBatch, SinkRow, Status};
 
@@ -22,6 +26,7 @@ use super::functions;
 use super::slots::Slot;
 use crate::checkpoint::{Corrupt, FIRST_VERSION, SectionWriter, StateVersion};
 use crate::data::Phase;
+use crate::lang::topology::Each;
 use crate::plan::{ColumnId, Op, Plan};
 use std::sync::Arc;
 
@@ -76,7 +81,20 @@ pub fn build(plan: &Arc<Plan>, id: ColumnId, emit_from: Phase) -> Box<dyn Operat
         Op::Plain(program) => Box::new(plain::Plain::new(program.clone())),
         Op::Gather => Box::new(gather::Gather::default()),
         Op::Loop(_) => Box::new(iterate::Iterate::new(plan.clone(), id)),
-        Op::Sink(sink) => Box::new(sink::SinkOperator::new(*sink, &plan.topology.sinks[*sink], emit_from)),
+        Op::RecordGather => Box::new(gather::RecordGather),
+        Op::Top(k) => Box::new(top::Top::new(*k)),
+        &Op::Sink(sink) => match plan.topology.sinks[sink].each.zip(column.per_record.as_ref()) {
+            None => Box::new(sink::SinkOperator::new(sink, &plan.topology.sinks[sink], emit_from)),
+            Some((each, per_record)) => {
+                let writer = each::EachWriter::new(sink, per_record, emit_from);
+                match each {
+                    Each::Record(_) => Box::new(each::EachRecord(writer)),
+                    Each::Pair { sources, within } => {
+                        Box::new(pairs::Pairs::new(writer, &plan.topology, sources, within))
+                    }
+                }
+            }
+        },
         Op::Export(edge) => Box::new(export::Export::new(*edge)),
         Op::Aggregate(..) | Op::Timed { .. } | Op::Model { .. } => functions::build(plan, column),
         Op::Source(_) | Op::LoopValue | Op::Elsewhere => unreachable!("no operator writes these"),

@@ -1,14 +1,15 @@
 //! Runs a function of time for each row: births, deaths, timers, records and checkpoints are all handled here,
 //! so that a function is only its state and its step.
 
-use super::plain::REGISTERS;
+use super::per_record;
 use super::{Operator, Saved};
 use crate::checkpoint::{Corrupt, FIRST_VERSION, Reader, SectionWriter, StateVersion, unknown_version};
-use crate::data::{Array, Cell, Phase, Truth};
+use crate::data::{Array, Cell, Phase, Truth, Value};
 use crate::dataflow::column::{Column, Input};
+use crate::dataflow::records::{Fate, in_order};
 use crate::dataflow::slots::{Slot, SlotSet, entry};
 use crate::dataflow::timers::Timers;
-use crate::lang::expr::Program;
+use crate::plan::PerRecord;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -27,8 +28,19 @@ pub trait RowFunction: Send + 'static {
         Err(unknown_version(version))
     }
 
-    /// For a function over records: takes one, whose value is `values[index]`. A step follows in that phase.
-    fn record(&self, _state: &mut Self::State, _phase: Phase, _values: &Array, _index: usize) {}
+    /// For a function over records: takes one. A step follows in that phase.
+    fn record(&self, _state: &mut Self::State, _record: Record<'_>) {}
+
+    /// For a function over records: its value for the record that it has just taken.
+    #[inline]
+    fn running(&self, state: &mut Self::State, phase: Phase) -> Self::Output {
+        self.step(state, Args::none(phase)).0
+    }
+
+    /// For a function over records: empties its window.
+    fn clear(&self, state: &mut Self::State) {
+        *state = Self::State::default();
+    }
 
     /// Called at birth, when an argument changes, and at the wake. In between, the arguments were as last seen.
     fn step(&self, state: &mut Self::State, args: Args<'_>) -> (Self::Output, Wake);
@@ -36,6 +48,48 @@ pub trait RowFunction: Send + 'static {
     /// For a restored state that holds something twice, and whose steps rely on the two agreeing.
     fn is_sound(&self, _state: &Self::State) -> bool {
         true
+    }
+}
+
+/// One record's arguments.
+#[derive(Clone, Copy)]
+pub struct Record<'a> {
+    pub phase: Phase,
+    pub source: usize,
+    pub fate: Fate,
+    /// Those arguments that are computed for the records of its source.
+    args: &'a [Array],
+    index: usize,
+}
+
+impl<'a> Record<'a> {
+    #[inline]
+    pub fn get<T: Cell>(&self, argument: usize) -> &'a T {
+        &self.args[argument].cells()[self.index]
+    }
+
+    /// Its first argument.
+    #[inline]
+    pub fn value(&self) -> Value {
+        self.args[0].value(self.index)
+    }
+
+    /// Its first argument, unless that is null.
+    #[inline]
+    pub fn number(&self) -> Option<f64> {
+        Some(*self.get::<f64>(0)).filter(|x| !x.is_null())
+    }
+
+    /// Null counts as false.
+    #[inline]
+    pub fn holds(&self, argument: usize) -> bool {
+        self.get::<Truth>(argument).is_true()
+    }
+
+    /// As if it had come in another phase.
+    #[inline]
+    pub fn in_phase(self, phase: Phase) -> Self {
+        Self { phase, ..self }
     }
 }
 
@@ -48,6 +102,12 @@ pub struct Args<'a> {
 }
 
 impl Args<'_> {
+    /// For a function over records, which reads no column.
+    #[inline]
+    pub fn none(phase: Phase) -> Self {
+        Self { inputs: &[], slot: Slot::NULL, phase }
+    }
+
     #[inline]
     pub fn get<T: Cell>(&self, index: usize) -> T {
         self.inputs[index].get(self.slot)
@@ -65,14 +125,14 @@ impl Args<'_> {
     }
 }
 
-/// A function over records comes with the program that gives each record's value.
-pub fn per_row<F: RowFunction>(function: F, per_record: Option<Program>) -> Box<dyn Operator> {
+/// A function over records comes with the programs that give each record's arguments.
+pub fn per_row<F: RowFunction>(function: F, per_record: Option<PerRecord>) -> Box<dyn Operator> {
     Box::new(PerRow { function, per_record, states: Vec::new(), timers: Timers::default(), dirty: SlotSet::default() })
 }
 
 struct PerRow<F: RowFunction> {
     function: F,
-    per_record: Option<Program>,
+    per_record: Option<PerRecord>,
     /// `None` where there is no row.
     states: Vec<Option<F::State>>,
     timers: Timers,
@@ -94,6 +154,50 @@ impl<F: RowFunction> PerRow<F> {
         self.dirty.clear();
     }
 
+    fn take_records(&mut self, phase: Phase, inputs: &[Input<'_>], out: &mut Column) {
+        let Some(PerRecord { programs, running_for, .. }) = &self.per_record else { return };
+        let mut all = Vec::new();
+        let mut arguments = Vec::new();
+        for program in programs {
+            let (source, input) = program.sources[0];
+            if let Some(records) = inputs[input].records {
+                all.push(records);
+                arguments.push((source, per_record::for_all(program, records, inputs)));
+            }
+        }
+        let mut running: Vec<F::Output> = Vec::new();
+        in_order(&all, |place, index| {
+            let (source, args) = &arguments[place];
+            let slot = all[place].slots[index];
+            let fate = all[place].fate(index);
+            let mut state =
+                self.states.get_mut(slot as usize).and_then(Option::as_mut).filter(|_| fate != Fate::KeyDeleted);
+            if let Some(state) = &mut state {
+                self.function.record(state, Record { phase, source: *source, fate, args, index });
+                self.dirty.insert(slot);
+            }
+            if *running_for == Some(*source) {
+                running.push(state.map_or(Cell::NULL, |state| self.function.running(state, phase)));
+            }
+        });
+        if !running.is_empty() {
+            *F::Output::vec(out.record_values.insert(Array::default())) = running;
+        }
+    }
+
+    /// A record of a key that was deleted enters no window, and sees the value that its row is left with.
+    fn fill_in_deleted(&self, inputs: &[Input<'_>], out: &mut Column) {
+        let Some(PerRecord { programs, running_for: Some(own), .. }) = &self.per_record else { return };
+        let input = programs.iter().map(|program| program.sources[0]).find(|(source, _)| source == own);
+        let Some(records) = input.and_then(|(_, input)| inputs[input].records) else { return };
+        for (index, _) in records.fates.iter().enumerate().filter(|(_, fate)| **fate == Fate::KeyDeleted) {
+            let value: F::Output = out.unchanged().get(records.slots[index]);
+            if let Some(running) = &mut out.record_values {
+                F::Output::vec(running)[index] = value;
+            }
+        }
+    }
+
     fn follow_rows(&mut self, rows: Input<'_>, out: &mut Column) {
         for slot in rows.changed.iter() {
             *entry(&mut self.states, slot) = rows.key(slot).map(|_| F::State::default());
@@ -110,19 +214,9 @@ impl<F: RowFunction> Operator for PerRow<F> {
         self.follow_rows(inputs[0], out);
         self.dirty.unite(inputs.iter().map(|input| input.changed));
         self.timers.fire(phase, |slot| self.dirty.insert(slot));
-        if let Some((program, records)) =
-            self.per_record.as_ref().and_then(|program| Some((program, inputs[1].records?)))
-        {
-            let values =
-                REGISTERS.with_borrow_mut(|registers| program.map(records.slots.len(), &records.fields, registers));
-            for (index, &slot) in records.slots.iter().enumerate() {
-                if let Some(state) = &mut self.states[slot as usize] {
-                    self.function.record(state, phase, &values, index);
-                    self.dirty.insert(slot);
-                }
-            }
-        }
+        self.take_records(phase, inputs, out);
         self.step_dirty(phase, inputs, out);
+        self.fill_in_deleted(inputs, out);
     }
 
     fn next_wake(&self) -> Option<Phase> {

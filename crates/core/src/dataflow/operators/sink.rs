@@ -2,7 +2,8 @@
 
 use super::{Operator, Origin, Saved};
 use crate::checkpoint::{Corrupt, SectionWriter};
-use crate::data::{Cell, Phase, Truth, Value};
+use crate::data::duration::MILLISECOND;
+use crate::data::{Cell, Nanos, Phase, PhaseLength, Text, Truth, Value};
 use crate::dataflow::column::{Column, Input};
 use crate::dataflow::slots::{Slot, SlotSet};
 use crate::lang::topology::{Sink, Trigger};
@@ -21,8 +22,17 @@ pub enum Status {
 pub struct SinkRow {
     pub key: SmolStr,
     pub status: Status,
+    /// That of its record or pair, in an `each` sink. Any other row has the time of its phase.
+    pub time: Option<Nanos>,
     /// Empty for a tombstone.
     pub fields: Vec<Value>,
+}
+
+impl SinkRow {
+    /// The time that it is written with, in milliseconds.
+    pub fn millis(&self, phase: Phase, length: PhaseLength) -> i64 {
+        self.time.map_or_else(|| length.start_millis(phase), |time| time.0.div_euclid(MILLISECOND))
+    }
 }
 
 /// What one sink writes in one phase, sorted by key.
@@ -35,11 +45,13 @@ pub struct SinkBatch {
 
 /// What is saved of a row.
 #[derive(serde::Serialize, serde::Deserialize)]
-enum PendingRetraction {
+enum SavedRow {
     Retraction,
     Renewal,
     /// A retraction, for an alert that fired in this phase.
     Resolution(Phase),
+    /// The severity that an alert was last written with.
+    Severity(SmolStr),
 }
 
 pub struct SinkOperator {
@@ -51,6 +63,9 @@ pub struct SinkOperator {
     /// they now are, and rows that are owed a tombstone.
     retractions: HashMap<Slot, SinkRow>,
     fired_at: HashMap<Slot, Phase>,
+    has_severity: bool,
+    /// Of the alerts that are firing: the severity that was last written, unless it was null.
+    severities: HashMap<Slot, SmolStr>,
     /// For `when`: the rows of which it is true.
     holding: HashSet<Slot>,
     /// After an edit or a repair, and until the next phase: the rows to write as if the sink were new.
@@ -71,6 +86,8 @@ impl SinkOperator {
             emit_from,
             retractions,
             fired_at,
+            has_severity: settings.has_severity,
+            severities: HashMap::default(),
             holding,
             renewed,
             orphans,
@@ -82,11 +99,17 @@ impl SinkOperator {
     fn row(&self, key: &str, status: Status, slot: Slot, inputs: &[Input<'_>]) -> SinkRow {
         let fields = &inputs[if self.trigger == Trigger::Change { 1 } else { 2 }..];
         let fields = if status == Status::Deleted { &[] } else { fields };
-        SinkRow {
-            key: key.into(),
-            status,
-            fields: fields.iter().map(|field| field.cells.value(slot as usize)).collect(),
+        let mut fields: Vec<_> = fields.iter().map(|field| field.cells.value(slot as usize)).collect();
+        if let Some(severity) = fields.last_mut().filter(|_| self.has_severity) {
+            *severity = self.severities.get(&slot).cloned().to_value();
         }
+        SinkRow { key: key.into(), status, time: None, fields }
+    }
+
+    /// For an alert that is firing. Returns whether it has a severity other than the last.
+    fn follow_severity(&mut self, slot: Slot, inputs: &[Input<'_>]) -> bool {
+        let severity = inputs.last().filter(|_| self.has_severity).and_then(|severity| severity.get::<Text>(slot));
+        severity.is_some_and(|severity| self.severities.insert(slot, severity.clone()) != Some(severity))
     }
 
     fn note_retraction(&mut self, key: &str, slot: Slot, inputs: &[Input<'_>]) {
@@ -116,6 +139,7 @@ impl SinkOperator {
                 inputs[1..].iter().any(is_shown).then_some(Status::Current)
             }
             Trigger::Change => inputs[1..].iter().any(|field| field.changed.contains(slot)).then_some(Status::Current),
+            Trigger::Each => unreachable!("it has an operator of its own"),
             Trigger::When if inputs[1].get::<Truth>(slot).is_true() => {
                 self.holding.insert(slot);
                 Some(Status::Current)
@@ -128,11 +152,12 @@ impl SinkOperator {
                 let was_firing = self.retractions.contains_key(&slot);
                 let condition: Truth = inputs[1].get(slot);
                 if condition.is_true() || (was_firing && condition == Truth::Null) {
+                    let has_new_severity = self.follow_severity(slot, inputs);
                     self.note_retraction(key, slot, inputs);
                     if is_first || !was_firing {
                         self.fired_at.extend(self.last_phase.map(|phase| (slot, phase)));
                     }
-                    (is_first || !was_firing).then_some(Status::Firing)
+                    (is_first || !was_firing || has_new_severity).then_some(Status::Firing)
                 } else {
                     if was_firing {
                         self.fired_at.remove(&slot);
@@ -164,6 +189,7 @@ impl Operator for SinkOperator {
             let Some(key) = rows.key(slot) else {
                 self.holding.remove(&slot);
                 self.fired_at.remove(&slot);
+                self.severities.remove(&slot);
                 written.extend(self.retractions.remove(&slot).filter(|_| is_writing && !is_first));
                 continue;
             };
@@ -172,6 +198,9 @@ impl Operator for SinkOperator {
                 if self.tombstones && !self.retractions.contains_key(&slot) {
                     self.note_retraction(key, slot, inputs);
                 }
+            }
+            if self.has_severity && !self.retractions.contains_key(&slot) {
+                self.severities.remove(&slot);
             }
         }
         out.tally.computed = dirty.len() as u64;
@@ -197,19 +226,17 @@ impl Operator for SinkOperator {
 
     fn save(&self, rows: Input<'_>, _: Input<'_>, writer: &mut SectionWriter) {
         for (slot, row) in &self.retractions {
+            // Before the retraction, which is restored with it.
+            if let Some(severity) = self.severities.get(slot) {
+                writer.put(&row.key, &SavedRow::Severity(severity.clone()));
+            }
             writer.put(
                 &row.key,
-                &self
-                    .fired_at
-                    .get(slot)
-                    .map_or(PendingRetraction::Retraction, |&phase| PendingRetraction::Resolution(phase)),
+                &self.fired_at.get(slot).map_or(SavedRow::Retraction, |&phase| SavedRow::Resolution(phase)),
             );
         }
-        self.orphans.iter().for_each(|key| writer.put(key, &PendingRetraction::Retraction));
-        self.renewed
-            .iter()
-            .filter_map(|&slot| rows.key(slot))
-            .for_each(|key| writer.put(key, &PendingRetraction::Renewal));
+        self.orphans.iter().for_each(|key| writer.put(key, &SavedRow::Retraction));
+        self.renewed.iter().filter_map(|&slot| rows.key(slot)).for_each(|key| writer.put(key, &SavedRow::Renewal));
     }
 
     fn restore(
@@ -237,10 +264,13 @@ impl Operator for SinkOperator {
         let is_in_doubt = |key: &str| repair.is_some_and(|alerts| alerts.contains_key(key));
         let has_retractions = self.tombstones || self.trigger == Trigger::Alert;
         saved.each_by_key(|key, slot, pending| match pending {
-            PendingRetraction::Renewal => self.renewed.extend(slot),
+            SavedRow::Renewal => self.renewed.extend(slot),
             _ if !has_retractions || is_in_doubt(key) => {}
-            PendingRetraction::Retraction => self.owe_retraction(key, slot, phase, inputs),
-            PendingRetraction::Resolution(fired_at) => self.owe_retraction(key, slot, fired_at, inputs),
+            SavedRow::Severity(severity) => {
+                self.severities.extend(slot.filter(|_| self.has_severity).map(|slot| (slot, severity)));
+            }
+            SavedRow::Retraction => self.owe_retraction(key, slot, phase, inputs),
+            SavedRow::Resolution(fired_at) => self.owe_retraction(key, slot, fired_at, inputs),
         })?;
         for (key, _) in repair.into_iter().flatten().filter(|(_, is_firing)| **is_firing) {
             self.owe_retraction(key, saved.slot(key), phase, inputs);

@@ -10,6 +10,7 @@ use crate::dataflow::slots::{Slot, SlotSet, entry};
 pub enum Part {
     /// The value at this position in the row's own key.
     Key(usize),
+    Text(smol_str::SmolStr),
     Field {
         table: TableId,
         output: usize,
@@ -94,6 +95,7 @@ fn target_key(parts: &[Part], from: TableId, slot: Slot, tables: &Tables, output
         }
         match part {
             Part::Key(position) => target.push_str(key::parts(&tables.row(from, slot).key).nth(*position)?),
+            Part::Text(text) => key::push_value(&mut target, text),
             Part::Field { table, output, default, .. } => {
                 // A row that is about to be born has not been given its default yet.
                 let value: Text = outputs[*output].unchanged().get(tables.project(from, slot, *table));

@@ -2,6 +2,8 @@
 //! depends only on the sources' keys and fields, never on a node.
 
 mod foreign_key;
+mod phase_records;
+mod record_link;
 mod source;
 mod tables;
 
@@ -13,6 +15,7 @@ use crate::data::{BatchSlice, Cell, Nanos, Phase, Text, Value, key};
 use crate::lang::topology::{Grouping, Level, Side};
 use crate::plan::{self, Op, Plan};
 use foreign_key::{ForeignKey, Part};
+use record_link::{RecordLink, RecordPart};
 pub use source::LastRecords;
 use source::{FieldOutput, SourceSetup, SourceState};
 use std::collections::HashMap;
@@ -22,6 +25,7 @@ pub struct SourceOperator {
     tables: Tables,
     sources: Vec<SourceState>,
     links: Vec<ForeignKey>,
+    record_links: Vec<RecordLink>,
     /// By table: its outputs that show keys, each whole or only the value at one position.
     key_outputs: Vec<Vec<(usize, Option<usize>)>>,
 }
@@ -40,7 +44,7 @@ impl SourceOperator {
         let setup = |input_port: &plan::InputPort| {
             let settings = plan.topology.sources.get(input_port.number);
             let field = |(field, id): (usize, &plan::ColumnId)| FieldOutput {
-                output: plan.vertices[0].binary_search(id).expect("the source_operator writes fields"),
+                output: plan.vertices[0].binary_search(id).expect("the source operator writes fields"),
                 default: settings.map_or(Value::Null, |settings| settings.fields[field].default.clone()),
                 fingerprint: plan.columns[*id].fingerprint,
             };
@@ -53,13 +57,21 @@ impl SourceOperator {
                 records_output: outputs
                     .get(&(&plan::SourceColumn::Records(input_port.number), input_port.level))
                     .copied(),
+                time_output: outputs.get(&(&plan::SourceColumn::Time(input_port.number), input_port.level)).copied(),
+                keeps_order: input_port.keeps_order,
+                phase_length: plan.topology.phase,
                 stale_after: phases(settings.and_then(|settings| settings.stale_after)),
                 forget_after: phases(settings.and_then(|settings| settings.forget_after)),
             })
         };
         let sources = plan.input_ports.iter().map(setup).collect();
-        let mut source_operator =
-            Self { key_outputs: vec![Vec::new(); tables.all.len()], tables, sources, links: Vec::new() };
+        let mut source_operator = Self {
+            key_outputs: vec![Vec::new(); tables.all.len()],
+            tables,
+            sources,
+            links: Vec::new(),
+            record_links: Vec::new(),
+        };
         for (output, column) in plan.vertices[0].iter().map(|&id| &plan.columns[id]).enumerate() {
             let table = source_operator.tables.id(column.level);
             match &column.op {
@@ -70,18 +82,45 @@ impl SourceOperator {
                 Op::Source(plan::SourceColumn::Link(grouping)) => {
                     source_operator.add_link(grouping, output, plan.groupings.contains(grouping))
                 }
+                Op::Source(plan::SourceColumn::RecordLink(source, grouping)) => {
+                    source_operator.add_record_link(*source, grouping, output)
+                }
                 _ => {}
             }
         }
         source_operator
     }
 
+    fn setup_of(&self, source: usize) -> &SourceSetup {
+        &self.sources[self.sources.partition_point(|state| state.setup.number < source)].setup
+    }
+
+    fn add_record_link(&mut self, own: usize, grouping: &Grouping, output: usize) {
+        let part = |side: &Side| match *side {
+            Side::Key(key) => RecordPart::Key(grouping.from.position(key)),
+            Side::Text(ref text) => RecordPart::Text(text.clone()),
+            Side::Field { source, field } if source == own => RecordPart::Own(field),
+            Side::Field { source, field } => {
+                let SourceSetup { table, fields, .. } = self.setup_of(source);
+                RecordPart::Other { table: *table, output: fields[field].output }
+            }
+        };
+        let link = RecordLink {
+            from: self.tables.id(grouping.from),
+            to: self.tables.id(grouping.to),
+            records_output: self.setup_of(own).records_output.expect("whoever follows records also takes them"),
+            output,
+            parts: (!grouping.is_projection()).then(|| grouping.sides.iter().map(part).collect()),
+        };
+        self.record_links.push(link);
+    }
+
     fn add_link(&mut self, grouping: &Grouping, output: usize, creates_rows: bool) {
         let part = |side: &Side| match *side {
             Side::Key(key) => Part::Key(grouping.from.position(key)),
+            Side::Text(ref text) => Part::Text(text.clone()),
             Side::Field { source, field } => {
-                let index = self.sources.partition_point(|state| state.setup.number < source);
-                let SourceSetup { table, fields, .. } = &self.sources[index].setup;
+                let SourceSetup { table, fields, .. } = self.setup_of(source);
                 let FieldOutput { output, default, .. } = &fields[field];
                 Part::Field {
                     table: *table,
@@ -143,6 +182,9 @@ impl SourceOperator {
         self.settle_rows(false, outputs);
         // A row of a table apart also exists while a link names it, and births have just moved links.
         self.settle_rows(true, outputs);
+        for link in &self.record_links {
+            link.follow(&self.tables, outputs);
+        }
         self.tables.free_unused();
     }
 

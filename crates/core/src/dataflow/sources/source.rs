@@ -1,9 +1,11 @@
 //! What one source remembers of each key: which record was its last, and until when that holds.
 
+use super::phase_records::{self, Arrival};
 use super::tables::{TableId, Tables};
 use crate::checkpoint::{Corrupt, FIRST_VERSION, Section, SectionWriter, Sections};
-use crate::data::{Array, BatchSlice, Cell, Nanos, Offset, Phase, Value, each_type};
-use crate::dataflow::column::{Column, Input, Records};
+use crate::data::{BatchSlice, Cell, Nanos, Offset, Phase, PhaseLength, Value, each_type};
+use crate::dataflow::column::{Column, Input};
+use crate::dataflow::records::{Fate, Records};
 use crate::dataflow::slots::{Slot, entry};
 use crate::dataflow::timers::Timers;
 use crate::plan::Fingerprint;
@@ -57,6 +59,9 @@ pub struct SourceSetup {
     pub fingerprint: Fingerprint,
     pub fields: Vec<FieldOutput>,
     pub records_output: Option<usize>,
+    pub time_output: Option<usize>,
+    pub keeps_order: bool,
+    pub phase_length: PhaseLength,
     /// In phases.
     pub stale_after: Option<i64>,
     pub forget_after: Option<i64>,
@@ -112,8 +117,10 @@ impl SourceState {
             return;
         }
         self.swap_shared();
+        let outdated = if self.setup.keeps_order { self.find_outdated(phase, slices, tables) } else { Vec::new() };
         self.find_last_records(slices, tables);
         let mut first = 0;
+        let mut last_records = 0;
         let mut winners = Vec::new();
         for slice in slices {
             winners.clear();
@@ -122,6 +129,7 @@ impl SourceState {
                 let last = &mut self.last[slot as usize];
                 if last.arrival == arrival as u32 {
                     last.arrival = NO_RECORD;
+                    last_records += 1;
                     if slice.batch.deletes[row] {
                         self.forget(slot, tables, outputs);
                     } else {
@@ -132,6 +140,11 @@ impl SourceState {
                 }
             }
             first += slice.rows.len();
+            if let Some(output) = self.setup.time_output {
+                for &(slot, row) in &winners {
+                    outputs[output].set(slot, slice.batch.times[row].epoch_seconds());
+                }
+            }
             for (field, values) in self.setup.fields.iter().zip(&slice.batch.fields) {
                 let out = &mut outputs[field.output];
                 out.tally.computed += winners.len() as u64;
@@ -139,6 +152,9 @@ impl SourceState {
                     out.set(slot, T::clone(&values.cells()[row]));
                 });
             }
+        }
+        if let Some(field) = self.setup.fields.first() {
+            outputs[field.output].tally.overwritten += (self.slots.len() - last_records) as u64;
         }
         // Records come first: one that arrives in the very phase of forgetting keeps its key.
         if let Some(n) = self.setup.forget_after {
@@ -151,9 +167,28 @@ impl SourceState {
         forgotten.into_iter().for_each(|slot| self.forget(slot, tables, outputs));
         self.staling.fire(timers_of, |slot| self.setup.write_defaults(slot, outputs));
         if let Some(output) = self.setup.records_output {
-            outputs[output].records = self.counted_records(slices);
+            let records = if self.setup.keeps_order {
+                self.ordered_records(slices, &outdated, tables)
+            } else {
+                phase_records::unordered(slices, &self.slots, |slot| self.is_remembered[slot as usize])
+            };
+            outputs[output].records = (records.len() > 0).then(|| Box::new(records));
         }
         self.swap_shared();
+    }
+
+    /// The places among the phase's records of those that are older than their key's last. Only late ones can be.
+    fn find_outdated(&self, phase: Phase, slices: &[BatchSlice], tables: &Tables) -> Vec<usize> {
+        let start = self.setup.phase_length.start(phase);
+        let records = slices.iter().flat_map(|slice| slice.rows.clone().map(move |row| (&slice.batch, row)));
+        let mut outdated = Vec::new();
+        for (place, (batch, row)) in records.enumerate().filter(|(_, (batch, row))| batch.times[*row] < start) {
+            let last = tables.find(self.setup.table, batch.key(row)).and_then(|slot| self.last.get(slot as usize));
+            if last.is_some_and(|last| (batch.times[row], batch.partition, batch.offsets[row]) < last.rank()) {
+                outdated.push(place);
+            }
+        }
+        outdated
     }
 
     fn find_last_records(&mut self, slices: &[BatchSlice], tables: &mut Tables) {
@@ -191,27 +226,31 @@ impl SourceState {
             self.staling.set(slot, None);
             self.forgetting.set(slot, None);
             self.setup.write_defaults(slot, outputs);
+            if let Some(output) = self.setup.time_output {
+                outputs[output].set_null(slot);
+            }
         }
     }
 
-    /// Leaves out tombstones, and the records of a key that one has just deleted.
-    fn counted_records(&self, slices: &[BatchSlice]) -> Option<Records> {
-        let mut records = Records { slots: Vec::new(), fields: vec![Array::default(); self.setup.fields.len()] };
-        let mut slots = self.slots.iter();
-        let mut counted = Vec::new();
-        for BatchSlice { batch, rows } in slices {
-            counted.clear();
-            for (row, &slot) in rows.clone().zip(&mut slots) {
-                if !batch.deletes[row] && self.is_remembered[slot as usize] {
-                    counted.push(row);
-                    records.slots.push(slot);
-                }
-            }
-            for (all, values) in records.fields.iter_mut().zip(&batch.fields) {
-                each_type!(values, T => T::vec(all).extend(counted.iter().map(|&row| T::clone(&values.cells()[row]))));
+    /// All but the tombstones.
+    fn ordered_records(&self, slices: &[BatchSlice], outdated: &[usize], tables: &Tables) -> Records {
+        let mut arrivals = Vec::with_capacity(self.slots.len());
+        let mut deleted_keys = foldhash::HashMap::default();
+        let mut slots = self.slots.iter().enumerate();
+        for (slice, BatchSlice { batch, rows }) in slices.iter().enumerate() {
+            for (row, (place, &slot)) in rows.clone().zip(&mut slots).filter(|(row, _)| !batch.deletes[*row]) {
+                let fate = if !self.is_remembered[slot as usize] {
+                    deleted_keys.insert(slot, tables.row(self.setup.table, slot).key.clone());
+                    Fate::KeyDeleted
+                } else if outdated.binary_search(&place).is_ok() {
+                    Fate::Outdated
+                } else {
+                    Fate::Current
+                };
+                arrivals.push(Arrival { time: batch.times[row], slice: slice as u32, row: row as u32, slot, fate });
             }
         }
-        (!records.slots.is_empty()).then_some(records)
+        Records { deleted_keys, ..phase_records::ordered(slices, arrivals) }
     }
 
     pub fn save(&self, tables: &Tables, outputs: &[Input<'_>]) -> Vec<Section> {
@@ -247,6 +286,9 @@ impl SourceState {
             *entry(Arc::make_mut(&mut self.shared), slot) = Last { time, offset, partition, arrival: NO_RECORD };
             entry(&mut self.is_remembered, slot);
             self.remember(slot, tables);
+            if let Some(output) = self.setup.time_output {
+                outputs[output].set(slot, time.epoch_seconds());
+            }
             self.staling.set(slot, stale);
             self.forgetting.set(slot, forget);
             Ok(())

@@ -1,8 +1,9 @@
 //! A sink's rows as JSON.
 
-use crate::data::{Phase, PhaseLength, Value, key};
+use crate::data::{Type, Value, key};
 use crate::lang::expr::time;
 use crate::lang::topology::{Sink, Topology};
+use smol_str::SmolStr;
 
 pub fn push_json_text(out: &mut Vec<u8>, text: &str) {
     serde_json::to_writer(out, text).expect("writing to memory");
@@ -20,6 +21,17 @@ fn push_value(out: &mut Vec<u8>, value: &Value) {
     }
 }
 
+/// The text by which a list is held.
+pub fn json_list<'v>(values: impl Iterator<Item = &'v Value>) -> SmolStr {
+    let mut out = vec![b'['];
+    for (index, value) in values.enumerate() {
+        out.extend((index > 0).then_some(b','));
+        push_value(&mut out, value);
+    }
+    out.push(b']');
+    str::from_utf8(&out).expect("JSON is text").into()
+}
+
 /// `,"name":`
 fn member(name: &str) -> Vec<u8> {
     let mut out = vec![b','];
@@ -29,20 +41,23 @@ fn member(name: &str) -> Vec<u8> {
 }
 
 pub struct SinkEncoder {
-    phase_length: PhaseLength,
     key_members: Vec<Vec<u8>>,
-    field_members: Vec<Vec<u8>>,
-    /// Most rows are of the same phase as the last.
-    time: (Phase, String),
+    /// Each with whether it is a list.
+    field_members: Vec<(Vec<u8>, bool)>,
+    /// A second since the epoch, and its text. Most rows are of the same second as the last.
+    second: (Option<i64>, String),
 }
 
 impl SinkEncoder {
     pub fn new(topology: &Topology, sink: &Sink) -> Self {
         Self {
-            phase_length: topology.phase,
             key_members: topology.names(sink.level).map(member).collect(),
-            field_members: sink.fields.iter().map(|(name, _)| member(name)).collect(),
-            time: (Phase::MIN, String::new()),
+            field_members: sink
+                .fields
+                .iter()
+                .map(|(name, term)| (member(name), matches!(term.ty, Type::List(_))))
+                .collect(),
+            second: (None, String::new()),
         }
     }
 
@@ -68,20 +83,39 @@ impl SinkEncoder {
         }
     }
 
-    /// A record's members, without the braces around them.
-    pub fn push_members(&mut self, out: &mut Vec<u8>, phase: Phase, key: &str, status: Option<&str>, fields: &[Value]) {
-        if self.time.0 != phase {
-            self.time = (phase, format!("\"time\":\"{}\"", time::show_millis(self.phase_length.start_millis(phase))));
+    /// As `time::show_millis` has it.
+    fn push_time(&mut self, out: &mut Vec<u8>, millis: i64) {
+        let second = millis.div_euclid(1000);
+        let fraction = millis.rem_euclid(1000);
+        if self.second.0 != Some(second) {
+            self.second = (Some(second), time::show_millis(second.saturating_mul(1000)));
         }
-        out.extend_from_slice(self.time.1.as_bytes());
+        match self.second.1.strip_suffix('Z').filter(|_| fraction > 0) {
+            Some(whole) => {
+                let digit = |unit: i64| b'0' + (fraction / unit % 10) as u8;
+                out.extend_from_slice(whole.as_bytes());
+                out.extend([b'.', digit(100), digit(10), digit(1), b'Z']);
+            }
+            None => out.extend_from_slice(self.second.1.as_bytes()),
+        }
+    }
+
+    /// A record's members, without the braces around them. `millis` is its time.
+    pub fn push_members(&mut self, out: &mut Vec<u8>, millis: i64, key: &str, status: Option<&str>, fields: &[Value]) {
+        out.extend_from_slice(b"\"time\":\"");
+        self.push_time(out, millis);
+        out.push(b'"');
         self.push_key_members(out, key);
         if let Some(status) = status {
             out.extend_from_slice(b",\"status\":");
             push_json_text(out, status);
         }
-        for (member, value) in self.field_members.iter().zip(fields) {
+        for ((member, is_list), value) in self.field_members.iter().zip(fields) {
             out.extend_from_slice(member);
-            push_value(out, value);
+            match value {
+                Value::Text(json) if *is_list => out.extend_from_slice(json.as_bytes()),
+                _ => push_value(out, value),
+            }
         }
     }
 }

@@ -2,11 +2,8 @@
 //! family's enum, which `dataflow/functions/mod.rs` must then handle.
 
 use super::plain::{self, Kernel};
-use super::relevance::Terms;
-use crate::data::{Nanos, Type};
-use jiff::tz::TimeZone;
-use regex::Regex;
-use std::sync::Arc;
+use super::text;
+use crate::data::Type;
 
 #[derive(Debug, Clone, Copy)]
 pub enum Family {
@@ -15,6 +12,10 @@ pub enum Family {
     OverRecords(RecordsFn),
     OverPhases(PhasesFn),
     AcrossRows(RowsFn),
+    /// `top`, which takes a `by` and yet gives a value to each of a group's rows.
+    Rank,
+    /// `time(source)`.
+    EventTime,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -38,6 +39,12 @@ pub enum RecordsFn {
     Any,
     Arrived,
     Silent,
+    Before,
+    First,
+    Last,
+    Collect,
+    IsNew,
+    Sequence,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -97,11 +104,17 @@ pub enum Param {
     Node,
     // The rest are literals, which end up in `Literals`.
     Window,
+    /// A duration, or any other kind of window.
+    RecordWindow,
+    /// A whole number from 1 to this limit.
+    Count(usize),
     Fraction,
     Floor,
     Regex,
     Zone,
     Pattern,
+    TimePattern,
+    Network,
     Terms,
 }
 
@@ -112,27 +125,43 @@ pub struct Function {
     pub params: &'static [Param],
     /// How many arguments it takes. Any beyond `params` are like the last.
     pub arity: (usize, usize),
-    /// `None` is the type of the `Alike` arguments.
-    pub returns: Option<Type>,
+    pub returns: Returns,
     pub usage: &'static str,
 }
 
-/// The arguments of a call that must be written out.
-#[derive(Debug, Clone, Default)]
-pub struct Literals {
-    /// In nanoseconds.
-    pub window: Option<Nanos>,
-    pub number: Option<f64>,
-    /// A regex, zone, pattern or list of terms as it was written.
-    pub text: Option<String>,
-    pub regex: Option<Regex>,
-    pub zone: Option<TimeZone>,
-    pub terms: Option<Arc<Terms>>,
+#[derive(Debug, Clone, Copy)]
+pub enum Returns {
+    Of(Type),
+    /// The type of the `Alike` arguments.
+    Alike,
+    ListOfAlike,
 }
 
+/// Of `before(x, k)`, `collect(x, W, k)` and `top(x, k)`. Each holds or visits that many values.
+pub const MAX_K: usize = 10_000;
+
 impl Function {
-    pub fn param(&self, index: usize) -> Param {
-        self.params[index.min(self.params.len() - 1)]
+    /// What the argument at `index` is, in a call that has `count`.
+    pub fn param(&self, index: usize, count: usize) -> Param {
+        match self.family {
+            // Any number of steps come before the window.
+            Family::OverRecords(RecordsFn::Sequence) => self.params[if index + 1 < count { 0 } else { 2 }],
+            _ => self.params[index.min(self.params.len() - 1)],
+        }
+    }
+
+    pub fn takes_by(&self) -> bool {
+        matches!(self.family, Family::AcrossRows(_) | Family::Rank)
+    }
+
+    /// Whether it is `each(source, x)`, which only says whose records `x` is computed for.
+    pub fn names_source(&self) -> bool {
+        matches!(self.family, Family::Plain(_)) && self.params[0] == Param::Source
+    }
+
+    /// Whether it is a function over phases that sees every record, if its argument is made of one source's fields.
+    pub fn can_see_records(&self) -> bool {
+        matches!(self.family, Family::OverPhases(PhasesFn::LastKnown | PhasesFn::Increase | PhasesFn::Rate))
     }
 
     /// Whether it reads its argument only as of earlier phases, and so may close a cycle.
@@ -144,7 +173,7 @@ impl Function {
         matches!(self.family, Family::OverPhases(own) if own == function)
     }
 
-    /// Only for a function that takes a `by`.
+    /// Only for an aggregate across rows.
     pub fn across_rows(&self) -> RowsFn {
         let Family::AcrossRows(function) = self.family else { unreachable!("`{}` takes no `by`", self.name) };
         function
@@ -163,28 +192,29 @@ impl Function {
 
 /// The function of that name, as called with a `by` or without.
 pub fn find(name: &str, has_by: bool) -> Option<&'static Function> {
-    FUNCTIONS.iter().find(|f| f.name == name && matches!(f.family, Family::AcrossRows(_)) == has_by)
+    FUNCTIONS.iter().find(|f| f.name == name && f.takes_by() == has_by)
 }
 
 const fn f(
     name: &'static str,
     family: Family,
     params: &'static [Param],
-    returns: Option<Type>,
+    returns: Returns,
     usage: &'static str,
 ) -> Function {
     Function { name, family, params, arity: (params.len(), params.len()), returns, usage }
 }
 
 use Family::{AcrossRows, Clock, OverPhases, OverRecords, Plain};
-use Param::{Alike, Any, Window};
+use Param::{Alike, Any, RecordWindow, Window};
 const N: Param = Param::Of(Type::Number);
 const B: Param = Param::Of(Type::Bool);
 const T: Param = Param::Of(Type::Text);
-const NUMBER: Option<Type> = Some(Type::Number);
-const BOOL: Option<Type> = Some(Type::Bool);
-const TEXT: Option<Type> = Some(Type::Text);
-const ALIKE: Option<Type> = None;
+const K: Param = Param::Count(MAX_K);
+const NUMBER: Returns = Returns::Of(Type::Number);
+const BOOL: Returns = Returns::Of(Type::Bool);
+const TEXT: Returns = Returns::Of(Type::Text);
+const ALIKE: Returns = Returns::Alike;
 
 #[rustfmt::skip]
 pub static FUNCTIONS: &[Function] = &[
@@ -218,30 +248,52 @@ pub static FUNCTIONS: &[Function] = &[
     f("floor", Plain(plain::floor), &[N], NUMBER, "floor(x)"),
     f("ceil", Plain(plain::ceil), &[N], NUMBER, "ceil(x)"),
     f("round", Plain(plain::round), &[N, N], NUMBER, "round(x, 2)").last_optional(),
-    f("lower", Plain(plain::lower), &[T], TEXT, "lower(t)"),
-    f("contains", Plain(plain::contains), &[T, T], BOOL, "contains(t, 'part')"),
-    f("starts_with", Plain(plain::starts_with), &[T, T], BOOL, "starts_with(t, 'start')"),
-    f("matches", Plain(plain::matches), &[T, Param::Regex], BOOL, "matches(t, 'regex')"),
-    f("format", Plain(plain::format), &[Param::Pattern, Any], TEXT, "format('{} is at {}', a, b)")
+    f("sin", Plain(plain::sin), &[N], NUMBER, "sin(x)"),
+    f("cos", Plain(plain::cos), &[N], NUMBER, "cos(x)"),
+    f("atan2", Plain(plain::atan2), &[N, N], NUMBER, "atan2(y, x)"),
+    f("distance", Plain(plain::distance), &[N, N, N, N], NUMBER, "distance(lat, lon, lat, lon)"),
+    f("each", Plain(plain::second), &[Param::Source, Alike], ALIKE, "each(source, x)"),
+    f("upper", Plain(text::upper), &[T], TEXT, "upper(t)"),
+    f("length", Plain(text::length), &[T], NUMBER, "length(t)"),
+    f("ends_with", Plain(text::ends_with), &[T, T], BOOL, "ends_with(t, 'end')"),
+    f("replace", Plain(text::replace), &[T, T, T], TEXT, "replace(t, 'old', 'new')"),
+    f("extract", Plain(text::extract), &[T, Param::Regex], TEXT, "extract(t, 'user=(\\w+)')"),
+    f("number", Plain(text::number), &[T], NUMBER, "number(t)"),
+    f("in_cidr", Plain(text::in_cidr), &[T, Param::Network], BOOL, "in_cidr(t, '10.0.0.0/8', …)").last_repeats(),
+    f("format_time", Plain(text::format_time), &[N, Param::TimePattern, Param::Zone], TEXT, "format_time(x, '%H:%M')")
+        .last_optional(),
+    f("lower", Plain(text::lower), &[T], TEXT, "lower(t)"),
+    f("contains", Plain(text::contains), &[T, T], BOOL, "contains(t, 'part')"),
+    f("starts_with", Plain(text::starts_with), &[T, T], BOOL, "starts_with(t, 'start')"),
+    f("matches", Plain(text::matches), &[T, Param::Regex], BOOL, "matches(t, 'regex')"),
+    f("format", Plain(text::format), &[Param::Pattern, Any], TEXT, "format('{} is at {}', a, b)")
         .last_optional().last_repeats(),
-    f("relevance", Plain(plain::relevance), &[T, Param::Terms], NUMBER, "relevance(t, 'fever rash')"),
+    f("relevance", Plain(text::relevance), &[T, Param::Terms], NUMBER, "relevance(t, 'fever rash')"),
 
     f("now", Clock(ClockFn::Now), &[], NUMBER, "now()"),
     f("hour", Clock(ClockFn::Hour), &[Param::Zone], NUMBER, "hour('Europe/Oslo')").last_optional(),
     f("weekday", Clock(ClockFn::Weekday), &[Param::Zone], NUMBER, "weekday('Europe/Oslo')").last_optional(),
-    f("every", Clock(ClockFn::Every), &[Window], BOOL, "every(1m)"),
+    f("every", Clock(ClockFn::Every), &[Window, Param::Zone], BOOL, "every(1m)").last_optional(),
+    f("time", Family::EventTime, &[Param::Source], NUMBER, "time(source)"),
 
-    f("count", OverRecords(RecordsFn::Count), &[Param::SourceOrAny, Window], NUMBER, "count(source, 5m)"),
-    f("sum", OverRecords(RecordsFn::Sum), &[N, Window], NUMBER, "sum(source.x, 5m)"),
-    f("distinct", OverRecords(RecordsFn::Distinct), &[Any, Window], NUMBER, "distinct(source.x, 5m)"),
-    f("avg", OverRecords(RecordsFn::Avg), &[N, Window], NUMBER, "avg(source.x, 5m)"),
-    f("min", OverRecords(RecordsFn::Min), &[N, Window], NUMBER, "min(source.x, 5m)"),
-    f("max", OverRecords(RecordsFn::Max), &[N, Window], NUMBER, "max(source.x, 5m)"),
-    f("stddev", OverRecords(RecordsFn::Stddev), &[N, Window], NUMBER, "stddev(source.x, 5m)"),
-    f("quantile", OverRecords(RecordsFn::Quantile), &[N, Window, Param::Fraction], NUMBER, "quantile(source.x, 5m, 0.99)"),
-    f("any", OverRecords(RecordsFn::Any), &[B, Window], BOOL, "any(source.x > 0, 5m)"),
+    f("count", OverRecords(RecordsFn::Count), &[Param::SourceOrAny, RecordWindow], NUMBER, "count(source, 5m)"),
+    f("sum", OverRecords(RecordsFn::Sum), &[N, RecordWindow], NUMBER, "sum(source.x, 5m)"),
+    f("distinct", OverRecords(RecordsFn::Distinct), &[Any, RecordWindow], NUMBER, "distinct(source.x, 5m)"),
+    f("avg", OverRecords(RecordsFn::Avg), &[N, RecordWindow], NUMBER, "avg(source.x, 5m)"),
+    f("min", OverRecords(RecordsFn::Min), &[N, RecordWindow], NUMBER, "min(source.x, 5m)"),
+    f("max", OverRecords(RecordsFn::Max), &[N, RecordWindow], NUMBER, "max(source.x, 5m)"),
+    f("stddev", OverRecords(RecordsFn::Stddev), &[N, RecordWindow], NUMBER, "stddev(source.x, 5m)"),
+    f("quantile", OverRecords(RecordsFn::Quantile), &[N, RecordWindow, Param::Fraction], NUMBER, "quantile(source.x, 5m, 0.99)"),
+    f("any", OverRecords(RecordsFn::Any), &[B, RecordWindow], BOOL, "any(source.x > 0, 5m)"),
     f("arrived", OverRecords(RecordsFn::Arrived), &[Param::Source], BOOL, "arrived(source)"),
     f("silent", OverRecords(RecordsFn::Silent), &[Param::Source, Window], BOOL, "silent(source, 5m)"),
+    f("before", OverRecords(RecordsFn::Before), &[Alike, K], ALIKE, "before(source.x)").last_optional(),
+    f("first", OverRecords(RecordsFn::First), &[Alike, RecordWindow], ALIKE, "first(source.x, 5m)"),
+    f("last", OverRecords(RecordsFn::Last), &[Alike, RecordWindow], ALIKE, "last(source.x, 5m)"),
+    f("collect", OverRecords(RecordsFn::Collect), &[Alike, RecordWindow, K], Returns::ListOfAlike,
+        "collect(source.x, 5m, 10)"),
+    f("is_new", OverRecords(RecordsFn::IsNew), &[Any, RecordWindow], BOOL, "is_new(source.x, 5m)"),
+    f("sequence", OverRecords(RecordsFn::Sequence), &[B, B, Window], BOOL, "sequence(a, b, …, 5m)").last_repeats(),
 
     f("prev", OverPhases(PhasesFn::Prev), &[Alike], ALIKE, "prev(x)"),
     f("delay", OverPhases(PhasesFn::Delay), &[Alike, Window], ALIKE, "delay(x, 5m)"),
@@ -280,4 +332,5 @@ pub static FUNCTIONS: &[Function] = &[
     f("all", AcrossRows(RowsFn::All), &[B], BOOL, "all(c) by (name)"),
     f("arg_max", AcrossRows(RowsFn::ArgMax), &[Alike, N], ALIKE, "arg_max(a, x) by (name)"),
     f("arg_min", AcrossRows(RowsFn::ArgMin), &[Alike, N], ALIKE, "arg_min(a, x) by (name)"),
+    f("top", Family::Rank, &[N, K], NUMBER, "top(x, 3) by (name)"),
 ];

@@ -2,12 +2,15 @@
 
 pub mod functions;
 mod lexer;
+mod literals;
 mod plain;
 mod program;
 pub mod relevance;
 pub mod syntax;
+mod text;
 pub mod time;
 
+pub use literals::{Literals, MAX_WINDOW_RECORDS, WindowKind};
 pub use program::{Program, Register, Registers, Summand};
 
 /// A range of bytes in some text.

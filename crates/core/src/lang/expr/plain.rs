@@ -1,9 +1,7 @@
-//! Plain functions, each as a loop over arrays of equal length.
+//! Plain functions of numbers and bools, each as a loop over arrays of equal length.
 
-use super::functions::Literals;
-use crate::data::{Array, Cell, Text, Truth, each_type, finite};
-use smol_str::{SmolStrBuilder, StrExt};
-use std::fmt::Write;
+use super::Literals;
+use crate::data::{Array, Cell, Truth, each_type, finite};
 
 pub type Kernel = fn(&Arguments<'_>, &mut Array);
 
@@ -15,21 +13,21 @@ pub struct Arguments<'a> {
 }
 
 impl Arguments<'_> {
-    fn array(&self, index: usize) -> &Array {
+    pub(super) fn array(&self, index: usize) -> &Array {
         &self.registers[self.args[index]]
     }
 
-    fn cells<T: Cell>(&self, index: usize) -> &[T] {
+    pub(super) fn cells<T: Cell>(&self, index: usize) -> &[T] {
         self.array(index).cells()
     }
 
     #[inline]
-    fn map<A: Cell, R: Cell>(&self, out: &mut Array, f: impl Fn(&A) -> R) {
+    pub(super) fn map<A: Cell, R: Cell>(&self, out: &mut Array, f: impl Fn(&A) -> R) {
         out.refill(self.cells(0).iter().map(f));
     }
 
     #[inline]
-    fn zip<A: Cell, R: Cell>(&self, out: &mut Array, f: impl Fn(&A, &A) -> R) {
+    pub(super) fn zip<A: Cell, R: Cell>(&self, out: &mut Array, f: impl Fn(&A, &A) -> R) {
         out.refill(self.cells(0).iter().zip(self.cells(1)).map(|(a, b)| f(a, b)));
     }
 
@@ -62,6 +60,8 @@ numeric! {
     sqrt: |x| x.sqrt();
     ln: |x| libm::log(x);
     exp: |x| libm::exp(x);
+    sin: |x| libm::sin(x);
+    cos: |x| libm::cos(x);
     floor: |x| x.floor();
     ceil: |x| x.ceil();
 }
@@ -72,6 +72,7 @@ numeric! {
     multiply: |x, y| x * y;
     divide: |x, y| x / y;
     remainder: |x, y| x % y;
+    atan2: |y, x| libm::atan2(y, x);
     // IEEE 754 has pow(NaN, 0) = pow(1, NaN) = 1, but null must pass through.
     pow: |x, y| if x.is_nan() || y.is_nan() { f64::NULL } else { libm::pow(x, y) };
 }
@@ -173,45 +174,19 @@ pub fn at_least(args: &Arguments<'_>, out: &mut Array) {
     }));
 }
 
-pub fn lower(args: &Arguments<'_>, out: &mut Array) {
-    // Only `str`'s own method knows the Greek final sigma.
-    args.map(out, |text: &Text| {
-        text.as_ref().map(|t| if t.is_ascii() { t.to_ascii_lowercase_smolstr() } else { t.to_lowercase().into() })
-    });
+pub fn second(args: &Arguments<'_>, out: &mut Array) {
+    out.copy_from(args.array(1));
 }
 
-fn test_pair(args: &Arguments<'_>, out: &mut Array, test: impl Fn(&str, &str) -> bool) {
-    args.zip(out, |a: &Text, b| a.as_ref().zip(b.as_ref()).map_or(Truth::Null, |(a, b)| test(a, b).into()));
-}
-
-pub fn contains(args: &Arguments<'_>, out: &mut Array) {
-    test_pair(args, out, |text, part| text.contains(part));
-}
-
-pub fn starts_with(args: &Arguments<'_>, out: &mut Array) {
-    test_pair(args, out, |text, start| text.starts_with(start));
-}
-
-pub fn matches(args: &Arguments<'_>, out: &mut Array) {
-    let regex = args.literals.regex.as_ref().expect("the checker compiles the regex");
-    args.map(out, |text: &Text| text.as_ref().map_or(Truth::Null, |text| regex.is_match(text).into()));
-}
-
-pub fn relevance(args: &Arguments<'_>, out: &mut Array) {
-    let terms = args.literals.terms.as_ref().expect("the checker reads the terms");
-    args.map(out, |text: &Text| text.as_ref().map_or(f64::NULL, |text| terms.score(text)));
-}
-
-pub fn format(args: &Arguments<'_>, out: &mut Array) {
-    let pattern = args.literals.text.as_deref().unwrap_or_default();
+/// The great-circle distance in kilometres, by the haversine formula.
+pub fn distance(args: &Arguments<'_>, out: &mut Array) {
+    const EARTH_RADIUS_KM: f64 = 6371.0088;
+    let degrees: [&[f64]; 4] = std::array::from_fn(|index| args.cells(index));
     out.refill((0..args.len).map(|row| {
-        let mut text = SmolStrBuilder::new();
-        for (index, piece) in pattern.split("{}").enumerate() {
-            text.push_str(piece);
-            if index < args.args.len() {
-                write!(text, "{}", args.array(index).value(row)).expect("writing to memory");
-            }
-        }
-        Some(text.finish())
+        let [lat1, lon1, lat2, lon2] = degrees.map(|all| all[row].to_radians());
+        let north = libm::sin((lat2 - lat1) / 2.0);
+        let east = libm::sin((lon2 - lon1) / 2.0);
+        let haversine = north * north + libm::cos(lat1) * libm::cos(lat2) * (east * east);
+        finite(2.0 * EARTH_RADIUS_KM * libm::asin(haversine.sqrt().clamp(0.0, 1.0)))
     }));
 }

@@ -1,6 +1,6 @@
 //! A plain expression as a flat list of steps, each of which fills one register for many rows at once.
 
-use super::functions::Literals;
+use super::Literals;
 use super::plain::{Arguments, Kernel};
 use crate::data::{Array, Cell, Type, Value, each_type, finite};
 

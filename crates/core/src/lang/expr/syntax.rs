@@ -41,6 +41,8 @@ pub struct Binding {
     pub name: String,
     pub name_span: Span,
     pub side: String,
+    /// Whether `side` is text in quotes, and no name.
+    pub is_text: bool,
     pub side_span: Span,
 }
 
@@ -258,12 +260,15 @@ impl<'a> Parser<'a> {
 
     fn binding(&mut self) -> Result<Binding, Fault> {
         let (name, name_span) = self.word("a key's name")?;
-        let (side, side_span) = if self.eat(Token::Symbol("=")) {
-            self.word("a key's name or `source.field`")?
-        } else {
-            (name.clone(), name_span.clone())
-        };
-        Ok(Binding { name, name_span, side, side_span })
+        if !self.eat(Token::Symbol("=")) {
+            return Ok(Binding { side: name.clone(), side_span: name_span.clone(), is_text: false, name, name_span });
+        }
+        if let (Token::Text(text), side_span) = self.tokens[self.next].clone() {
+            self.next += 1;
+            return Ok(Binding { name, name_span, side: text.into(), is_text: true, side_span });
+        }
+        let (side, side_span) = self.word("a key's name, `source.field` or text in quotes")?;
+        Ok(Binding { name, name_span, side, is_text: false, side_span })
     }
 }
 

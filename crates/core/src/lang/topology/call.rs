@@ -1,13 +1,15 @@
 //! Holds a call to its function's signature.
 
-use super::check::{Checked, Checker, Named, Scope};
+use super::check::{Checked, Checker, Named, Scope, misplaced_list};
+use super::literal::{self, Misfit};
 use super::{Term, TermKind};
-use crate::data::{Nanos, Type, Value};
-use crate::lang::expr::functions::{FUNCTIONS, Family, Function, Literals, Param, PhasesFn};
-use crate::lang::expr::relevance::Terms;
-use crate::lang::expr::syntax::{Call, Expr, ExprKind};
-use crate::lang::expr::{Fault, Span, functions, time};
-use std::sync::Arc;
+use crate::data::Type;
+use crate::lang::expr::functions::{ClockFn, FUNCTIONS, Family, Function, Param, PhasesFn, Returns};
+use crate::lang::expr::syntax::{Call, Expr};
+use crate::lang::expr::{Fault, Literals, Span, WindowKind, functions};
+
+/// A call's arguments that are values, each with what the signature says of it.
+type Values = Vec<(Param, Checked)>;
 
 impl Checker<'_> {
     pub(super) fn call(&mut self, call: &Call, span: Span, scope: Scope<'_>) -> Checked {
@@ -15,40 +17,136 @@ impl Checker<'_> {
             Ok(function) => function,
             Err(fault) => return self.fail(*fault),
         };
-        if !matches!(function.family, Family::Plain(_))
-            && let Some(unknown) = self.refuse_unless_graph(function.name, &call.name_span, scope)
+        let is_plain = matches!(function.family, Family::Plain(_));
+        if (!is_plain || function.names_source())
+            && let Some(unknown) = self.refuse_in_filter(function.name, &call.name_span, scope)
         {
             return unknown;
         }
-        let is_over_records = matches!(function.family, Family::OverRecords(_));
-        let scope = if is_over_records { Scope::Record(function.name) } else { scope };
         let faults = self.faults.len();
         let mut literals = Box::<Literals>::default();
+        let values = match function.family {
+            Family::OverRecords(_) => self.record_arguments(call, function, &mut literals),
+            _ => self.arguments(call, function, if is_plain { scope } else { Scope::Graph }, &mut literals),
+        };
+        let (mut args, ty) = self.unify(function, values);
+        self.check_literals(call, function, &literals, args.len());
+
+        match (function.family, &call.by) {
+            (Family::OverRecords(_) | Family::EventTime, _) if self.faults.len() > faults => Checked::unknown(span),
+            (Family::OverRecords(_), _) => {
+                let source = literals.sources[0];
+                name_source_of_null(&mut args[0], source);
+                let level = self.sources[source].source.level;
+                Checked { kind: TermKind::Call { function, args, literals }, ty, level, span }
+            }
+            (Family::EventTime, _) => {
+                let kind = args[0].first_source().map(TermKind::Time).expect("its argument is a source");
+                Checked { kind, ty, level: args[0].level, span }
+            }
+            (_, None) => {
+                let level = self.join(args.iter().map(|arg| arg.level).collect(), &span);
+                Checked { kind: TermKind::Call { function, args, literals }, ty, level, span }
+            }
+            (family, Some(bindings)) => {
+                let levels = args.iter().map(|arg| arg.level).collect();
+                let Some(grouping) = self.grouping(bindings, levels, &span) else { return Checked::unknown(span) };
+                if let Family::Rank = family {
+                    let level = grouping.from;
+                    let k = literals.number.unwrap_or(1.0) as usize;
+                    return Checked {
+                        kind: TermKind::Top { operand: Box::new(args.remove(0)), k, grouping },
+                        ty,
+                        level,
+                        span,
+                    };
+                }
+                self.groupings.push(grouping.clone());
+                let level = grouping.to;
+                Checked { kind: TermKind::By { function, args, grouping }, ty, level, span }
+            }
+        }
+    }
+
+    fn arguments(&mut self, call: &Call, function: &Function, scope: Scope<'_>, literals: &mut Literals) -> Values {
         let mut values = Vec::new();
         for (index, arg) in call.args.iter().enumerate() {
-            let param = function.param(index);
-            values.extend(self.argument(arg, param, function, scope, &mut literals).map(|value| (param, value)));
+            let param = function.param(index, call.args.len());
+            values.extend(self.argument(arg, param, function, scope, literals).map(|value| (param, value)));
         }
-        let (mut args, ty) = self.unify(function, values);
-        if is_over_records && self.faults.len() == faults {
-            self.settle_source(function, &call.args[0], &mut args[0]);
+        values
+    }
+
+    /// Each value is computed for the records of its own source, and all those sources have one key.
+    fn record_arguments(&mut self, call: &Call, function: &Function, literals: &mut Literals) -> Values {
+        let mut values = Vec::new();
+        for (index, arg) in call.args.iter().enumerate() {
+            let param = function.param(index, call.args.len());
+            let candidates = self.candidate_sources(arg);
+            let faults = self.faults.len();
+            let Some(value) = self.argument(arg, param, function, Scope::Record(&candidates), literals) else {
+                continue;
+            };
+            match candidates[..] {
+                _ if self.faults.len() > faults => {}
+                [source] => {
+                    self.require_within_key(value.level, source, &arg.span);
+                    self.require_same_key(*literals.sources.first().unwrap_or(&source), source, &arg.span);
+                    literals.sources.push(source);
+                }
+                _ => self.faults.push(self.unclear_source(function, arg, &candidates)),
+            }
+            values.push((param, value));
         }
-        if let Some(pattern) = literals.text.as_ref().filter(|_| function.params.first() == Some(&Param::Pattern))
-            && pattern.matches("{}").count() != args.len()
+        if let (WindowKind::Since, &[source]) = (literals.window_kind, &literals.sources[..]) {
+            values.push((Param::Of(Type::Bool), self.since_condition(&call.args[1].children()[0], source)));
+            literals.sources.push(source);
+        }
+        values
+    }
+
+    fn since_condition(&mut self, condition: &Expr, source: usize) -> Checked {
+        let candidates = self.candidate_sources(condition);
+        if let Some(&other) = candidates.first().filter(|_| !candidates.contains(&source))
+            && !self.sources[other].source.is_table
         {
+            let [own, other] = [source, other].map(|id| &self.sources[id].source.name);
+            let message = format!("`since` looks at the records of `{own}`, and this reads only those of `{other}`");
+            let help = format!("to read `{other}` as of each record's phase, write `each({own}, …)`");
+            return self.fail(Fault::new(condition.span.clone(), message).help(help));
+        }
+        let checked = self.check(condition, Scope::Record(&[source]));
+        self.require_within_key(checked.level, source, &condition.span);
+        checked
+    }
+
+    pub(super) fn require_same_key(&mut self, first: usize, second: usize, span: &Span) {
+        let [first, second] = [first, second].map(|id| &self.sources[id].source);
+        if first.level != second.level {
+            let [one, other] = [first, second].map(|source| source.level.show(&self.names.keys));
             let message =
-                format!("the pattern has {} `{{}}`, for {} values", pattern.matches("{}").count(), args.len());
+                format!("`{}` has the key {one} and `{}` has {other}, but they need the same", first.name, second.name);
+            let help = "give both the same key names, as in `key = { user = \"customer_id\" }`";
+            self.faults.push(Fault::new(span.clone(), message).help(help));
+        }
+    }
+
+    /// What no literal shows by itself. `values` is the number of the other arguments.
+    fn check_literals(&mut self, call: &Call, function: &Function, literals: &Literals, values: usize) {
+        if let Some(pattern) = literals.texts.first().filter(|_| function.params[0] == Param::Pattern)
+            && pattern.matches("{}").count() != values
+        {
+            let message = format!("the pattern has {} `{{}}`, for {values} values", pattern.matches("{}").count());
             self.faults.push(Fault::new(call.args[0].span.clone(), message).help("give one value for each `{}`"));
         }
-        let levels = args.iter().map(|arg| arg.level).collect();
-        let Some(bindings) = &call.by else {
-            let level = self.join(levels, &span);
-            return Checked { kind: TermKind::Call { function, args, literals }, ty, level, span };
+        let window_at = match function.family {
+            Family::Clock(ClockFn::Every) if literals.zone.is_some() => 0,
+            _ if literals.window_kind == WindowKind::Tumbling => 1,
+            _ => return,
         };
-        let Some(grouping) = self.grouping(bindings, levels, &span) else { return Checked::unknown(span) };
-        self.groupings.push(grouping.clone());
-        let level = grouping.to;
-        Checked { kind: TermKind::By { function, args, grouping }, ty, level, span }
+        if let Some(Err(message)) = literals.window.map(|length| literal::require_whole_phases(length, self.phase)) {
+            self.faults.push(Fault::new(call.args[window_at].span.clone(), message));
+        }
     }
 
     /// `None` for an argument that goes into `literals`.
@@ -89,9 +187,9 @@ impl Checker<'_> {
             (Param::Node, _) => self.fail(misused("a node's name")),
             (Param::Of(_) | Param::Alike | Param::Any | Param::SourceOrAny, _) => self.check(arg, scope),
             _ => {
-                match literal(&arg.kind, param, literals) {
+                match literal::read(arg, param, literals) {
                     Ok(()) => {}
-                    Err(Misfit::Projection(wanted)) => self.faults.push(misused(wanted)),
+                    Err(Misfit::Expected(what)) => self.faults.push(misused(&what)),
                     Err(Misfit::Invalid(message)) => self.faults.push(Fault::new(span, message)),
                 }
                 return None;
@@ -100,8 +198,12 @@ impl Checker<'_> {
     }
 
     /// The arguments with their types settled, and the type of the result.
-    fn unify(&mut self, function: &Function, values: Vec<(Param, Checked)>) -> (Vec<Term>, Option<Type>) {
+    fn unify(&mut self, function: &Function, values: Values) -> (Vec<Term>, Option<Type>) {
         let name = function.name.trim_start_matches("unary ");
+        if let Some((_, list)) = values.iter().find(|(_, value)| matches!(value.ty, Some(Type::List(_)))) {
+            self.faults.push(misplaced_list(list.span.clone()));
+            return (values.into_iter().map(|(_, value)| value.into_own_term()).collect(), None);
+        }
         let alike = values.iter().filter(|(param, _)| *param == Param::Alike).find_map(|(_, value)| value.ty);
         let settle = |(param, value): (Param, Checked)| match param {
             Param::Of(ty) => self.expect(value, ty, || format!("`{name}` takes")),
@@ -110,31 +212,21 @@ impl Checker<'_> {
             }),
             _ => value.into_own_term(),
         };
-        (values.into_iter().map(settle).collect(), function.returns.or(alike))
-    }
-
-    /// Goes by what was written, since a part that is always null has lost its fields by now.
-    fn settle_source(&mut self, function: &Function, written: &Expr, arg: &mut Term) {
-        let source =
-            |name: &str| if let Named::Source(id) = self.names.get(name.split('.').next()?)? { Some(id) } else { None };
-        let mut reads = written.walk().filter_map(|expr| Some((source(expr.name()?)?, &expr.span)));
-        let name = |id: usize| &self.sources[id].source.name;
-        let (span, found) = match reads.next().map(|(first, _)| (first, reads.find(|&(other, _)| other != first))) {
-            None => (&written.span, "none".to_string()),
-            Some((first, Some((other, span)))) => (span, format!("those of `{}` and `{}`", name(first), name(other))),
-            Some((only, None)) => {
-                if arg.first_source().is_none() {
-                    let function = functions::find("if", false).expect("it is in the table");
-                    let literals = Box::default();
-                    let records = Term { kind: TermKind::Records(only), ty: Type::Bool, ..arg.clone() };
-                    arg.kind = TermKind::Call { function, args: vec![records, arg.clone(), arg.clone()], literals };
-                }
-                return;
-            }
+        let ty = match function.returns {
+            Returns::Of(ty) => Some(ty),
+            Returns::Alike => alike,
+            Returns::ListOfAlike => Some(Type::list_of(alike.unwrap_or(Type::Number))),
         };
-        let message =
-            format!("`{}` over records needs the fields of one source, and this reads {found}", function.name);
-        self.faults.push(Fault::new(span.clone(), message).help(format!("as in `{}`", function.usage)));
+        (values.into_iter().map(settle).collect(), ty)
+    }
+}
+
+/// An argument that is always null has lost its fields. It gets its source back, as part of its fingerprint.
+fn name_source_of_null(arg: &mut Term, source: usize) {
+    if arg.is_constant() {
+        let function = functions::find("if", false).expect("it is in the table");
+        let records = Term { kind: TermKind::Records(source), ty: Type::Bool, ..arg.clone() };
+        arg.kind = TermKind::Call { function, args: vec![records, arg.clone(), arg.clone()], literals: Box::default() };
     }
 }
 
@@ -160,43 +252,4 @@ fn function(call: &Call) -> Result<&'static Function, Box<Fault>> {
             fault(format!("`{name}` does not take {} argument{plural}", call.args.len())).help(help)
         }
     }))
-}
-
-enum Misfit {
-    Projection(&'static str),
-    Invalid(String),
-}
-
-fn literal(arg: &ExprKind, param: Param, literals: &mut Literals) -> Result<(), Misfit> {
-    match (param, arg) {
-        (Param::Window, &ExprKind::Duration(nanos)) if nanos > Nanos::ZERO => literals.window = Some(nanos),
-        (Param::Window, _) => return Err(Misfit::Projection("a duration longer than 0s, without quotes,")),
-        (Param::Fraction, &ExprKind::Literal(Value::Number(q))) if q <= 1.0 => literals.number = Some(q),
-        (Param::Fraction, _) => return Err(Misfit::Projection("a number from 0 to 1, written out,")),
-        (Param::Floor, &ExprKind::Literal(Value::Number(floor))) => literals.number = Some(floor),
-        (Param::Floor, _) => return Err(Misfit::Projection("a number that is not negative, written out,")),
-        (_, ExprKind::Literal(Value::Text(text))) => {
-            literals.text = Some(text.to_string());
-            match param {
-                Param::Regex => {
-                    literals.regex = Some(regex::Regex::new(text).map_err(|error| bad_regex(text, &error))?)
-                }
-                Param::Zone => {
-                    let unknown = |cause| Misfit::Invalid(format!("{cause}: {}", time::HOW_TO_NAME_A_ZONE));
-                    literals.zone = Some(time::zone(text).map_err(unknown)?);
-                }
-                Param::Terms => literals.terms = Some(Arc::new(Terms::new(text).map_err(Misfit::Invalid)?)),
-                _ => {}
-            }
-        }
-        _ => return Err(Misfit::Projection("text in quotes")),
-    }
-    Ok(())
-}
-
-fn bad_regex(pattern: &str, error: &regex::Error) -> Misfit {
-    // The crate draws its own caret above the cause, which is the last line.
-    let report = error.to_string();
-    let cause = report.lines().last().unwrap_or_default().trim_start_matches("error: ");
-    Misfit::Invalid(format!("`{pattern}` is not a regex: {cause}"))
 }

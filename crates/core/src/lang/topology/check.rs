@@ -5,10 +5,10 @@ use super::node::DeclaredNode;
 use super::sink::DeclaredSink;
 use super::source::DeclaredSource;
 use super::{Grouping, KeyId, Level, MAX_NODES, Side, Term, TermKind};
-use crate::data::{Type, Value};
+use crate::data::{PhaseLength, Type, Value};
 use crate::lang::expr::syntax::{Binding, Expr, ExprKind};
 use crate::lang::expr::{Fault, Span};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 #[derive(Debug, Clone, Copy)]
 pub enum Named {
@@ -39,8 +39,11 @@ impl Names {
             .filter_map(|e| if let ExprKind::Call(call) = &e.kind { call.by.as_ref() } else { None })
             .collect();
         // `by (x)` only reads a name; `by (x = y)` may introduce one.
-        let introduced =
-            bys.iter().flat_map(|by| by.iter()).filter(|b| b.name != b.side).map(|b| (&b.name, &b.name_span));
+        let introduced = bys
+            .iter()
+            .flat_map(|by| by.iter())
+            .filter(|b| b.is_text || b.name != b.side)
+            .map(|b| (&b.name, &b.name_span));
         let declared = sources.iter().flat_map(|s| s.source.key.iter().map(|(name, _)| (name, &s.source.span)));
         let keys: BTreeMap<String, Span> =
             introduced.chain(declared).map(|(n, span)| (n.clone(), span.clone())).collect();
@@ -91,10 +94,15 @@ impl Names {
 #[derive(Clone, Copy)]
 pub enum Scope<'a> {
     Graph,
-    /// The `where` or `delete_when` of a source.
+    /// The `where`, the `delete_when` or a computed field of a source.
     Filter(usize),
-    /// An argument of the named function over records.
-    Record(&'a str),
+    /// For a record of one of these sources, whose bare names are then true.
+    Record(&'a [usize]),
+}
+
+pub fn misplaced_list(span: Span) -> Fault {
+    Fault::new(span, "this is a list, from `collect`, and only a sink's field may be one")
+        .help("to test the values, use `count`, `any` or `distinct`")
 }
 
 /// A term whose type is `None` if it is always null.
@@ -124,6 +132,9 @@ impl Checked {
 pub struct Checker<'a> {
     pub names: &'a Names,
     pub sources: &'a [DeclaredSource],
+    pub phase: PhaseLength,
+    /// By node: the sources whose records it can see one by one.
+    pub node_sources: Vec<BTreeSet<usize>>,
     pub node_types: Vec<Option<Type>>,
     pub node_levels: Vec<Level>,
     pub groupings: Vec<Grouping>,
@@ -133,12 +144,14 @@ pub struct Checker<'a> {
 }
 
 impl<'a> Checker<'a> {
-    pub fn new(names: &'a Names, sources: &'a [DeclaredSource], nodes: usize) -> Self {
+    pub fn new(names: &'a Names, sources: &'a [DeclaredSource], nodes: usize, phase: PhaseLength) -> Self {
         let node_types = vec![None; nodes];
         let node_levels = vec![Level::GLOBAL; nodes];
         Self {
             names,
             sources,
+            phase,
+            node_sources: vec![BTreeSet::new(); nodes],
             node_types,
             node_levels,
             groupings: Vec::new(),
@@ -168,6 +181,7 @@ impl<'a> Checker<'a> {
         if let Some(found) = checked.ty.filter(|&found| found != ty) {
             let fault = Fault::new(checked.span.clone(), format!("{} {ty}, but this is {found}", needs()));
             self.faults.push(match (found, ty) {
+                (Type::List(_), _) => misplaced_list(fault.span),
                 (Type::Number, Type::Bool) => fault.help("compare it, as in `x > 0`"),
                 (Type::Bool, Type::Number) => fault.help("write `if(c, 1, 0)`"),
                 (_, Type::Text) => fault.help("text is written in quotes, and `format('{}', x)` makes it of any value"),
@@ -204,26 +218,36 @@ impl<'a> Checker<'a> {
             ),
             ExprKind::Name(name) => self.name(name, span, scope),
             ExprKind::Call(call) => self.call(call, span, scope),
-            ExprKind::At(operand, bindings) => match self.refuse_unless_graph("at", &span, scope) {
+            ExprKind::At(operand, bindings) => match self.refuse_in_filter("at", &span, scope) {
                 Some(unknown) => unknown,
                 None => self.at(operand, bindings, span),
             },
         }
     }
 
-    pub fn refuse_unless_graph(&mut self, what: &str, span: &Span, scope: Scope<'_>) -> Option<Checked> {
-        let (place, help) = match scope {
-            Scope::Graph => return None,
-            Scope::Filter(_) => {
-                ("`where` and `delete_when` take".into(), "they see one record at a time; use a node for the rest")
-            }
-            Scope::Record(function) => (
-                format!("`{function}` over records takes"),
-                "it is computed for each record; functions over phases, such as `moving_avg`, take any expression",
-            ),
-        };
-        let message = format!("{place} only a plain expression on one source's fields, so not `{what}`");
-        Some(self.fail(Fault::new(span.clone(), message).help(help)))
+    pub fn refuse_in_filter(&mut self, what: &str, span: &Span, scope: Scope<'_>) -> Option<Checked> {
+        let Scope::Filter(_) = scope else { return None };
+        let message = format!(
+            "`where`, `delete_when` and a field's `expr` take only a plain expression on one source's fields, so not `{what}`"
+        );
+        Some(
+            self.fail(Fault::new(span.clone(), message).help("they see one record at a time; use a node for the rest")),
+        )
+    }
+
+    /// Holds a term that is computed for a source's records to that source's key.
+    pub fn require_within_key(&mut self, level: Level, source: usize, span: &Span) {
+        let source = &self.sources[source].source;
+        if !source.level.includes(level) {
+            let message = format!(
+                "this is of level {}, and a record of `{}` has only the key {}",
+                level.show(&self.names.keys),
+                source.name,
+                source.level.show(&self.names.keys)
+            );
+            let help = "look it up with `at (name = source.field)`, or aggregate it with `by`";
+            self.faults.push(Fault::new(span.clone(), message).help(help));
+        }
     }
 
     fn name(&mut self, name: &str, span: Span, scope: Scope<'_>) -> Checked {
@@ -239,6 +263,9 @@ impl<'a> Checker<'a> {
         let (kind, ty, level) = match self.names.get(name) {
             Some(Named::Node(id)) => (TermKind::Node(id), self.node_types[id], self.node_levels[id]),
             Some(Named::Key(key)) => (TermKind::Key(key), Some(Type::Text), Level::of([key])),
+            Some(Named::Source(id)) if matches!(scope, Scope::Record(sources) if sources.contains(&id)) => {
+                (TermKind::Records(id), Some(Type::Bool), self.sources[id].source.level)
+            }
             Some(Named::Source(id)) => {
                 let example = self.sources[id].source.fields.first().map_or("field", |field| &field.name);
                 let fault = Fault::new(span, format!("`{name}` is a source, not a value"));
@@ -249,7 +276,7 @@ impl<'a> Checker<'a> {
                 return self.fail(fault);
             }
         };
-        self.refuse_unless_graph(name, &span, scope).unwrap_or(Checked { kind, ty, level, span })
+        Checked { kind, ty, level, span }
     }
 
     fn unknown_name(&mut self, name: &str, span: Span) -> Fault {
@@ -278,7 +305,7 @@ impl<'a> Checker<'a> {
 
     fn field(&mut self, id: usize, name: &str, span: Span) -> Checked {
         let source = &self.sources[id].source;
-        if let Ok(field) = source.fields.binary_search_by(|field| field.name.as_str().cmp(name)) {
+        if let Some(field) = source.field_named(name) {
             let ty = Some(source.fields[field].ty.value_type());
             return Checked { kind: TermKind::Field { source: id, field }, ty, level: source.level, span };
         }
@@ -298,7 +325,7 @@ impl<'a> Checker<'a> {
     pub fn grouping(&mut self, bindings: &[Binding], mut levels: Vec<Level>, span: &Span) -> Option<Grouping> {
         let faults = self.faults.len();
         let mut sides = BTreeMap::new();
-        for Binding { name, name_span, side, side_span } in bindings {
+        for Binding { name, name_span, side, is_text, side_span } in bindings {
             let Some(key) = self.names.keys.iter().position(|key| key == name) else {
                 let fault = Fault::new(name_span.clone(), format!("`{name}` is not a key name"));
                 self.faults.push(match name.split_once('.') {
@@ -307,19 +334,12 @@ impl<'a> Checker<'a> {
                 });
                 continue;
             };
-            let checked = self.name(side, side_span.clone(), Scope::Graph);
-            levels.push(checked.level);
-            let side = match (checked.kind, checked.ty) {
-                (TermKind::Key(key), _) => Side::Key(key),
-                (TermKind::Field { source, field }, Some(Type::Text)) => Side::Field { source, field },
-                (TermKind::Literal(_), _) => continue,
-                _ => {
-                    self.faults.push(Fault::new(
-                        checked.span,
-                        format!("`{side}` is neither a key's name nor a field of type text"),
-                    ));
-                    continue;
-                }
+            let side = if *is_text {
+                Side::Text(side.into())
+            } else {
+                let Some((side, level)) = self.named_side(side, side_span) else { continue };
+                levels.push(level);
+                side
             };
             if sides.insert(key, side).is_some() {
                 self.faults.push(Fault::new(name_span.clone(), format!("`{name}` is given twice")));
@@ -330,6 +350,23 @@ impl<'a> Checker<'a> {
             to: Level::of(sides.keys().copied()),
             sides: sides.into_values().collect(),
         })
+    }
+
+    fn named_side(&mut self, name: &str, span: &Span) -> Option<(Side, Level)> {
+        let checked = self.name(name, span.clone(), Scope::Graph);
+        match (checked.kind, checked.ty) {
+            (TermKind::Key(key), _) => Some((Side::Key(key), checked.level)),
+            (TermKind::Field { source, field }, Some(Type::Text)) => {
+                Some((Side::Field { source, field }, checked.level))
+            }
+            // It is unknown, which has been reported.
+            (TermKind::Literal(_), _) => None,
+            _ => {
+                let message = format!("`{name}` is neither a key's name nor a field of type text");
+                self.faults.push(Fault::new(checked.span, message));
+                None
+            }
+        }
     }
 
     fn at(&mut self, operand: &Expr, bindings: &[Binding], span: Span) -> Checked {

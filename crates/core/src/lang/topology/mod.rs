@@ -2,12 +2,16 @@
 
 mod call;
 mod check;
+mod computed;
 mod diagnostics;
 mod document;
 mod level;
+mod literal;
 mod node;
 mod order;
 mod reads;
+mod record_sources;
+mod record_warnings;
 mod sink;
 mod source;
 mod term;
@@ -20,7 +24,7 @@ pub use document::topic_name_fault;
 pub use level::{KeyId, Level};
 pub use node::{Model, Node, Tolerance};
 pub use reads::{Read, reads};
-pub use sink::{Framing, Sink, Trigger};
+pub use sink::{Each, Framing, Sink, Trigger};
 pub use source::{Field, FieldType, Format, LatePolicy, Path, Source, TimeFormat};
 pub use term::{Grouping, Side, Term, TermKind};
 
@@ -69,6 +73,16 @@ impl Topology {
         level.show(&self.key_names)
     }
 
+    /// The expressions of all nodes and sinks.
+    pub fn graph_terms(&self) -> impl Iterator<Item = &Term> {
+        self.nodes.iter().flat_map(Node::terms).chain(self.sinks.iter().flat_map(Sink::terms))
+    }
+
+    /// Whether the source's records can make the first phase. A table's only can if there is nothing else.
+    pub fn starts_phases(&self, source: usize) -> bool {
+        !self.sources[source].is_table || self.sources.iter().all(|source| source.is_table)
+    }
+
     /// The topics that sources read, each once.
     pub fn source_topics(&self) -> Vec<&str> {
         let mut topics: Vec<&str> = self.sources.iter().map(|source| source.topic.as_str()).collect();
@@ -104,9 +118,12 @@ fn read(text: &str, diagnostics: &mut Diagnostics) -> Option<Topology> {
     sinks.sort_by(|a, b| a.name.cmp(&b.name));
 
     let names = Names::collect(&mut sources, &nodes, &sinks, &mut diagnostics.errors)?;
-    let mut checker = Checker::new(&names, &sources, nodes.len());
+    computed::check_fields(&names, &mut sources, &mut diagnostics.errors);
+    let phase_or_any = phase.unwrap_or(PhaseLength(crate::data::Nanos(1)));
+    let mut checker = Checker::new(&names, &sources, nodes.len(), phase_or_any);
     let filters: Vec<_> = (0..sources.len()).map(|index| checker.filters(index)).collect();
     let node_order = order::sort(&nodes, &names, &mut checker.faults);
+    checker.find_node_sources(&nodes, &node_order);
     order::infer(&nodes, &node_order, &mut checker);
     let nodes = nodes.iter().map(|node| node::check(node, &mut checker)).collect();
     let sinks = sinks.iter().map(|sink| sink::check(sink, &mut checker)).collect();

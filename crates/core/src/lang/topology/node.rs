@@ -25,6 +25,11 @@ pub struct Node {
 }
 
 impl Node {
+    /// Whether it only names its expression. Then it can also be computed for a record.
+    pub fn is_transparent(&self) -> bool {
+        self.model.is_none() && self.iteration.is_none()
+    }
+
     pub fn terms(&self) -> impl Iterator<Item = &Term> {
         self.iteration.iter().map(|iteration| &iteration.start).chain([&self.expr])
     }
@@ -63,6 +68,10 @@ pub(super) struct DeclaredNode {
 }
 
 impl DeclaredNode {
+    pub fn is_transparent(&self) -> bool {
+        self.model.is_none() && self.iteration.is_none()
+    }
+
     pub fn start(&self) -> Option<&Expr> {
         self.iteration.as_ref()?.start.as_ref()
     }
@@ -142,6 +151,9 @@ pub(super) fn check(node: &DeclaredNode, checker: &mut Checker<'_>) -> Node {
     for (setting, span) in node.numeric_settings.iter().filter(|_| ty != Type::Number) {
         checker.faults.push(Fault::new(span.clone(), format!("a `{setting}` needs a number, and `{name}` is {ty}")));
     }
+    if node.start().is_some() && matches!(ty, Type::List(_)) {
+        checker.faults.push(super::check::misplaced_list(node.span.clone()));
+    }
     if node.start().is_some() {
         check_loop(node, &expr, level, checker);
     }
@@ -174,11 +186,14 @@ fn check_loop(node: &DeclaredNode, expr: &Checked, level: Level, checker: &mut C
     }
     for inner in node.expr.iter().flat_map(Expr::walk) {
         let ExprKind::Call(call) = &inner.kind else { continue };
-        let is_over_phases =
-            functions::find(&call.name, false).is_some_and(|f| matches!(f.family, Family::OverPhases(_)));
-        if is_over_phases && inner.walk().any(|expr| expr.name() == Some(name)) {
+        let over = match functions::find(&call.name, call.by.is_some()).map(|function| function.family) {
+            Some(Family::OverPhases(_)) => "phases",
+            Some(Family::OverRecords(_)) => "records",
+            _ => continue,
+        };
+        if inner.walk().any(|expr| expr.name() == Some(name)) {
             let message =
-                format!("`{}` is a function over phases, and cannot take `{name}` inside its own loop", call.name);
+                format!("`{}` is a function over {over}, and cannot take `{name}` inside its own loop", call.name);
             checker.faults.push(Fault::new(call.name_span.clone(), message).help("apply it in another node"));
         }
     }

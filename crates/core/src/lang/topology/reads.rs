@@ -20,9 +20,9 @@ pub fn reads<'a>(terms: impl Iterator<Item = &'a Term>) -> Vec<Read> {
     for term in terms.flat_map(Term::walk) {
         match &term.kind {
             &TermKind::Node(id) => reads.push(Read::Node(id)),
-            &TermKind::Records(source) => reads.push(Read::Records(source)),
+            &TermKind::Records(source) | &TermKind::Time(source) => reads.push(Read::Records(source)),
             &TermKind::Field { source, field } => reads.push(Read::Field { source, field }),
-            TermKind::By { grouping, .. } | TermKind::At { grouping, .. } => {
+            TermKind::By { grouping, .. } | TermKind::At { grouping, .. } | TermKind::Top { grouping, .. } => {
                 for side in &grouping.sides {
                     if let &Side::Field { source, field } = side {
                         reads.push(Read::Field { source, field });

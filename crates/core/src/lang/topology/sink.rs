@@ -1,10 +1,10 @@
 //! A sink's settings.
 
 use super::check::{Checker, Scope};
-use super::document::{Document, Item};
+use super::document::{Document, Item, Table};
 use super::source::FORMATS;
 use super::{Format, Level, Term};
-use crate::data::Type;
+use crate::data::{Nanos, Type};
 use crate::lang::expr::syntax::Expr;
 use crate::lang::expr::{Fault, Span};
 use std::collections::HashSet;
@@ -18,9 +18,13 @@ pub struct Sink {
     pub framing: Framing,
     pub level: Level,
     pub trigger: Trigger,
-    /// Present unless the trigger is `Change`.
+    /// Present if the trigger is `Each`.
+    pub each: Option<Each>,
+    /// That of `alert` or `when`.
     pub condition: Option<Term>,
     pub fields: Vec<(String, Term)>,
+    /// Whether the last field is the alert's severity.
+    pub has_severity: bool,
     pub tombstones: bool,
     pub span: Span,
 }
@@ -37,6 +41,25 @@ pub enum Trigger {
     Change,
     Alert,
     When,
+    Each,
+}
+
+/// What a sink writes one record for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Each {
+    /// Of this source.
+    Record(usize),
+    /// Of one key, with a record of each source. The sources are in the order of their names.
+    Pair { sources: [usize; 2], within: Nanos },
+}
+
+impl Each {
+    pub fn sources(&self) -> &[usize] {
+        match self {
+            Each::Record(source) => std::slice::from_ref(source),
+            Each::Pair { sources, .. } => sources,
+        }
+    }
 }
 
 /// How an Avro record says which schema it has.
@@ -55,8 +78,12 @@ pub(super) struct DeclaredSink {
     key_format: Format,
     framing: Framing,
     trigger: Trigger,
+    /// The names of the sources that `each` gives.
+    each: Vec<(String, Span)>,
+    within: Option<Nanos>,
     condition: Option<Expr>,
     fields: Vec<Member>,
+    has_severity: bool,
     tombstones: bool,
 }
 
@@ -73,21 +100,39 @@ impl DeclaredSink {
 }
 
 pub(super) fn declare(document: &mut Document<'_>, item: Item<'_>) -> DeclaredSink {
-    const SETTINGS: [&str; 8] = ["topic", "format", "key_format", "framing", "fields", "alert", "when", "tombstones"];
+    #[rustfmt::skip]
+    const SETTINGS: [&str; 11] = [
+        "topic", "format", "key_format", "framing", "fields", "alert", "when", "tombstones", "each", "within", "severity",
+    ];
     let table = document.table(item, &format!("sink `{}`", item.name), &SETTINGS);
     let get = |name| table.as_ref()?.get(name);
     let topic = table.as_ref().and_then(|table| document.required(table, "topic", "topic = \"alerts\""));
     let tombstones = get("tombstones").filter(|&item| document.flag(item) == Some(true));
-    let trigger = match (get("alert"), get("when"), tombstones) {
-        (Some(_), Some(other), _) | (Some(_), _, Some(other)) => {
-            let fault = Fault::new(other.name_span(), format!("a sink cannot have both `alert` and `{}`", other.name));
-            document.faults.push(fault.help("remove one, or write two sinks"));
-            Trigger::Alert
-        }
+    let alert = get("alert");
+    let conflicts = [(alert, get("when").or(tombstones).or(get("each"))), (get("each"), tombstones)];
+    if let Some((one, other)) = conflicts.into_iter().find_map(|(one, other)| one.zip(other)) {
+        let fault =
+            Fault::new(other.name_span(), format!("a sink cannot have both `{}` and `{}`", one.name, other.name));
+        document.faults.push(fault.help("remove one, or write two sinks"));
+    }
+    let trigger = match (alert, get("each"), get("when")) {
         (Some(_), ..) => Trigger::Alert,
-        (_, Some(_), _) => Trigger::When,
+        (_, Some(_), _) => Trigger::Each,
+        (_, _, Some(_)) => Trigger::When,
         _ => Trigger::Change,
     };
+    let (each, within) = table.as_ref().and_then(|table| each_and_within(document, table)).unwrap_or_default();
+    let mut fields = get("fields").and_then(|item| members(document, item)).unwrap_or_default();
+    let severity = get("severity").and_then(|item| {
+        if trigger != Trigger::Alert {
+            return document.fail(
+                Fault::new(item.name_span(), "`severity` is for alerts").help("add `alert`, or make it a field"),
+            );
+        }
+        Some(Member { name: item.name.into(), span: item.name_span(), expr: document.expression(item)? })
+    });
+    let has_severity = severity.is_some();
+    fields.extend(severity);
     const FRAMINGS: [(&str, Framing); 3] =
         [("registry", Framing::Registry), ("single-object", Framing::SingleObject), ("bare", Framing::Bare)];
     let [format, key_format] = ["format", "key_format"]
@@ -105,9 +150,32 @@ pub(super) fn declare(document: &mut Document<'_>, item: Item<'_>) -> DeclaredSi
         framing: get("framing").and_then(|item| document.choice(item, &FRAMINGS)).unwrap_or(Framing::Registry),
         trigger,
         condition: get("alert").or(get("when")).and_then(|item| document.expression(item)),
-        fields: get("fields").and_then(|item| members(document, item)).unwrap_or_default(),
+        each,
+        within,
+        fields,
+        has_severity,
         tombstones: tombstones.is_some(),
     }
+}
+
+type SourceNames = Vec<(String, Span)>;
+
+fn each_and_within(document: &mut Document<'_>, table: &Table<'_>) -> Option<(SourceNames, Option<Nanos>)> {
+    let items = table.get("each").map_or(Vec::new(), |each| each.elements().unwrap_or(vec![each]));
+    if let Some(each) = table.get("each").filter(|_| !(1..=2).contains(&items.len())) {
+        return document.expected(each, "a source's name, or a list of two");
+    }
+    let names = items.iter().map(|&item| Some((document.text(item)?.to_string(), item.span())));
+    let names: SourceNames = names.collect::<Option<_>>()?;
+    if names.len() == 2 {
+        let within = document.required(table, "within", "within = \"10m\"")?;
+        return Some((names, Some(document.duration(within)?)));
+    }
+    if let Some(within) = table.get("within") {
+        let fault = Fault::new(within.name_span(), "`within` is for pairs of records");
+        document.faults.push(fault.help("name two sources, as in `each = [\"orders\", \"payments\"]`"));
+    }
+    Some((names, None))
 }
 
 fn members(document: &mut Document<'_>, item: Item<'_>) -> Option<Vec<Member>> {
@@ -132,16 +200,52 @@ fn members(document: &mut Document<'_>, item: Item<'_>) -> Option<Vec<Member>> {
     Some(elements.into_iter().filter_map(member).collect())
 }
 
+/// `None` if the sink has no `each`, or a faulty one.
+fn check_each(sink: &DeclaredSink, checker: &mut Checker<'_>) -> Option<Each> {
+    let sources: Vec<_> = sink.each.iter().map(|(name, span)| checker.source(name, span)).collect::<Option<_>>()?;
+    match (&sources[..], sink.within) {
+        (&[source], _) => Some(Each::Record(source)),
+        (&[first, second], Some(within)) => {
+            let span = &sink.each[1].1;
+            if first == second {
+                let fault = Fault::new(span.clone(), "a pair needs two sources");
+                checker.faults.push(fault.help("declare the topic twice, or read the key's last record with `before`"));
+            }
+            checker.require_same_key(first, second, span);
+            Some(Each::Pair { sources: [first.min(second), first.max(second)], within })
+        }
+        _ => None,
+    }
+}
+
 pub(super) fn check(sink: &DeclaredSink, checker: &mut Checker<'_>) -> Sink {
+    let each = check_each(sink, checker);
+    let scope = each.as_ref().map_or(Scope::Graph, |each| Scope::Record(each.sources()));
     let condition = sink.condition.as_ref().map(|expr| {
-        let checked = checker.check(expr, Scope::Graph);
+        let checked = checker.check(expr, scope);
         let setting = if sink.trigger == Trigger::Alert { "alert" } else { "when" };
         checker.expect(checked, Type::Bool, || format!("`{setting}` is a condition, and must be"))
     });
-    let field = |member: &Member| (member.name.clone(), checker.check(&member.expr, Scope::Graph).into_own_term());
-    let fields: Vec<_> = sink.fields.iter().map(field).collect();
-    let levels = condition.iter().chain(fields.iter().map(|(_, term)| term)).map(|term| term.level);
-    let level = checker.join(levels.collect(), &sink.span);
+    let mut fields = Vec::new();
+    for (index, member) in sink.fields.iter().enumerate() {
+        let checked = checker.check(&member.expr, scope);
+        let term = if sink.has_severity && index + 1 == sink.fields.len() {
+            checker.expect(checked, Type::Text, || "`severity` must be".into())
+        } else {
+            checked.into_own_term()
+        };
+        fields.push((member.name.clone(), term));
+    }
+    let terms = condition.iter().chain(fields.iter().map(|(_, term)| term));
+    let level = match each.as_ref().map(|each| each.sources()[0]) {
+        Some(source) => {
+            for term in terms {
+                checker.require_within_key(term.level, source, &term.span);
+            }
+            checker.sources[source].source.level
+        }
+        None => checker.join(terms.map(|term| term.level).collect(), &sink.span),
+    };
 
     let names = checker.names;
     let keys = level.keys().map(|key| (names.keys[key].as_str(), &sink.span, "rename the key in its source"));
@@ -175,8 +279,10 @@ pub(super) fn check(sink: &DeclaredSink, checker: &mut Checker<'_>) -> Sink {
         framing: sink.framing,
         level,
         trigger: sink.trigger,
+        each,
         condition,
         fields,
+        has_severity: sink.has_severity,
         tombstones: sink.tombstones,
         span: sink.span.clone(),
     }

@@ -7,6 +7,7 @@ use crate::lang::expr::syntax::Expr;
 use crate::lang::expr::time::Start;
 use crate::lang::expr::{Fault, Span, time};
 use jiff::tz::TimeZone;
+use std::collections::BTreeMap;
 use std::fmt;
 
 #[derive(Debug, Clone)]
@@ -26,10 +27,18 @@ pub struct Source {
     pub timezone: TimeZone,
     /// Sorted by name.
     pub fields: Vec<Field>,
+    /// The computed fields, each after those that it reads.
+    pub computed_order: Vec<usize>,
     pub filter: Option<Term>,
     pub delete_when: Option<Term>,
     pub late: LatePolicy,
     pub start: Option<Start>,
+    /// Reference data: it is read from its beginning, and its records start no phase.
+    pub is_table: bool,
+    /// A table's records up to this time count in the first phase.
+    pub preload_until: Option<Nanos>,
+    /// Whether it says `forget_after = "never"`, and does not just leave that out.
+    pub keeps_keys_on_purpose: bool,
     // Nanoseconds; `None` is never.
     pub grace: Nanos,
     pub stale_after: Option<Nanos>,
@@ -66,6 +75,8 @@ pub struct Field {
     pub name: String,
     pub ty: FieldType,
     pub path: Path,
+    /// For a computed field: a plain term on the source's other fields.
+    pub expr: Option<Term>,
     pub default: Value,
     pub span: Span,
 }
@@ -95,6 +106,11 @@ pub enum Path {
     Key,
     KeyMember(String),
     Header(String),
+    /// The computed field of this name.
+    Computed(String),
+    /// The record's own place in its topic. No topology can name these; `why` finds a record by them.
+    Partition,
+    Offset,
 }
 
 impl Path {
@@ -118,9 +134,11 @@ impl Path {
 impl fmt::Display for Path {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Path::Member(path) => f.write_str(path),
+            Path::Member(path) | Path::Computed(path) => f.write_str(path),
             Path::Value => f.write_str("$value"),
             Path::Key => f.write_str("$key"),
+            Path::Partition => f.write_str("its partition"),
+            Path::Offset => f.write_str("its offset"),
             Path::KeyMember(path) => write!(f, "$key.{path}"),
             Path::Header(name) => write!(f, "$header.{name}"),
         }
@@ -132,9 +150,17 @@ pub(super) struct DeclaredSource {
     pub source: Source,
     pub filter: Option<Expr>,
     pub delete_when: Option<Expr>,
+    /// By the field's name.
+    pub computed: BTreeMap<String, DeclaredExpr>,
 }
 
-const SETTINGS: [&str; 18] = [
+/// A computed field's expression, with what is declared of its type.
+pub(super) struct DeclaredExpr {
+    pub expr: Expr,
+    pub ty: Option<FieldType>,
+}
+
+const SETTINGS: [&str; 20] = [
     "topic",
     "format",
     "schema",
@@ -153,15 +179,24 @@ const SETTINGS: [&str; 18] = [
     "idle_after",
     "max_future",
     "start",
+    "table",
+    "preload_until",
 ];
 
 pub(super) fn declare(document: &mut Document<'_>, item: Item<'_>) -> DeclaredSource {
     let source = Source::named(document.identifier(item), item.name_span());
-    let mut declared = DeclaredSource { source, filter: None, delete_when: None };
+    let mut declared = DeclaredSource { source, filter: None, delete_when: None, computed: BTreeMap::new() };
     if let Some(table) = document.table(item, &format!("source `{}`", item.name), &SETTINGS) {
         document.required(&table, "topic", "topic = \"readings\"");
         for setting in SETTINGS.iter().filter_map(|name| table.get(name)) {
             apply(document, setting, &mut declared);
+        }
+    }
+    for (_, path) in &mut declared.source.key {
+        if let Path::Member(name) = path
+            && declared.computed.contains_key(name)
+        {
+            *path = Path::Computed(name.clone());
         }
     }
     declared
@@ -184,7 +219,7 @@ fn apply(document: &mut Document<'_>, item: Item<'_>, declared: &mut DeclaredSou
         "timezone" => source.timezone = document.parsed(item, time::HOW_TO_NAME_A_ZONE, time::zone)?,
         "fields" => {
             let entries = item.entries().or_else(|| document.expected(item, "a table such as { rms = \"number\" }"))?;
-            source.fields = entries.into_iter().map(|entry| field(document, entry)).collect();
+            source.fields = entries.into_iter().map(|entry| field(document, entry, &mut declared.computed)).collect();
             source.fields.sort_by(|a, b| a.name.cmp(&b.name));
         }
         "where" => declared.filter = document.expression(item),
@@ -195,10 +230,28 @@ fn apply(document: &mut Document<'_>, item: Item<'_>, declared: &mut DeclaredSou
                 document.choice(item, &[("apply", LatePolicy::Apply), ("dead-letter", LatePolicy::DeadLetter)])?;
         }
         "stale_after" => source.stale_after = duration_or_never(document, item, Nanos(1))?,
-        "forget_after" => source.forget_after = duration_or_never(document, item, Nanos(1))?,
+        "forget_after" => {
+            source.forget_after = duration_or_never(document, item, Nanos(1))?;
+            source.keeps_keys_on_purpose = source.forget_after.is_none();
+        }
         "idle_after" => source.idle_after = duration_or_never(document, item, Nanos::ZERO)?,
         "max_future" => source.max_future = document.duration(item)?,
         "start" => source.start = Some(document.parsed(item, "for example \"earliest\"", str::parse)?),
+        "table" => {
+            source.is_table = document.flag(item)?;
+            if source.is_table && source.start.replace(Start::Earliest).is_some_and(|start| start != Start::Earliest) {
+                let fault =
+                    Fault::new(item.name_span(), "a table is read from its beginning, so it has no other `start`");
+                return document.fail(fault.help("remove `start`"));
+            }
+        }
+        "preload_until" if !source.is_table => {
+            let fault = Fault::new(item.name_span(), "`preload_until` is for tables");
+            return document.fail(fault.help("add `table = true`"));
+        }
+        "preload_until" => {
+            source.preload_until = Some(document.parsed(item, "write a time in quotes", time::argument)?);
+        }
         other => unreachable!("`{other}` is in SETTINGS"),
     }
     Some(())
@@ -246,7 +299,7 @@ fn key(document: &mut Document<'_>, item: Item<'_>) -> Option<Vec<(String, Path)
     Some(key)
 }
 
-fn field(document: &mut Document<'_>, item: Item<'_>) -> Field {
+fn field(document: &mut Document<'_>, item: Item<'_>, computed: &mut BTreeMap<String, DeclaredExpr>) -> Field {
     use FieldType::{Bool, Number, Text, Time};
     const TYPES: [(&str, FieldType); 4] = [("number", Number), ("bool", Bool), ("text", Text), ("time", Time)];
     let name = item.name;
@@ -254,6 +307,7 @@ fn field(document: &mut Document<'_>, item: Item<'_>) -> Field {
         name: name.into(),
         ty: Number,
         path: Path::Member(name.into()),
+        expr: None,
         default: Value::Null,
         span: item.name_span(),
     };
@@ -265,8 +319,23 @@ fn field(document: &mut Document<'_>, item: Item<'_>) -> Field {
     }
     if item.as_str().is_some() {
         field.ty = document.choice(item, &TYPES).unwrap_or(Number);
-    } else if let Some(table) = document.table(item, &format!("field `{name}`"), &["type", "path", "default"]) {
-        field.ty = table.get("type").and_then(|ty| document.choice(ty, &TYPES)).unwrap_or(Number);
+    } else if let Some(table) = document.table(item, &format!("field `{name}`"), &["type", "path", "expr", "default"]) {
+        let declared_type = table.get("type").and_then(|ty| document.choice(ty, &TYPES));
+        field.ty = declared_type.unwrap_or(Number);
+        if let Some(expr) = table.get("expr") {
+            if let Some(path) = table.get("path") {
+                document.faults.push(Fault::new(path.name_span(), "a field has a `path` or an `expr`, and not both"));
+            }
+            field.path = Path::Computed(name.into());
+            // Its type is not known yet, so its default is checked with its expression.
+            let default =
+                |item: Item<'_>| item.scalar().or_else(|| document.expected(item, "a number, a bool or text"));
+            field.default = table.get("default").and_then(default).unwrap_or(Value::Null);
+            if let Some(expr) = document.expression(expr) {
+                computed.insert(name.into(), DeclaredExpr { expr, ty: declared_type });
+            }
+            return field;
+        }
         field.path = table.get("path").and_then(|item| path(document, item)).unwrap_or(field.path);
         if let Some(default) = table.get("default") {
             let ty = field.ty.value_type();
@@ -293,10 +362,14 @@ impl Source {
             time_format: TimeFormat::Auto,
             timezone: TimeZone::UTC,
             fields: Vec::new(),
+            computed_order: Vec::new(),
             filter: None,
             delete_when: None,
             late: LatePolicy::Apply,
             start: None,
+            is_table: false,
+            preload_until: None,
+            keeps_keys_on_purpose: false,
             grace: Nanos::from_secs(1),
             stale_after: None,
             forget_after: None,
@@ -304,6 +377,10 @@ impl Source {
             max_future: Nanos::from_secs(60),
             span,
         }
+    }
+
+    pub fn field_named(&self, name: &str) -> Option<usize> {
+        self.fields.binary_search_by(|field| field.name.as_str().cmp(name)).ok()
     }
 
     /// An empty array for each field.

@@ -2,8 +2,9 @@
 
 use super::{KeyId, Level};
 use crate::data::{Type, Value};
-use crate::lang::expr::functions::{Family, Function, Literals};
-use crate::lang::expr::{Program, Register, Span, Summand};
+use crate::lang::expr::functions::{Family, Function};
+use crate::lang::expr::{Literals, Program, Register, Span, Summand};
+use smol_str::SmolStr;
 
 #[derive(Debug, Clone)]
 pub struct Term {
@@ -24,6 +25,8 @@ pub enum TermKind {
     Node(usize),
     /// A source's records themselves, as in `count(source, 1m)`: true of each.
     Records(usize),
+    /// The event time of a source's record.
+    Time(usize),
     /// The arguments leave out those that are in `literals`.
     Call {
         function: &'static Function,
@@ -33,6 +36,12 @@ pub enum TermKind {
     By {
         function: &'static Function,
         args: Vec<Term>,
+        grouping: Grouping,
+    },
+    /// A row's place among the greatest `k` of its group.
+    Top {
+        operand: Box<Term>,
+        k: usize,
         grouping: Grouping,
     },
     At {
@@ -50,16 +59,22 @@ pub struct Grouping {
     pub sides: Vec<Side>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Side {
     Key(KeyId),
     Field { source: usize, field: usize },
+    Text(SmolStr),
 }
 
 impl Grouping {
+    /// From each row of `from` to the row of a coarser level that matches it.
+    pub fn projection(from: Level, to: Level) -> Self {
+        Self { from, to, sides: to.keys().map(Side::Key).collect() }
+    }
+
     /// Whether it only drops names, as `by (plant)` does.
     pub fn is_projection(&self) -> bool {
-        !self.from.union(self.to).is_apart() && self.to.keys().map(Side::Key).eq(self.sides.iter().copied())
+        !self.from.union(self.to).is_apart() && self.to.keys().map(Side::Key).eq(self.sides.iter().cloned())
     }
 
     /// Whether a row and its target have the same values for these names.
@@ -73,10 +88,20 @@ impl Grouping {
 }
 
 impl Term {
+    /// The field that a `Side` names.
+    pub fn text_field(topology: &super::Topology, source: usize, field: usize) -> Self {
+        Self {
+            kind: TermKind::Field { source, field },
+            ty: Type::Text,
+            level: topology.sources[source].level,
+            span: 0..0,
+        }
+    }
+
     pub fn children(&self) -> &[Term] {
         match &self.kind {
             TermKind::Call { args, .. } | TermKind::By { args, .. } => args,
-            TermKind::At { operand, .. } => std::slice::from_ref(operand),
+            TermKind::At { operand, .. } | TermKind::Top { operand, .. } => std::slice::from_ref(operand),
             _ => &[],
         }
     }
@@ -99,12 +124,22 @@ impl Term {
         }
     }
 
-    /// The source that an argument of a function over records reads.
+    /// The first source whose fields or records it names.
     pub fn first_source(&self) -> Option<usize> {
         self.walk().find_map(|term| match term.kind {
             TermKind::Field { source, .. } | TermKind::Records(source) => Some(source),
             _ => None,
         })
+    }
+
+    /// Whether it is the same for every row and record, and so can be computed at any level.
+    pub fn is_constant(&self) -> bool {
+        self.walk().all(Term::is_plain)
+    }
+
+    /// For a function over records: the source for whose records it has a running value.
+    pub fn running_source(&self) -> Option<usize> {
+        if let TermKind::Call { literals, .. } = &self.kind { literals.sources.last().copied() } else { None }
     }
 
     /// Adds the steps that compute this term. `input` names those parts that the program is given instead.

@@ -48,6 +48,33 @@ unread = "prev(unread) + 1""#;
 }
 
 #[test]
+fn warnings_name_rules_that_miss_records_and_state_that_only_grows() {
+    let warnings = |source: &str, sink: &str| {
+        let fields = "fields = { x = 'number', on = 'bool' }";
+        report(&format!(
+            "name = 'n'\nphase = '1s'\n[sources.s]\ntopic = 'in'\n{fields}\n{source}\n\
+             [sinks.out]\ntopic = 'out'\nfields = ['s.x', 's.on']\n{sink}"
+        ))
+    };
+    for (sink, advice) in [
+        ("when = 'arrived(s) and s.x > 100'", "each = \"s\""),
+        ("when = 'followed_by(s.x < 1, s.x > 500, 1m)'", "`sequence(s.x < 1, s.x > 500, 1m)`"),
+        ("when = 'count(s, forever) > 1'", "set `forget_after`"),
+        ("when = 'count(s, session(1m)) > 1'", "set `forget_after`"),
+    ] {
+        assert!(warnings("", sink).contains(advice), "{sink}: {}", warnings("", sink));
+    }
+    for (source, sink) in [
+        ("", "each = 's'\nwhen = 'not s.on'"),
+        ("", "when = 'count(not s.on, tumbling(1m)) > 1'"),
+        ("forget_after = '1d'", "when = 'count(s, forever) > 1'"),
+        ("forget_after = 'never'", "when = 'count(s, forever) > 1'"),
+    ] {
+        assert_eq!(warnings(source, sink), "");
+    }
+}
+
+#[test]
 fn types_and_levels_settle_around_a_cycle() {
     let topology = Topology::valid(&with_nodes(
         "a = 'prev(b)'\nb = 'coalesce(prev(a), meter.label)'\nnever = 'prev(never)'",

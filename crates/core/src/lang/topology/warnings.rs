@@ -1,18 +1,19 @@
 //! What is valid but rarely meant.
 
-use super::{Read, Term, TermKind, Topology, Trigger, reads};
+use super::{Field, Read, Sink, Term, TermKind, Topology, Trigger, reads};
 use crate::data::{Value, duration};
-use crate::lang::expr::Fault;
-use crate::lang::expr::functions::{Family, Function, Literals, PhasesFn, RecordsFn};
+use crate::lang::expr::functions::{Family, Function, PhasesFn, RecordsFn};
+use crate::lang::expr::{Fault, Literals, Span};
 use std::collections::HashSet;
 
 pub fn find(topology: &Topology) -> Vec<Fault> {
     let mut warnings = Vec::new();
     let mut stale = StaleFields::new(topology);
-    for term in graph_terms(topology).flat_map(Term::walk) {
+    let of_a_record = spans_for_records(topology);
+    for term in topology.graph_terms().flat_map(Term::walk) {
         if let TermKind::Call { function, args, literals } = &term.kind {
             warnings.extend(short_window(topology, term, function, literals));
-            warnings.extend(negated_null(topology, term, function, args));
+            warnings.extend(negated_null(topology, term, function, args).filter(|_| !of_a_record.contains(&term.span)));
             warnings.extend(silent_too_long(topology, term, function, args, literals));
             warnings.extend(stale.warn(term, function, args));
         }
@@ -29,9 +30,17 @@ pub fn find(topology: &Topology) -> Vec<Fault> {
         let fault = Fault::new(sink.span.clone(), format!("sink `{}` never writes", sink.name));
         warnings.push(fault.help("give it `fields`, an `alert` or a `when`"));
     }
+    warnings.extend(super::record_warnings::find(topology));
     feedback(topology, &mut warnings);
     unread(topology, &mut warnings);
     warnings
+}
+
+/// The terms that are computed for a record, and so never before a key's first.
+fn spans_for_records(topology: &Topology) -> HashSet<&Span> {
+    let of_sinks = topology.sinks.iter().filter(|sink| sink.each.is_some()).flat_map(Sink::terms);
+    let over_records = topology.graph_terms().flat_map(Term::walk).filter(|term| term.running_source().is_some());
+    of_sinks.chain(over_records).flat_map(Term::walk).map(|term| &term.span).collect()
 }
 
 /// A job that reads what it writes can go round for ever, and `replay` would not show that.
@@ -49,11 +58,6 @@ fn feedback(topology: &Topology, warnings: &mut Vec<Fault>) {
             warnings.push(Fault::new(source.span.clone(), message).help("read them in a job with another `name`"));
         }
     }
-}
-
-fn graph_terms(topology: &Topology) -> impl Iterator<Item = &Term> {
-    let in_nodes = topology.nodes.iter().flat_map(super::Node::terms);
-    in_nodes.chain(topology.sinks.iter().flat_map(super::Sink::terms))
 }
 
 fn rounded_up(topology: &Topology) -> String {
@@ -139,6 +143,13 @@ fn unread(topology: &Topology, warnings: &mut Vec<Fault>) {
     let filters = topology.sources.iter().flat_map(|source| source.filter.iter().chain(&source.delete_when));
     let mut read: HashSet<Read> =
         HashSet::from_iter(reads(filters.chain(topology.sinks.iter().flat_map(super::Sink::terms))));
+    for (source, settings) in topology.sources.iter().enumerate() {
+        read.extend(reads(settings.fields.iter().filter_map(|field| field.expr.as_ref())));
+        let is_in_key =
+            |field: &Field| field.expr.is_some() && settings.key.iter().any(|(_, path)| *path == field.path);
+        let in_key = settings.fields.iter().enumerate().filter(|(_, field)| is_in_key(field));
+        read.extend(in_key.map(|(field, _)| Read::Field { source, field }));
+    }
     for (id, node) in topology.nodes.iter().enumerate() {
         read.extend(reads(node.terms()).into_iter().filter(|&other| other != Read::Node(id)));
     }

@@ -3,7 +3,7 @@
 use super::placement::{self, Crossing, Placement};
 use super::{Route, ShuffleEdge, ShuffleKind, Stage, StageId, StageKey};
 use crate::data::Array;
-use crate::lang::topology::{Grouping, Level, Side};
+use crate::lang::topology::{Grouping, Level};
 use crate::plan::{Column, ColumnId, Edges, Fingerprint, InputPort, Op, Plan, Portion, SourceColumn, vertices};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -60,8 +60,13 @@ pub fn cut(plan: &Plan) -> (Vec<Stage>, Vec<ShuffleEdge>, SourceRoutes) {
 
 impl Cutter<'_> {
     fn draft(&mut self, place: StageKey) -> &mut Draft {
-        let elsewhere =
-            |column: &Column| Column { op: Op::Elsewhere, inputs: Vec::new(), empty: column.empty.clone(), ..*column };
+        let elsewhere = |column: &Column| Column {
+            op: Op::Elsewhere,
+            inputs: Vec::new(),
+            empty: column.empty.clone(),
+            per_record: None,
+            ..*column
+        };
         self.drafts.entry(place).or_insert_with(|| Draft {
             columns: self.plan.columns.iter().map(elsewhere).collect(),
             own: Vec::new(),
@@ -74,7 +79,7 @@ impl Cutter<'_> {
     /// Adds a column that the whole plan does not have. One that saves state must then be given a fingerprint.
     fn add(&mut self, place: StageKey, op: Op, level: Level, empty: Array, inputs: Vec<ColumnId>) -> ColumnId {
         let columns = &mut self.draft(place).columns;
-        columns.push(Column { op, level, empty, inputs, fingerprint: Fingerprint::NONE });
+        columns.push(Column { op, level, empty, inputs, fingerprint: Fingerprint::NONE, per_record: None });
         columns.len() - 1
     }
 
@@ -109,12 +114,31 @@ impl Cutter<'_> {
     }
 
     fn link(&mut self, place: StageKey, link: &Grouping) -> ColumnId {
+        self.declare_ends(place, link);
+        self.declare(place, SourceColumn::Link(link.clone()), link.from)
+    }
+
+    fn record_link(&mut self, place: StageKey, source: usize, link: &Grouping) -> ColumnId {
+        self.declare_ends(place, link);
+        self.take_source(place, source);
+        self.declare(place, SourceColumn::Records(source), link.from);
+        self.declare(place, SourceColumn::RecordLink(source, link.clone()), link.from)
+    }
+
+    /// The link of a gather, or a variant of it that leads to another table.
+    fn link_of_gather(&mut self, place: StageKey, gather: &Column, link: &Grouping) -> ColumnId {
+        match self.plan.columns[gather.inputs[0]].op {
+            Op::Source(SourceColumn::RecordLink(source, _)) => self.record_link(place, source, link),
+            _ => self.link(place, link),
+        }
+    }
+
+    fn declare_ends(&mut self, place: StageKey, link: &Grouping) {
         self.declare(place, SourceColumn::Rows, link.from);
         self.declare(place, SourceColumn::Rows, link.to);
         for source in link.side_sources() {
             self.take_source(place, source);
         }
-        self.declare(place, SourceColumn::Link(link.clone()), link.from)
     }
 
     /// Every source enters one stage, which also follows the `by`s that make rows of its keys.
@@ -124,6 +148,11 @@ impl Cutter<'_> {
             let entry = self.placement.entry(input_port.number);
             self.take_source(entry, input_port.number);
             self.draft(entry).own.extend(&input_port.fields);
+            let time = SourceColumn::Time(input_port.number);
+            if self.whole_source_columns.contains_key(&(&time, input_port.level)) {
+                let id = self.declare(entry, time, input_port.level);
+                self.draft(entry).own.push(id);
+            }
             for grouping in plan.groupings.iter().filter(|by| !by.is_projection() && input_port.level.includes(by.from))
             {
                 self.link(entry, grouping);
@@ -152,8 +181,11 @@ impl Cutter<'_> {
         self.need_rows(place, *level);
         match op {
             Op::Source(SourceColumn::Link(link)) => self.link(place, link),
+            Op::Source(SourceColumn::RecordLink(source, link)) => self.record_link(place, *source, link),
             Op::Source(kind) => {
-                if let SourceColumn::Field { source, .. } | SourceColumn::Records(source) = kind {
+                if let SourceColumn::Field { source, .. } | SourceColumn::Records(source) | SourceColumn::Time(source) =
+                    kind
+                {
                     self.take_source(place, *source);
                 }
                 self.declare(place, kind.clone(), *level)
@@ -182,25 +214,47 @@ impl Cutter<'_> {
     }
 
     fn add_vertex(&mut self, vertex: &[ColumnId]) {
-        let plan = self.plan;
         let place = self.placement.places[vertex[0]];
-        for id in placement::members(plan, vertex) {
-            let mut column = plan.columns[id].clone();
-            match self.placement.crossings.get(&id).copied().zip(placement::link_of(plan, id)) {
-                Some((crossing, link)) => self.cross(id, &mut column, crossing, link),
-                None => column.inputs.iter_mut().for_each(|input| *input = self.need(place, *input)),
-            }
-            if let Op::Loop(inner) = &mut column.op {
-                inner.result = self.need(place, inner.result);
-            }
-            let draft = self.draft(place);
-            draft.columns[id] = column;
-            draft.own.push(id);
+        for id in placement::members(self.plan, vertex) {
+            self.compute_in(place, id, self.placement.crossings.get(&id).copied());
+            self.draft(place).own.push(id);
         }
     }
 
-    fn cross(&mut self, id: ColumnId, column: &mut Column, crossing: Crossing, link: &Grouping) {
-        let place = self.placement.places[id];
+    /// Has the stage compute a column of the whole plan, under its own number.
+    fn compute_in(&mut self, place: StageKey, id: ColumnId, crossing: Option<Crossing>) {
+        let whole = &self.plan.columns[id];
+        let mut column = whole.clone();
+        match crossing.zip(placement::link_of(self.plan, id)) {
+            Some((crossing, link)) => self.cross(place, id, &mut column, crossing, link),
+            None => {
+                for (index, input) in column.inputs.iter_mut().enumerate() {
+                    if whole.reads_record_values(index) {
+                        self.need_record_values(place, *input);
+                    } else {
+                        *input = self.need(place, *input);
+                    }
+                }
+            }
+        }
+        if let Op::Loop(inner) = &mut column.op {
+            inner.result = self.need(place, inner.result);
+        }
+        self.draft(place).columns[id] = column;
+    }
+
+    /// Only records travel, and no values of theirs. So a later stage that reads those computes them again.
+    fn need_record_values(&mut self, place: StageKey, id: ColumnId) {
+        if self.placement.places[id] == place || !matches!(self.draft(place).columns[id].op, Op::Elsewhere) {
+            return;
+        }
+        // A column in a cycle has no crossing of its own, since its stage has all rows.
+        let leads_elsewhere = placement::link_of(self.plan, id).is_some_and(|link| !self.placement.is_local(link));
+        let crossing = self.placement.crossings.get(&id).copied().or(leads_elsewhere.then_some(Crossing::Lookup));
+        self.compute_in(place, id, crossing);
+    }
+
+    fn cross(&mut self, place: StageKey, id: ColumnId, column: &mut Column, crossing: Crossing, link: &Grouping) {
         let outward = Grouping { to: link.to.apart(), ..link.clone() };
         self.need_rows(place, column.level);
         column.inputs = match crossing {
@@ -208,14 +262,14 @@ impl Cutter<'_> {
                 if let Op::Source(SourceColumn::Field { source, .. }) = self.plan.columns[column.inputs[1]].op {
                     self.take_source(place, source);
                 }
-                vec![self.link(place, link), column.inputs[1]]
+                vec![self.link_of_gather(place, column, link), column.inputs[1]]
             }
             Crossing::Lookup => {
                 let values = column.inputs[1];
                 let from = self.placement.places[column.inputs[1]];
                 let sent = self.need(from, values);
                 let key = EdgeKey { from, to: place, kind: ShuffleKind::Lookup, level: link.to };
-                vec![self.link(place, &outward), self.carry(key, values, sent)]
+                vec![self.link_of_gather(place, column, &outward), self.carry(key, values, sent)]
             }
             Crossing::Summaries(from) => {
                 let Op::Aggregate(function, _) = column.op else { unreachable!("only a `by` sums up") };
@@ -226,8 +280,7 @@ impl Cutter<'_> {
                 let partial = self.add(from, op, outward.to, Array::Text(Vec::new()), inputs);
                 self.draft(from).columns[partial].fingerprint = column.fingerprint.of_partial();
                 let key = EdgeKey { from, to: place, kind: ShuffleKind::Summaries, level: outward.to };
-                let sides = link.to.keys().map(Side::Key).collect();
-                let inward = Grouping { from: outward.to.by_sender(), to: link.to, sides };
+                let inward = Grouping::projection(outward.to.by_sender(), link.to);
                 column.op = Op::Aggregate(function, Portion::Merged);
                 vec![column.inputs[0], self.link(place, &inward), self.carry(key, id, partial)]
             }
@@ -253,6 +306,7 @@ impl Cutter<'_> {
                 level: kind.arrives_at(level),
                 fingerprint: Fingerprint::of(("feed", shuffle_edges.len())),
                 fields: carried.values().map(|column| column.taken).collect(),
+                keeps_order: false,
             });
             let is_for_all = kind == ShuffleKind::Lookup && to.split_by != Level::GLOBAL;
             let route = if is_for_all { Route::Everywhere } else { Route::to(to.split_by, level) };

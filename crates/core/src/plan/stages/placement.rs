@@ -2,7 +2,7 @@
 
 use super::StageKey;
 use crate::lang::topology::{Grouping, Level};
-use crate::plan::{ColumnId, Op, Plan, SourceColumn, Splits};
+use crate::plan::{ColumnId, Op, Plan, RecordInput, SourceColumn, Splits};
 use std::collections::{BTreeSet, HashMap};
 
 /// How a `by` or an `at` reaches rows on other tasks.
@@ -25,11 +25,14 @@ pub struct Placement<'a> {
 
 pub fn link_of(plan: &Plan, column: ColumnId) -> Option<&Grouping> {
     let link = match plan.columns[column].op {
-        Op::Gather => plan.columns[column].inputs[0],
-        Op::Aggregate(..) => plan.columns[column].inputs[1],
+        Op::Gather | Op::RecordGather => plan.columns[column].inputs[0],
+        Op::Aggregate(..) | Op::Top(_) => plan.columns[column].inputs[1],
         _ => return None,
     };
-    if let Op::Source(SourceColumn::Link(grouping)) = &plan.columns[link].op { Some(grouping) } else { None }
+    match &plan.columns[link].op {
+        Op::Source(SourceColumn::Link(grouping) | SourceColumn::RecordLink(_, grouping)) => Some(grouping),
+        _ => None,
+    }
 }
 
 /// A vertex's columns, with the insides of its loops.
@@ -90,7 +93,7 @@ impl<'a> Placement<'a> {
     }
 
     /// Whether every row is on the same task as its target.
-    fn is_local(&self, link: &Grouping) -> bool {
+    pub fn is_local(&self, link: &Grouping) -> bool {
         let split_by = self.splits.of(link.from);
         split_by == self.splits.of(link.to) && link.preserves(split_by)
     }
@@ -107,13 +110,23 @@ impl<'a> Placement<'a> {
         let split_by = self.splits.of(plan.columns[id].level);
         let reads = vertex.iter().flat_map(|&id| &plan.columns[id].inputs).copied();
         let reads: Vec<_> = reads.filter(|read| vertex.binary_search(read).is_err()).collect();
+        // A sink of pairs that looks rows up itself must have all of them.
+        let reads_other_tables = |id: &ColumnId| {
+            let programs = plan.columns[*id].per_record.iter().flat_map(|per_record| &per_record.programs);
+            programs.flat_map(|program| &program.inputs).any(|input| matches!(input, RecordInput::Lookup { .. }))
+        };
+        if members.iter().any(reads_other_tables) {
+            return self.after(&reads, Level::GLOBAL);
+        }
         let Some(link) = members.iter().filter_map(|&id| link_of(plan, id)).find(|link| !self.is_local(link)) else {
             return self.after(&reads, split_by);
         };
         let (crossing, near, hop_from) = match (&column.op, &column.inputs[..]) {
             // A hop for each round, or for each phase, would never keep up.
             _ if members.len() > 1 => return self.after(&reads, Level::GLOBAL),
-            (Op::Gather, &[near, values]) => match plan.columns[values].op {
+            // A row's place depends on all of its group, and no summary could stand for that.
+            (Op::Top(_), _) => return self.after(&reads, Level::GLOBAL),
+            (Op::Gather | Op::RecordGather, &[near, values]) => match plan.columns[values].op {
                 Op::Source(SourceColumn::Field { .. }) if link.is_projection() => (Crossing::Records, near, None),
                 _ => (Crossing::Lookup, near, Some(self.places[values])),
             },

@@ -86,6 +86,8 @@ impl Sources {
         let watermark = &mut reader.watermark;
         let length = self.plan.topology.phase;
         let late_policy = self.plan.topology.sources[source].late;
+        let preload_until = self.plan.topology.sources[source].preload_until.unwrap_or(NO_TIME);
+        let mut earliest = Phase::MAX;
         let counts = &mut self.counts[source];
         // With no checkpoint to keep them for, records of phases that will never run are dropped.
         let horizon = options.until.filter(|_| options.checkpoints.is_none()).unwrap_or(Phase::MAX);
@@ -105,16 +107,18 @@ impl Sources {
         let mut runs: Vec<(Phase, Range<usize>)> = Vec::new();
         for (row, &status) in statuses.iter().enumerate().skip(first) {
             let mut reject = |reason, cause| rejected.entry(row).or_default().push(Rejection { source, reason, cause });
-            if batch.times[row] != NO_TIME {
+            // A record without a time has the least of all, and so moves no watermark either.
+            if batch.times[row] > preload_until {
                 watermark.observe(batch.times[row]);
-            } else if status == DecodeStatus::Taken {
+            } else if batch.times[row] == NO_TIME && status == DecodeStatus::Taken {
                 batch.times[row] = watermark.newest().unwrap_or(NO_TIME);
             }
             let time = batch.times[row];
             match status {
                 DecodeStatus::Taken if time != NO_TIME => {
-                    let own = watermark.phase_of(time);
                     let first_open = watermark.first_open().max(floor);
+                    let is_preloaded = time <= preload_until;
+                    let own = if is_preloaded { first_open } else { watermark.phase_of(time) };
                     if own < first_open {
                         let cause = match own {
                             _ if own < watermark.first_open() => LateCause::Disorder,
@@ -132,6 +136,7 @@ impl Sources {
                         }
                     }
                     let phase = own.max(first_open);
+                    earliest = if is_preloaded { earliest } else { earliest.min(phase) };
                     match runs.last_mut() {
                         _ if phase >= horizon => {}
                         Some((last, rows)) if *last == phase && rows.end == row => rows.end += 1,
@@ -145,6 +150,9 @@ impl Sources {
                     reject(Reason::Malformed, self.decoders[source].explain(records, row, status))
                 }
             }
+        }
+        if self.plan.topology.starts_phases(source) {
+            self.inputs.start_phase = self.inputs.start_phase.min(earliest);
         }
         // A late record's phase counts as seen, or idle time would run on from before it and never close it.
         let latest_filed = runs.iter().map(|(phase, _)| length.start(*phase)).max();

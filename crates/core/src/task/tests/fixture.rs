@@ -2,13 +2,14 @@
 //! the state and exchange topics of groups that stopped halfway, with a journal and with messages on their way.
 //! The present format's files are written when they are missing. Once a format is released they never change.
 
-use super::group::Group;
+use super::group::{Group, sort_output};
 use crate::checkpoint::{FORMAT, StateRecord};
 use crate::lang::topology::Topology;
 use crate::plan::stages::PhysicalPlan;
 use crate::plan::{Choices, Plan};
 use crate::task::MarkerKind;
 use serde_json::Value;
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -60,15 +61,36 @@ pub fn topics(format: u16, tasks: usize) -> Topics {
     read(format, tasks).0
 }
 
-/// What an undisturbed group writes beyond `written`.
-fn rest_of_output(format: u16, written: &[Value]) -> Vec<Value> {
+/// Since format 1, `last_known`, `increase` and `rate` have come to see every record. This blanks them out, and drops
+/// the records that were written only for them.
+fn without_changed_results(mut records: Vec<Value>) -> Vec<Value> {
+    let mut last = HashMap::new();
+    records.retain_mut(|record| {
+        if record["sink"] != "phases" {
+            return true;
+        }
+        for (field, places) in [("past", 2..3), ("totals", 1..3)] {
+            let mut values: Vec<_> = record[field].as_str().unwrap().split(' ').collect();
+            values.drain(places);
+            record[field] = values.join(" ").into();
+        }
+        let values: Vec<_> = record.as_object().unwrap().values().skip(2).cloned().collect();
+        last.insert((record["site"].clone(), record["id"].clone()), values.clone()) != Some(values)
+    });
+    records
+}
+
+/// What a group had written, and what it writes after that, must be what an undisturbed one writes.
+fn assert_output_is_whole(format: u16, before: &[Value], after: Vec<Value>, case: &str) {
+    assert!(before.len() > 20 && after.len() > 20);
     let mut undisturbed = Group::new(&plan(format), 1, input(format));
     undisturbed.drain();
-    let whole = undisturbed.output();
-    let rest: Vec<_> = whole.iter().filter(|record| !written.contains(record)).cloned().collect();
-    assert_eq!(written.iter().find(|record| !whole.contains(record)), None);
-    assert!(written.len() > 20 && rest.len() > 20 && rest.len() + written.len() == whole.len());
-    rest
+    let [got, expected] = [[before, &after].concat(), undisturbed.output()].map(|mut records| {
+        sort_output(&mut records);
+        if format == 1 { without_changed_results(records) } else { records }
+    });
+    assert_eq!(got.iter().zip(&expected).find(|(got, expected)| got != expected), None, "{case}");
+    assert_eq!(got.len(), expected.len(), "{case}");
 }
 
 #[test]
@@ -76,7 +98,6 @@ fn every_format_restores() {
     for format in 1..=FORMAT {
         for tasks in [1, 3] {
             let (topics, written) = read(format, tasks);
-            let rest = rest_of_output(format, &written);
             for new_tasks in [None, Some(tasks), Some(2)] {
                 let records = |log: Vec<Vec<u8>>| log.into_iter().map(StateRecord).collect();
                 let [states, exchange] = topics.clone().map(|topic| topic.into_iter().map(records).collect());
@@ -86,7 +107,8 @@ fn every_format_restores() {
                     None => group.restore(),
                 }
                 group.drain();
-                assert!(group.output() == rest, "format {format}, from {tasks} tasks to {new_tasks:?}");
+                let case = format!("format {format}, from {tasks} tasks to {new_tasks:?}");
+                assert_output_is_whole(format, &written, group.output(), &case);
             }
         }
     }
@@ -102,10 +124,10 @@ fn state_is_kept_when_a_topology_is_lowered_and_cut_otherwise() {
     for (old, new) in [(&ours, &other), (&other, &ours)] {
         for tasks in [1, 3] {
             let mut group = halfway(old, tasks, &input(FORMAT));
-            let rest = rest_of_output(FORMAT, &group.output());
+            let written = group.output();
             group.migrate(new, tasks);
             group.drain();
-            assert!(group.output() == rest, "{tasks} tasks");
+            assert_output_is_whole(FORMAT, &written, group.output(), &format!("{tasks} tasks"));
         }
     }
 }

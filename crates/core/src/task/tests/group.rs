@@ -23,6 +23,11 @@ pub struct Group {
     views: BTreeMap<(usize, usize), Arc<View>>,
 }
 
+/// By time, sink and key.
+pub fn sort_output(records: &mut [Value]) {
+    records.sort_by_cached_key(|record| ["time", "sink", "id", "site", "peer"].map(|name| record[name].to_string()));
+}
+
 impl Group {
     pub fn new(plan: &Arc<Plan>, tasks: usize, partitions: Vec<Vec<Value>>) -> Self {
         let mut group = Self::stored(Vec::new(), Vec::new(), partitions);
@@ -172,8 +177,7 @@ impl Group {
 
     /// Since the last call, by time, sink and key.
     pub fn output(&mut self) -> Vec<Value> {
-        self.output
-            .sort_by_cached_key(|record| ["time", "sink", "id", "site", "peer"].map(|name| record[name].to_string()));
+        sort_output(&mut self.output);
         std::mem::take(&mut self.output)
     }
 

@@ -5,6 +5,7 @@ mod divergence;
 mod editing;
 pub mod fixture;
 pub mod group;
+mod records;
 mod sharing;
 
 use super::*;
@@ -75,6 +76,7 @@ pub fn closed_phases(plan: &Arc<Plan>, partitions: &[Vec<Value>]) -> (Vec<(Phase
         driver.ingest(partition, records.len() + 1);
     }
     let last = driver.task.sources.inputs.time(NOW, None).closed_to(plan.topology.phase, None) - 1;
+    driver.task.stages[0].open.defer_to_start(driver.task.sources.inputs.start_phase, Phase::MAX);
     (std::iter::from_fn(|| driver.task.stages[0].open.take_before(Phase::MAX)).collect(), last)
 }
 

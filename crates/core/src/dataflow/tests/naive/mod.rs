@@ -1,11 +1,17 @@
 //! The contract taken literally, for what `random` generates: every term, for every row, in every phase, from
 //! the whole history. It shares only the checker with the engine.
 
+mod functions;
+mod records;
+mod sinks;
+
 use crate::data::Value::{Bool, Null, Number};
 use crate::data::{Phase, Value};
-use crate::dataflow::{SinkBatch, SinkRow, Status};
+use crate::dataflow::SinkBatch;
 use crate::lang::expr::functions::Family;
-use crate::lang::topology::{Grouping, Level, Side, Term, TermKind, Tolerance, Topology, Trigger};
+use crate::lang::topology::{Grouping, Level, Side, Term, TermKind, Tolerance, Topology};
+use functions::{arg_extreme, numbers, over_all_values, over_phases, summary, with_literals};
+use records::Record;
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -18,15 +24,14 @@ struct Remembered {
     fields: Option<Fields>,
     replaced: i64,
     seen: i64,
-    /// This phase's records.
-    fresh: Vec<Fields>,
+    /// This phase's records, in order.
+    fresh: Vec<Record>,
 }
 
 /// Where a term is evaluated.
 #[derive(Clone, Copy)]
 enum Within<'a> {
     Graph,
-    Record(&'a Fields),
     Loop(usize, &'a BTreeMap<Row, Value>),
 }
 
@@ -37,114 +42,12 @@ struct Sheet<'a> {
     rows: Vec<BTreeSet<Row>>,
     terms: RefCell<HashMap<(*const Term, Row, i64), Value>>,
     nodes: RefCell<HashMap<(usize, Row, i64), Value>>,
+    /// By term, and the record's place.
+    for_records: RefCell<HashMap<(*const Term, records::Order), Value>>,
 }
 
 fn narrow(row: &Row, level: Level) -> Row {
     level.keys().map(|key| (key, row[&key].clone())).collect()
-}
-
-fn numbers<'v>(values: impl IntoIterator<Item = &'v Value>) -> Vec<f64> {
-    values.into_iter().filter_map(|value| if let Number(x) = value { Some(*x) } else { None }).collect()
-}
-
-fn holds(value: &Value) -> bool {
-    *value == Bool(true)
-}
-
-fn summary(name: &str, values: &[Value]) -> Value {
-    let fold = |merge: fn(f64, f64) -> f64| numbers(values).into_iter().reduce(merge).map_or(Null, Number);
-    match name {
-        "sum" | "integral" => fold(|a, b| a + b),
-        "min" | "moving_min" => fold(f64::min),
-        "max" | "moving_max" | "greatest" => fold(f64::max),
-        "count" => Number(values.iter().filter(|value| !matches!(value, Null | Bool(false))).count() as f64),
-        "any" | "within" | "arrived" => Bool(values.iter().any(holds)),
-        "all" => Bool(!values.is_empty() && values.iter().all(holds)),
-        "distinct" => Number(values.iter().filter(|value| **value != Null).collect::<BTreeSet<_>>().len() as f64),
-        "quantile" => {
-            let mut sorted = numbers(values);
-            sorted.sort_by(f64::total_cmp);
-            sorted.len().checked_sub(1).map_or(Null, |last| Number((sorted[last / 2] + sorted[last.div_ceil(2)]) / 2.0))
-        }
-        _ => panic!("no naive `{name}`"),
-    }
-}
-
-fn plain(name: &str, args: &[Value]) -> Value {
-    match (name, args) {
-        ("if", [c, a, b]) => if holds(c) { a } else { b }.clone(),
-        ("coalesce", [Null, b]) => b.clone(),
-        ("coalesce", [a, _]) => a.clone(),
-        ("greatest", _) => summary(name, args),
-        ("is_null", [a]) => Bool(*a == Null),
-        ("and" | "or", _) if args.contains(&Bool(name == "or")) => Bool(name == "or"),
-        _ if args.contains(&Null) => Null,
-        ("and" | "or", _) => Bool(name == "and"),
-        ("floor", [Number(a)]) => Number(a.floor()),
-        ("not", [a]) => Bool(!holds(a)),
-        ("==", [a, b]) => Bool(a == b),
-        (">", [Number(a), Number(b)]) => Bool(a > b),
-        ("+", [Number(a), Number(b)]) => Number(a + b),
-        ("-", [Number(a), Number(b)]) => Number(a - b),
-        ("*", [Number(a), Number(b)]) => Number(a * b),
-        ("%", [Number(a), Number(b)]) => Number(a % b),
-        _ => panic!("no naive `{name}`"),
-    }
-}
-
-/// Of small whole numbers, so that only the last steps round.
-fn statistic(name: &str, a: &[Value], b: &[Value]) -> Value {
-    let pairs: Vec<_> = a.iter().zip(b).map(|(x, y)| numbers([x, y])).filter(|pair| pair.len() == 2).collect();
-    let count = pairs.len() as f64;
-    let sum = |of: &dyn Fn(&[f64]) -> f64| pairs.iter().map(|pair| of(pair)).sum::<f64>();
-    let spread =
-        |i: usize, j: usize| count * sum(&|pair| pair[i] * pair[j]) - sum(&|pair| pair[i]) * sum(&|pair| pair[j]);
-    let result = match name {
-        "moving_avg" => sum(&|pair| pair[0]) / count,
-        "moving_stddev" => (spread(0, 0) / (count * count)).sqrt(),
-        "slope" => spread(0, 1) / spread(1, 1),
-        _ => (spread(0, 1) * spread(0, 1) / (spread(0, 0) * spread(1, 1))).sqrt().copysign(spread(0, 1)),
-    };
-    if result.is_finite() { Number(result) } else { Null }
-}
-
-/// `a` and `b` are the arguments in every phase of the row's life, this one last.
-fn over_phases(name: &str, n: usize, a: &[Value], b: &[Value]) -> Value {
-    let last = a.len() - 1;
-    let window = a.len().saturating_sub(n);
-    let before = last.checked_sub(1).map_or(&Null, |index| &a[index]);
-    match name {
-        "last_known" => a.iter().rfind(|value| **value != Null).cloned().unwrap_or(Null),
-        "changed" => Bool(a[last] != *before),
-        "rose" => Bool(holds(&a[last]) && !holds(before)),
-        "fell" => Bool(!holds(&a[last]) && holds(before)),
-        "held" => Bool(last >= n && a[last - n..].iter().all(holds)),
-        "followed_by" => Bool(holds(&b[last]) && a[last.saturating_sub(n)..last].iter().any(holds)),
-        "not_followed_by" => Bool(last >= n && holds(&a[last - n]) && !b[last - n..].iter().any(holds)),
-        "latch" => Bool(a.iter().zip(b).fold(false, |is_set, (set, reset)| holds(set) || (is_set && !holds(reset)))),
-        "cusum" => Number(numbers(a).iter().fold(0.0, |sum, x| (sum + x - numbers(b)[0]).max(0.0))),
-        "increase" => {
-            let known = numbers(a);
-            let earlier = numbers(&a[..window]).len();
-            let steps = known
-                .windows(2)
-                .skip(earlier.saturating_sub(1))
-                .map(|pair| if pair[1] < pair[0] { pair[1] } else { pair[1] - pair[0] });
-            if known.is_empty() { Null } else { Number(steps.sum()) }
-        }
-        "moving_avg" | "moving_stddev" | "corr" => statistic(name, &a[window..], &b[window..]),
-        "slope" => statistic(name, &a[window..], &(0..n).map(|t| Number(t as f64)).collect::<Vec<_>>()),
-        "zscore" if last < n || numbers(&a[..=last - n]).is_empty() => Null,
-        "zscore" => {
-            let baseline = &a[last - n..last];
-            let gaps: Vec<_> = baseline.iter().map(|earlier| plain("-", &[a[last].clone(), earlier.clone()])).collect();
-            match [statistic("moving_avg", &gaps, &gaps), statistic("moving_stddev", baseline, baseline)] {
-                [Number(gap), Number(deviation)] => Number(gap / deviation.max(0.5)),
-                _ => Null,
-            }
-        }
-        _ => summary(name, &a[window..]),
-    }
 }
 
 impl Sheet<'_> {
@@ -172,6 +75,7 @@ impl Sheet<'_> {
     fn target(&self, grouping: &Grouping, row: &Row, k: i64) -> Option<Row> {
         let side = |side: &Side| match *side {
             Side::Key(key) => Some(row[&key].clone()),
+            Side::Text(ref text) => Some(text.to_string()),
             Side::Field { source, field } => {
                 Some(self.field(source, field, row, k)).filter(|value| *value != Null).map(|v| v.to_string())
             }
@@ -183,7 +87,6 @@ impl Sheet<'_> {
         let row = narrow(row, term.level);
         match within {
             Within::Loop(id, _) if term.walk().any(|term| matches!(term.kind, TermKind::Node(read) if read == id)) => {}
-            Within::Record(_) => {}
             _ => {
                 let key = (std::ptr::from_ref(term), row, k);
                 let known = self.terms.borrow().get(&key).cloned();
@@ -199,7 +102,22 @@ impl Sheet<'_> {
             (TermKind::Literal(value), _) => value.clone(),
             (TermKind::Records(_), _) => Bool(true),
             (TermKind::Key(key), _) => Value::Text(row[key].as_str().into()),
-            (TermKind::Field { field, .. }, Within::Record(fields)) => fields[*field].clone(),
+            (TermKind::Time(source), _) => {
+                self.sources[k as usize][*source].get(row).map_or(Null, |known| Number(known.rank.0 as f64 / 1000.0))
+            }
+            (TermKind::Top { operand, k: most, grouping }, _) => {
+                let group = self.target(grouping, row, k);
+                let members = self.rows(term.level, k).filter(|member| self.target(grouping, member, k) == group);
+                let rank = |member| {
+                    Some((
+                        std::cmp::Reverse(Number(*numbers([&self.value(operand, member, k, within)]).first()?)),
+                        member,
+                    ))
+                };
+                let ranked: BTreeSet<_> = members.filter_map(rank).filter(|_| group.is_some()).collect();
+                let place = ranked.iter().take(*most).position(|(_, member)| *member == row);
+                place.map_or(Null, |place| Number(place as f64 + 1.0))
+            }
             (TermKind::Field { source, field }, _) => self.field(*source, *field, row, k),
             (TermKind::Node(_), Within::Loop(_, values)) => values[row].clone(),
             (TermKind::Node(id), _) => self.node(*id, row, k),
@@ -208,22 +126,48 @@ impl Sheet<'_> {
                 .filter(|target| self.exists(target, k))
                 .map_or(Null, |target| self.value(operand, &target, k, within)),
             (TermKind::By { function, args, grouping }, _) => {
-                let members =
-                    self.rows(grouping.from, k).filter(|member| self.target(grouping, member, k).as_ref() == Some(row));
-                summary(
-                    function.name,
-                    &members.map(|member| self.value(&args[0], member, k, within)).collect::<Vec<_>>(),
-                )
+                let members = || {
+                    self.rows(grouping.from, k).filter(|member| self.target(grouping, member, k).as_ref() == Some(row))
+                };
+                let values = |arg| members().map(|member| self.value(arg, member, k, within)).collect::<Vec<_>>();
+                match function.name {
+                    "arg_max" => arg_extreme(&values(&args[0]), &values(&args[1]), 1.0),
+                    "arg_min" => arg_extreme(&values(&args[0]), &values(&args[1]), -1.0),
+                    name => summary(name, &values(&args[0])),
+                }
             }
             (TermKind::Call { function, args, literals }, _) => {
                 let n = literals.window.map_or(1, |window| self.topology.phase.count(window));
                 match function.family {
-                    Family::Plain(_) => plain(
-                        function.name,
-                        &args.iter().map(|arg| self.value(arg, row, k, within)).collect::<Vec<_>>(),
-                    ),
-                    Family::Clock(_) => Bool((k + 1) % n == 0),
-                    Family::OverRecords(_) => self.over_records(function.name, &args[0], row, k, n),
+                    Family::Plain(_) => {
+                        let values: Vec<_> = args.iter().map(|arg| self.value(arg, row, k, within)).collect();
+                        with_literals(function.name, &values, literals)
+                    }
+                    // No run is as long as an hour, and the epoch was a Thursday.
+                    Family::Clock(_) => match function.name {
+                        "now" => Number(k as f64),
+                        "hour" => Number(0.0),
+                        "weekday" => Number(4.0),
+                        _ => Bool((k + 1) % n == 0),
+                    },
+                    Family::OverRecords(_) => self.over_records(term, row, k, None),
+                    // Only nodes without a linear model are asked, and those send whenever their value changes.
+                    _ if function.name == "sent" => {
+                        let before =
+                            if self.exists(row, k - 1) { self.value(&args[0], row, k - 1, within) } else { Null };
+                        Bool(self.value(&args[0], row, k, within) != before)
+                    }
+                    _ if function.name == "trend" => {
+                        if self.value(&args[0], row, k, within) == Null {
+                            Null
+                        } else {
+                            Number(0.0)
+                        }
+                    }
+                    _ if function.can_see_records() => {
+                        let life = (self.born(row, k)..=k).map(|phase| self.all_values(&args[0], row, phase));
+                        over_all_values(function.name, n as usize, &life.collect::<Vec<_>>())
+                    }
                     _ if function.is_delay() && k - n < self.born(row, k) => Null,
                     _ if function.is_delay() => self.value(&args[0], row, k - n, within),
                     _ => {
@@ -234,20 +178,6 @@ impl Sheet<'_> {
                     }
                 }
             }
-        }
-    }
-
-    fn over_records(&self, name: &str, arg: &Term, row: &Row, k: i64, n: i64) -> Value {
-        let source = arg.first_source().unwrap();
-        let born = self.born(row, k);
-        let records = (born.max(k - n + 1)..=k)
-            .filter_map(|phase| self.sources[phase as usize][source].get(row))
-            .flat_map(|known| &known.fresh);
-        let values: Vec<_> = records.map(|fields| self.value(arg, row, k, Within::Record(fields))).collect();
-        match name {
-            "silent" => Bool(values.is_empty() && born <= k - n),
-            "sum" => Number(numbers(&values).iter().sum()),
-            _ => summary(name, &values),
         }
     }
 
@@ -298,8 +228,12 @@ impl Sheet<'_> {
             .iter()
             .enumerate()
             .flat_map(|(p, records)| records.iter().enumerate().map(move |(o, record)| (p, o, record)));
-        for (partition, offset, record) in records.filter(|(.., record)| record["t"].as_f64().unwrap() as i64 == k) {
-            let id = record["source"].as_u64().unwrap() as usize;
+        let source_of = |record: &serde_json::Value| record["source"].as_u64().unwrap() as usize;
+        let own_phase = |record: &serde_json::Value| record["t"].as_f64().unwrap() as i64;
+        let starters = partitions.iter().flatten().filter(|record| !topology.sources[source_of(record)].is_table);
+        let first = starters.map(own_phase).min().unwrap();
+        for (partition, offset, record) in records.filter(|(.., record)| own_phase(record).max(first) == k) {
+            let id = source_of(record);
             let source = &topology.sources[id];
             let read = |field: &crate::lang::topology::Field| match &record[&field.name] {
                 serde_json::Value::Bool(flag) => Bool(*flag),
@@ -321,7 +255,9 @@ impl Sheet<'_> {
                 seen: k,
                 fresh: Vec::new(),
             });
-            known.fresh.extend(fields.clone());
+            let order = (k, rank.0, id, partition, offset);
+            known.fresh.extend(fields.clone().map(|fields| Record { order, fields }));
+            known.fresh.sort_by_key(|record| record.order);
             known.seen = k;
             if rank >= known.rank {
                 known.rank = rank;
@@ -351,40 +287,6 @@ impl Sheet<'_> {
         let rows = keys.flat_map(groups).flat_map(coarser).collect();
         self.rows.push(rows);
     }
-
-    /// `marked` holds the rows that are firing or, in other sinks, that have been written.
-    fn write(&self, id: usize, k: i64, marked: &mut BTreeSet<Row>) -> Vec<SinkRow> {
-        let sink = &self.topology.sinks[id];
-        let fields = |row: &Row, k| -> Fields {
-            sink.fields
-                .iter()
-                .map(|(_, term)| if self.exists(row, k) { self.value(term, row, k, Within::Graph) } else { Null })
-                .collect()
-        };
-        let candidates: BTreeSet<Row> = self.rows(sink.level, k).chain(marked.iter()).cloned().collect();
-        let write = |row: Row| {
-            let condition = || self.value(sink.condition.as_ref().unwrap(), &row, k, Within::Graph);
-            let (status, fields) = match (sink.trigger, self.exists(&row, k)) {
-                (Trigger::Alert, false) => marked.remove(&row).then(|| (Status::Resolved, fields(&row, k - 1)))?,
-                (_, false) => (marked.remove(&row) && sink.tombstones).then(|| (Status::Deleted, Vec::new()))?,
-                (Trigger::Alert, true) => match condition() {
-                    Bool(true) => marked.insert(row.clone()).then(|| (Status::Firing, fields(&row, k)))?,
-                    other => (other != Null && marked.remove(&row)).then(|| (Status::Resolved, fields(&row, k)))?,
-                },
-                (trigger, true) => {
-                    let writes = if trigger == Trigger::When {
-                        holds(&condition())
-                    } else {
-                        fields(&row, k) != fields(&row, k - 1)
-                    };
-                    marked.extend(writes.then(|| row.clone()));
-                    writes.then(|| (Status::Current, fields(&row, k)))?
-                }
-            };
-            Some(SinkRow { key: row.into_values().collect::<Vec<_>>().join("\0").into(), status, fields })
-        };
-        candidates.into_iter().filter_map(write).collect()
-    }
 }
 
 /// What the wanted sinks write.
@@ -393,11 +295,11 @@ pub fn evaluate(
     partitions: &[Vec<serde_json::Value>],
     is_wanted: impl Fn(usize) -> bool,
 ) -> Vec<SinkBatch> {
-    let mut sheet =
-        Sheet { topology, sources: Vec::new(), rows: Vec::new(), terms: RefCell::default(), nodes: RefCell::default() };
+    let (sources, rows, terms, nodes, for_records) = Default::default();
+    let mut sheet = Sheet { topology, sources, rows, terms, nodes, for_records };
     let last = partitions.iter().flatten().map(|record| record["t"].as_f64().unwrap() as i64).max().unwrap();
     let mut batches = Vec::new();
-    let mut marked = vec![BTreeSet::new(); topology.sinks.len()];
+    let mut marked = vec![BTreeMap::new(); topology.sinks.len()];
     for phase in 0..=last {
         sheet.take_in(partitions);
         for sink in (0..topology.sinks.len()).filter(|&sink| is_wanted(sink)) {
