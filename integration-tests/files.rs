@@ -245,6 +245,32 @@ fn a_replay_that_fails_leaves_the_earlier_outputs_and_one_that_succeeds_replaces
     assert!(path("link.html").is_symlink());
     assert_eq!(folder.path().read_dir().unwrap().count(), 6);
     folder.run("replay t.toml -i in=good.jsonl --dead-letters /dev/null").expect(0, &[]);
+
+    let report = folder.read("report.html");
+    std::fs::write(path("bad.jsonl"), "{\"t\": \"never\"}\n").unwrap();
+    replay("bad.jsonl").expect(1, &[]);
+    assert!(folder.read("report.html") == report && folder.read("letters.jsonl").contains("never"));
+}
+
+#[test]
+fn an_output_is_known_by_its_file_and_not_by_its_name() {
+    let folder = Folder::new()
+        .with("t.toml", crate::support::counter::TOPOLOGY)
+        .with("in.jsonl", "{\"t\": 1}\n{\"t\": \"soon\"}\n");
+    let path = |name: &str| folder.path().join(name);
+    std::os::unix::fs::symlink("new.jsonl", path("link")).unwrap();
+    std::os::unix::fs::symlink("circle", path("circle")).unwrap();
+    let replay = |flags: &str| folder.run(&format!("replay t.toml -i in=in.jsonl {flags}"));
+
+    replay("--report ./new.jsonl --dead-letters link").expect(2, &["the same file"]);
+    replay("--report circle").expect(2, &["cannot create circle"]);
+    replay("--dead-letters link").expect(0, &[]);
+    assert!(path("link").is_symlink() && folder.read("new.jsonl").contains("soon"));
+
+    let mut redirected = process::inphase(folder.path());
+    redirected.args("replay t.toml -i in=in.jsonl --dead-letters /dev/stdout".split(' '));
+    assert!(redirected.stdout(std::fs::File::create(path("all")).unwrap()).output().unwrap().status.success());
+    assert!(folder.read("all").contains("soon") && folder.read("all").contains(r#""sink":"out""#));
 }
 
 #[test]

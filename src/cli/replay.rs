@@ -46,12 +46,12 @@ pub fn run(args: &Args) -> Outcome {
     if args.report.is_some() {
         args.input.require_files("--report")?;
     }
-    if args.report.is_some() && args.report == args.dead_letters {
-        return Err(Failure::Usage("--report and --dead-letters name the same file".into()));
-    }
     let create = |path: &Option<PathBuf>| path.as_deref().map(|path| args.create(path)).transpose();
     let mut letters = create(&args.dead_letters)?;
     let page = create(&args.report)?;
+    if page.as_ref().zip(letters.as_ref()).is_some_and(|(page, letters)| page.collides_with(letters)) {
+        return Err(Failure::Usage("--report and --dead-letters name the same file".into()));
+    }
 
     let mut out = BufWriter::new(io::stdout().lock());
     let mut encoders = Encoders::new(topology);
@@ -73,7 +73,9 @@ pub fn run(args: &Args) -> Outcome {
     letters.map(OutputFile::finish).transpose().context("cannot write the dead letters")?;
 
     warn(topology, &outcome);
-    summarise(args, &outcome.counts, written);
+    summarise(args, topology, &outcome.counts, written);
+    // The dead letters of a failed run are kept, since they tell why it failed. Its report is not.
+    outcome.check()?;
     if let Some(mut page) = page {
         let gathered = Gatherer { topology, input: &args.input, execution, wanted: &wanted }.gather()?;
         page.write_all(report::page(topology, &gathered).as_bytes())
@@ -83,7 +85,7 @@ pub fn run(args: &Args) -> Outcome {
             say("warning: no row matches --key, so the report has no timelines");
         }
     }
-    Ok(outcome.check()?)
+    Ok(())
 }
 
 impl Args {
@@ -181,7 +183,7 @@ fn date_taken_for_epoch(millis: i128) -> Option<&'static str> {
     }
 }
 
-fn summarise(args: &Args, counts: &Counts, written: u64) {
+fn summarise(args: &Args, topology: &Topology, counts: &Counts, written: u64) {
     let sum = |count: fn(&SourceCounts) -> u64| counts.sources.iter().map(count).sum::<u64>();
     let late = sum(|s| s.late.iter().sum());
     let turned_away = sum(|s| s.turned_away.iter().map(|(count, _)| count).sum());
@@ -191,4 +193,12 @@ fn summarise(args: &Args, counts: &Counts, written: u64) {
         records(sum(|s| s.records)),
         records(written)
     ));
+    for (source, counts) in topology.sources.iter().zip(&counts.sources).filter(|(_, counts)| counts.hidden > 0) {
+        say(format_args!(
+            "a later record of the same phase hid {} of `{}` from rules that read its fields; `each` sinks and functions \
+             over records see them all",
+            records(counts.hidden),
+            source.name
+        ));
+    }
 }
