@@ -3,8 +3,10 @@
 //! Sums that are kept this way can subtract. So a value that has left a window or a group leaves no trace,
 //! small wiggles survive a large offset, and no result depends on the order in which values came.
 
+mod quotient;
 mod wide;
 
+use quotient::{DIVIDEND_BITS, DIVISOR_BITS, Leading};
 use serde::{Deserialize, Serialize};
 use std::ops::{AddAssign, Mul, Sub};
 use wide::Wide;
@@ -165,8 +167,21 @@ impl Exact {
     pub fn over(&self, divisor: &Exact) -> f64 {
         match self.as_float().zip(divisor.as_float()) {
             Some((above, below)) => crate::data::finite(above / below),
+            None => self.over_in_integers(divisor),
+        }
+    }
+
+    /// Sums of decimal fractions, such as money, soon have more bits than a float.
+    fn over_in_integers(&self, divisor: &Exact) -> f64 {
+        match self.narrow_leading(DIVIDEND_BITS).zip(divisor.narrow_leading(DIVISOR_BITS)) {
+            Some((above, below)) => above.over(&below),
             None => Wide::from(self.clone()).over(&divisor.clone().into()),
         }
+    }
+
+    #[inline]
+    fn narrow_leading(&self, bits: u32) -> Option<Leading> {
+        (self.wide.is_none() && self.mantissa != 0).then(|| Leading::of(self.mantissa, self.exponent, bits))
     }
 
     pub fn to_f64(&self) -> f64 {

@@ -1,5 +1,6 @@
 //! The general case, with a mantissa of any size. This is also the stored form.
 
+use super::quotient::{DIVIDEND_BITS, DIVISOR_BITS, Leading};
 use dashu_int::ops::{BitTest, UnsignedAbs};
 use dashu_int::{IBig, Sign, UBig};
 use serde::{Deserialize, Serialize};
@@ -47,14 +48,19 @@ impl Wide {
         self.mantissa.sign() == Sign::Negative
     }
 
-    /// The leading `bits` of the magnitude, their exponent, and whether anything was cut off.
-    fn leading(&self, bits: usize) -> (u128, i32, bool) {
+    fn leading(&self, bits: u32) -> Leading {
+        let bits = bits as usize;
         let magnitude: UBig = (&self.mantissa).unsigned_abs();
         let len = magnitude.bit_len();
         let cut = len.saturating_sub(bits);
         let is_inexact = magnitude.trailing_zeros().is_some_and(|zeros| zeros < cut);
         let kept = u128::try_from(magnitude >> cut).expect("at most 128 bits");
-        (kept << (bits + cut - len), self.exponent + len as i32 - bits as i32, is_inexact)
+        Leading {
+            magnitude: kept << (bits + cut - len),
+            exponent: self.exponent + len as i32 - bits as i32,
+            is_negative: self.is_negative(),
+            is_inexact,
+        }
     }
 
     /// The nearest float to the quotient, if the divisor has at most 64 significant bits, and within one unit
@@ -66,14 +72,6 @@ impl Wide {
         if self.is_zero() {
             return 0.0;
         }
-        let (above, above_exponent, is_inexact) = self.leading(128);
-        let (below, below_exponent, _) = divisor.leading(64);
-        let quotient = above / below;
-        // A last bit for whatever remains, far below those that a float keeps, breaks ties the right way.
-        let magnitude = (quotient | u128::from(is_inexact || quotient * below != above)) as f64;
-        let exponent = (above_exponent - below_exponent).clamp(-2000, 2000);
-        let power_of_two = |exponent: i32| f64::from_bits(((1023 + exponent) as u64) << 52);
-        let scaled = magnitude * power_of_two(exponent / 2) * power_of_two(exponent - exponent / 2);
-        crate::data::finite(if self.is_negative() == divisor.is_negative() { scaled } else { -scaled })
+        self.leading(DIVIDEND_BITS).over(&divisor.leading(DIVISOR_BITS))
     }
 }
