@@ -108,7 +108,7 @@ fn why_record(args: &Args, probe: &Probe) -> Outcome {
     let mut rows = Vec::new();
     let mut keep = |commit: Commit| {
         for batch in commit.written {
-            rows.extend(batch.rows.into_iter().map(|row| (batch.phase, row)));
+            rows.extend(batch.rows.into_vec().into_iter().map(|row| (batch.phase, row)));
         }
         rows.len()
     };

@@ -1,7 +1,7 @@
 //! Puts the output of several tasks in the order that one task would give.
 
 use inphase_core::data::Phase;
-use inphase_core::dataflow::SinkBatch;
+use inphase_core::dataflow::{SinkBatch, SinkRow};
 use inphase_core::task::Commit;
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ pub struct OutputOrder {
     /// By task, as of its last commit.
     frontiers: Vec<Phase>,
     /// By phase and sink, until every task is past that phase.
-    held: BTreeMap<(Phase, usize), SinkBatch>,
+    held: BTreeMap<(Phase, usize), Vec<SinkRow>>,
 }
 
 impl OutputOrder {
@@ -24,13 +24,13 @@ impl OutputOrder {
         }
         self.frontiers[task] = commit.frontier;
         for SinkBatch { sink, phase, rows } in commit.written.drain(..) {
-            self.held.entry((phase, sink)).or_insert(SinkBatch { sink, phase, rows: Vec::new() }).rows.extend(rows);
+            self.held.entry((phase, sink)).or_default().extend(rows.into_vec());
         }
         let slowest = self.frontiers.iter().copied().min().unwrap_or(Phase::MIN);
         let later = self.held.split_off(&(slowest, 0));
-        commit.written = std::mem::replace(&mut self.held, later).into_values().collect();
-        for batch in &mut commit.written {
-            batch.rows.sort_by(|a, b| a.key.cmp(&b.key));
+        for ((phase, sink), mut rows) in std::mem::replace(&mut self.held, later) {
+            rows.sort_by(|a, b| a.key.cmp(&b.key));
+            commit.written.push(SinkBatch { sink, phase, rows: rows.into() });
         }
     }
 }

@@ -52,7 +52,7 @@ impl Alertmanager {
         let now = clock::now();
         for Delivery { batch, is_history, .. } in records {
             let mut alert = self.alert(batch, now);
-            let row = &batch.rows[0];
+            let row = &batch.rows.read()[0];
             if row.status == Status::Firing {
                 // With another severity it has other labels, and so is another alert to Alertmanager.
                 let earlier = self.firing.insert(row.key.clone(), alert.clone());
@@ -78,12 +78,13 @@ impl Alertmanager {
 
     fn alert(&self, SinkBatch { sink, phase, rows }: &SinkBatch, now: Nanos) -> Json {
         let sink = &self.topology.sinks[*sink];
+        let row = &rows.read()[0];
         let mut labels = self.labels.clone();
-        for (name, value) in self.topology.names(sink.level).zip(key::values(&rows[0].key)) {
+        for (name, value) in self.topology.names(sink.level).zip(key::values(&row.key)) {
             let name = label_name(name);
             labels.insert(if self.labels.contains_key(&name) { format!("key_{name}") } else { name }, value.into());
         }
-        let (fields, severity) = rows[0].fields.split_at(sink.fields.len() - usize::from(sink.has_severity));
+        let (fields, severity) = row.fields.split_at(sink.fields.len() - usize::from(sink.has_severity));
         if let [Value::Text(severity)] = severity {
             labels.insert("severity".into(), severity.to_string());
         }

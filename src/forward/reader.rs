@@ -125,7 +125,7 @@ impl<'a> SinkReader<'a> {
                     let time = sink.each.map(|_| decoded.batch.times[index]);
                     let row = SinkRow { key: decoded.batch.key(index).into(), status, time, fields };
                     let phase = self.topology.phase.containing(decoded.batch.times[index]);
-                    let batch = SinkBatch { sink: self.sink, phase, rows: vec![row] };
+                    let batch = SinkBatch { sink: self.sink, phase, rows: vec![row].into() };
                     let offset = one.record.offset;
                     rows.push(Delivery { batch, is_history: one.is_history, partition: one.partition, offset });
                 }

@@ -28,7 +28,7 @@ pub struct Shift {
 
 impl Alerts {
     pub fn add(&mut self, batch: &SinkBatch) {
-        for row in batch.rows.iter().filter(|row| matches!(row.status, Status::Firing | Status::Resolved)) {
+        for row in batch.rows.read().iter().filter(|row| matches!(row.status, Status::Firing | Status::Resolved)) {
             let episodes = self.0.entry((batch.sink, row.key.clone())).or_default();
             match episodes.last_mut() {
                 Some(last) if row.status == Status::Resolved => last.resolved = Some(batch.phase),

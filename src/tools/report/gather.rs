@@ -105,7 +105,7 @@ impl Gatherer<'_> {
         let (mut rows, mut firings, mut first) = (BTreeSet::new(), HashMap::<(usize, String), usize>::new(), None);
         let end = self.replay(presence.collect(), |probe, batch| {
             first.get_or_insert(batch.phase);
-            for row in batch.rows {
+            for row in batch.rows.into_vec() {
                 match probe {
                     Some(index) => {
                         rows.extend(Some(Row { level: levels[index], key: row.key.into() }).filter(is_wanted))
@@ -175,7 +175,7 @@ impl Gatherer<'_> {
             alerts.extend(rows.iter().filter_map(|(row, _)| Some(((id, row.at(sink.level)?), Vec::new()))));
         }
         self.replay(probes, |probe, batch| {
-            for row in batch.rows {
+            for row in batch.rows.into_vec() {
                 if let Some(series) = probe.and_then(|index| signals[index].by_key.get_mut(row.key.as_str())) {
                     series.push(axis, batch.phase, row.fields.first().unwrap_or(&Value::Null));
                 } else if let Some(records) =

@@ -35,7 +35,7 @@ impl OutputDigest {
     pub fn add_written(&mut self, batch: &SinkBatch) {
         let sum = self.sinks.entry(batch.sink).or_default();
         let mut row_bytes = Vec::new();
-        for row in &batch.rows {
+        for row in batch.rows.read().iter() {
             bytes::put(&mut row_bytes, &(&row.key, row.status as u8, row.time, &row.fields));
             add_row(sum, batch.phase, &mut row_bytes);
             if matches!(row.status, Status::Firing | Status::Resolved) {

@@ -4,6 +4,7 @@ use super::operators::{Exported, SinkBatch};
 use super::records::Records;
 use super::slots::{NO_SLOTS, Slot, SlotSet, WORD};
 use crate::data::{Array, Cell, Text, each_type};
+use std::sync::Arc;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Tally {
@@ -34,10 +35,10 @@ impl std::ops::AddAssign for Tally {
 pub struct Column {
     pub cells: Array,
     pub changed: SlotSet,
-    pub records: Option<Box<Records>>,
+    pub records: Option<Arc<Records>>,
     /// Its value for each of the phase's records, in the order of their `Records`.
     pub record_values: Option<Array>,
-    pub written: Option<SinkBatch>,
+    pub written: Vec<SinkBatch>,
     pub exported: Option<Exported>,
     pub tally: Tally,
 }
@@ -80,7 +81,7 @@ impl Column {
     /// The column in the phase that wrote it.
     pub fn fresh(&self) -> Input<'_> {
         let record_values = self.record_values.as_ref();
-        Input { cells: &self.cells, changed: &self.changed, records: self.records.as_deref(), record_values }
+        Input { cells: &self.cells, changed: &self.changed, records: self.records.as_ref(), record_values }
     }
 
     /// The column in a later phase.
@@ -93,7 +94,7 @@ impl Column {
 pub struct Input<'a> {
     pub cells: &'a Array,
     pub changed: &'a SlotSet,
-    pub records: Option<&'a Records>,
+    pub records: Option<&'a Arc<Records>>,
     pub record_values: Option<&'a Array>,
 }
 
@@ -112,6 +113,11 @@ impl<'a> Input<'a> {
     /// Of a `Rows` column: every row that exists.
     pub fn keys(&self) -> impl Iterator<Item = (Slot, &'a str)> + use<'a> {
         (0..).zip(self.cells.cells::<Text>()).filter_map(|(slot, key)| Some((slot, key.as_deref()?)))
+    }
+
+    /// A copy of its values, those for the phase's records included.
+    pub fn to_column(&self) -> Column {
+        Column { record_values: self.record_values.cloned(), ..Column::new(self.cells.clone()) }
     }
 
     pub fn has_news(&self) -> bool {

@@ -5,7 +5,6 @@ use super::changes::Changes;
 use super::column::{Column, Tally};
 use super::history::{Draft, History, Version};
 use super::operators::{Exported, Origin, Saved, SinkBatch};
-use super::records::Records;
 use super::scheduler::{Moment, Policy, Scheduler, Ticket};
 use super::sources::SourceOperator;
 use super::vertex::{Circuit, Vertex};
@@ -202,6 +201,7 @@ impl Graph {
             }
             for (&column, mut version) in plan.vertices[id].iter().zip(columns) {
                 exported.extend(version.exported.take());
+                version.written.clear();
                 self.histories[column].draft(None);
                 self.histories[column].publish(phase, version);
             }
@@ -266,7 +266,7 @@ impl Graph {
         self.waiting_records -= records;
         let news = inputs.iter().map(|version| version.as_of(phase));
         let news: usize =
-            news.map(|input| input.changed.word_count() * 16 + input.records.map_or(0, Records::len)).sum();
+            news.map(|input| input.changed.word_count() * 16 + input.records.map_or(0, |records| records.len())).sum();
         let oldest = self.scheduler.oldest().map(|moment| moment.phase);
         let draft = |&column: &ColumnId| {
             let has_earlier_reader = self.readers[column].last().is_some_and(|&last| last >= ticket.done_before);
@@ -291,8 +291,8 @@ impl Graph {
             if column.fresh().has_news() {
                 receivers.extend(&self.readers[id]);
             }
-            if let Some(batch) = column.written.take() {
-                self.written.entry(phase).or_default().push(batch);
+            if !column.written.is_empty() {
+                self.written.entry(phase).or_default().append(&mut column.written);
             }
             if let Some(rows) = column.exported.take() {
                 self.exported.entry(phase).or_default().push(rows);
@@ -318,7 +318,7 @@ impl Graph {
             }
             self.events.extend(self.exported.remove(&phase).map(Event::Exported));
             if let Some(mut batches) = self.written.remove(&phase) {
-                batches.sort_unstable_by_key(|batch| batch.sink);
+                batches.sort_by_key(|batch| batch.sink);
                 self.events.push_back(Event::Written(batches));
             }
         }

@@ -26,7 +26,11 @@ pub struct Members {
 impl Members {
     /// A null `group` is none.
     pub fn assign(&mut self, member: Slot, group: Slot) {
-        let old = std::mem::take(entry(&mut self.places, member));
+        let place = entry(&mut self.places, member);
+        if place.group == group {
+            return;
+        }
+        let old = std::mem::take(place);
         if !old.after.is_null() {
             self.places[old.after as usize].before = old.before;
         }

@@ -25,7 +25,7 @@ mod view;
 pub use column::Tally;
 pub use graph::{Event, GraphGauges};
 pub use on_arrival::{OnArrival, TooManyMessages};
-pub use operators::{Exported, Origin, Repair, SinkBatch, SinkRow, Status};
+pub use operators::{Exported, Origin, Repair, SinkBatch, SinkRow, SinkRows, Status};
 pub use scheduler::{MAX_IN_FLIGHT, Policy, SchedulerCounts};
 pub use slots::Slot;
 pub use view::{Rows, View};

@@ -355,7 +355,7 @@ impl OnArrival {
         unit.run(phase, occasion, &self.source_columns);
         let id = unit.root.0;
         let out = &mut unit.columns[unit.root.1];
-        self.written.extend(out.written.take());
+        self.written.append(&mut out.written);
         let receivers = self.receivers.get(&id).map_or(&[][..], Vec::as_slice);
         let out = &*out;
         let messages = out.changed.iter().flat_map(|slot| {

@@ -178,11 +178,11 @@ fn run_undisturbed(
 }
 
 /// The rows of each sink and key, in the order in which they were written.
-fn by_key<'a>(batches: impl Iterator<Item = &'a SinkBatch>) -> BTreeMap<(usize, &'a str), Vec<(Phase, &'a SinkRow)>> {
+fn by_key<'a>(batches: impl Iterator<Item = &'a SinkBatch>) -> BTreeMap<(usize, String), Vec<(Phase, SinkRow)>> {
     let mut rows: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for batch in batches {
-        for row in &batch.rows {
-            rows.entry((batch.sink, row.key.as_str())).or_default().push((batch.phase, row));
+        for row in batch.rows.clone().into_vec() {
+            rows.entry((batch.sink, row.key.to_string())).or_default().push((batch.phase, row));
         }
     }
     rows

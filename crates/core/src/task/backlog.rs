@@ -32,16 +32,25 @@ impl Backlog {
             return self.batches.push_back(batch);
         }
         let SinkBatch { sink, phase, rows } = batch;
-        let mut rows = rows.into_iter();
+        let mut rows = rows.into_vec().into_iter();
         while rows.len() > 0 {
-            self.batches.push_back(SinkBatch { sink, phase, rows: rows.by_ref().take(MUCH_OUTPUT).collect() });
+            let some: Vec<_> = rows.by_ref().take(MUCH_OUTPUT).collect();
+            self.batches.push_back(SinkBatch { sink, phase, rows: some.into() });
         }
     }
 
-    /// Takes the oldest batches until no more than so many rows are left.
+    /// Takes the oldest rows until just so many are left.
+    ///
+    /// It cuts a batch if need be. A restore must go on at the very row, also in a release that makes other batches.
     pub fn take_all_but(&mut self, left: usize) -> Vec<SinkBatch> {
         let mut taken = Vec::new();
-        while let Some(batch) = self.batches.pop_front_if(|_| self.rows > left) {
+        while let Some(mut batch) = self.batches.pop_front_if(|_| self.rows > left) {
+            let wanted = self.rows - left;
+            if batch.rows.len() > wanted {
+                let mut rows = batch.rows.into_vec();
+                self.batches.push_front(SinkBatch { rows: rows.split_off(wanted).into(), ..batch });
+                batch.rows = rows.into();
+            }
             self.rows -= batch.rows.len();
             taken.push(batch);
         }

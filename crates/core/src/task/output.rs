@@ -60,7 +60,7 @@ impl Encoders {
         let (encoder, start) = &mut self.sinks[batch.sink];
         let out = &mut self.buffer;
         out.clear();
-        for row in &batch.rows {
+        for row in batch.rows.read().iter() {
             out.extend_from_slice(start);
             encoder.push_members(
                 out,
@@ -83,7 +83,7 @@ impl Encoders {
         let encoder = &mut self.sinks[batch.sink].0;
         let out = &mut self.buffer;
         let avro = self.avro.get(batch.sink).and_then(Option::as_ref);
-        batch.rows.iter().try_for_each(|row| {
+        batch.rows.read().iter().try_for_each(|row| {
             let millis = row.millis(batch.phase, self.phase_length);
             let mut key = encoder.kafka_key(&row.key);
             let status = status_name(row.status);

@@ -6,9 +6,12 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 
+/// On average. It makes memory follow the number of values, and not that of records.
+const MAX_SIGHTINGS_PER_VALUE: usize = 3;
+
 #[derive(Default, Serialize, Deserialize)]
 pub struct Sightings {
-    /// Each value once for each phase that had it.
+    /// Oldest first. Only a value's last sighting matters, and the others are cleared out now and then.
     queue: VecDeque<(Phase, Value)>,
     last_seen: HashMap<Value, Phase>,
 }
@@ -19,6 +22,9 @@ impl Sightings {
         let before = self.last_seen.insert(value.clone(), phase);
         if before != Some(phase) {
             self.queue.push_back((phase, value));
+        }
+        if self.queue.len() > MAX_SIGHTINGS_PER_VALUE * self.last_seen.len() {
+            self.queue.retain(|(phase, value)| self.last_seen.get(value) == Some(phase));
         }
         before
     }

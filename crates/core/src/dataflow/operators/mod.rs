@@ -2,10 +2,13 @@
 
 mod aggregate;
 mod delay;
-mod each;
+mod each_record;
+mod each_writer;
 mod export;
 mod gather;
 mod iterate;
+mod key_order;
+mod pair_matches;
 mod pairs;
 mod per_record;
 mod per_row;
@@ -13,13 +16,15 @@ mod plain;
 mod saved;
 mod sink;
 mod top;
+mod waiting;
+mod written;
 
 pub use aggregate::{Aggregate, across_rows};
 pub use delay::delay;
 pub use export::Exported;
 pub use per_row::{Args, Record, RowFunction, Wake, per_row};
 pub use saved::{Origin, Repair, Saved};
-pub use sink::{SinkBatch, SinkRow, Status};
+pub use written::{SinkBatch, SinkRow, SinkRows, Status};
 
 use super::column::{Column, Input};
 use super::functions;
@@ -86,9 +91,9 @@ pub fn build(plan: &Arc<Plan>, id: ColumnId, emit_from: Phase) -> Box<dyn Operat
         &Op::Sink(sink) => match plan.topology.sinks[sink].each.zip(column.per_record.as_ref()) {
             None => Box::new(sink::SinkOperator::new(sink, &plan.topology.sinks[sink], emit_from)),
             Some((each, per_record)) => {
-                let writer = each::EachWriter::new(sink, per_record, emit_from);
+                let writer = each_writer::EachWriter::new(sink, per_record, emit_from);
                 match each {
-                    Each::Record(_) => Box::new(each::EachRecord(writer)),
+                    Each::Record(_) => Box::new(each_record::EachRecord::new(writer)),
                     Each::Pair { sources, within } => {
                         Box::new(pairs::Pairs::new(writer, &plan.topology, sources, within))
                     }

@@ -161,7 +161,7 @@ impl<F: RowFunction> PerRow<F> {
         for program in programs {
             let (source, input) = program.sources[0];
             if let Some(records) = inputs[input].records {
-                all.push(records);
+                all.push(records.as_ref());
                 arguments.push((source, per_record::for_all(program, records, inputs)));
             }
         }

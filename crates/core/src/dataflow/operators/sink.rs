@@ -1,47 +1,13 @@
 //! Decides which rows a sink writes in a phase.
 
-use super::{Operator, Origin, Saved};
+use super::{Operator, Origin, Saved, SinkBatch, SinkRow, Status};
 use crate::checkpoint::{Corrupt, SectionWriter};
-use crate::data::duration::MILLISECOND;
-use crate::data::{Cell, Nanos, Phase, PhaseLength, Text, Truth, Value};
+use crate::data::{Cell, Phase, Text, Truth, Value};
 use crate::dataflow::column::{Column, Input};
 use crate::dataflow::slots::{Slot, SlotSet};
 use crate::lang::topology::{Sink, Trigger};
 use foldhash::{HashMap, HashSet};
 use smol_str::SmolStr;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Status {
-    Current,
-    Firing,
-    Resolved,
-    Deleted,
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct SinkRow {
-    pub key: SmolStr,
-    pub status: Status,
-    /// That of its record or pair, in an `each` sink. Any other row has the time of its phase.
-    pub time: Option<Nanos>,
-    /// Empty for a tombstone.
-    pub fields: Vec<Value>,
-}
-
-impl SinkRow {
-    /// The time that it is written with, in milliseconds.
-    pub fn millis(&self, phase: Phase, length: PhaseLength) -> i64 {
-        self.time.map_or_else(|| length.start_millis(phase), |time| time.0.div_euclid(MILLISECOND))
-    }
-}
-
-/// What one sink writes in one phase, sorted by key.
-#[derive(Debug, Clone, PartialEq)]
-pub struct SinkBatch {
-    pub sink: usize,
-    pub phase: Phase,
-    pub rows: Vec<SinkRow>,
-}
 
 /// What is saved of a row.
 #[derive(serde::Serialize, serde::Deserialize)]
@@ -209,7 +175,9 @@ impl Operator for SinkOperator {
         self.renewed = HashSet::default();
         // Stable, since an orphan's key may be back already.
         written.sort_by(|a, b| a.key.cmp(&b.key));
-        out.written = (!written.is_empty()).then_some(SinkBatch { sink: self.sink, phase, rows: written });
+        if !written.is_empty() {
+            out.written.push(SinkBatch { sink: self.sink, phase, rows: written.into() });
+        }
     }
 
     fn next_wake(&self) -> Option<Phase> {

@@ -30,11 +30,22 @@ pub struct ForeignKey {
     creates_rows: bool,
     keeps_target: Vec<bool>,
     dirty: SlotSet,
+    /// Room for a target's key, to spare an allocation for each row.
+    key: String,
 }
 
 impl ForeignKey {
     pub fn new(from: TableId, to: TableId, output: usize, parts: Option<Vec<Part>>, creates_rows: bool) -> Self {
-        Self { from, to, output, parts, creates_rows, keeps_target: Vec::new(), dirty: SlotSet::default() }
+        Self {
+            from,
+            to,
+            output,
+            parts,
+            creates_rows,
+            keeps_target: Vec::new(),
+            dirty: SlotSet::default(),
+            key: String::new(),
+        }
     }
 
     /// Follows what the sources changed. This comes before births and deaths are settled, since it causes some.
@@ -66,8 +77,8 @@ impl ForeignKey {
                 readers.assign(slot, if is_linked { tables.project(self.from, slot, *table) } else { Slot::NULL });
             }
         }
-        let key = is_linked.then(|| target_key(parts, self.from, slot, tables, outputs)).flatten();
-        let target = key.map_or(Slot::NULL, |key| tables.slot(self.to, &key));
+        let has_key = is_linked && write_key(parts, self.from, slot, tables, outputs, &mut self.key).is_some();
+        let target = if has_key { tables.slot(self.to, &self.key) } else { Slot::NULL };
         let keeps = self.creates_rows && !target.is_null() && tables.row(self.from, slot).remembered > 0;
         let old_target: Slot = outputs[self.output].unchanged().get(slot);
         let kept = std::mem::replace(entry(&mut self.keeps_target, slot), keeps);
@@ -87,21 +98,28 @@ impl ForeignKey {
 }
 
 /// `None` if a field is null.
-fn target_key(parts: &[Part], from: TableId, slot: Slot, tables: &Tables, outputs: &[Column]) -> Option<String> {
-    let mut target = String::new();
+fn write_key(
+    parts: &[Part],
+    from: TableId,
+    slot: Slot,
+    tables: &Tables,
+    outputs: &[Column],
+    target: &mut String,
+) -> Option<()> {
+    target.clear();
     for (index, part) in parts.iter().enumerate() {
         if index > 0 {
             target.push(key::SEPARATOR);
         }
         match part {
             Part::Key(position) => target.push_str(key::parts(&tables.row(from, slot).key).nth(*position)?),
-            Part::Text(text) => key::push_value(&mut target, text),
+            Part::Text(text) => key::push_value(target, text),
             Part::Field { table, output, default, .. } => {
                 // A row that is about to be born has not been given its default yet.
                 let value: Text = outputs[*output].unchanged().get(tables.project(from, slot, *table));
-                key::push_value(&mut target, value.as_ref().or(default.as_ref())?);
+                key::push_value(target, value.as_ref().or(default.as_ref())?);
             }
         }
     }
-    Some(target)
+    Some(())
 }

@@ -172,7 +172,7 @@ impl SourceState {
             } else {
                 phase_records::unordered(slices, &self.slots, |slot| self.is_remembered[slot as usize])
             };
-            outputs[output].records = (records.len() > 0).then(|| Box::new(records));
+            outputs[output].records = (records.len() > 0).then(|| Arc::new(records));
         }
         self.swap_shared();
     }

@@ -25,7 +25,7 @@ fn share_called(name: &str, readings: usize, every: usize, shape: impl Fn(f64, f
         records.push(json!({"t": reading * every, "id": id, "x": x}));
     }
     records.push(json!({"t": window, "id": 0}));
-    let rows = run(&plan, &[records]).remove(0).rows;
+    let rows = run(&plan, &[records]).remove(0).rows.into_vec();
     assert_eq!(rows.len(), SERIES);
     rows.iter().filter(|row| row.fields == [Value::Text(name.into())]).count() as f64 / SERIES as f64
 }

@@ -77,7 +77,7 @@ impl Bench {
     /// Each phase's `join` and `top`, and each marker's state.
     fn events(&mut self) -> Vec<Result<Vec<Value>, Vec<Section>>> {
         let show = |event| match event {
-            Event::Written(batches) => Ok(batches[0].rows[0].fields.clone()),
+            Event::Written(batches) => Ok(batches[0].rows.read()[0].fields.clone()),
             Event::Marker(sections) => Err(sections),
             Event::Exported(_) | Event::View(_) => unreachable!(),
         };

@@ -19,9 +19,9 @@ fn each_case(check: impl Fn(&Arc<Plan>, &random::Case, &[SinkBatch], &mut fastra
         let serial = run(&plan, &case.partitions);
         let other = check(&plan, &case, &serial, &mut fastrand::Rng::with_seed(seed));
         let rows = |batches: &[SinkBatch]| {
-            let rows = batches.iter().flat_map(|batch| batch.rows.iter().map(move |row| (batch, row)));
-            rows.map(|(batch, row)| (&plan.topology.sinks[batch.sink].name, batch.phase, row.clone()))
-                .collect::<Vec<_>>()
+            let rows =
+                batches.iter().flat_map(|batch| batch.rows.clone().into_vec().into_iter().map(move |row| (batch, row)));
+            rows.map(|(batch, row)| (&plan.topology.sinks[batch.sink].name, batch.phase, row)).collect::<Vec<_>>()
         };
         let difference = rows(&serial).into_iter().zip(rows(&other)).find(|(serial, other)| serial != other);
         assert!(!serial.is_empty() && serial == other, "seed {seed}: {difference:?}\n{}", case.topology);

@@ -1,13 +1,14 @@
 //! Sinks that write for each record, through commits and crashes.
 
 use super::{Driver, plan, plan_with, run, serial};
-use crate::dataflow::{SinkBatch, SinkRow};
+use crate::data::Value;
+use crate::dataflow::{SinkBatch, SinkRow, SinkRows};
 use crate::task::MarkerKind;
 use crate::task::backlog::MAX_COMMIT_ROWS;
 use serde_json::json;
 
 fn rows(batches: Vec<SinkBatch>) -> Vec<SinkRow> {
-    batches.into_iter().flat_map(|batch| batch.rows).collect()
+    batches.into_iter().flat_map(|batch| batch.rows.into_vec()).collect()
 }
 
 #[test]
@@ -34,6 +35,25 @@ fn a_phase_with_more_output_than_a_commit_takes_comes_out_once_through_crashes()
         pairs.sort_unstable();
         pairs.dedup();
         assert_eq!(pairs.len(), 700 * 700);
+    }
+}
+
+#[test]
+fn deferred_rows_are_those_of_their_own_phase_whatever_runs_before_they_are_read() {
+    const RECORDS: usize = 150_000;
+    let sink = "[sinks.out]\ntopic = 'out'\neach = 's'\nwhen = 's.x != 7'\n\
+                fields = { x = 's.x', so_far = 'count(s, 1m)', top = 'max(s.x) by ()' }";
+    let flood = (0..RECORDS).map(|x| json!({"t": 0, "id": x % 3, "x": x}));
+    let later = (0..3).map(|id| json!({"t": 1, "id": id, "x": 1e9}));
+    let written = run(&plan_with("1s", "", sink), &[flood.chain(later).collect()]);
+    assert!(written.iter().any(|batch| matches!(batch.rows, SinkRows::Deferred { .. })));
+
+    let by_key = (0..3).flat_map(|id| (id..RECORDS).step_by(3)).filter(|&x| x != 7);
+    let expected = by_key.map(|x| [x, x / 3 + 1, RECORDS - 1].map(|number| Value::Number(number as f64)));
+    let rows = rows(written);
+    assert_eq!(rows.len(), RECORDS - 1 + 3);
+    for (row, expected) in rows.iter().zip(expected) {
+        assert_eq!(row.fields, expected);
     }
 }
 

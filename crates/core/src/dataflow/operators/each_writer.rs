@@ -1,0 +1,111 @@
+//! What sinks of records and of pairs share: testing candidates, and computing the fields of those that match.
+
+use super::per_record::evaluate;
+use super::{SinkBatch, SinkRow, SinkRows, Status};
+use crate::data::{Array, Nanos, Phase, Truth};
+use crate::dataflow::column::{Column, Input};
+use crate::plan::{PerRecord, RecordInput, RecordProgram};
+use std::ops::Range;
+use std::sync::Arc;
+
+/// So many records or pairs are tested or written at a time.
+pub const PART_LEN: usize = 4096;
+/// Past this many rows of one sink and phase, the rest are deferred. That costs computing them twice.
+const MAX_READY_ROWS: usize = 100_000;
+
+/// The records or pairs that a sink writes in one phase, in that order. `inputs` are always those of the sink.
+pub trait Matches: Send + Sync + 'static {
+    type Match: Copy;
+
+    fn parts(&self) -> usize;
+
+    /// About `PART_LEN` at most.
+    fn part(&self, number: usize, inputs: &[Input<'_>]) -> Vec<Self::Match>;
+
+    /// Fills `out` with an input's value for each.
+    fn load(&self, input: &RecordInput, matches: &[Self::Match], inputs: &[Input<'_>], out: &mut Array);
+
+    fn key_and_time<'a>(&'a self, one: Self::Match, inputs: &[Input<'a>]) -> (&'a str, Nanos);
+}
+
+/// Keeps the candidates of which the condition is true. `load` fills an array with an input for some of them.
+pub fn retain_matches<C>(
+    condition: &RecordProgram,
+    candidates: &mut Vec<C>,
+    load: impl Fn(&RecordInput, &[C], &mut Array),
+) {
+    let mut verdicts = evaluate(condition, candidates.len(), |input, some, out| load(input, &candidates[some], out));
+    if let Some(verdicts) = verdicts.pop() {
+        let mut verdicts = verdicts.cells::<Truth>().iter();
+        candidates.retain(|_| verdicts.next().is_some_and(|verdict| verdict.is_true()));
+    }
+}
+
+pub struct EachWriter {
+    sink: usize,
+    pub condition: Arc<RecordProgram>,
+    pub fields: Arc<RecordProgram>,
+    emit_from: Phase,
+}
+
+impl EachWriter {
+    pub fn new(sink: usize, per_record: &PerRecord, emit_from: Phase) -> Self {
+        let [condition, fields] = [0, 1].map(|index| Arc::new(per_record.programs[index].clone()));
+        Self { sink, condition, fields, emit_from }
+    }
+
+    pub fn is_writing(&self, phase: Phase) -> bool {
+        phase >= self.emit_from
+    }
+
+    pub fn write(&self, phase: Phase, matches: impl Matches, inputs: &[Input<'_>], out: &mut Column) {
+        let mut parts = 0..matches.parts();
+        let mut ready = Vec::new();
+        while ready.len() < MAX_READY_ROWS
+            && let Some(part) = parts.next()
+        {
+            push_rows(&self.fields, &matches, part, inputs, &mut ready);
+        }
+        let mut all = vec![SinkRows::Ready(ready)];
+        if !parts.is_empty() {
+            all.extend(self.defer(matches, parts, inputs));
+        }
+        let all = all.into_iter().filter(|rows| !rows.is_empty());
+        out.written.extend(all.map(|rows| SinkBatch { sink: self.sink, phase, rows }));
+    }
+
+    /// Later phases change the inputs, so the deferred rows share a copy of them.
+    fn defer(&self, matches: impl Matches, parts: Range<usize>, inputs: &[Input<'_>]) -> Vec<SinkRows> {
+        let columns: Vec<Column> = inputs.iter().map(Input::to_column).collect();
+        let shared = Arc::new((self.fields.clone(), matches, columns));
+        let defer_part = |part: usize| {
+            let len = shared.1.part(part, inputs).len();
+            let shared = shared.clone();
+            let compute = move || {
+                let (fields, matches, columns) = &*shared;
+                let inputs: Vec<_> = columns.iter().map(Column::fresh).collect();
+                let mut rows = Vec::new();
+                push_rows(fields, matches, part, &inputs, &mut rows);
+                rows
+            };
+            SinkRows::Deferred { len, compute: Arc::new(compute) }
+        };
+        parts.map(defer_part).collect()
+    }
+}
+
+fn push_rows(
+    fields: &RecordProgram,
+    matches: &impl Matches,
+    part: usize,
+    inputs: &[Input<'_>],
+    rows: &mut Vec<SinkRow>,
+) {
+    let part = matches.part(part, inputs);
+    let fields = evaluate(fields, part.len(), |input, some, out| matches.load(input, &part[some], inputs, out));
+    rows.extend(part.iter().enumerate().map(|(index, &one)| {
+        let (key, time) = matches.key_and_time(one, inputs);
+        let fields = fields.iter().map(|field| field.value(index)).collect();
+        SinkRow { key: key.into(), status: Status::Current, time: Some(time), fields }
+    }));
+}
