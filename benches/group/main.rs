@@ -1,6 +1,7 @@
-//! What a group does over time: `handover`, `backlog`, `history` and `large`. With no argument, all four.
+//! What a group does over time: `handover`, `backlog`, `history`, `large` and `flood`. With no argument, all.
 
 mod backlog;
+mod flood;
 mod handover;
 #[allow(dead_code)]
 #[path = "../meter.rs"]
@@ -11,8 +12,13 @@ mod state;
 mod support;
 
 fn main() {
-    let parts: [(&str, fn()); 4] =
-        [("handover", handover::run), ("backlog", backlog::run), ("history", state::history), ("large", state::large)];
+    let parts: [(&str, fn()); 5] = [
+        ("handover", handover::run),
+        ("backlog", backlog::run),
+        ("history", state::history),
+        ("large", state::large),
+        ("flood", flood::run),
+    ];
     let asked: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
     for (_, run) in parts.into_iter().filter(|(name, _)| asked.is_empty() || asked.iter().any(|one| one == name)) {
         run();

@@ -89,6 +89,8 @@ impl Contender {
                 let workload = match input.workload {
                     Workload::Plant => "PLANT",
                     Workload::Avro => "AVRO",
+                    Workload::Fraud => "FRAUD",
+                    Workload::Enriched => "ENRICHED",
                     Workload::FanIn | Workload::Changing => "JSON",
                 };
                 command.arg("java").args(JVM.split_whitespace()).args(["-classpath", &CLASS_PATH, "Job", self.name()]);

@@ -1,10 +1,12 @@
 //! Kafka to Kafka, beside Flink, Kafka Streams and a bare consumer. Arguments choose among the parts: `fan-in`,
-//! `plant`, `avro`, `changing`, `long`, `latency` and `unpinned`. RECORDS, RUNS and CONTENDERS size them.
+//! `plant`, `avro`, `changing`, `fraud`, `enriched`, `long`, `latency` and `unpinned`.
+//! RECORDS, RUNS and CONTENDERS size them.
 //! For a profiler, `--fill BROKERS FOLDER WORKLOAD` only makes the topics, and writes their topology.
 
 mod contender;
 mod fan_in;
 mod floor;
+mod fraud;
 #[path = "../graph.rs"]
 mod graph;
 mod latency;

@@ -2,7 +2,7 @@
 
 use crate::contender::{Contender, Setup};
 use crate::meter::{self, setting, spread};
-use crate::output;
+use crate::output::{self, PhaseDigest};
 use crate::support::kafka::Kafka;
 use crate::workload::{Input, Workload};
 use std::process::Command;
@@ -20,28 +20,34 @@ fn closed(input: &Input) -> usize {
 }
 
 /// The output of a drain, which is not timed, and warms the broker up.
-fn reference(kafka: &Kafka, input: &Input) -> Vec<String> {
+fn reference(kafka: &Kafka, input: &Input) -> Vec<PhaseDigest> {
     let (folder, sink) = (tempfile::tempdir().unwrap(), format!("{}reference", input.prefix));
     let mut drain = Command::new(env!("CARGO_BIN_EXE_inphase"));
     drain.arg("run").arg(input.topology(&sink, folder.path()));
     meter::measure(drain.args(["--drain", "-b", &kafka.address, "--group", &sink, "--listen", "127.0.0.1:0"]));
-    output::committed(kafka, &sink, closed(input))
+    let digests = output::committed(kafka, &sink, closed(input));
+    kafka.delete(&sink);
+    digests
 }
 
-fn measure(kafka: &Kafka, input: &Input, contender: Contender, is_pinned: bool, expected: &[String]) -> Figures {
+fn measure(kafka: &Kafka, input: &Input, contender: Contender, is_pinned: bool, expected: &[PhaseDigest]) -> Figures {
     let mut running = contender.start(kafka, input, Setup { is_pinned, commit_millis: 1000 });
     let [first, last] = [40, 95].map(|percent| {
         (running.await_records(input.records / 100 * percent), meter::cpu_seconds(running.id()), Instant::now())
     });
     if !matches!(contender, Contender::Floor | Contender::Poll | Contender::Dsl) {
         running.await_records(input.records);
-        output::expect(kafka, &running.sink, closed(input), expected);
+        output::expect(kafka, &running.sink, expected);
     }
+    let peak_mib = meter::peak_mib(running.id()).unwrap();
+    let sink = running.sink.clone();
+    drop(running);
+    kafka.delete(&sink);
     let records = (last.0 - first.0) as f64;
     Figures {
         cpu_nanos: (last.1 - first.1) * 1e9 / records,
         millions_a_second: records / (last.2 - first.2).as_secs_f64() / 1e6,
-        peak_mib: meter::peak_mib(running.id()).unwrap(),
+        peak_mib,
     }
 }
 
@@ -49,14 +55,14 @@ pub fn table(kafka: &Kafka, workload: Workload, records: usize, contenders: &[Co
     let contenders: Vec<_> = contenders.iter().copied().filter(|contender| contender.is_chosen()).collect();
     let input = workload.produce(kafka, records);
     let expected = reference(kafka, &input);
-    assert!(!expected.is_empty(), "too few records for an alert");
+    assert!(output::count(&expected) > 0, "too few records for an alert");
     // In turn, so that the machine's moods reach all alike.
     let round = |_| contenders.iter().map(|&one| measure(kafka, &input, one, is_pinned, &expected)).collect();
     let runs: Vec<Vec<Figures>> = (0..setting("RUNS", 3)).map(round).collect();
     input.topics().iter().for_each(|topic| kafka.delete(topic));
 
     let title = format!("{}{}", workload.name(), if is_pinned { "" } else { ", unpinned" });
-    println!("{} records, {} alerts, {} runs\n", input.records, expected.len(), runs.len());
+    println!("{} records, {} written, {} runs\n", input.records, output::count(&expected), runs.len());
     println!("| {title} | CPU ns per record (range) | against inphase | M records a second | peak MiB |");
     println!("| --- | --- | --- | --- | --- |");
     let ours = contenders.iter().position(|&contender| contender == Contender::Inphase).unwrap_or(0);

@@ -1,7 +1,7 @@
 //! A topology, and the records for it. Topics begin with a prefix, so that one broker can hold several.
 
 use crate::support::kafka::{Kafka, Writer};
-use crate::{fan_in, plant};
+use crate::{fan_in, fraud, plant};
 use rdkafka::producer::BaseRecord;
 use std::path::{Path, PathBuf};
 
@@ -15,6 +15,9 @@ pub enum Workload {
     Plant,
     Avro,
     Changing,
+    Fraud,
+    /// Fraud, with every payment written.
+    Enriched,
 }
 
 /// A workload whose topics exist.
@@ -26,10 +29,11 @@ pub struct Input {
 }
 
 impl Workload {
-    pub const ALL: [Workload; 4] = [Workload::FanIn, Workload::Plant, Workload::Avro, Workload::Changing];
+    pub const ALL: [Workload; 6] =
+        [Workload::FanIn, Workload::Plant, Workload::Avro, Workload::Changing, Workload::Fraud, Workload::Enriched];
 
     pub fn name(self) -> &'static str {
-        ["fan-in", "plant", "avro", "changing"][self as usize]
+        ["fan-in", "plant", "avro", "changing", "fraud", "enriched"][self as usize]
     }
 
     pub fn create(self, kafka: &Kafka, prefix: &str) -> Input {
@@ -43,9 +47,11 @@ impl Workload {
         let mut input = self.create(kafka, &format!("{}-{records}", self.name()));
         let writer = kafka.writer(&[("partitioner", "murmur2_random"), ("batch.size", "262144"), ("linger.ms", "200")]);
         let (topics, mut devices, mut plants) = (input.topics(), fan_in::Devices::new(self), plant::Plants::new());
+        let mut cards = fraud::Cards::new();
         while input.records < records {
             input.records += match self {
                 Workload::Plant => plants.report(&writer, &topics, input.phases),
+                Workload::Fraud | Workload::Enriched => cards.report(&writer, &topics, input.phases),
                 _ => devices.report(&writer, &topics, input.phases, 0..KEYS, 0..KEYS),
             };
             input.phases += 1;
@@ -57,17 +63,27 @@ impl Workload {
 
 impl Input {
     pub fn topics(&self) -> Vec<String> {
-        let names = if self.workload == Workload::Plant { &plant::TOPICS[..] } else { &fan_in::TOPICS };
+        let names: &[&str] = match self.workload {
+            Workload::Plant => &plant::TOPICS,
+            Workload::Fraud | Workload::Enriched => &fraud::TOPICS,
+            Workload::FanIn | Workload::Avro | Workload::Changing => &fan_in::TOPICS,
+        };
         names.iter().map(|name| format!("{}{name}", self.prefix)).collect()
     }
 
-    /// Writes it there, with its schema beside it.
+    /// Writes it there, with any schema beside it.
     pub fn topology(&self, sink: &str, folder: &Path) -> PathBuf {
+        let topics = self.topics();
         let (text, schema) = match self.workload {
-            Workload::Plant => (plant::topology(&self.topics(), sink), plant::SCHEMA),
-            other => (fan_in::topology(&self.topics(), sink, other == Workload::Avro), fan_in::SCHEMA),
+            Workload::Plant => (plant::topology(&topics, sink), Some(plant::SCHEMA)),
+            Workload::Fraud => (fraud::topology(&topics, sink, false), None),
+            Workload::Enriched => (fraud::topology(&topics, sink, true), None),
+            Workload::Avro => (fan_in::topology(&topics, sink, true), Some(fan_in::SCHEMA)),
+            Workload::FanIn | Workload::Changing => (fan_in::topology(&topics, sink, false), None),
         };
-        std::fs::write(folder.join("schema.avsc"), schema).unwrap();
+        if let Some(schema) = schema {
+            std::fs::write(folder.join("schema.avsc"), schema).unwrap();
+        }
         std::fs::write(folder.join("topology.toml"), text).unwrap();
         folder.join("topology.toml")
     }

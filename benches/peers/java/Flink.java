@@ -29,17 +29,21 @@ final class Flink {
     flink.getConfig().setAutoWatermarkInterval(Math.min(20, job.commitMillis() / 2));
     flink.setBufferTimeout(Math.min(100, job.commitMillis() / 2));
 
-    DataStream<Tuple2<String, String>> alerts = job.workload() == Job.Workload.PLANT
-        ? read(flink, job, new FlinkPlant.Decoder())
-            .keyBy(reading -> reading.plant, Types.STRING).process(new FlinkPlant())
-        : read(flink, job, new FlinkFanIn.Decoder(job.workload() == Job.Workload.AVRO))
-            .keyBy(reading -> reading.f0, Types.STRING).process(new FlinkFanIn());
+    DataStream<Tuple2<String, String>> alerts = switch (job.workload()) {
+      case JSON, AVRO -> read(flink, job, new FlinkFanIn.Decoder(job.workload() == Job.Workload.AVRO), true)
+          .keyBy(reading -> reading.f0, Types.STRING).process(new FlinkFanIn());
+      case PLANT -> read(flink, job, new FlinkPlant.Decoder(), true)
+          .keyBy(reading -> reading.plant, Types.STRING).process(new FlinkPlant());
+      case FRAUD, ENRICHED -> read(flink, job, new FlinkFraud.Decoder(), false)
+          .keyBy(payment -> payment.card, Types.STRING)
+          .process(new FlinkFraud(job.workload() == Job.Workload.ENRICHED));
+    };
     alerts.sinkTo(sink(job.brokers(), job.sink()));
     flink.executeAsync();
   }
 
   private static <T> DataStream<T> read(StreamExecutionEnvironment flink, Job job,
-      KafkaRecordDeserializationSchema<T> decoder) {
+      KafkaRecordDeserializationSchema<T> decoder, boolean hasTimers) {
     KafkaSource<T> source = KafkaSource.<T>builder()
         .setBootstrapServers(job.brokers())
         .setTopics(job.topics())
@@ -49,7 +53,9 @@ final class Flink {
         .setProperty("receive.buffer.bytes", "-1")
         .setProperty("register.consumer.metrics", "false")
         .build();
-    return flink.fromSource(source, WatermarkStrategy.forMonotonousTimestamps(), "sources");
+    WatermarkStrategy<T> watermarks =
+        hasTimers ? WatermarkStrategy.forMonotonousTimestamps() : WatermarkStrategy.noWatermarks();
+    return flink.fromSource(source, watermarks, "sources");
   }
 
   private static KafkaSink<Tuple2<String, String>> sink(String brokers, String topic) {
@@ -58,6 +64,8 @@ final class Flink {
         .setDeliveryGuarantee(DeliveryGuarantee.EXACTLY_ONCE)
         .setTransactionalIdPrefix(topic)
         .setProperty("transaction.timeout.ms", "120000")
+        .setProperty("batch.size", Integer.toString(256 << 10))
+        .setProperty("register.producer.metrics", "false")
         .setRecordSerializer((alert, context, millis) ->
             new ProducerRecord<>(topic, alert.f0.getBytes(UTF_8), alert.f1.getBytes(UTF_8)))
         .build();

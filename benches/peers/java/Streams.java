@@ -39,22 +39,28 @@ final class Streams {
     return values;
   }
 
-  private static StreamsBuilder builder() {
-    var store = Stores.keyValueStoreBuilder(Stores.inMemoryKeyValueStore(STORE), STRING, DOUBLES);
+  private static <V> StreamsBuilder builder(Serde<V> values) {
+    var store = Stores.keyValueStoreBuilder(Stores.inMemoryKeyValueStore(STORE), STRING, values);
     return new StreamsBuilder().addStateStore(store);
   }
 
   static void startProcessor(Job job) {
-    StreamsBuilder builder = builder();
+    Job.Workload workload = job.workload();
+    StreamsBuilder builder = switch (workload) {
+      case JSON, AVRO, PLANT -> builder(DOUBLES);
+      case FRAUD, ENRICHED -> builder(Serdes.ByteArray());
+    };
     KStream<String, byte[]> input = builder.stream(job.topics(), RAW);
-    start(job, builder, job.workload() == Job.Workload.PLANT
-        ? input.process(StreamsPlant::new, STORE)
-        : input.process(() -> new StreamsFanIn(job.workload() == Job.Workload.AVRO), STORE));
+    start(job, builder, switch (workload) {
+      case JSON, AVRO -> input.process(() -> new StreamsFanIn(workload == Job.Workload.AVRO), STORE);
+      case PLANT -> input.process(StreamsPlant::new, STORE);
+      case FRAUD, ENRICHED -> input.process(() -> new StreamsFraud(workload == Job.Workload.ENRICHED), STORE);
+    });
   }
 
   /** Fan-in as most would write it, in the default stores. It has no phases, so its output differs. */
   static void startJoins(Job job) {
-    StreamsBuilder builder = builder();
+    StreamsBuilder builder = builder(DOUBLES);
     KTable<String, double[]> readings = job.topics().stream()
         .map(topic -> builder.stream(topic, RAW)
             .mapValues(payload -> new double[] {FanIn.decode(payload, job.workload() == Job.Workload.AVRO)})
