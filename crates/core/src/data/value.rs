@@ -110,6 +110,7 @@ impl PartialOrd for Value {
 }
 
 impl Hash for Value {
+    #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
         match self {
             Value::Null => {}
@@ -325,6 +326,7 @@ impl Array {
     }
 
     /// Null beyond the end.
+    #[inline]
     pub fn value(&self, index: usize) -> Value {
         each_type!(self, T => self.cells::<T>().get(index).map_or(Value::Null, Cell::to_value))
     }

@@ -12,6 +12,7 @@ mod history;
 mod members;
 mod on_arrival;
 mod operators;
+mod prefetch;
 mod records;
 mod scheduler;
 mod slots;

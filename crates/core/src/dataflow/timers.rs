@@ -1,5 +1,6 @@
 //! At most one timer for each row. Putting one off, which most records do, only writes a number.
 
+use super::prefetch::prefetch;
 use super::slots::{Slot, entry};
 use crate::data::Phase;
 use std::collections::BTreeMap;
@@ -37,6 +38,11 @@ impl Timers {
             timer.queued = timer.due;
             self.queue.entry(timer.due).or_default().push(slot);
         }
+    }
+
+    #[inline]
+    pub fn prefetch(&self, slot: Slot) {
+        prefetch(self.by_slot.get(slot as usize));
     }
 
     pub fn due(&self, slot: Slot) -> Option<Phase> {

@@ -1,6 +1,6 @@
-//! How many different values a window of records holds, and whether a record's value is new to it.
+//! How many different values a window of records holds.
 
-use crate::data::{Phase, Truth, Value};
+use crate::data::{Phase, Value};
 use crate::dataflow::operators::{Args, Record, RowFunction, Wake};
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
@@ -17,16 +17,13 @@ pub struct Sightings {
 }
 
 impl Sightings {
-    /// Returns the phase in which it was last seen before.
-    fn add(&mut self, value: Value, phase: Phase) -> Option<Phase> {
-        let before = self.last_seen.insert(value.clone(), phase);
-        if before != Some(phase) {
+    fn add(&mut self, value: Value, phase: Phase) {
+        if self.last_seen.insert(value.clone(), phase) != Some(phase) {
             self.queue.push_back((phase, value));
         }
         if self.queue.len() > MAX_SIGHTINGS_PER_VALUE * self.last_seen.len() {
             self.queue.retain(|(phase, value)| self.last_seen.get(value) == Some(phase));
         }
-        before
     }
 
     /// Drops what is no longer among the last `n` phases, and tells when more will go.
@@ -56,28 +53,5 @@ impl RowFunction for Distinct {
     fn step(&self, sightings: &mut Sightings, args: Args<'_>) -> (f64, Wake) {
         let wake = sightings.expire(args.phase, self.0);
         (sightings.last_seen.len() as f64, wake)
-    }
-}
-
-/// Its value is that for the key's newest record.
-pub struct IsNew(pub i64);
-
-impl RowFunction for IsNew {
-    type State = (Sightings, bool);
-    type Output = Truth;
-
-    fn record(&self, (sightings, is_new): &mut Self::State, record: Record<'_>) {
-        let value = record.value();
-        *is_new =
-            value != Value::Null && sightings.add(value, record.phase).is_none_or(|seen| seen + self.0 <= record.phase);
-    }
-
-    /// The record that empties a window keeps its verdict.
-    fn clear(&self, (sightings, _): &mut Self::State) {
-        *sightings = Sightings::default();
-    }
-
-    fn step(&self, (sightings, is_new): &mut Self::State, args: Args<'_>) -> (Truth, Wake) {
-        ((*is_new).into(), sightings.expire(args.phase, self.0))
     }
 }

@@ -8,9 +8,11 @@ mod counter;
 mod distinct;
 mod extremes;
 mod groups;
+mod is_new;
 mod model;
 mod moments;
 mod moving;
+mod phase_queue;
 mod positions;
 mod quantile;
 mod records;
@@ -85,8 +87,8 @@ fn over_records(function: RecordsFn, result: &Array, s: &Setup<'_>) -> Box<dyn O
         RecordsFn::First => each_type!(result, T => s.in_window(positions::First::<T>(s.n, PhantomData))),
         RecordsFn::Last => each_type!(result, T => s.in_window(positions::Last::<T>(s.n, PhantomData))),
         RecordsFn::Collect => s.in_window(positions::Collect { n: s.n, k: s.k() }),
-        RecordsFn::IsNew if s.is_sliding() => s.run(ForSomeRecord(distinct::IsNew(s.n))),
-        RecordsFn::IsNew => s.run(ForSomeRecord(Windowed::new(distinct::IsNew(s.n), s))),
+        RecordsFn::IsNew if s.is_sliding() => s.run(ForSomeRecord(is_new::IsNew(s.n))),
+        RecordsFn::IsNew => s.run(ForSomeRecord(Windowed::new(is_new::IsNew(s.n), s))),
         RecordsFn::Sequence => s.run(ForSomeRecord(sequence::Sequence::new(s))),
     }
 }

@@ -1,10 +1,11 @@
-//! Counts and statistics over a window of records. Each keeps one summary for every phase that had any.
+//! Counts and statistics over a window of records. What they keep is bounded for each phase.
 
 use super::moments::Summary;
+use super::phase_queue::PhaseQueue;
+use crate::checkpoint::{Corrupt, FIRST_VERSION, Reader, StateVersion, unknown_version};
 use crate::data::{Phase, Truth, Value};
 use crate::dataflow::operators::{Args, Record, RowFunction, Wake};
 use serde::{Deserialize, Serialize};
-use std::collections::VecDeque;
 use std::marker::PhantomData;
 
 /// Whether `count` counts it.
@@ -14,25 +15,24 @@ pub fn counts(value: &Value) -> bool {
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Buckets<S> {
-    by_phase: VecDeque<(Phase, S)>,
+    by_phase: PhaseQueue<S>,
     pub total: S,
 }
 
 impl<S: Default> Buckets<S> {
     pub fn add(&mut self, phase: Phase, add: impl Fn(&mut S)) {
-        if self.by_phase.back().is_none_or(|last| last.0 != phase) {
-            self.by_phase.push_back((phase, S::default()));
+        if !self.by_phase.has_in(phase, 1) {
+            self.by_phase.push(phase, S::default());
         }
-        self.by_phase.back_mut().into_iter().for_each(|last| add(&mut last.1));
+        if let Some(bucket) = self.by_phase.newest_mut() {
+            add(bucket);
+        }
         add(&mut self.total);
     }
 
     /// Drops what is no longer among the last `n` phases, and tells when more will go.
     pub fn expire(&mut self, phase: Phase, n: i64, remove: impl Fn(&mut S, S)) -> Wake {
-        while let Some((_, old)) = self.by_phase.pop_front_if(|first| first.0 + n <= phase) {
-            remove(&mut self.total, old);
-        }
-        self.by_phase.front().map(|first| first.0 + n)
+        self.by_phase.expire(phase, n, |old| remove(&mut self.total, old))
     }
 }
 
@@ -53,9 +53,30 @@ impl RowFunction for Count {
         (window.total as f64, wake)
     }
 
-    fn is_sound(&self, window: &Buckets<u64>) -> bool {
-        window.by_phase.iter().try_fold(window.total, |rest, (_, count)| rest.checked_sub(*count)) == Some(0)
+    #[inline]
+    fn prefetch_for_record(&self, window: &Buckets<u64>, _: Record<'_>) {
+        window.by_phase.prefetch_newest();
     }
+
+    #[inline]
+    fn prefetch_for_step(&self, window: &Buckets<u64>, phase: Phase) {
+        window.by_phase.prefetch_expired(phase, self.0);
+    }
+
+    fn is_sound(&self, window: &Buckets<u64>) -> bool {
+        window.by_phase.values().try_fold(window.total, |rest, count| rest.checked_sub(*count)) == Some(0)
+    }
+}
+
+/// A summary takes the memory of about this many numbers.
+const LOOSE_NUMBERS_IN_A_PHASE: usize = 4;
+
+/// Most keys have few records in a phase. So a phase's first numbers are kept as they are, and only the rest summed up.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Numbers<S> {
+    loose: PhaseQueue<f64>,
+    /// Its total includes the loose numbers.
+    summaries: Buckets<S>,
 }
 
 /// `sum`, `avg` and `stddev`.
@@ -72,18 +93,43 @@ impl<S> Statistic<S> {
 }
 
 impl<S: Summary> RowFunction for Statistic<S> {
-    type State = Buckets<S>;
+    type State = Numbers<S>;
     type Output = f64;
+    const STATE_VERSION: StateVersion = 2;
 
-    fn record(&self, window: &mut Buckets<S>, record: Record<'_>) {
-        if let Some(x) = record.number() {
-            window.add(record.phase, |summary| summary.add(x, 1));
+    fn read_other_version(&self, version: StateVersion, stored: &mut Reader<'_>) -> Result<Numbers<S>, Corrupt> {
+        match version {
+            FIRST_VERSION => Ok(Numbers { loose: PhaseQueue::default(), summaries: stored.take()? }),
+            _ => Err(unknown_version(version)),
         }
     }
 
-    fn step(&self, window: &mut Buckets<S>, args: Args<'_>) -> (f64, Wake) {
-        let wake = window.expire(args.phase, self.n, |total, old| total.merge(&old, -1));
-        (if wake.is_some() { window.total.value() } else { self.when_empty }, wake)
+    fn record(&self, Numbers { loose, summaries }: &mut Numbers<S>, record: Record<'_>) {
+        let Some(x) = record.number() else { return };
+        if loose.has_in(record.phase, LOOSE_NUMBERS_IN_A_PHASE) {
+            summaries.add(record.phase, |summary| summary.add(x, 1));
+        } else {
+            loose.push(record.phase, x);
+            summaries.total.add(x, 1);
+        }
+    }
+
+    fn step(&self, Numbers { loose, summaries }: &mut Numbers<S>, args: Args<'_>) -> (f64, Wake) {
+        let of_loose = loose.expire(args.phase, self.n, |old| summaries.total.add(old, -1));
+        let of_summaries = summaries.expire(args.phase, self.n, |total, old| total.merge(&old, -1));
+        let wake = of_loose.into_iter().chain(of_summaries).min();
+        (if wake.is_some() { summaries.total.value() } else { self.when_empty }, wake)
+    }
+
+    #[inline]
+    fn prefetch_for_record(&self, numbers: &Numbers<S>, _: Record<'_>) {
+        numbers.loose.prefetch_newest();
+    }
+
+    #[inline]
+    fn prefetch_for_step(&self, numbers: &Numbers<S>, phase: Phase) {
+        numbers.loose.prefetch_expired(phase, self.n);
+        numbers.summaries.by_phase.prefetch_expired(phase, self.n);
     }
 }
 

@@ -1,6 +1,7 @@
 //! `sequence`, and the wrapper that makes a verdict on each record into a value of the phase.
 
 use super::Setup;
+use crate::checkpoint::{Corrupt, Reader, StateVersion};
 use crate::data::{Phase, Truth};
 use crate::dataflow::operators::{Args, Record, RowFunction, Wake};
 use serde::{Deserialize, Serialize};
@@ -63,6 +64,11 @@ impl<F: RowFunction<Output = Truth>> RowFunction for ForSomeRecord<F> {
     /// With the last phase in which it was true.
     type State = (F::State, Option<Phase>);
     type Output = Truth;
+    const STATE_VERSION: StateVersion = F::STATE_VERSION;
+
+    fn read_other_version(&self, version: StateVersion, stored: &mut Reader<'_>) -> Result<Self::State, Corrupt> {
+        Ok((self.0.read_other_version(version, stored)?, stored.take()?))
+    }
 
     fn record(&self, (state, true_in): &mut Self::State, record: Record<'_>) {
         self.0.record(state, record);
@@ -78,5 +84,10 @@ impl<F: RowFunction<Output = Truth>> RowFunction for ForSomeRecord<F> {
     fn step(&self, (state, true_in): &mut Self::State, args: Args<'_>) -> (Truth, Wake) {
         let (_, wake) = self.0.step(state, args);
         if *true_in == Some(args.phase) { (Truth::True, Some(args.phase + 1)) } else { (Truth::False, wake) }
+    }
+
+    #[inline]
+    fn prefetch_for_record(&self, (state, _): &Self::State, record: Record<'_>) {
+        self.0.prefetch_for_record(state, record);
     }
 }

@@ -4,6 +4,7 @@
 //! that clock ticks with each record. For the others it stands still, and the function is emptied when its window ends.
 
 use super::Setup;
+use crate::checkpoint::{Corrupt, Reader, StateVersion};
 use crate::data::duration::SECOND;
 use crate::data::{Nanos, Phase, PhaseLength};
 use crate::dataflow::operators::{Args, Record, RowFunction, Wake};
@@ -88,6 +89,11 @@ impl<F: RowFunction> RowFunction for Windowed<F> {
     /// With a mark of the newest record, if there is one: its period, its phase in a session, or else its number.
     type State = (Option<i64>, F::State);
     type Output = F::Output;
+    const STATE_VERSION: StateVersion = F::STATE_VERSION;
+
+    fn read_other_version(&self, version: StateVersion, stored: &mut Reader<'_>) -> Result<Self::State, Corrupt> {
+        Ok((stored.take()?, self.function.read_other_version(version, stored)?))
+    }
 
     fn record(&self, whole: &mut Self::State, record: Record<'_>) {
         if self.kind == WindowKind::Tumbling {
@@ -120,6 +126,11 @@ impl<F: RowFunction> RowFunction for Windowed<F> {
         }
         let (mark, state) = whole;
         (self.function.step(state, Args::none(self.clock(*mark))).0, wake)
+    }
+
+    #[inline]
+    fn prefetch_for_record(&self, (_, state): &Self::State, record: Record<'_>) {
+        self.function.prefetch_for_record(state, record);
     }
 
     fn is_sound(&self, (_, state): &Self::State) -> bool {

@@ -6,12 +6,17 @@ use super::{Operator, Saved};
 use crate::checkpoint::{Corrupt, FIRST_VERSION, Reader, SectionWriter, StateVersion, unknown_version};
 use crate::data::{Array, Cell, Phase, Truth, Value};
 use crate::dataflow::column::{Column, Input};
+use crate::dataflow::prefetch::prefetch;
 use crate::dataflow::records::{Fate, in_order};
 use crate::dataflow::slots::{Slot, SlotSet, entry};
 use crate::dataflow::timers::Timers;
 use crate::plan::PerRecord;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+/// How far ahead of their use things are prefetched.
+const RECORDS_AHEAD: usize = 32;
+const STEPS_AHEAD: usize = 12;
 
 /// The next phase in which the value could change although the arguments do not.
 pub type Wake = Option<Phase>;
@@ -44,6 +49,14 @@ pub trait RowFunction: Send + 'static {
 
     /// Called at birth, when an argument changes, and at the wake. In between, the arguments were as last seen.
     fn step(&self, state: &mut Self::State, args: Args<'_>) -> (Self::Output, Wake);
+
+    /// Prefetches what `record` will soon read through the state's pointers.
+    #[inline]
+    fn prefetch_for_record(&self, _state: &Self::State, _record: Record<'_>) {}
+
+    /// The same for `step`.
+    #[inline]
+    fn prefetch_for_step(&self, _state: &Self::State, _phase: Phase) {}
 
     /// For a restored state that holds something twice, and whose steps rely on the two agreeing.
     fn is_sound(&self, _state: &Self::State) -> bool {
@@ -142,7 +155,20 @@ struct PerRow<F: RowFunction> {
 impl<F: RowFunction> PerRow<F> {
     fn step_dirty(&mut self, phase: Phase, inputs: &[Input<'_>], out: &mut Column) {
         self.dirty.sort();
+        // Functions over phases mostly step many rows in a row, which the processor foresees by itself.
+        let ahead = |distance: usize| self.per_record.is_some().then(|| self.dirty.iter().skip(distance));
+        let [mut far_ahead, mut near_ahead] = [2 * STEPS_AHEAD, STEPS_AHEAD].map(ahead);
         for slot in self.dirty.iter() {
+            if let Some(later) = far_ahead.as_mut().and_then(Iterator::next) {
+                prefetch(self.states.get(later as usize));
+                prefetch(out.cells.cells::<F::Output>().get(later as usize));
+                self.timers.prefetch(later);
+            }
+            if let Some(soon) = near_ahead.as_mut().and_then(Iterator::next)
+                && let Some(Some(state)) = self.states.get(soon as usize)
+            {
+                self.function.prefetch_for_step(state, phase);
+            }
             if let Some(state) = &mut self.states[slot as usize] {
                 let (value, wake) = self.function.step(state, Args { inputs: &inputs[1..], slot, phase });
                 debug_assert!(wake.is_none_or(|wake| wake > phase));
@@ -151,6 +177,7 @@ impl<F: RowFunction> PerRow<F> {
                 out.tally.computed += 1;
             }
         }
+        drop((far_ahead, near_ahead));
         self.dirty.clear();
     }
 
@@ -168,6 +195,10 @@ impl<F: RowFunction> PerRow<F> {
         let mut running: Vec<F::Output> = Vec::new();
         in_order(&all, |place, index| {
             let (source, args) = &arguments[place];
+            if index % RECORDS_AHEAD == 0 {
+                let first = Record { phase, source: *source, fate: Fate::Current, args, index };
+                prefetch_run(&self.function, &self.states, &all[place].slots, first);
+            }
             let slot = all[place].slots[index];
             let fate = all[place].fate(index);
             let mut state =
@@ -206,6 +237,20 @@ impl<F: RowFunction> PerRow<F> {
                 out.set(slot, F::Output::NULL);
             }
         }
+    }
+}
+
+/// Prefetches what the states point to for the run of records that `first` begins, and the states for the next run.
+fn prefetch_run<F: RowFunction>(function: &F, states: &[Option<F::State>], slots: &[Slot], first: Record<'_>) {
+    let mut runs = slots[first.index..].chunks(RECORDS_AHEAD);
+    for (index, &slot) in (first.index..).zip(runs.next().unwrap_or_default()) {
+        if let Some(Some(state)) = states.get(slot as usize) {
+            function.prefetch_for_record(state, Record { index, ..first });
+            function.prefetch_for_step(state, first.phase);
+        }
+    }
+    for &slot in runs.next().unwrap_or_default() {
+        prefetch(states.get(slot as usize));
     }
 }
 

@@ -4,7 +4,10 @@ use super::tables::{TableId, Tables};
 use crate::data::{Cell, Text, key};
 use crate::dataflow::column::Column;
 use crate::dataflow::members::Members;
+use crate::dataflow::prefetch::prefetch;
 use crate::dataflow::slots::{Slot, SlotSet, entry};
+
+const ROWS_AHEAD: usize = 12;
 
 /// One right side.
 pub enum Part {
@@ -15,7 +18,7 @@ pub enum Part {
         table: TableId,
         output: usize,
         default: Text,
-        /// The linked rows under each of the field's rows.
+        /// The linked rows under each of the field's rows, if those are coarser.
         readers: Members,
     },
 }
@@ -54,16 +57,42 @@ impl ForeignKey {
         let mut dirty = std::mem::take(&mut self.dirty);
         dirty.extend(&tables.all[self.from].touched);
         for part in parts {
-            if let Part::Field { output, readers, .. } = part {
-                outputs[*output].changed.iter().flat_map(|slot| readers.of(slot)).for_each(|slot| dirty.insert(slot));
+            let Part::Field { table, output, readers, .. } = part else { continue };
+            let changed = &outputs[*output].changed;
+            if *table == self.from {
+                dirty.extend(changed);
+            } else {
+                for slot in changed.iter().flat_map(|slot| readers.of(slot)) {
+                    dirty.insert(slot);
+                }
             }
         }
+        dirty.sort();
+        let mut ahead = dirty.iter().skip(ROWS_AHEAD);
         for slot in dirty.iter() {
+            if let Some(later) = ahead.next() {
+                self.prefetch(later, tables, outputs);
+            }
             let row = tables.row(self.from, slot);
             self.point(slot, row.remembered > 0 || row.exists, tables, outputs);
         }
+        drop(ahead);
         dirty.clear();
         self.dirty = dirty;
+    }
+
+    /// What `point` will read of this row and of its present target.
+    fn prefetch(&self, slot: Slot, tables: &Tables, outputs: &[Column]) {
+        prefetch(Some(tables.row(self.from, slot)));
+        let target: Slot = outputs[self.output].unchanged().get(slot);
+        prefetch(tables.all[self.to].rows.get(target as usize));
+        for part in self.parts.iter().flatten() {
+            if let Part::Field { table, output, .. } = part
+                && *table == self.from
+            {
+                prefetch(outputs[*output].cells.cells::<Text>().get(slot as usize));
+            }
+        }
     }
 
     /// Points the row at its target, or at nothing if it is not linked.
@@ -73,7 +102,9 @@ impl ForeignKey {
                 .set(slot, if is_linked { tables.project(self.from, slot, self.to) } else { Slot::NULL });
         };
         for part in parts.iter_mut() {
-            if let Part::Field { table, readers, .. } = part {
+            if let Part::Field { table, readers, .. } = part
+                && *table != self.from
+            {
                 readers.assign(slot, if is_linked { tables.project(self.from, slot, *table) } else { Slot::NULL });
             }
         }

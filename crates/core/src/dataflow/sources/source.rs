@@ -5,6 +5,7 @@ use super::tables::{TableId, Tables};
 use crate::checkpoint::{Corrupt, FIRST_VERSION, Section, SectionWriter, Sections};
 use crate::data::{BatchSlice, Cell, Nanos, Offset, Phase, PhaseLength, Value, each_type};
 use crate::dataflow::column::{Column, Input};
+use crate::dataflow::prefetch::prefetch;
 use crate::dataflow::records::{Fate, Records};
 use crate::dataflow::slots::{Slot, entry};
 use crate::dataflow::timers::Timers;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 type Rank = (Nanos, i32, Offset);
 
 const NO_RECORD: u32 = u32::MAX;
+const ROWS_AHEAD: usize = 16;
 
 #[derive(Clone, Copy)]
 struct Last {
@@ -125,6 +127,7 @@ impl SourceState {
         for slice in slices {
             winners.clear();
             for (arrival, row) in (first..).zip(slice.rows.clone()) {
+                prefetch(self.slots.get(arrival + ROWS_AHEAD).map(|&later| &self.last[later as usize]));
                 let slot = self.slots[arrival];
                 let last = &mut self.last[slot as usize];
                 if last.arrival == arrival as u32 {
@@ -148,7 +151,10 @@ impl SourceState {
             for (field, values) in self.setup.fields.iter().zip(&slice.batch.fields) {
                 let out = &mut outputs[field.output];
                 out.tally.computed += winners.len() as u64;
-                each_type!(values, T => for &(slot, row) in &winners {
+                each_type!(values, T => for (place, &(slot, row)) in winners.iter().enumerate() {
+                    if let Some(&(later, _)) = winners.get(place + ROWS_AHEAD) {
+                        prefetch(out.cells.cells::<T>().get(later as usize));
+                    }
                     out.set(slot, T::clone(&values.cells()[row]));
                 });
             }
