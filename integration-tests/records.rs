@@ -87,8 +87,8 @@ fn every_payment_is_written_once_and_in_order_by_three_tasks_that_are_killed() {
     }
 }
 
-#[test]
-fn pairs_of_one_phase_take_several_commits_and_outlive_a_kill() {
+/// Kills an instance that has begun to write the pairs of one phase, and lets another write the rest.
+fn pairs_come_out_once(before_restart: impl Fn(&Scene)) {
     let side =
         |name: &str| format!("[sources.{name}]\ntopic = \"in\"\nkey = []\ntime = 't'\nfields = {{ n = 'number' }}\n");
     let sink = "[sinks.out]\ntopic = \"out\"\neach = ['a', 'b']\nwithin = '1s'\nfields = { pair = '1000 * a.n + b.n' }";
@@ -102,8 +102,19 @@ fn pairs_of_one_phase_take_several_commits_and_outlive_a_kill() {
     let instance = scene.start(&flags);
     instance.reaches("inphase_sink_records_total", 1.0);
     instance.kill();
+    before_restart(&scene);
     scene.drain(&flags);
     assert_eq!(scene.assert_output_equals_replay(&[])["out"], 800 * 800 + 1);
+}
+
+#[test]
+fn pairs_of_one_phase_take_several_commits_and_outlive_a_kill() {
+    pairs_come_out_once(|_| {});
+}
+
+#[test]
+fn a_rescale_writes_the_pairs_that_a_killed_instance_left() {
+    pairs_come_out_once(|scene| _ = scene.operate("rescale", "--tasks 2").expect(0, &["is now 2"]));
 }
 
 #[test]

@@ -16,7 +16,7 @@ pub fn prefetch<T>(value: Option<&T>) {
     }
 }
 
-// With plain reads in its place, which are safe, the `fraud` benchmark took at least half as much CPU again.
+// With plain reads in its place, which are safe, the `fraud` benchmark took 55 s of CPU and not 30 (one run of each).
 #[cfg(target_arch = "x86_64")]
 #[allow(unsafe_code)]
 #[inline(always)]
