@@ -114,7 +114,11 @@ fn pairs_of_one_phase_take_several_commits_and_outlive_a_kill() {
 
 #[test]
 fn a_rescale_writes_the_pairs_that_a_killed_instance_left() {
-    pairs_come_out_once(|scene| _ = scene.operate("rescale", "--tasks 2").expect(0, &["is now 2"]));
+    pairs_come_out_once(|scene| {
+        // The killed instance counts as a member, and so holds a rescale off, until its session times out.
+        let rescale = || Some(scene.operate("rescale", "--tasks 2")).filter(|ran| !ran.log.contains("is running"));
+        eventually(rescale, || "the group to be empty".into()).expect(0, &["is now 2"]);
+    });
 }
 
 #[test]
