@@ -116,7 +116,7 @@ impl<'a> Input<'a> {
     }
 
     /// A copy of its values, those for the phase's records included.
-    pub fn to_column(&self) -> Column {
+    pub fn to_column(self) -> Column {
         Column { record_values: self.record_values.cloned(), ..Column::new(self.cells.clone()) }
     }
 

@@ -76,7 +76,7 @@ impl EachWriter {
 
     /// Later phases change the inputs, so the deferred rows share a copy of them.
     fn defer(&self, matches: impl Matches, parts: Range<usize>, inputs: &[Input<'_>]) -> Vec<SinkRows> {
-        let columns: Vec<Column> = inputs.iter().map(Input::to_column).collect();
+        let columns: Vec<Column> = inputs.iter().map(|input| input.to_column()).collect();
         let shared = Arc::new((self.fields.clone(), matches, columns));
         let defer_part = |part: usize| {
             let len = shared.1.part(part, inputs).len();
