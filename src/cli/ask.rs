@@ -138,7 +138,7 @@ fn why_record(args: &Args, probe: &Probe) -> Outcome {
 }
 
 fn execution() -> Result<Execution, Failure> {
-    ExecutionArgs { scheduler: None, threads: None, max_keys: None }.execution()
+    ExecutionArgs { scheduler: None, threads: None, max_keys: None, max_open_bytes: None }.execution()
 }
 
 struct Replayed {

@@ -129,6 +129,9 @@ pub struct ExecutionArgs {
     /// Stop when a task has more live keys than this at one level [default: 20000000]
     #[arg(long, value_name = "N")]
     pub max_keys: Option<usize>,
+    /// Stop when the records that wait for a task's phases to close take more than this [default: 4294967296]
+    #[arg(long, value_name = "BYTES")]
+    pub max_open_bytes: Option<usize>,
 }
 
 impl ExecutionArgs {
@@ -139,7 +142,11 @@ impl ExecutionArgs {
             return Err(Failure::Usage(format!("`threads` must be from 1 to {MAX_THREADS}, not {threads}")));
         }
         let execution = Execution::new(self.scheduler.unwrap_or_default(), threads)?;
-        Ok(Execution { max_keys: self.max_keys.unwrap_or(execution.max_keys), ..execution })
+        Ok(Execution {
+            max_keys: self.max_keys.unwrap_or(execution.max_keys),
+            max_open_bytes: self.max_open_bytes.unwrap_or(execution.max_open_bytes),
+            ..execution
+        })
     }
 }
 

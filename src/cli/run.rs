@@ -34,6 +34,9 @@ pub struct Args {
     /// Take no snapshot for the journal's size until it has this many bytes [default: 16777216]
     #[arg(long, value_name = "BYTES")]
     snapshot_after: Option<String>,
+    /// How far back in its running time a record can still be given its own phase; 0s corrects nothing [default: 1h]
+    #[arg(long, value_name = "DURATION")]
+    correct_within: Option<String>,
     /// How many shares the keys are split into. Kept from the first start, until `rescale` [default: 1]
     #[arg(long, value_name = "N")]
     tasks: Option<String>,
@@ -136,6 +139,7 @@ impl Args {
             ("log_format", self.log_format.clone()),
             ("checkpoint_interval", self.checkpoint_interval.clone()),
             ("snapshot_after", self.snapshot_after.clone()),
+            ("correct_within", self.correct_within.clone()),
             ("tasks", self.tasks.clone()),
             ("start", self.start.clone()),
             ("emit_from", self.emit_from.clone()),
@@ -150,6 +154,7 @@ impl Args {
             ("scheduler", self.execution.scheduler.map(|policy| policy.name().into())),
             ("threads", self.execution.threads.map(|threads| threads.to_string())),
             ("max_keys", self.execution.max_keys.map(|keys| keys.to_string())),
+            ("max_open_bytes", self.execution.max_open_bytes.map(|bytes| bytes.to_string())),
         ])
     }
 }

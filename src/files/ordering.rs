@@ -23,14 +23,14 @@ impl OutputOrder {
             return;
         }
         self.frontiers[task] = commit.frontier;
-        for SinkBatch { sink, phase, rows } in commit.written.drain(..) {
+        for SinkBatch { sink, phase, rows, .. } in commit.written.drain(..) {
             self.held.entry((phase, sink)).or_default().extend(rows.into_vec());
         }
         let slowest = self.frontiers.iter().copied().min().unwrap_or(Phase::MIN);
         let later = self.held.split_off(&(slowest, 0));
         for ((phase, sink), mut rows) in std::mem::replace(&mut self.held, later) {
             rows.sort_by(|a, b| a.key.cmp(&b.key));
-            commit.written.push(SinkBatch { sink, phase, rows: rows.into() });
+            commit.written.push(SinkBatch::new(sink, phase, rows));
         }
     }
 }

@@ -76,7 +76,7 @@ impl Alertmanager {
         Ok(())
     }
 
-    fn alert(&self, SinkBatch { sink, phase, rows }: &SinkBatch, now: Nanos) -> Json {
+    fn alert(&self, SinkBatch { sink, phase, rows, .. }: &SinkBatch, now: Nanos) -> Json {
         let sink = &self.topology.sinks[*sink];
         let row = &rows.read()[0];
         let mut labels = self.labels.clone();

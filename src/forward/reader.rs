@@ -123,9 +123,9 @@ impl<'a> SinkReader<'a> {
             match status {
                 Ok(status) => {
                     let time = sink.each.map(|_| decoded.batch.times[index]);
-                    let row = SinkRow { key: decoded.batch.key(index).into(), status, time, fields };
+                    let row = SinkRow { key: decoded.batch.key(index).into(), status, time, identity: 0, fields };
                     let phase = self.topology.phase.containing(decoded.batch.times[index]);
-                    let batch = SinkBatch { sink: self.sink, phase, rows: vec![row].into() };
+                    let batch = SinkBatch::new(self.sink, phase, vec![row]);
                     let offset = one.record.offset;
                     rows.push(Delivery { batch, is_history: one.is_history, partition: one.partition, offset });
                 }

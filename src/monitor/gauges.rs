@@ -51,6 +51,9 @@ pub fn register(
     let open_phases = tasks.values().map(|counts| counts.open_phases).max().unwrap_or(0);
     gauge("open_phases", &[], "Phases that have records and have not run.", one(open_phases as f64))?;
     gauge("open_records", &[], "Records that wait in those phases.", one(sum(&|counts| counts.open_records)))?;
+    gauge("open_bytes", &[], "The memory that those records take.", one(sum(&|counts| counts.open_bytes)))?;
+    let overdue = sum(&|counts| counts.corrections.overdue_records);
+    gauge("overdue_records", &[], "Records that wait for a correction.", one(overdue))?;
     gauge(
         "phases_in_flight",
         &[],
@@ -61,7 +64,14 @@ pub fn register(
     let place = ["topic", "partition"];
     gauge("partition_lag_records", &place, "Offsets not yet read.", partitions(|own| Some(own.lag? as f64)))?;
     let watermarks = partitions(|own| Some(own.watermark?.as_secs_f64()));
-    gauge("partition_watermark_timestamp_seconds", &place, "Newest event time, less `grace`.", watermarks)?;
+    gauge(
+        "partition_watermark_timestamp_seconds",
+        &place,
+        "Newest event time, less the disorder that is waited for.",
+        watermarks,
+    )?;
+    let waits = partitions(|own| Some(own.wait?.time?.as_secs_f64()));
+    gauge("partition_wait_seconds", &place, "How long time waits for it.", waits)?;
     gauge("partition_idle", &place, "1 if it is taken for idle.", partitions(|own| Some(own.is_idle.into())))?;
     gauge(
         "partition_holds_time",

@@ -1,11 +1,12 @@
 //! The Prometheus metrics that count. Labels come from the topology, never from data. docs/metrics.md lists them.
 
 use inphase_core::data::Nanos;
+use inphase_core::dataflow::Occasion;
 use inphase_core::lang::topology::Topology;
 use inphase_core::plan::Author;
 use inphase_core::task::{Committed, Counts, LateCause, NodeCounts, Reason, Restored, SourceCounts};
 use prometheus::core::Collector;
-use prometheus::{CounterVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, Opts, Registry};
+use prometheus::{Counter, CounterVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, Opts, Registry};
 
 pub struct Metrics {
     pub registry: Registry,
@@ -21,6 +22,10 @@ pub struct Metrics {
     unsettled: IntCounterVec,
     phases: IntCounter,
     sink_records: IntCounterVec,
+    corrections: IntCounter,
+    correction_seconds: Counter,
+    corrected: IntCounterVec,
+    withdrawn: IntCounterVec,
     commit_seconds: Histogram,
     latency_seconds: Histogram,
     busy_seconds: CounterVec,
@@ -58,7 +63,12 @@ impl Metrics {
         let latency =
             HistogramOpts::from(opts("record_to_commit_seconds", "From reading a commit's first record to its end."));
         let busy = opts("node_busy_seconds_total", "Time spent computing.");
+        let correcting = opts("correction_seconds_total", "Time that tasks spent on corrections.");
         let metrics = Self {
+            corrections: counter("corrections_total", "Times that a task ran phases again.")?,
+            correction_seconds: register(&registry, Counter::with_opts(correcting))?,
+            corrected: counters("corrected_records_total", &["sink"], "Records that corrections wrote.")?,
+            withdrawn: counters("withdrawn_records_total", &["sink"], "Records that corrections withdrew.")?,
             latency_seconds: register(&registry, Histogram::with_opts(latency))?,
             busy_seconds: register(&registry, CounterVec::new(busy, &["node"]))?,
             failures: counter("failed_commits_total", "Commits that had no answer, and so led to a restore.")?,
@@ -66,7 +76,7 @@ impl Metrics {
             records: counters("records_total", &["source"], "Records read.")?,
             filtered: counters("filtered_records_total", &["source"], "Records for which `where` was not true.")?,
             hidden: counters("hidden_records_total", &["source"], "Records that a later one of their phase hid.")?,
-            late: counters("late_records_total", &["source", "cause"], "Records whose phase was closed.")?,
+            late: counters("late_records_total", &["source", "cause"], "Records that could not have their own phase.")?,
             dead_letters: counters("dead_letters_total", &["source", "reason"], "Records turned away.")?,
             skipped_tombstones: counters(
                 "skipped_tombstones_total",
@@ -107,7 +117,9 @@ impl Metrics {
         };
         metrics.counts(topology, &zeros, &zeros);
         for sink in &topology.sinks {
-            metrics.sink_records.with_label_values(&[&sink.name]);
+            for counters in [&metrics.sink_records, &metrics.corrected, &metrics.withdrawn] {
+                counters.with_label_values(&[&sink.name]);
+            }
         }
         for from in &["journal", "snapshot"] {
             metrics.restores.with_label_values(&[from]);
@@ -140,8 +152,15 @@ impl Metrics {
         if let Some(at) = first_read_at {
             self.latency_seconds.observe((now - at).max(Nanos::ZERO).as_secs_f64());
         }
-        for &(sink, records) in written {
-            self.sink_records.with_label_values(&[&topology.sinks[sink].name]).inc_by(records as u64);
+        for &(sink, occasion, records) in written {
+            let all: &[&IntCounterVec] = match occasion {
+                Occasion::First => &[&self.sink_records],
+                Occasion::Correction => &[&self.sink_records, &self.corrected],
+                Occasion::Withdrawal => &[&self.withdrawn],
+            };
+            for counters in all {
+                counters.with_label_values(&[&topology.sinks[sink].name]).inc_by(records as u64);
+            }
         }
         self.state_bytes.inc_by(state_bytes as u64);
         self.exchange_bytes.inc_by(exchange_bytes as u64);
@@ -198,5 +217,7 @@ impl Metrics {
                 .inc_by((nanos - before.busy.get(author).unwrap_or(&0)) as f64 / 1e9);
         }
         self.phases.inc_by(now.scheduler.phases - before.scheduler.phases);
+        self.corrections.inc_by(now.corrections.finished - before.corrections.finished);
+        self.correction_seconds.inc_by((now.corrections.took - before.corrections.took).as_secs_f64());
     }
 }

@@ -2,8 +2,8 @@
 
 use inphase_core::data::duration::MILLISECOND;
 use inphase_core::data::{Nanos, Offset, duration};
-use inphase_core::lang::topology::{LatePolicy, Source};
-use inphase_core::task::{LateCause, Reason, SourceCounts};
+use inphase_core::lang::topology::{IdleAfter, LatePolicy, Source};
+use inphase_core::task::{LateCause, Leap, Reason, SourceCounts};
 
 pub const TOMBSTONES: &str = "tombstones";
 
@@ -29,19 +29,18 @@ pub fn notices(
     };
     for cause in LateCause::ALL {
         let why = match cause {
-            LateCause::Disorder => format!(
-                "out of order by up to {}, where `grace` is {}. Raise `grace`",
-                duration::show(now.worst_disorder.saturating_add(Nanos(MILLISECOND - 1))),
-                duration::show(source.grace)
-            ),
+            LateCause::Disorder => out_of_order(source, now.worst_leap, &place),
             LateCause::Idleness => format!(
-                "time had run on while their partition was idle. If a producer can stall for longer than \
-                 `idle_after` ({}), raise it or set it to \"never\"",
-                source.idle_after.map_or("never".into(), duration::show)
+                "time had gone on without them, further than a correction reaches. Raise `--correct-within`{}",
+                match source.idle_after {
+                    IdleAfter::Fixed(wait) => format!(", or `idle_after` ({})", duration::show(wait)),
+                    IdleAfter::Learnt => ", or set `idle_after` to wait for longer".into(),
+                    IdleAfter::Never => String::new(),
+                }
             ),
-            LateCause::Drain => {
-                "an earlier `--drain` or `--until` had closed their phases. Drain only input that is complete".into()
-            }
+            LateCause::Drain => "an earlier `--drain` or `--until` had closed their phases, further back than a \
+                                 correction reaches. Raise `--correct-within`, or drain only input that is complete"
+                .into(),
         };
         add(cause.name(), now.late[cause as usize] - before.late[cause as usize], format!("came late ({fate}): {why}"));
     }
@@ -59,6 +58,18 @@ pub fn notices(
     let text = "skipped: a tombstone needs a key that is not in the payload, and a time";
     add(TOMBSTONES, now.skipped_tombstones - before.skipped_tombstones, text.into());
     notices
+}
+
+fn out_of_order(source: &Source, leap: Leap, place: impl Fn(i32, Offset) -> String) -> String {
+    let by = duration::show(leap.by.saturating_add(Nanos(MILLISECOND - 1)));
+    let Some(grace) = source.grace.map(duration::show) else {
+        return format!(
+            "over a minute older than most of the records before them, and up to {by} older than the newest"
+        );
+    };
+    let record =
+        leap.offset.map_or(String::new(), |offset| format!(", behind the record at {}", place(leap.partition, offset)));
+    format!("out of order by up to {by}, where `grace` is {grace}{record}. Raise `grace`, or remove it")
 }
 
 /// The declared fields that none of the records had.

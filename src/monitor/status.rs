@@ -1,8 +1,10 @@
 //! How this instance stands, and in one sentence what time is waiting for.
 
+use inphase_core::data::duration;
 use inphase_core::lang::expr::time;
 use inphase_core::lang::topology::Topology;
 use inphase_core::task::{Activity, Counts};
+use inphase_core::time::{Wait, WaitCause};
 use serde::Serialize;
 use std::collections::BTreeMap;
 
@@ -14,6 +16,25 @@ pub struct Partition {
     pub watermark: Option<String>,
     pub idle: bool,
     pub holds_time: bool,
+    /// How long time waits for it, unless that is for as long as it takes.
+    pub wait_seconds: Option<f64>,
+    pub wait_cause: Option<&'static str>,
+    /// Both of those in words.
+    #[serde(skip)]
+    pub wait: String,
+}
+
+fn wait_in_words(Wait { time, cause }: Wait) -> String {
+    let time = time.map(duration::show).unwrap_or_default();
+    match cause {
+        WaitCause::Backlog => "until its backlog is read".into(),
+        WaitCause::FirstRecord => format!("up to {time}, for its source's first record"),
+        WaitCause::Grace => format!("{time}, which is its `grace`"),
+        WaitCause::IdleAfter => format!("{time}, which is its `idle_after`"),
+        WaitCause::Disorder => format!("{time}, for records that are out of order"),
+        WaitCause::Stall => format!("up to {time}, since it is usually busy and has stalled"),
+        WaitCause::Quiet => format!("{time}, for records on their way; it is usually quiet"),
+    }
 }
 
 #[derive(Serialize)]
@@ -39,6 +60,9 @@ impl Status {
                 watermark: own.watermark.map(time::show),
                 idle: own.is_idle,
                 holds_time: own.holds_time,
+                wait_seconds: own.wait.and_then(|wait| Some(wait.time?.as_secs_f64())),
+                wait_cause: own.wait.map(|wait| wait.cause.name()),
+                wait: own.wait.map(wait_in_words).unwrap_or_default(),
             })
             .collect();
         let awaited =

@@ -1,6 +1,7 @@
 //! What each figure of the drawing has sent and saved of late.
 
 use crate::figure::Traffic;
+use inphase_core::dataflow::Occasion;
 use inphase_core::lang::topology::Topology;
 use inphase_core::task::{Committed, Counts, NodeCounts};
 use std::collections::VecDeque;
@@ -39,7 +40,8 @@ impl Meter {
     }
 
     pub fn committed(&mut self, committed: &Committed) {
-        for &(sink, records) in &committed.written {
+        for &(sink, _, records) in committed.written.iter().filter(|(_, occasion, _)| *occasion != Occasion::Withdrawal)
+        {
             self.totals[self.first_sink + sink].1 += records as u64;
         }
     }

@@ -13,6 +13,7 @@ use inphase_kafka::{Catalogue, Settings};
 use std::path::{Path, PathBuf};
 
 pub const CHECKPOINT_INTERVAL: Nanos = Nanos::from_millis(100);
+const CORRECT_WITHIN: Nanos = Nanos::from_secs(3600);
 const MIN_JOURNAL_BYTES: usize = 16 << 20;
 
 /// Those of all commands, which may share one file.
@@ -23,7 +24,7 @@ const NAMES: &[&str] = &[
     "schema_registry_user", "schema_registry_password", "schema_registry_password_file", "schema_registry_token",
     "schema_registry_token_file", "schema_registry_ca_file", "dry_run", "max_keys", "advertise", "api_token",
     "api_token_file", "log_format", "alertmanager", "webhook", "forward_token", "forward_token_file", "forward_ca_file",
-    "leave_topic",
+    "leave_topic", "correct_within", "max_open_bytes",
 ];
 
 #[derive(clap::Args)]
@@ -102,6 +103,7 @@ pub fn connection(layers: &Layers, group: &str) -> Result<Settings, Failure> {
         scheduler: layers.get("scheduler", crate::cli::common::policy)?,
         threads: layers.count("threads")?,
         max_keys: layers.count("max_keys")?,
+        max_open_bytes: layers.count("max_open_bytes")?,
     };
     let mut properties = layers.properties_with_secrets()?;
     let brokers = layers.text("brokers").unwrap_or("localhost:9092".into());
@@ -114,6 +116,7 @@ pub fn connection(layers: &Layers, group: &str) -> Result<Settings, Failure> {
         advertised: layers.get("advertise", address)?,
         checkpoint_interval: layers.get("checkpoint_interval", duration::parse)?.unwrap_or(CHECKPOINT_INTERVAL),
         min_journal_bytes: layers.count("snapshot_after")?.unwrap_or(MIN_JOURNAL_BYTES),
+        correct_within: layers.get("correct_within", duration::parse)?.unwrap_or(CORRECT_WITHIN),
         start: layers.get("start", str::parse)?.unwrap_or(Start::Earliest),
         emit_from: layers
             .get("emit_from", |text| if text == "now" { Ok(clock::now()) } else { time::argument(text) })?,

@@ -14,6 +14,8 @@ use std::sync::Arc;
 
 /// 4 MiB of a snapshot, which adds little to a commit's time.
 const CHUNKS_PER_COMMIT: usize = 16;
+/// How much of a task's journal is kept for corrections.
+const MAX_HISTORY_BYTES: u64 = 1 << 30;
 
 pub struct Context<'a> {
     pub settings: &'a Settings,
@@ -63,6 +65,8 @@ impl<'a> Context<'a> {
             checkpoint_interval: settings.checkpoint_interval,
             min_journal_bytes: settings.min_journal_bytes,
             chunks_per_commit: CHUNKS_PER_COMMIT,
+            correct_within: settings.correct_within,
+            max_history_bytes: MAX_HISTORY_BYTES,
             execution: settings.execution.clone(),
             schemas: settings.schemas.unresolved(),
             seed: fastrand::u64(..),

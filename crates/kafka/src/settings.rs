@@ -25,6 +25,7 @@ pub struct Settings {
     /// Nanoseconds, like the times below.
     pub checkpoint_interval: Nanos,
     pub min_journal_bytes: usize,
+    pub correct_within: Nanos,
     pub start: Start,
     pub emit_from: Option<Nanos>,
     /// For a first start, or a rescale.

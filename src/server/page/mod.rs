@@ -26,7 +26,7 @@ fn prose(text: &str) -> Markup {
 }
 
 /// Each of `rows` is the cells of one. `total` also counts those that are not among them.
-fn table(header: [&str; 4], rows: impl Iterator<Item = Markup>, total: usize) -> Markup {
+fn table<const COLUMNS: usize>(header: [&str; COLUMNS], rows: impl Iterator<Item = Markup>, total: usize) -> Markup {
     html! {
         table {
             tr { @for name in header { th { (name) } } }
@@ -66,11 +66,12 @@ fn partitions(status: &Status) -> Markup {
             td { (own.topic) " " (own.partition) }
             td { @if let Some(watermark) = &own.watermark { (watermark) } }
             td { @if let Some(lag) = own.lag { (lag) } }
+            td { (own.wait) }
             td { @if own.holds_time { b { "holds time" } } @else if own.idle { "idle" } @else { "ahead" } }
         }
     });
     html! {
-        @if !status.partitions.is_empty() { (table(["partition", "watermark", "lag", ""], rows, status.partitions.len())) }
+        @if !status.partitions.is_empty() { (table(["partition", "watermark", "lag", "waited for", ""], rows, status.partitions.len())) }
     }
 }
 

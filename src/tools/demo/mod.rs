@@ -181,6 +181,8 @@ fn settings(brokers: String) -> Result<Settings> {
         advertised: None,
         checkpoint_interval: deployment::CHECKPOINT_INTERVAL,
         min_journal_bytes: 256 << 10,
+        // The embedded broker keeps too little of a topic to go back in it.
+        correct_within: Nanos::ZERO,
         start: Start::Earliest,
         emit_from: Some(clock::now()),
         tasks: None,

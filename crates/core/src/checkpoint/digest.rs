@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 /// Each hash is the sum of its rows' hashes, since their order within a phase can differ after a restore.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct OutputDigest {
     /// By sink, for those that wrote anything.
     pub sinks: BTreeMap<usize, u64>,

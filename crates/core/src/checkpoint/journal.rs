@@ -10,6 +10,9 @@ use crate::plan::stages::{PhysicalPlan, StageId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+/// In place of a stage: source records for phases that have run, which wait for a correction.
+pub const OVERDUE: StageId = u32::MAX as StageId;
+
 pub struct Entry<T> {
     pub batches: Vec<(StageId, PhasedBatch)>,
     pub ending: T,
@@ -18,6 +21,7 @@ pub struct Entry<T> {
 #[derive(Default)]
 pub struct EntryWriter {
     bytes: Vec<u8>,
+    batches: usize,
 }
 
 impl EntryWriter {
@@ -25,18 +29,23 @@ impl EntryWriter {
         self.bytes.len()
     }
 
+    pub fn batches(&self) -> usize {
+        self.batches
+    }
+
     /// The slices must be of one batch.
     pub fn add(&mut self, stage: StageId, slices: &[(Phase, BatchSlice)]) {
         if !slices.is_empty() {
             bytes::put(&mut self.bytes, &Some(stage));
             batch::write(&mut self.bytes, slices);
+            self.batches += 1;
         }
     }
 
     /// All that was added, leaving room for as much again.
     pub fn take(&mut self) -> Self {
         let next = Vec::with_capacity(self.bytes.len() + self.bytes.len() / 4);
-        Self { bytes: std::mem::replace(&mut self.bytes, next) }
+        Self { bytes: std::mem::replace(&mut self.bytes, next), batches: std::mem::take(&mut self.batches) }
     }
 
     pub fn finish(&mut self, ending: &impl Serialize) -> Vec<u8> {
@@ -52,10 +61,11 @@ impl<T: DeserializeOwned> Entry<T> {
         while let Some(stage) = reader.take::<Option<StageId>>()? {
             let batch = batch::read(&mut reader, &physical.formats)?;
             let input_ports = physical.stages.get(stage).map_or(&[][..], |stage| &stage.plan.input_ports);
-            if batch
-                .first()
-                .is_some_and(|(_, slice)| input_ports.iter().all(|input_port| input_port.number != slice.batch.source))
-            {
+            let is_taken = |port: usize| match stage {
+                OVERDUE => port < physical.source_routes.len(),
+                _ => input_ports.iter().any(|input_port| input_port.number == port),
+            };
+            if !batch.first().is_some_and(|(_, slice)| is_taken(slice.batch.source)) {
                 return Err(Corrupt::new("records for a stage that does not take them"));
             }
             batches.push((stage, batch));

@@ -1,8 +1,8 @@
-//! Finds the last finished snapshot, and the journal after it, in a state partition read from its start.
+//! Finds a finished snapshot, and the journal after it, among the records of a state partition.
 
 use super::bytes::Corrupt;
-use super::record::{Header, Layout, Manifest, StateRecord};
-use super::stored::StoredState;
+use super::record::{Header, Layout, Manifest, StateRecord, Tail};
+use super::{EntryOutline, StoredEntry, StoredState};
 use std::collections::VecDeque;
 
 /// Parts that belong together, as long as none has been missing.
@@ -25,41 +25,77 @@ impl Assembly {
     }
 }
 
-/// The partition may begin anywhere before what the last manifest needs, so a broken beginning is no fault.
-#[derive(Default)]
+/// The records may begin anywhere before what the manifest needs, so a broken beginning is no fault.
 pub struct LogReader {
+    /// Which snapshot to take.
+    tail: Tail,
     has_records: bool,
     entry: Option<Assembly>,
     /// Each with its epoch.
-    entries: VecDeque<(u32, Assembly)>,
+    entries: VecDeque<(u32, EntryOutline, Assembly)>,
     snapshot: Option<Assembly>,
     finished: Option<(Manifest, Option<Assembly>)>,
-    /// That of the last manifest, and so of all records of its layout.
+    /// That of the manifest, and so of all records of its layout.
     format: u16,
+    layout: Option<Layout>,
 }
 
 impl LogReader {
+    pub fn new(tail: Tail) -> Self {
+        let (entry, entries, snapshot, finished, layout) = Default::default();
+        Self { tail, has_records: false, entry, entries, snapshot, finished, format: 0, layout }
+    }
+
+    /// For records that are all at hand.
+    pub fn read_all<'a>(values: impl Iterator<Item = &'a [u8]> + Clone) -> Result<Option<StoredState>, Corrupt> {
+        let mut tail = Tail::Unknown;
+        values.clone().try_for_each(|value| tail.follow(value))?;
+        let mut reader = Self::new(tail);
+        values.into_iter().try_for_each(|value| reader.push(value))?;
+        reader.finish()
+    }
+
     pub fn push(&mut self, value: &[u8]) -> Result<(), Corrupt> {
         self.has_records = true;
         match StateRecord::open(value)? {
             (Header::Journal { layout, marker, index, is_last }, part) => {
                 Assembly::extend(&mut self.entry, marker, index, part);
-                self.entries.extend(self.entry.take_if(|_| is_last).map(|entry| (layout.epoch, entry)));
+                self.end_entry(is_last, layout, EntryOutline::default());
+            }
+            (Header::Entry { layout, marker, index, is_last, outline }, part) => {
+                Assembly::extend(&mut self.entry, marker, index, part);
+                self.end_entry(is_last, layout, outline);
             }
             (Header::Chunk { attempt, index }, part) => Assembly::extend(&mut self.snapshot, attempt, index, part),
             (Header::Manifest(manifest), _) => {
-                self.entries.retain(|(epoch, entry)| *epoch == manifest.layout.epoch && entry.id > manifest.marker);
-                self.format = StateRecord::format(value);
-                self.finished = Some((manifest, self.snapshot.take()));
+                let snapshot = self.snapshot.take();
+                self.layout = Some(manifest.layout);
+                if self.is_wanted(&manifest) {
+                    self.entries
+                        .retain(|(epoch, _, entry)| *epoch == manifest.layout.epoch && entry.id > manifest.marker);
+                    self.format = StateRecord::format(value);
+                    self.finished = Some((manifest, snapshot));
+                }
             }
             (Header::Message(_), _) => return Err(Corrupt::new("a record that belongs in the exchange topic")),
         }
         Ok(())
     }
 
+    fn end_entry(&mut self, is_last: bool, layout: Layout, outline: EntryOutline) {
+        self.entries.extend(self.entry.take_if(|_| is_last).map(|entry| (layout.epoch, outline, entry)));
+    }
+
+    fn is_wanted(&self, manifest: &Manifest) -> bool {
+        match self.tail {
+            Tail::Base(epoch, place) => (epoch, place.marker) == (manifest.layout.epoch, manifest.marker),
+            Tail::LastSnapshot | Tail::Unknown => true,
+        }
+    }
+
     /// That of the last manifest.
     pub fn layout(&self) -> Option<Layout> {
-        self.finished.as_ref().map(|(manifest, _)| manifest.layout)
+        self.layout
     }
 
     /// `None` if there were no records at all.
@@ -76,11 +112,12 @@ impl LogReader {
         };
         let snapshot = snapshot.filter(is_whole).ok_or_else(|| Corrupt::new("a snapshot with chunks missing"))?;
         let expected = (1..).map(|nth| manifest.marker.saturating_add(nth));
-        let mut markers = self.entries.iter().map(|(_, entry)| entry).zip(expected);
+        let mut markers = self.entries.iter().map(|(.., entry)| entry).zip(expected);
         if let Some((entry, expected)) = markers.find(|(entry, expected)| entry.id != *expected) {
             return Err(Corrupt(format!("journal entry {} where entry {expected} belongs", entry.id)));
         }
-        let journal = self.entries.into_iter().map(|(_, entry)| entry.bytes).collect();
+        let stored = |(_, outline, entry): (u32, EntryOutline, Assembly)| StoredEntry { outline, bytes: entry.bytes };
+        let journal = self.entries.into_iter().map(stored).collect();
         Ok(Some(StoredState { format: self.format, manifest, chunks: snapshot.bytes, journal }))
     }
 }
@@ -88,6 +125,7 @@ impl LogReader {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::checkpoint::SnapshotPlace;
     use crate::data::Phase;
 
     const LAYOUT: Layout = Layout { epoch: 0, tasks: 1, plan: crate::plan::Fingerprint::NONE };
@@ -101,7 +139,7 @@ mod tests {
     }
 
     fn read(records: &[StateRecord]) -> Result<Option<StoredState>, Corrupt> {
-        let mut reader = LogReader::default();
+        let mut reader = LogReader::new(Tail::LastSnapshot);
         records.iter().try_for_each(|record| reader.push(&record.0))?;
         reader.finish()
     }
@@ -113,19 +151,35 @@ mod tests {
     #[test]
     fn takes_the_last_finished_snapshot_and_what_follows() {
         let large = vec![7; 600_000];
-        let entry = |marker| StateRecord::journal(LAYOUT, marker, &large);
+        let entry = |marker| StateRecord::journal(LAYOUT, marker, EntryOutline::default(), &large);
         let unfinished = snapshot(3, 3, &large)[..2].to_vec();
         let log = [snapshot(1, 0, b"Ta"), entry(1), entry(2), snapshot(2, 1, b"Tb"), entry(3), unfinished].concat();
         // From any start up to the first record that the manifest needs.
         for start in 0..=5 {
             let stored = read(&log[start..]).unwrap().unwrap();
             assert_eq!(stored.chunks, b"Tb");
-            assert!(stored.journal == [large.clone(), large.clone()]);
+            assert!(stored.journal.iter().map(|entry| &entry.bytes).eq([&large, &large]));
         }
         assert_eq!(fault(&log[6..]), "journal entry 3 where entry 2 belongs");
         assert_eq!(fault(&log[9..]), "a snapshot with chunks missing");
         assert!(fault(&log[10..]).starts_with("no manifest"));
         assert!(read(&[]).unwrap().is_none());
+    }
+
+    #[test]
+    fn takes_an_earlier_snapshot_if_the_last_entry_names_it() {
+        let entry = |marker, base| {
+            let outline =
+                EntryOutline { base: SnapshotPlace { marker: base, ..Default::default() }, ..Default::default() };
+            StateRecord::journal(LAYOUT, marker, outline, b"entry")
+        };
+        let log = [snapshot(1, 0, b"Ta"), entry(1, 0), entry(2, 2), snapshot(2, 2, b"Tb"), entry(3, 0)].concat();
+        let found = |records: &[StateRecord]| {
+            let stored = LogReader::read_all(records.iter().map(|record| &record.0[..])).unwrap().unwrap();
+            (stored.chunks, stored.journal.len())
+        };
+        assert_eq!(found(&log[..log.len() - 1]), (b"Tb".into(), 0));
+        assert_eq!(found(&log), (b"Ta".into(), 3));
     }
 
     #[test]

@@ -1,10 +1,12 @@
 //! The stored format: what tasks keep in the state topic and send each other. docs/stored-format.md describes it.
 //!
-//! Every type here that is serialised, and the state of every function in the engine, is part of that format.
+//! Every type that is serialised here or in `time/`, and the state of every function in the engine, is part of it.
 
 mod batch;
 mod bytes;
 mod digest;
+mod format_1;
+mod history;
 mod journal;
 mod log;
 mod progress;
@@ -14,11 +16,13 @@ mod stored;
 
 pub use bytes::{Corrupt, Reader, put_signed};
 pub use digest::OutputDigest;
-pub use journal::{Entry, EntryWriter};
+pub use history::{Base, CorrectionProgress, EntryOutline, History, Rewind, SnapshotPlace, Withdrawn};
+pub use journal::{Entry, EntryWriter, OVERDUE};
 pub use log::LogReader;
 pub use progress::{
-    Channel, Drain, ExchangeProgress, Idle, InputTime, Progress, ProgressReport, Reading, SourceOffset, TopicId,
+    Channel, CorrectionReport, CorrectionStep, Drain, ExchangeProgress, Idle, InputTime, Progress, ProgressReport,
+    Reading, SourceOffset, TopicId,
 };
-pub use record::{FORMAT, Layout, MAX_PART_BYTES, Manifest, MessagePart, StateRecord};
+pub use record::{FORMAT, Layout, MAX_PART_BYTES, Manifest, MessagePart, StateRecord, Tail};
 pub use snapshot::{FIRST_VERSION, Section, SectionWriter, Sections, Snapshot, StateVersion, Upload, unknown_version};
-pub use stored::{EntryEnd, StoredState, read_journal_entry, read_message};
+pub use stored::{EntryEnd, StoredEntry, StoredState, read_journal_entry, read_message};

@@ -1,6 +1,7 @@
 //! How far a task has come, as it is stored with each journal entry and told to the other tasks.
 
 use crate::data::{Nanos, Offset, Phase};
+use crate::time::{Learnt, TimesSeen};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,16 +15,25 @@ pub struct SourceOffset {
     pub source: usize,
     pub partition: i32,
     pub next_offset: Offset,
-    /// The newest event time seen.
-    pub newest: Option<Nanos>,
+    pub seen: TimesSeen,
+    pub learnt: Learnt,
+}
+
+impl SourceOffset {
+    /// With nothing known of the records before it.
+    pub fn at(source: usize, partition: i32, next_offset: Offset) -> Self {
+        Self { source, partition, next_offset, seen: TimesSeen::default(), learnt: Learnt::default() }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reading {
     /// Phases before this one were closed by a drain, whatever the watermarks said.
     pub drained_to: Phase,
-    /// The event time from which time runs on when all input is idle.
+    /// The event time whose phase is a drain's last.
     pub newest: Option<Nanos>,
+    /// The event time from which time runs on when all input is idle.
+    pub front: Option<Nanos>,
     /// When a record last moved event time, by the clock.
     pub moved_at: Nanos,
     pub topic_ids: BTreeMap<String, TopicId>,
@@ -67,6 +77,39 @@ pub struct ProgressReport {
     pub frontiers: Vec<Phase>,
     pub time: InputTime,
     pub drain: Option<Arc<Drain>>,
+    pub correction: CorrectionReport,
+}
+
+/// A task's part in corrections, as it tells the others.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CorrectionReport {
+    /// How many times the group has gone back in this layout.
+    pub revision: u64,
+    pub step: CorrectionStep,
+    /// Whether it holds records for phases that have run.
+    pub has_overdue: bool,
+    /// It would rather not go back before this phase.
+    pub reach: Phase,
+    /// It will never ask to go back before this phase.
+    pub final_to: Phase,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CorrectionStep {
+    Ready,
+    /// Its last correction was too recent for another.
+    Resting,
+    /// It runs nothing until all tasks have paused. It asks them to go back to this phase.
+    Paused(Phase),
+    /// It is going back, or running forward again.
+    Correcting,
+}
+
+impl CorrectionReport {
+    /// As a layout begins at this phase.
+    pub fn first(frontier: Phase) -> Self {
+        Self { revision: 0, step: CorrectionStep::Ready, has_overdue: false, reach: frontier, final_to: frontier }
+    }
 }
 
 /// What some partitions, taken together, say of event time. With neither `held_at` nor `idle`, all have ended.
@@ -75,7 +118,13 @@ pub struct InputTime {
     /// The first open phase of those that are neither idle nor ended.
     pub held_at: Option<Phase>,
     pub idle: Option<Idle>,
+    /// The first phase for which records may be on their way to those that are idle.
+    pub limit: Option<Phase>,
     pub newest: Option<Nanos>,
+    /// As `newest`, without records that have turned out to be strays.
+    pub front: Option<Nanos>,
+    /// A bit for each source that has had any record.
+    pub sources_with_records: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

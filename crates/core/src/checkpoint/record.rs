@@ -1,6 +1,7 @@
 //! The Kafka records of the state and exchange topics: a version and a checksum, a header, and a body.
 
 use super::bytes::{self, Corrupt, Reader};
+use super::{EntryOutline, SnapshotPlace};
 use crate::data::Phase;
 use crate::plan::Fingerprint;
 use serde::{Deserialize, Serialize};
@@ -51,10 +52,50 @@ pub struct Manifest {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Header {
-    Journal { layout: Layout, marker: u64, index: usize, is_last: bool },
-    Chunk { attempt: u64, index: usize },
+    /// Only format 1 has it, in place of `Entry`.
+    Journal {
+        layout: Layout,
+        marker: u64,
+        index: usize,
+        is_last: bool,
+    },
+    Chunk {
+        attempt: u64,
+        index: usize,
+    },
     Manifest(Manifest),
     Message(MessagePart),
+    Entry {
+        layout: Layout,
+        marker: u64,
+        index: usize,
+        is_last: bool,
+        outline: EntryOutline,
+    },
+}
+
+/// What the last records of a state partition say of where a restore starts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Tail {
+    /// None of them tells.
+    Unknown,
+    /// At the last snapshot, which is near the partition's start.
+    LastSnapshot,
+    /// At this snapshot of the layout with this epoch.
+    Base(u32, SnapshotPlace),
+}
+
+impl Tail {
+    /// Takes the next record.
+    pub fn follow(&mut self, value: &[u8]) -> Result<(), Corrupt> {
+        match StateRecord::open(value)?.0 {
+            Header::Entry { layout, outline, .. } => *self = Tail::Base(layout.epoch, outline.base),
+            // A layout begins with a snapshot that has no entry. Any other comes with an entry that tells of it.
+            Header::Journal { .. } | Header::Manifest(Manifest { marker: 0 | 1, .. }) => *self = Tail::LastSnapshot,
+            Header::Manifest(_) | Header::Chunk { .. } | Header::Message(_) => {}
+        }
+        Ok(())
+    }
 }
 
 /// The value of one Kafka record.
@@ -90,8 +131,8 @@ impl StateRecord {
         parts.enumerate().map(|(index, part)| Self::new(&header(index, index + 1 == count), part)).collect()
     }
 
-    pub fn journal(layout: Layout, marker: u64, entry: &[u8]) -> Vec<Self> {
-        Self::parts(entry, |index, is_last| Header::Journal { layout, marker, index, is_last })
+    pub fn journal(layout: Layout, marker: u64, outline: EntryOutline, entry: &[u8]) -> Vec<Self> {
+        Self::parts(entry, |index, is_last| Header::Entry { layout, marker, index, is_last, outline })
     }
 
     pub fn message(epoch: u32, sender: usize, sequence: u64, message: &[u8]) -> Vec<Self> {
@@ -114,7 +155,8 @@ impl StateRecord {
     /// The layout that held when the record was committed, if it tells.
     pub fn layout(value: &[u8]) -> Result<Option<Layout>, Corrupt> {
         Ok(match Self::open(value)?.0 {
-            Header::Journal { layout, .. } | Header::Manifest(Manifest { layout, .. }) => Some(layout),
+            Header::Journal { layout, .. } | Header::Entry { layout, .. } => Some(layout),
+            Header::Manifest(manifest) => Some(manifest.layout),
             Header::Chunk { .. } | Header::Message(_) => None,
         })
     }

@@ -2,11 +2,16 @@
 
 use super::bytes::{Corrupt, Reader};
 use super::snapshot::{PlanRecord, Snapshot};
-use super::{Entry, Manifest, OutputDigest, Progress, ProgressReport};
-use crate::data::Phase;
+use super::{
+    CorrectionProgress, Entry, EntryOutline, History, Manifest, OutputDigest, Progress, ProgressReport, Rewind,
+    Withdrawn, format_1,
+};
+use crate::data::{Nanos, Phase};
+use crate::dataflow::SinkBatch;
 use crate::lang::topology::Topology;
 use crate::plan::Plan;
 use crate::plan::stages::PhysicalPlan;
+use crate::time::Timeline;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
@@ -16,7 +21,12 @@ pub struct StoredState {
     /// The topology's text, then the snapshot.
     pub(super) chunks: Vec<u8>,
     /// The entries of the markers after the manifest's, in order.
-    pub journal: Vec<Vec<u8>>,
+    pub journal: Vec<StoredEntry>,
+}
+
+pub struct StoredEntry {
+    pub outline: EntryOutline,
+    pub bytes: Vec<u8>,
 }
 
 impl StoredState {
@@ -27,6 +37,13 @@ impl StoredState {
         let topology = topology.ok_or_else(|| Corrupt::new("a topology that is not valid"))?;
         let (record, _) = self.split_snapshot()?;
         Ok(Plan::with_choices(topology, record.map(|record| record.choices)))
+    }
+
+    /// Without the entries after this marker's. `None` if it does not reach that far.
+    pub fn up_to(mut self, marker: u64) -> Option<Self> {
+        let entries = usize::try_from(marker.checked_sub(self.manifest.marker)?).ok()?;
+        self.journal.truncate(entries);
+        (self.journal.len() == entries).then_some(self)
     }
 
     pub fn snapshot_bytes(&self) -> usize {
@@ -50,42 +67,66 @@ impl StoredState {
     }
 }
 
-/// What follows the records of a journal entry.
-#[derive(Serialize, Deserialize)]
+/// What follows the records of a journal entry, or the open phases of a snapshot.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct EntryEnd {
     pub progress: Progress,
-    /// The earliest phase of any record that can start phases, as far as the task knew.
-    pub start_phase: Phase,
+    pub timeline: Timeline,
     /// How many of the sink records so far were left to later commits.
     pub backlog_rows: usize,
+    /// `None` if a replay of the entry does not give what it wrote, as in a correction.
     pub digest: Option<OutputDigest>,
+    /// Of a correction that ends here: what was left to later commits.
+    pub owed: Vec<SinkBatch>,
+    pub correction: CorrectionProgress,
+    pub rewind: Option<Rewind>,
+    /// Those of this entry, or all in a snapshot.
+    pub withdrawn: Vec<Withdrawn>,
+    /// How long the task has ever run, and how many bytes of journal it has ever written.
+    pub ran_for: Nanos,
+    pub journal_bytes: u64,
+    /// In an entry, only if it has changed.
+    pub history: Option<History>,
 }
 
 impl EntryEnd {
-    /// For the open phases in a snapshot.
-    pub fn of_snapshot(progress: Progress, start_phase: Phase) -> Self {
-        Self { progress, start_phase, backlog_rows: 0, digest: None }
+    /// With nothing written yet.
+    pub fn new(progress: Progress, timeline: Timeline, correction: CorrectionProgress) -> Self {
+        Self {
+            progress,
+            timeline,
+            backlog_rows: 0,
+            digest: None,
+            owed: Vec::new(),
+            correction,
+            rewind: None,
+            withdrawn: Vec::new(),
+            ran_for: Nanos::ZERO,
+            journal_bytes: 0,
+            history: None,
+        }
     }
 }
 
-/// Format 1 has only the progress. It knew no tables, so no record waited for a start.
+/// Format 1 has only the progress. It knew no tables, so no record waited for a start, and no corrections.
 pub fn read_journal_entry(bytes: &[u8], physical: &PhysicalPlan, format: u16) -> Result<Entry<EntryEnd>, Corrupt> {
     if format > 1 {
         return Entry::read(bytes, physical);
     }
-    let Entry { batches, ending } = Entry::read(bytes, physical)?;
-    Ok(Entry { batches, ending: EntryEnd::of_snapshot(ending, Phase::MIN) })
+    let Entry { batches, ending } = Entry::<format_1::Progress>::read(bytes, physical)?;
+    let ending = EntryEnd::new(ending.into(), Timeline::starting(Phase::MIN), CorrectionProgress::first(Phase::MAX));
+    Ok(Entry { batches, ending })
 }
 
-/// It ends with the sender's report, and its start phase as in a journal entry.
+/// It ends with the sender's report, and its timeline.
 pub fn read_message(
     bytes: &[u8],
     physical: &PhysicalPlan,
     format: u16,
-) -> Result<Entry<(ProgressReport, Phase)>, Corrupt> {
+) -> Result<Entry<(ProgressReport, Timeline)>, Corrupt> {
     if format > 1 {
         return Entry::read(bytes, physical);
     }
-    let Entry { batches, ending } = Entry::read(bytes, physical)?;
-    Ok(Entry { batches, ending: (ending, Phase::MIN) })
+    let Entry { batches, ending } = Entry::<format_1::ProgressReport>::read(bytes, physical)?;
+    Ok(Entry { batches, ending: (ending.into(), Timeline::starting(Phase::MIN)) })
 }

@@ -31,7 +31,30 @@ pub struct BatchSlice {
 /// Slices of one batch, each with its phase.
 pub type PhasedBatch = Vec<(Phase, BatchSlice)>;
 
+impl BatchSlice {
+    /// The memory that its records take.
+    pub fn bytes(&self) -> usize {
+        const FIXED_BYTES: usize = size_of::<Nanos>() + size_of::<Offset>() + size_of::<bool>() + size_of::<usize>();
+        let Self { batch, rows } = self;
+        let of_field = |field: &Array| match field {
+            Array::Text(texts) => {
+                let on_heap = texts[rows.clone()].iter().flatten().filter(|text| text.is_heap_allocated());
+                size_of_val(&texts[rows.clone()]) + on_heap.map(|text| text.len()).sum::<usize>()
+            }
+            _ => each_type!(field, T => rows.len() * size_of::<T>()),
+        };
+        let keys = batch.key_start(rows.end) - batch.key_start(rows.start);
+        size_of::<Self>() + rows.len() * FIXED_BYTES + keys + batch.fields.iter().map(of_field).sum::<usize>()
+    }
+}
+
 impl Batch {
+    /// Tells a source's record from all its others.
+    #[inline]
+    pub fn identity(&self, row: usize) -> u64 {
+        (self.partition as u64) << 44 ^ self.offsets[row].0 as u64
+    }
+
     /// `format` has an empty array for each field.
     pub fn new(source: usize, format: impl IntoIterator<Item = Array>, partition: i32, capacity: usize) -> Self {
         let field = |mut array: Array| {

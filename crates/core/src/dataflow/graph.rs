@@ -4,7 +4,7 @@
 use super::changes::Changes;
 use super::column::{Column, Tally};
 use super::history::{Draft, History, Version};
-use super::operators::{Exported, Origin, Saved, SinkBatch};
+use super::operators::{Exported, Origin, Saved, SinkBatch, SinkRow};
 use super::scheduler::{Moment, Policy, Scheduler, Ticket};
 use super::sources::SourceOperator;
 use super::vertex::{Circuit, Vertex};
@@ -12,7 +12,7 @@ use super::view::View;
 use crate::checkpoint::{Corrupt, Section, Sections};
 use crate::data::{BatchSlice, Phase};
 use crate::lang::topology::Level;
-use crate::plan::{ColumnId, Plan, VertexId};
+use crate::plan::{ColumnId, Op, Plan, VertexId};
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::Arc;
 
@@ -238,6 +238,23 @@ impl Graph {
     pub fn look(&mut self) {
         self.mark(false);
         self.viewing.insert(self.markers_sent, View::new(&self.plan, self.scheduler.closed_through, self.restored_at));
+    }
+
+    pub fn present(&self, sink: usize, keys: &[&str]) -> Vec<Option<SinkRow>> {
+        let find = |(vertex, own): (&'_ Option<Vertex>, &Vec<ColumnId>)| {
+            let id = *own.iter().find(|&&id| matches!(self.plan.columns[id].op, Op::Sink(number) if number == sink))?;
+            let (Some(Vertex::Circuit(circuit)), Some(Vertex::SourceOperator(rows))) =
+                (vertex, &self.vertices[SOURCE_VERTEX])
+            else {
+                return None;
+            };
+            let column = &self.plan.columns[id];
+            let versions: Vec<_> = column.inputs.iter().map(|&input| self.histories[input].as_of(Phase::MAX)).collect();
+            let inputs: Vec<_> = versions.iter().map(|version| version.as_of(Phase::MAX)).collect();
+            let operator = circuit.operator(id)?;
+            Some(keys.iter().map(|key| operator.present(key, rows.slot(column.level, key)?, &inputs)).collect())
+        };
+        self.vertices.iter().zip(&self.plan.vertices).find_map(find).unwrap_or_else(|| vec![None; keys.len()])
     }
 
     pub fn next(&mut self) -> Option<Job> {

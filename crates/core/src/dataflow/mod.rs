@@ -26,7 +26,7 @@ mod view;
 pub use column::Tally;
 pub use graph::{Event, GraphGauges};
 pub use on_arrival::{OnArrival, TooManyMessages};
-pub use operators::{Exported, Origin, Repair, SinkBatch, SinkRow, SinkRows, Status};
+pub use operators::{Exported, Occasion, Origin, Repair, SinkBatch, SinkRow, SinkRows, Status};
 pub use scheduler::{MAX_IN_FLIGHT, Policy, SchedulerCounts};
 pub use slots::Slot;
 pub use view::{Rows, View};
@@ -53,6 +53,8 @@ pub struct Execution {
     pub runs_in_waves: bool,
     /// With more rows than this at one level, a task takes no more records.
     pub max_keys: usize,
+    /// With more than this in a task's open phases, it takes no more records.
+    pub max_open_bytes: usize,
     /// Gives nanoseconds, if the time of each job is wanted.
     pub stopwatch: Option<fn() -> u64>,
 }
@@ -62,7 +64,15 @@ impl Execution {
         let builder =
             rayon::ThreadPoolBuilder::new().num_threads(threads).thread_name(|index| format!("worker-{index}"));
         let pool = (threads > 1).then(|| builder.build().map(Arc::new)).transpose()?;
-        Ok(Self { policy, pool, min_shared_rows: 2048, runs_in_waves: false, max_keys: 20_000_000, stopwatch: None })
+        Ok(Self {
+            policy,
+            pool,
+            min_shared_rows: 2048,
+            runs_in_waves: false,
+            max_keys: 20_000_000,
+            max_open_bytes: 4 << 30,
+            stopwatch: None,
+        })
     }
 }
 
@@ -112,6 +122,18 @@ impl Engine {
     /// Closes all phases up to this one, which has these records.
     pub fn close(&mut self, phase: Phase, slices: Vec<BatchSlice>) {
         self.0.state.lock().graph.close(phase, slices);
+    }
+
+    /// Closes the phases before this one without running them. What falls due in them happens in this one.
+    /// Only while nothing is in the graph.
+    pub fn skip_to(&mut self, phase: Phase) {
+        self.0.state.lock().graph.scheduler.skip_to(phase);
+    }
+
+    /// Each of a sink's rows as it now stands, unless the sink's readers have no such row. Only while nothing is in the
+    /// graph.
+    pub fn present(&self, sink: usize, keys: &[&str]) -> Vec<Option<SinkRow>> {
+        self.0.state.lock().graph.present(sink, keys)
     }
 
     /// Sends a marker after the closed phases.
@@ -165,6 +187,15 @@ impl Engine {
     pub fn gauges(&self) -> GraphGauges {
         let graph = &self.0.state.lock().graph;
         GraphGauges { in_flight: graph.scheduler.in_flight, ..graph.gauges.clone() }
+    }
+
+    /// Counts on from where another engine of the same plan has got to.
+    pub fn take_counts_of(&mut self, other: &Engine) {
+        let other = &other.0.state.lock().graph;
+        let graph = &mut self.0.state.lock().graph;
+        graph.tallies.clone_from(&other.tallies);
+        graph.gauges.busy.clone_from(&other.gauges.busy);
+        graph.scheduler.counts = other.scheduler.counts;
     }
 
     pub fn reset_counts(&mut self) {

@@ -2,17 +2,21 @@
 
 use super::column::Input;
 use super::slots::Slot;
-use crate::data::{Array, Nanos};
+use crate::data::{Array, Nanos, Phase};
 use foldhash::HashMap;
 use smol_str::SmolStr;
 
 /// If its input port keeps order, they are in order of time, partition and offset.
-/// If not, they have no times, are in any order, and leave out those of keys that were deleted.
+/// If not, they have no times or identities, are in any order, and leave out those of keys that were deleted.
 #[derive(Debug, Clone, Default)]
 pub struct Records {
     pub slots: Vec<Slot>,
     pub fields: Vec<Array>,
     pub times: Vec<Nanos>,
+    /// Each tells its record from all others of the source.
+    pub identities: Vec<u64>,
+    /// By record: the phase that its time is in. It is empty if none is from before this phase.
+    pub own_phases: Vec<Phase>,
     /// By record. It is empty if all are `Current`.
     pub fates: Vec<Fate>,
     /// The keys that were deleted later in the phase. Their rows may be gone.

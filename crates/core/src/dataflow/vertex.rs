@@ -50,6 +50,10 @@ impl Circuit {
         Self(own.iter().map(step).collect())
     }
 
+    pub fn operator(&self, column: ColumnId) -> Option<&dyn Operator> {
+        self.0.iter().find(|step| step.column == column).map(|step| step.operator.as_ref())
+    }
+
     pub fn run(&mut self, phase: Phase, outer: &[Input<'_>], own: &mut [Column]) {
         for (index, step) in self.0.iter_mut().enumerate() {
             let mut out = std::mem::take(&mut own[index]);

@@ -30,8 +30,8 @@ pub enum Effect {
     Transact(Transaction),
     /// Restores a task and runs it, in the background. It sends `Event::Task`.
     StartTask(TaskJob),
-    /// Tells a task that the commit which it handed over is in.
-    AcknowledgeCommit(JobId),
+    /// Tells a task that the commit which it handed over is in, and where its state partition now ends.
+    AcknowledgeCommit(JobId, Offset),
     /// The task's `abandon` token is cancelled, and nothing more is wanted of it.
     ForgetTask(JobId),
     /// Runs its machine in the background. It ends in `Event::Settled`.

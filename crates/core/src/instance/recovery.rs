@@ -6,7 +6,7 @@ use super::{CancelToken, Config, Machine, ReadEffect, RunError};
 use crate::checkpoint::Layout;
 use crate::data::Offset;
 use crate::plan::stages::PhysicalPlan;
-use crate::task::{Restored, TaskLoop};
+use crate::task::{Recall, Restored, Task, TaskLoop};
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Instant;
@@ -50,6 +50,17 @@ impl TaskJob {
         Machine::new(now, async move |port| job.read_and_rebuild(&port).await)
     }
 
+    /// For `TaskEffect::Recall`.
+    pub fn recall(&self, recall: Recall, now: Instant) -> Machine<ReadEffect, Infallible, Result<Task, RunError>> {
+        let job = self.clone();
+        Machine::new(now, async move |port| {
+            let stop = job.interrupted();
+            let options = job.config.task_options(job.incarnation);
+            let log = StateLog::new(&port, &job.config.group, &stop);
+            log.recall(&job.physical, (job.task, job.layout), options, recall).await
+        })
+    }
+
     async fn read_and_rebuild(&self, port: &Port<ReadEffect>) -> Result<Option<RestoredTask>, RunError> {
         let Self { task: number, config, .. } = self;
         let began = port.now();
@@ -73,6 +84,10 @@ impl TaskJob {
         if let Some(ends) = &config.drain_ends {
             task.drain_to(ends.clone());
         }
-        Ok(Some(RestoredTask { task_loop: TaskLoop::new(task, config.checkpoint_interval), from, state_end }))
+        Ok(Some(RestoredTask {
+            task_loop: TaskLoop::restored(task, config.checkpoint_interval, state_end),
+            from,
+            state_end,
+        }))
     }
 }

@@ -9,7 +9,7 @@ use crate::checkpoint::{Layout, Upload};
 use crate::dataflow::SinkBatch;
 use crate::lang::expr::time::Start;
 use crate::plan::stages::PhysicalPlan;
-use crate::task::{Commit, Settled, Task, TaskOptions};
+use crate::task::{Commit, Settled, Settling, Task, TaskOptions};
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Instant;
@@ -87,6 +87,11 @@ impl SettleJob {
                 log.receive_all(&exchange_topic, task).await?;
             }
         }
-        Ok(Some(Settled::from_tasks(tasks).map_err(|what| Damage::corrupt(&config.state_topic(), 0, what))?))
+        let damage = |what| Damage::corrupt(&config.state_topic(), 0, what);
+        let mut settling = Settling::new(tasks);
+        while let Some((number, recall)) = settling.run().map_err(damage)? {
+            settling.recalled(log.recall(&physical, (number, *layout), options.clone(), recall).await?);
+        }
+        Ok(Some(settling.finish().map_err(damage)?))
     }
 }

@@ -7,11 +7,11 @@
 use super::machine::Port;
 use super::topics::{self, TopicPartition};
 use super::{CancelToken, Damage, Fetched, GroupOffsets, ReadEffect, RunError, Throttle};
-use crate::checkpoint::{Corrupt, Layout, LogReader, StateRecord, StoredState};
+use crate::checkpoint::{Corrupt, Layout, LogReader, StateRecord, StoredState, Tail};
 use crate::data::Offset;
 use crate::plan::Plan;
 use crate::plan::stages::PhysicalPlan;
-use crate::task::{JournalReplay, Restored, Task, TaskOptions};
+use crate::task::{JournalReplay, Recall, Restored, Task, TaskOptions};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -173,8 +173,11 @@ impl<'a, Effect: From<ReadEffect>, Event> StateLog<'a, Effect, Event> {
     async fn state(&self, task: usize, wanted: Option<Layout>) -> Result<Found, RunError> {
         let partition = self.partition(task);
         loop {
+            let follow = |tail: &mut Tail, value: &[u8]| tail.follow(value);
+            let tail = self.read_tail(&partition, Tail::Unknown, follow).await?;
             let Range { start, end } = self.stable_range(&partition).await?;
-            let mut log = LogReader::default();
+            let start = if let Tail::Base(_, base) = tail { base.offset.clamp(start, end.max(start)) } else { start };
+            let mut log = LogReader::new(tail);
             let mut progress = ProgressLog { task, step: "reading its state", told_at: self.port.now() };
             let push = |offset: Offset, value: &[u8]| {
                 progress.show(self.port.now(), offset.since(start) as u64, end.since(start) as u64);
@@ -199,7 +202,8 @@ impl<'a, Effect: From<ReadEffect>, Event> StateLog<'a, Effect, Event> {
                 Err(what) => Damage::corrupt(&self.topic, task, what),
             };
             // An owner may have trimmed for a snapshot whose transaction this partition did not yet show as ended.
-            let has_more_by_now = self.await_stable_end(&partition).await? > end;
+            let has_more_by_now = self.await_stable_end(&partition).await? > end
+                || self.read_tail(&partition, Tail::Unknown, follow).await? != tail;
             if !has_more_by_now {
                 return Err(damage.into());
             }
@@ -208,19 +212,30 @@ impl<'a, Effect: From<ReadEffect>, Event> StateLog<'a, Effect, Event> {
 
     /// The group's layout, from the last records that tell of it. Only a restore can be sure that it still holds.
     pub async fn layout(&self) -> Result<Option<Layout>, RunError> {
-        let partition = self.partition(0);
+        let note = |layout: &mut Option<Layout>, value: &[u8]| {
+            StateRecord::layout(value).map(|told| *layout = told.or(*layout))
+        };
+        self.read_tail(&self.partition(0), None, note).await
+    }
+
+    /// Reads ever more of a partition's last records, until `note` has made something other than `unknown` of them.
+    async fn read_tail<T: Copy + PartialEq>(
+        &self,
+        partition: &TopicPartition,
+        unknown: T,
+        note: impl Fn(&mut T, &[u8]) -> Result<(), Corrupt>,
+    ) -> Result<T, RunError> {
         let mut span: i64 = 8;
         loop {
-            let Range { start, end } = self.stable_range(&partition).await?;
+            let Range { start, end } = self.stable_range(partition).await?;
             if start >= end {
-                return Ok(None);
+                return Ok(unknown);
             }
             let from = start.max(end - span);
-            let mut layout = None;
-            let note = |_, value: &[u8]| StateRecord::layout(value).map(|told| layout = told.or(layout));
-            let is_whole = self.read(&partition, from, note).await? == Read::ToTheEnd;
-            if is_whole && (layout.is_some() || from == start) {
-                return Ok(layout);
+            let mut found = unknown;
+            let is_whole = self.read(partition, from, |_, value| note(&mut found, value)).await? == Read::ToTheEnd;
+            if is_whole && (found != unknown || from == start) {
+                return Ok(found);
             }
             span = span.saturating_mul(8);
         }
@@ -240,6 +255,46 @@ impl<'a, Effect: From<ReadEffect>, Event> StateLog<'a, Effect, Event> {
         options: TaskOptions,
         stored: StoredState,
     ) -> Result<(Task, Restored), RunError> {
+        let (task, restored) = self.replay(physical, number, options, stored).await?;
+        if restored.has_diverged {
+            tracing::warn!(
+                "the journal of task {number} now gives other output than when it was written, as it can after an \
+                 upgrade. The sinks that differ write their present rows and alerts again"
+            );
+        }
+        self.warn_of_moved_offsets(&task).await?;
+        Ok((task, restored))
+    }
+
+    /// Restores a running task once more, for it to go back.
+    pub async fn recall(
+        &self,
+        physical: &Arc<PhysicalPlan>,
+        (number, layout): (usize, Layout),
+        options: TaskOptions,
+        Recall { base, last_marker, uncommitted }: Recall,
+    ) -> Result<Task, RunError> {
+        let partition = self.partition(number);
+        let damage = |what| Damage::corrupt(&self.topic, number, what);
+        // The last commit is in, but the partition may not show that yet.
+        self.await_stable_end(&partition).await?;
+        let mut log = LogReader::new(Tail::Base(layout.epoch, base));
+        let start = self.stable_range(&partition).await?.start.max(base.offset);
+        // If a trim overtakes this, the task has another owner by now. Then the snapshot or some entries are missing.
+        self.read(&partition, start, |_, value| log.push(value)).await?;
+        uncommitted.iter().try_for_each(|record| log.push(&record.0)).map_err(damage)?;
+        let stored = log.finish().map_err(damage)?.and_then(|stored| stored.up_to(last_marker));
+        let stored = stored.ok_or_else(|| damage(Corrupt::new("less of its journal than was written")))?;
+        Ok(self.replay(physical, number, options, stored).await?.0)
+    }
+
+    async fn replay(
+        &self,
+        physical: &Arc<PhysicalPlan>,
+        number: usize,
+        options: TaskOptions,
+        stored: StoredState,
+    ) -> Result<(Task, Restored), RunError> {
         let damage = |what| Damage::corrupt(&self.topic, number, what);
         let mut progress = ProgressLog { task: number, step: "replaying its journal", told_at: self.port.now() };
         let mut replay = JournalReplay::begin(physical, number, options, stored).map_err(damage)?;
@@ -251,15 +306,7 @@ impl<'a, Effect: From<ReadEffect>, Event> StateLog<'a, Effect, Event> {
             let (done, all) = replay.progress();
             progress.show(self.port.now(), done as u64, all as u64);
         }
-        let (task, restored) = replay.finish().map_err(damage)?;
-        if restored.has_diverged {
-            tracing::warn!(
-                "the journal of task {number} now gives other output than when it was written, as it can after an \
-                 upgrade. The sinks that differ write their present rows and alerts again"
-            );
-        }
-        self.warn_of_moved_offsets(&task).await?;
-        Ok((task, restored))
+        Ok(replay.finish().map_err(damage)?)
     }
 
     /// The state alone says where to read. Whoever has moved the group's offsets expects otherwise.

@@ -36,8 +36,6 @@ pub(super) enum End {
 
 /// The snapshot that a task began last.
 struct SnapshotUpload {
-    /// The offset of the first state record that it needs.
-    start: Offset,
     began: Instant,
     commits: usize,
     bytes: usize,
@@ -63,30 +61,24 @@ impl TaskHandle {
         self.uncommitted = Some((Arc::new(TaskCommit { task, commit, state_end }), now));
     }
 
-    /// Returns the offset before which the state partition is no longer needed, if the commit ends a snapshot.
-    fn committed(
-        &mut self,
-        TaskCommit { task, commit, .. }: &TaskCommit,
-        at: Range<Offset>,
-        now: Instant,
-    ) -> Option<Offset> {
+    fn committed(&mut self, TaskCommit { task, commit, .. }: &TaskCommit, at: Range<Offset>, now: Instant) {
         self.uncommitted = None;
         self.state_end = self.state_end.max(Some(at.end));
         if commit.begins_snapshot {
-            self.snapshot = Some(SnapshotUpload { start: at.start, began: now, commits: 0, bytes: 0 });
+            self.snapshot = Some(SnapshotUpload { began: now, commits: 0, bytes: 0 });
         }
-        let upload = self.snapshot.as_mut()?;
+        let Some(upload) = &mut self.snapshot else { return };
         upload.commits += 1;
         upload.bytes += commit.state.iter().map(|record| record.0.len()).sum::<usize>();
-        let SnapshotUpload { start, began, commits, bytes } = self.snapshot.take_if(|_| commit.ends_snapshot)?;
-        if bytes >= LARGE_SNAPSHOT_BYTES {
+        if let Some(SnapshotUpload { began, commits, bytes }) = self.snapshot.take_if(|_| commit.ends_snapshot)
+            && bytes >= LARGE_SNAPSHOT_BYTES
+        {
             tracing::info!(
                 "task {task} wrote a snapshot: {} MB with the journal meanwhile, in {commits} commits and {:.1?}",
                 bytes / 1_000_000,
                 now.saturating_duration_since(began)
             );
         }
-        Some(start)
     }
 }
 
@@ -296,7 +288,8 @@ impl TaskManager<'_> {
                 return Err(damage.into());
             }
             let state_offsets = offsets.get(task).cloned().unwrap_or_default();
-            if let Some(offset) = handle.committed(written, state_offsets, port.now()) {
+            handle.committed(written, state_offsets, port.now());
+            if let Some(offset) = commit.state_offset.filter(|&offset| offset > Offset::ZERO) {
                 self.truncator.release_before((config.state_topic(), *task as i32), offset);
             }
             if let Some((topic, offset)) =
@@ -304,7 +297,7 @@ impl TaskManager<'_> {
             {
                 self.truncator.release_before((topic, *task as i32), offset);
             }
-            port.emit(Effect::AcknowledgeCommit(handle.job));
+            port.emit(Effect::AcknowledgeCommit(handle.job, handle.state_end.unwrap_or_default()));
             if !commit.views.is_empty() {
                 self.instance.report(Report::Views(*task, commit.views.clone()));
             }
@@ -352,9 +345,8 @@ impl TaskManager<'_> {
                 assert!(uncommitted.task == task && handle.state_end.is_some(), "a commit before a restore");
             }
             assert!(handle.suspected.is_none() || handle.uncommitted.is_some(), "the group is not asked about damage");
-            if let Some(upload) = &handle.snapshot {
-                assert!(handle.state_end.is_some_and(|end| upload.start < end), "a trim would go past the end");
-            }
+            let trim = handle.uncommitted.as_ref().and_then(|(uncommitted, _)| uncommitted.commit.state_offset);
+            assert!(trim <= handle.state_end, "a trim would go past the end");
         }
     }
 }

@@ -8,15 +8,18 @@ mod credits;
 mod inbox;
 mod partition;
 mod progress;
+mod revisions;
 
 pub use partition::share_out;
 
 use crate::checkpoint::{
-    Channel, Corrupt, Entry, EntryWriter, ExchangeProgress, InputTime, ProgressReport, StateRecord, read_message,
+    Channel, CorrectionReport, Corrupt, Entry, EntryWriter, ExchangeProgress, InputTime, ProgressReport, StateRecord,
+    read_message,
 };
 use crate::data::{Batch, BatchSlice, Nanos, Offset, Phase, PhasedBatch, key};
 use crate::dataflow::Exported;
 use crate::plan::stages::{PhysicalPlan, Route, StageId};
+use crate::time::Timeline;
 use credits::Credits;
 use inbox::Inbox;
 use std::sync::Arc;
@@ -80,8 +83,9 @@ impl Exchange {
     /// As a layout begins: nothing is on its way, and every stage is at `frontier`.
     pub fn new(physical: &Arc<PhysicalPlan>, task: usize, epoch: u32, frontier: Phase) -> Self {
         let time = InputTime::held_at(frontier);
-        let report =
-            ProgressReport { promised: frontier, frontiers: vec![frontier; physical.stages.len()], time, drain: None };
+        let frontiers = vec![frontier; physical.stages.len()];
+        let correction = CorrectionReport::first(frontier);
+        let report = ProgressReport { promised: frontier, frontiers, time, drain: None, correction };
         Self {
             physical: physical.clone(),
             task,
@@ -137,20 +141,20 @@ impl Exchange {
         }
     }
 
-    /// Takes one record of the exchange topic. If that completes a message, gives its batches and its start phase.
-    pub fn receive(&mut self, offset: Offset, value: &[u8]) -> Result<Option<Entry<Phase>>, Corrupt> {
+    /// Takes one record of the exchange topic. If that completes a message, gives its batches and its timeline.
+    pub fn receive(&mut self, offset: Offset, value: &[u8]) -> Result<Option<Entry<Timeline>>, Corrupt> {
         let (part, body) = StateRecord::open_message(value)?;
         let channel = self.channels.get_mut(part.sender).filter(|_| part.epoch == self.epoch);
         let channel = channel.ok_or_else(|| Corrupt::new("a message from a task of another layout"))?;
         let Some(message) = self.inbox.add(offset, part, body, channel.received)? else { return Ok(None) };
-        let Entry { batches, ending: (report, start_phase) } =
+        let Entry { batches, ending: (report, timeline) } =
             read_message(&message, &self.physical, StateRecord::format(value))?;
         if report.frontiers.len() != self.physical.stages.len() {
             return Err(Corrupt::new("a message about other stages than its layout has"));
         }
         channel.received = part.sequence;
         channel.report = report;
-        Ok(Some(Entry { batches, ending: start_phase }))
+        Ok(Some(Entry { batches, ending: timeline }))
     }
 
     /// Whether the other tasks have yet to hear of this progress report, or of any records.
@@ -169,7 +173,7 @@ impl Exchange {
         &mut self,
         mut outgoing: Outgoing,
         exported: Vec<Exported>,
-        start_phase: Phase,
+        timeline: &Timeline,
     ) -> Vec<(usize, StateRecord)> {
         for rows in exported {
             let edge = &self.physical.shuffle_edges[rows.edge];
@@ -184,7 +188,7 @@ impl Exchange {
                     self.epoch,
                     self.task,
                     channel.sent,
-                    &entry.finish(&(&outgoing.report, start_phase)),
+                    &entry.finish(&(&outgoing.report, timeline)),
                 );
                 records.extend(parts.into_iter().map(|part| (task, part)));
             }

@@ -1,7 +1,7 @@
 //! What follows from all tasks' progress reports: how far time has come, how far each stage may run, and when to hold back.
 
 use super::Exchange;
-use crate::checkpoint::{Drain, InputTime, ProgressReport, TopicId};
+use crate::checkpoint::{CorrectionReport, CorrectionStep, Drain, InputTime, ProgressReport, TopicId};
 use crate::data::{Nanos, Phase};
 use crate::plan::stages::StageId;
 use crate::time::{OPEN_RECORDS_BUDGET, closing};
@@ -62,8 +62,13 @@ impl Exchange {
         }
     }
 
-    pub fn report(&self, frontiers: Vec<Phase>, drain: Option<Arc<Drain>>) -> ProgressReport {
-        ProgressReport { promised: self.promised, frontiers, time: self.time, drain }
+    pub fn report(
+        &self,
+        frontiers: Vec<Phase>,
+        drain: Option<Arc<Drain>>,
+        correction: CorrectionReport,
+    ) -> ProgressReport {
+        ProgressReport { promised: self.promised, frontiers, time: self.time, drain, correction }
     }
 
     /// The first phase for which something may still be sent to the stage.
@@ -71,10 +76,10 @@ impl Exchange {
         closing::stage_closed_to(&self.physical, stage, self.reports())
     }
 
-    /// Whether a partition with this first open phase may be read on. The one that the group waits for always may.
-    pub fn has_room_for(&self, first_open: Phase) -> bool {
-        let is_behind = first_open <= self.promised;
-        first_open <= self.done_to()
+    /// Whether a partition that holds time at this phase may be read on. The one that the group waits for always may.
+    pub fn has_room_for(&self, held_at: Phase) -> bool {
+        let is_behind = held_at <= self.promised;
+        held_at <= self.done_to()
             || (self.records.closed() < UNDERWAY_BUDGET && (is_behind || self.records.open() < OPEN_RECORDS_BUDGET))
     }
 
@@ -90,7 +95,10 @@ impl Exchange {
     /// Whether every task has committed its part of the drain.
     pub fn is_drained(&self, drain: &Arc<Drain>) -> bool {
         let time = self.reports().fold(InputTime::default(), |time, report| time.and(report.time));
-        self.reports().all(|report| report.drain.as_ref() == Some(drain))
+        let is_corrected = |CorrectionReport { step, has_overdue, .. }| {
+            !has_overdue && matches!(step, CorrectionStep::Ready | CorrectionStep::Resting)
+        };
+        self.reports().all(|report| report.drain.as_ref() == Some(drain) && is_corrected(report.correction))
             && time.has_ended()
             && self.done_to() >= time.closed_to(self.physical.plan.topology.phase, drain.until)
     }

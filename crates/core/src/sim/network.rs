@@ -1,7 +1,7 @@
 //! Carries out effects on the model of Kafka, through a network that delays requests and loses answers.
 
 use super::kafka::{Fenced, Kafka, Membership, ProducerClient, TransactionNumber};
-use super::scenario::{GROUP, SOURCE_TOPIC, Scenario};
+use super::scenario::{GROUP, Input, SOURCE_TOPIC, Scenario};
 use crate::data::{Nanos, Offset};
 use crate::instance::topics::{self, TopicPartition};
 use crate::instance::{
@@ -9,7 +9,7 @@ use crate::instance::{
     TransactionFailure,
 };
 use crate::task::Task;
-use crate::task::tests::{NOW, records};
+use crate::task::tests::records;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -53,13 +53,13 @@ impl From<Fenced> for TransactionFailure {
 }
 
 impl Network {
-    pub fn new(seed: u64) -> Self {
+    pub fn new(seed: u64, input: Input) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut kafka = Kafka::default();
         kafka.topics.ensure(&topics::state_topic(GROUP), 1);
         Self {
             kafka,
-            scenario: Scenario::new(seed, &mut random),
+            scenario: Scenario::new(seed, input, &mut random),
             random,
             now: Duration::ZERO,
             // Only differences from it are ever used.
@@ -75,7 +75,7 @@ impl Network {
     }
 
     pub fn wall_clock(&self) -> Nanos {
-        NOW + Nanos(self.now.as_nanos() as i64)
+        self.scenario.clock + Nanos(self.now.as_nanos() as i64)
     }
 
     /// True once in so many times, for as long as there are faults.
@@ -134,8 +134,9 @@ impl Network {
             let id = task.partition(SOURCE_TOPIC, number as i32, |_| Offset::ZERO);
             let end = self.scenario.arrived(number, self.now);
             let from = task.position(id);
-            if task.wants(id) && from < end {
-                let count = self.random.usize(1..12).min(end.since(from) as usize);
+            let last = task.drain_end(id).map_or(end, |drain_end| drain_end.min(end));
+            if task.wants(id) && from < last {
+                let count = self.random.usize(1..12).min(last.since(from) as usize);
                 task.ingest(&mut [(id, records(all, from, count))], now)?;
                 has_found = true;
             }

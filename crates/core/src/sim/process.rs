@@ -9,7 +9,7 @@ use crate::instance::{
     AdminEffect, CancelToken, Effect, Event, GroupEffect, InstanceMachine, Machine, NewLayout, Outcome, ProducerEffect,
     Proof, ReadEffect, RestoredTask, RunError, Step, TaskEvent, TaskExit, TaskJob, TransactionId,
 };
-use crate::task::{TaskEffect, TaskLoop};
+use crate::task::{Recall, Task, TaskEffect, TaskLoop};
 use std::cell::RefCell;
 use std::convert::Infallible;
 use std::rc::Rc;
@@ -28,6 +28,7 @@ pub enum Main {
 enum Work {
     Restore(TaskJob, Box<Job<ReadEffect, Option<RestoredTask>>>),
     Run(TaskJob, Box<TaskLoop>),
+    Recall(TaskJob, Box<TaskLoop>, Box<Job<ReadEffect, Task>>),
     Transact(Box<Writing>),
     Settle(Job<ReadEffect, Option<NewLayout>>),
     Trim(Vec<(TopicPartition, Offset)>),
@@ -84,6 +85,14 @@ impl Process {
             edition,
             frozen_until: Duration::ZERO,
         }
+    }
+
+    /// Whether one of its tasks is going back, or running phases again.
+    pub fn is_correcting(&self) -> bool {
+        self.threads.iter().any(|thread| match &thread.work {
+            Work::Run(_, task_loop) => task_loop.task.is_in_correction(),
+            work => matches!(work, Work::Recall(..)),
+        })
     }
 
     pub fn next_step_at(&self) -> Duration {
@@ -159,12 +168,12 @@ impl Process {
                 self.spawn(Work::Transact(Box::new(writing)), network);
             }
             Effect::StartTask(job) => self.spawn(Work::Restore(job.clone(), Box::new(job.restore(now))), network),
-            Effect::AcknowledgeCommit(id) => {
+            Effect::AcknowledgeCommit(id, state_end) => {
                 for thread in &mut self.threads {
                     if let Work::Run(job, task_loop) = &mut thread.work
                         && job.id == id
                     {
-                        task_loop.committed();
+                        task_loop.committed(state_end);
                     }
                 }
             }
@@ -226,8 +235,21 @@ impl Process {
                 Progress::Done(result) => Event::Task(job.id, TaskEvent::Exited(result.map(|_| TaskExit::Superseded))),
             },
             Work::Run(job, mut task_loop) => match self.step_task(&job, &mut task_loop, network) {
-                Progress::Pause(pause) => return Some((Work::Run(job, task_loop), pause)),
-                Progress::Done(exit) => Event::Task(job.id, TaskEvent::Exited(exit)),
+                Ok(Progress::Pause(pause)) => return Some((Work::Run(job, task_loop), pause)),
+                Ok(Progress::Done(exit)) => Event::Task(job.id, TaskEvent::Exited(exit)),
+                Err(recall) => {
+                    let machine = Box::new(job.recall(recall, network.instant()));
+                    return Some((Work::Recall(job, task_loop, machine), Duration::ZERO));
+                }
+            },
+            Work::Recall(job, mut task_loop, mut machine) => match step_reading(&mut machine, network) {
+                // Far more records are read here than elsewhere, and a real consumer fetches many at once.
+                Progress::Pause(pause) => return Some((Work::Recall(job, task_loop, machine), pause / 16)),
+                Progress::Done(Ok(restored)) => {
+                    task_loop.recalled(restored, network.wall_clock());
+                    return Some((Work::Run(job, task_loop), Duration::ZERO));
+                }
+                Progress::Done(Err(error)) => Event::Task(job.id, TaskEvent::Exited(Err(error))),
             },
             Work::Transact(mut writing) => match writing.step(network) {
                 Progress::Pause(pause) => return Some((Work::Transact(writing), pause)),
@@ -248,9 +270,15 @@ impl Process {
         None
     }
 
-    fn step_task(&mut self, job: &TaskJob, task_loop: &mut TaskLoop, network: &mut Network) -> Progress<TaskExit> {
+    /// `Err` if the task must be restored before its next step.
+    fn step_task(
+        &mut self,
+        job: &TaskJob,
+        task_loop: &mut TaskLoop,
+        network: &mut Network,
+    ) -> Result<Progress<TaskExit>, Recall> {
         if job.abandon.is_cancelled() {
-            return Progress::Done(Err(RunError::Stopped));
+            return Ok(Progress::Done(Err(RunError::Stopped)));
         }
         if job.finish.is_cancelled() {
             task_loop.finish();
@@ -259,14 +287,15 @@ impl Process {
         match task_loop.poll(network.wall_clock()) {
             TaskEffect::Read => match network.feed(&mut task_loop.task) {
                 Ok(has_found) => task_loop.has_read(has_found),
-                Err(error) => return Progress::Done(Err(error)),
+                Err(error) => return Ok(Progress::Done(Err(error))),
             },
             TaskEffect::Commit(commit) => self.send(Event::Task(job.id, TaskEvent::Commit(commit)), network),
             TaskEffect::Sleep => pause = network.up_to(MAX_OVERSLEEP_MILLIS),
-            TaskEffect::Done => return Progress::Done(Ok(TaskExit::Finished)),
+            TaskEffect::Recall(recall) => return Err(recall),
+            TaskEffect::Done => return Ok(Progress::Done(Ok(TaskExit::Finished))),
         }
         task_loop.task.check_invariants();
-        Progress::Pause(pause)
+        Ok(Progress::Pause(pause))
     }
 }
 

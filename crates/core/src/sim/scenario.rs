@@ -1,5 +1,6 @@
 //! What a simulated group is given, and what it must write.
 
+use super::{delivery, promise};
 use crate::data::{Nanos, Offset, Phase};
 use crate::dataflow::tests::random;
 use crate::dataflow::{SinkBatch, SinkRow};
@@ -52,12 +53,24 @@ topic = "out"
 fields = { v = "moving_max(s2.x - sum(s3.x) by (unit), 2s) + prev(count(s1.x) by ())" }
 "#;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Input {
+    /// Time waits long enough for every record, so nothing is corrected.
+    Orderly,
+    /// Records come at any time, and runs and drains take turns.
+    Disorderly,
+}
+
 pub struct Scenario {
+    pub input: Input,
     /// Before and after an edit.
     pub plans: [Arc<Plan>; 2],
     pub partitions: Vec<Vec<serde_json::Value>>,
-    /// By partition: the time from one record's arrival to the next's.
-    gaps: Vec<Duration>,
+    /// By partition and offset.
+    arrivals: Vec<Vec<Duration>>,
+    /// What the clock shows as the simulation begins.
+    pub clock: Nanos,
+    correct_within: Nanos,
     /// Otherwise the last phases close only because the partitions become idle.
     pub drains: bool,
     first_tasks: usize,
@@ -67,35 +80,85 @@ pub struct Scenario {
 }
 
 impl Scenario {
-    pub fn new(seed: u64, random: &mut fastrand::Rng) -> Self {
+    pub fn new(seed: u64, input: Input, random: &mut fastrand::Rng) -> Self {
         // Every eighth case is a large one, and is left out.
         let case = random::case(seed * 8 + 1 + seed % 7);
         let text = topology(seed, &case.topology);
+        match input {
+            Input::Orderly => Self::orderly(seed, text, case.partitions, random),
+            Input::Disorderly => Self::disorderly(&text, case.partitions, random),
+        }
+    }
+
+    fn orderly(seed: u64, text: String, partitions: Vec<Vec<serde_json::Value>>, random: &mut fastrand::Rng) -> Self {
         let mut plans = [text.clone(), text + ADDITION].map(|text| Plan::new(Topology::valid(&text)));
         // The edit may come with a release that plans differently.
         if seed.is_multiple_of(5) {
             let choices = Choices::unlike_ours(&plans[1]);
             plans[1] = Plan::with_choices(Topology::clone(&plans[1].topology), Some(choices));
         }
-        let gap = |records: &Vec<_>| MAX_INPUT_TIME.mul_f32(0.3 + 0.7 * random.f32()) / records.len() as u32;
-        let gaps = case.partitions.iter().map(gap).collect();
+        let arrivals = |records: &Vec<_>| {
+            let gap = MAX_INPUT_TIME.mul_f32(0.3 + 0.7 * random.f32()) / records.len() as u32;
+            (1..=records.len() as u32).map(|count| gap * count).collect()
+        };
+        let arrivals = partitions.iter().map(arrivals).collect();
         let drains = random.bool();
-        let (mut expected, mut end) = run_undisturbed(&plans[0], &case.partitions, None);
+        let (mut task, mut expected) = run_undisturbed(&plans[0], &partitions, None);
         if !drains {
-            (expected, end) = run_undisturbed(&plans[0], &case.partitions, Some(end + IDLE_PHASES));
+            (task, expected) = run_undisturbed(&plans[0], &partitions, Some(task.frontier() + IDLE_PHASES));
         }
-        Self { plans, partitions: case.partitions, gaps, drains, first_tasks: random.usize(1..=4), end, expected }
+        Self {
+            input: Input::Orderly,
+            plans,
+            partitions,
+            arrivals,
+            clock: NOW,
+            // The less is kept for corrections, the more often a trim comes in the way of a restore.
+            correct_within: Nanos::from_secs(random.choice([0, 0, 0, 2, 3600]).unwrap()),
+            drains,
+            first_tasks: random.usize(1..=4),
+            end: task.frontier(),
+            expected,
+        }
+    }
+
+    fn disorderly(text: &str, mut partitions: Vec<Vec<serde_json::Value>>, random: &mut fastrand::Rng) -> Self {
+        // With `grace`, records must keep their order, or they would be late.
+        let has_grace = random.u8(..4) == 0;
+        let mut text = if has_grace { text.into() } else { text.replace("grace = '2s'", "") };
+        if random.u8(..4) > 0 {
+            text = text.replace(IDLE_AFTER, "");
+        }
+        let plan = Plan::new(Topology::valid(&text));
+        Self {
+            input: Input::Disorderly,
+            plans: [plan.clone(), plan],
+            arrivals: partitions.iter_mut().map(|records| delivery::disorderly(records, has_grace, random)).collect(),
+            partitions,
+            // The records are either of the present, or long past.
+            clock: if random.u8(..4) == 0 { NOW } else { Nanos::ZERO },
+            correct_within: Nanos::from_secs(3600),
+            drains: false,
+            first_tasks: random.usize(1..=6),
+            end: Phase::MAX,
+            expected: Vec::new(),
+        }
     }
 
     /// Where a source partition ends at this time.
     pub fn arrived(&self, partition: usize, now: Duration) -> Offset {
-        Offset((now.div_duration_f32(self.gaps[partition]) as i64).min(self.partitions[partition].len() as i64))
+        Offset(self.arrivals[partition].partition_point(|&at| at <= now) as i64)
+    }
+
+    pub fn last_arrival(&self) -> Duration {
+        self.arrivals.iter().flatten().copied().max().unwrap()
     }
 
     /// `edition` is an index of `plans`.
-    pub fn config(&self, edition: usize, instance_id: Option<String>, seed: u64) -> Config {
-        let end_of =
-            |(number, records): (i32, &Vec<_>)| ((SOURCE_TOPIC.into(), [0; 2], number), Offset(records.len() as i64));
+    pub fn config(&self, edition: usize, instance_id: Option<String>, seed: u64, now: Duration) -> Config {
+        let is_orderly = self.input == Input::Orderly;
+        let drained_at = if is_orderly { Duration::MAX } else { now };
+        let end_of = |number: usize| ((SOURCE_TOPIC.into(), [0; 2], number as i32), self.arrived(number, drained_at));
         Config {
             plan: self.plans[edition].clone(),
             group: GROUP.into(),
@@ -106,16 +169,30 @@ impl Scenario {
             drops_state: true,
             leaves_topics: vec!["out".into()],
             emit_from: None,
-            until: None,
-            drain_ends: self.drains.then(|| (0..).zip(&self.partitions).map(end_of).collect()),
+            until: (!is_orderly && self.end < Phase::MAX).then(|| Nanos::from_secs(self.end.0)),
+            drain_ends: self.drains.then(|| (0..self.partitions.len()).map(end_of).collect()),
             checkpoint_interval: Nanos::from_millis(500),
             // So that snapshots are frequent, and take several commits.
             min_journal_bytes: 1500,
             chunks_per_commit: 1,
+            correct_within: self.correct_within,
+            max_history_bytes: u64::MAX,
             execution: serial(),
             schemas: Schemas::default(),
             seed,
         }
+    }
+
+    /// `stored` is the group's whole state in one task, after it has run up to the end.
+    pub fn check_corrected<'a>(
+        &self,
+        written: impl Iterator<Item = &'a SinkBatch>,
+        mut stored: Task,
+    ) -> Result<(), String> {
+        let plan = &self.plans[0];
+        let (mut replay, replayed) = run_undisturbed(plan, &self.partitions, Some(self.end));
+        promise::check_sinks(plan, (&replay, &replayed), written)?;
+        promise::check_state(plan, &replay.last_views()[0], &stored.last_views()[0])
     }
 
     /// Each key's rows must be those of one undisturbed task, in the same order.
@@ -153,12 +230,12 @@ fn topology(seed: u64, text: &str) -> String {
     text.replace("grace = '2s'", &format!("grace = '2s'\n{IDLE_AFTER}"))
 }
 
-/// Also returns the first phase that it did not run.
+/// As `replay` does.
 fn run_undisturbed(
     plan: &Arc<Plan>,
     partitions: &[Vec<serde_json::Value>],
     until: Option<Phase>,
-) -> (Vec<SinkBatch>, Phase) {
+) -> (Task, Vec<SinkBatch>) {
     let mut task = Task::new(&PhysicalPlan::new(plan, 1), 0, 0, TaskOptions::without_checkpoints(serial(), until));
     for (number, all) in (0..).zip(partitions) {
         let id = task.partition(SOURCE_TOPIC, number, |_| Offset::ZERO);
@@ -174,7 +251,7 @@ fn run_undisturbed(
         };
         group.turn(0, NOW, |_| Ok(false), keep).unwrap();
     }
-    (written, group.task_mut(0).frontier())
+    (group.into_tasks().remove(0), written)
 }
 
 /// The rows of each sink and key, in the order in which they were written.

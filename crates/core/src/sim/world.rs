@@ -2,8 +2,13 @@
 
 use super::network::Network;
 use super::process::{Main, Process};
-use crate::data::Phase;
-use crate::instance::{self, CancelToken, RunError};
+use super::scenario::{GROUP, Input};
+use crate::checkpoint::LogReader;
+use crate::data::{Offset, Phase};
+use crate::dataflow::{Occasion, SinkBatch};
+use crate::instance::{self, CancelToken, RunError, topics};
+use crate::plan::stages::PhysicalPlan;
+use crate::task::tests::{options, rebuild, serial};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -14,6 +19,17 @@ const FAULTS_END_AT: Duration = Duration::from_secs(30);
 /// By then every timeout has passed several times.
 const MUST_END_BY: Duration = Duration::from_secs(600);
 
+/// So many phases run after the last that a disorderly run can have closed, to show what its windows hold.
+const LAST_PHASES: i64 = 12;
+
+/// What a run has met with.
+#[derive(Default)]
+pub struct Tally {
+    pub corrected: usize,
+    pub withdrawn: usize,
+    pub faults_in_corrections: usize,
+}
+
 pub struct World {
     network: Network,
     /// The instances, and last `inphase rescale`.
@@ -23,14 +39,16 @@ pub struct World {
     has_been_edited: bool,
     /// While it is set, the instances are stopped, and stay so.
     rescale_to: Option<usize>,
+    has_rescaled: bool,
     markers_are_slow_until: Duration,
     ticks_between_faults: u32,
     drains_completed: usize,
+    faults_in_corrections: usize,
 }
 
 impl World {
-    pub fn new(seed: u64) -> Self {
-        let mut network = Network::new(seed);
+    pub fn new(seed: u64, input: Input) -> Self {
+        let mut network = Network::new(seed, input);
         Self {
             ticks_between_faults: network.random.u32(20..120),
             network,
@@ -38,33 +56,105 @@ impl World {
             edition: 0,
             has_been_edited: false,
             rescale_to: None,
+            has_rescaled: false,
             markers_are_slow_until: Duration::ZERO,
             drains_completed: 0,
+            faults_in_corrections: 0,
         }
     }
 
-    pub fn run(mut self) -> Result<(), String> {
+    pub fn run(mut self) -> Result<Tally, String> {
+        match self.network.scenario.input {
+            Input::Orderly => self.run_orderly()?,
+            Input::Disorderly => self.run_disorderly()?,
+        }
+        let rows =
+            |occasion| self.written().filter(|batch| batch.occasion == occasion).map(|batch| batch.rows.len()).sum();
+        let (corrected, withdrawn) = (rows(Occasion::Correction), rows(Occasion::Withdrawal));
+        Ok(Tally { corrected, withdrawn, faults_in_corrections: self.faults_in_corrections })
+    }
+
+    fn run_orderly(&mut self) -> Result<(), String> {
         self.run_until_complete()?;
         // What is stored must also open once more, and nothing may be written again.
         self.network.has_faults = false;
         self.processes = Default::default();
         self.run_until_complete()?;
-        let Network { sent, kafka, scenario, .. } = &self.network;
+        self.network.scenario.check_output(self.written())
+    }
+
+    fn run_disorderly(&mut self) -> Result<(), String> {
+        self.run_until(Self::has_read_all)?;
+        // No correction goes back past a rescale. But one that is due or under way must be made before it.
+        self.network.has_faults = false;
+        self.processes = Default::default();
+        if self.network.random.bool() {
+            let tasks = self.network.random.usize(1..=6);
+            self.rescale(tasks)?;
+        }
+        let newest =
+            self.network.scenario.partitions.iter().flatten().map(|record| record["t"].as_f64().unwrap() as i64);
+        let end = Phase(newest.max().unwrap() + self.network.now.as_secs() as i64 + LAST_PHASES);
+        (self.network.scenario.end, self.network.scenario.drains) = (end, true);
+        self.run_until_complete()?;
+        self.processes = Default::default();
+        self.rescale(1)?;
+
+        let Network { kafka, scenario, .. } = &self.network;
+        let log = kafka.topics.log(&(topics::state_topic(GROUP), 0));
+        let records: Vec<_> = log.read(log.stable_range().start).unwrap().map(|(_, value)| value).collect();
+        let stored = LogReader::read_all(records.into_iter()).unwrap().unwrap();
+        let (task, _) = rebuild(&PhysicalPlan::new(&scenario.plans[0], 1), 0, options(serial()), stored).unwrap();
+        scenario.check_corrected(self.written(), task)
+    }
+
+    fn rescale(&mut self, tasks: usize) -> Result<(), String> {
+        self.has_rescaled = false;
+        self.run_until(|world| {
+            world.rescale_to = (!world.has_rescaled).then_some(tasks);
+            world.has_rescaled
+        })?;
+        // Its last transaction may not yet show as ended.
+        self.network.kafka.transactions.write_markers(&mut self.network.kafka.topics, 1.0, &mut self.network.random);
+        Ok(())
+    }
+
+    /// All that was committed to the sinks and the dead letters.
+    fn written(&self) -> impl Iterator<Item = &SinkBatch> {
+        let Network { sent, kafka, .. } = &self.network;
         let committed = sent.iter().filter(|sent| kafka.transactions.is_committed(sent.transaction));
-        scenario.check_output(committed.flat_map(|sent| &sent.commit.commit.written))
+        committed.flat_map(|sent| &sent.commit.commit.written)
+    }
+
+    fn has_read_all(&mut self) -> bool {
+        let Network { sent, kafka, scenario, now, .. } = &self.network;
+        let has_read = |(number, records): (i32, &Vec<_>)| {
+            let is_at_end =
+                |&(_, read, offset): &(String, i32, Offset)| (read, offset.0) == (number, records.len() as i64);
+            let mut committed = sent.iter().rev().filter(|sent| kafka.transactions.is_committed(sent.transaction));
+            committed.any(|sent| sent.commit.commit.offsets.iter().any(is_at_end))
+        };
+        *now >= scenario.last_arrival() && (0..).zip(&scenario.partitions).all(has_read)
     }
 
     fn run_until_complete(&mut self) -> Result<(), String> {
         let sent_before = self.network.sent.len();
         self.drains_completed = 0;
-        while !self.is_complete(sent_before) {
+        let mut ticks = 0_u32;
+        self.run_until(|world| {
+            ticks += 1;
+            ticks.is_multiple_of(20) && world.is_complete(sent_before)
+        })
+    }
+
+    fn run_until(&mut self, mut is_done: impl FnMut(&mut Self) -> bool) -> Result<(), String> {
+        while !is_done(self) {
             if self.network.now > MUST_END_BY {
                 return Err("the group makes no progress".into());
             }
-            for _ in 0..20 {
-                self.run_to(self.network.now + TICK)?;
-                self.tick();
-            }
+            self.supervise();
+            self.run_to(self.network.now + TICK)?;
+            self.tick();
         }
         Ok(())
     }
@@ -101,7 +191,7 @@ impl World {
         let was_stopped = self.processes[slot].take().unwrap().stop.is_cancelled();
         let is_rescale = slot == INSTANCES;
         match result {
-            Ok(()) if is_rescale => self.rescale_to = None,
+            Ok(()) if is_rescale => (self.rescale_to, self.has_rescaled) = (None, true),
             Ok(()) => self.drains_completed += usize::from(!was_stopped),
             Err(RunError::Stopped) => {}
             Err(RunError::Failed(error)) => {
@@ -120,7 +210,7 @@ impl World {
     fn tick(&mut self) {
         let network = &mut self.network;
         let now = network.now;
-        network.has_faults &= now < FAULTS_END_AT;
+        network.has_faults &= now < FAULTS_END_AT.max(network.scenario.last_arrival());
         for process in self.processes.iter().flatten().filter(|process| process.frozen_until <= now) {
             if let Some(member) = &process.member {
                 network.kafka.group.heartbeat(member, now);
@@ -134,15 +224,20 @@ impl World {
         kafka.transactions.write_markers(&mut kafka.topics, probability, random);
 
         if network.fault(self.ticks_between_faults) {
-            self.inject_fault();
+            let slot = self.network.random.usize(..self.processes.len());
+            self.inject_fault(slot);
         }
-        self.supervise();
+        // Corrections are short, and faults at random would seldom meet one.
+        let correcting = self.processes.iter().position(|process| process.as_ref().is_some_and(Process::is_correcting));
+        if let Some(slot) = correcting.filter(|_| self.network.fault(60)) {
+            self.faults_in_corrections += 1;
+            self.inject_fault(slot);
+        }
     }
 
-    fn inject_fault(&mut self) {
+    fn inject_fault(&mut self, slot: usize) {
         let network = &mut self.network;
         let now = network.now;
-        let slot = network.random.usize(..self.processes.len());
         match (network.random.u8(..16), &mut self.processes[slot]) {
             (0 | 1, process) => *process = None,
             (2, Some(process)) => process.stop.cancel(),
@@ -152,6 +247,11 @@ impl World {
             (8 | 9, _) => network.kafka.group.rebalance(&network.kafka.topics, 0.5, &mut network.random),
             (10, _) => network.kafka.transactions.expire(Duration::MAX),
             (11 | 12, _) => self.markers_are_slow_until = now + network.up_to(8000),
+            // Runs and drains take turns as a rolling edit's plans do.
+            (13 | 14, _) if network.scenario.input == Input::Disorderly => {
+                self.edition = 1 - self.edition;
+                network.scenario.drains = self.edition == 1;
+            }
             (13, _) => {
                 self.edition = 1 - self.edition;
                 self.has_been_edited = true;
@@ -181,7 +281,7 @@ impl World {
     fn start(&mut self, slot: usize) -> Process {
         let network = &mut self.network;
         let instance_id = (slot == 0).then(|| "static".into());
-        let config = network.scenario.config(self.edition, instance_id, network.random.u64(..));
+        let config = network.scenario.config(self.edition, instance_id, network.random.u64(..), network.now);
         let stop = CancelToken::default();
         let main = match self.rescale_to {
             Some(tasks) => Main::Rescale(instance::rescale(config, tasks, stop.clone(), network.instant())),

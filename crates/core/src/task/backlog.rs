@@ -22,6 +22,10 @@ impl Backlog {
         self.rows
     }
 
+    pub fn batches(&self) -> impl Iterator<Item = &SinkBatch> {
+        self.batches.iter()
+    }
+
     pub fn earliest_phase(&self) -> Option<Phase> {
         self.batches.iter().map(|batch| batch.phase).min()
     }
@@ -31,11 +35,11 @@ impl Backlog {
         if batch.rows.len() <= MAX_COMMIT_ROWS {
             return self.batches.push_back(batch);
         }
-        let SinkBatch { sink, phase, rows } = batch;
+        let SinkBatch { sink, phase, rows, occasion } = batch;
         let mut rows = rows.into_vec().into_iter();
         while rows.len() > 0 {
             let some: Vec<_> = rows.by_ref().take(MUCH_OUTPUT).collect();
-            self.batches.push_back(SinkBatch { sink, phase, rows: some.into() });
+            self.batches.push_back(SinkBatch { sink, phase, rows: some.into(), occasion });
         }
     }
 

@@ -5,10 +5,12 @@
 //! commits store only a journal entry, so their size follows the input and not the state.
 
 use super::backlog::{Backlog, MAX_COMMIT_ROWS};
+use super::correction::Reach;
 use super::stage_run::StageOutput;
 use super::{DeadLetter, Restored, TaskOptions};
 use crate::checkpoint::{
-    EntryEnd, EntryWriter, Layout, Manifest, OutputDigest, Progress, Section, StateRecord, Upload,
+    Base, EntryEnd, EntryOutline, EntryWriter, Layout, Manifest, OutputDigest, Rewind, Section, SnapshotPlace,
+    StateRecord, Upload, Withdrawn,
 };
 use crate::data::{Nanos, Offset, Phase, PhasedBatch};
 use crate::dataflow::{SinkBatch, View};
@@ -32,6 +34,10 @@ pub struct CheckpointPolicy {
     pub chunks_per_commit: usize,
     /// Different for every task that is ever started, to name its snapshots.
     pub incarnation: u64,
+    /// A correction reaches back through this much running time. Zero allows none.
+    pub correct_within: Nanos,
+    /// And through this much journal.
+    pub max_history_bytes: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -59,7 +65,8 @@ pub struct Commit {
     pub frontier: Phase,
     /// For tools that show lag. A restore takes its offsets from the state.
     pub offsets: Vec<(String, i32, Offset)>,
-    /// Once a commit that `ends_snapshot` is in, no state record is needed from before the last that `begins` one.
+    /// Once this is in, the task needs nothing from before this offset of its state partition.
+    pub state_offset: Option<Offset>,
     pub begins_snapshot: bool,
     pub ends_snapshot: bool,
 }
@@ -68,11 +75,19 @@ pub struct Commit {
 pub struct Cut {
     /// With the offsets, and nothing else yet.
     pub commit: Commit,
-    pub progress: Progress,
-    pub start_phase: Phase,
+    /// With nothing written yet.
+    pub end: EntryEnd,
     pub outgoing: Option<Outgoing>,
-    /// The open phases, if the marker takes a snapshot.
-    pub open: Option<EntryWriter>,
+    pub is_correcting: bool,
+    /// No correction will go back before this phase.
+    pub final_to: Phase,
+    pub snapshot: Option<SnapshotCut>,
+}
+
+/// What a snapshot holds besides the state of the graphs.
+pub struct SnapshotCut {
+    pub open: EntryWriter,
+    pub withdrawn: Vec<Withdrawn>,
 }
 
 /// A marker that is still in some stage's graph.
@@ -80,6 +95,7 @@ struct Marker {
     number: u64,
     journal: EntryWriter,
     cut: Cut,
+    corrected: Option<Vec<SinkBatch>>,
 }
 
 /// What a restore would have to replay.
@@ -107,7 +123,12 @@ pub struct Checkpoints {
     ready: VecDeque<Commit>,
     pub backlog: Backlog,
     /// A snapshot goes out a few chunks with each commit, so that output keeps flowing.
-    upload: Option<Upload>,
+    upload: Option<(Upload, Base)>,
+    /// As of the last marker that has left the graphs.
+    is_correcting: bool,
+    pub reach: Reach,
+    /// The state partition ends no earlier than this.
+    pub state_end: Offset,
 }
 
 /// What has come in since the last marker.
@@ -118,6 +139,10 @@ struct Unmarked {
     dead_letters: Vec<DeadLetter>,
     dead_letter_bytes: usize,
     journal: EntryWriter,
+    rewind: Option<Rewind>,
+    /// The outcome of a correction.
+    corrected: Option<Vec<SinkBatch>>,
+    withdrawn: Vec<Withdrawn>,
 }
 
 impl Checkpoints {
@@ -135,6 +160,9 @@ impl Checkpoints {
             ready: VecDeque::new(),
             backlog: Backlog::default(),
             upload: None,
+            is_correcting: false,
+            reach: Reach::new(options.checkpoints),
+            state_end: Offset::ZERO,
         }
     }
 
@@ -146,9 +174,8 @@ impl Checkpoints {
             SinceSnapshot { snapshot_bytes, journal_bytes: restored.journal_bytes, entries, rows_at_snapshot: 0 };
     }
 
-    /// From now on, commits hold only output.
-    pub fn store_nothing(&mut self) {
-        self.policy = None;
+    pub fn last_marker(&self) -> u64 {
+        self.last_marker
     }
 
     pub fn since_snapshot(&self) -> &SinceSnapshot {
@@ -161,6 +188,20 @@ impl Checkpoints {
             self.unmarked.journal.add(stage, batch);
             self.note_progress();
         }
+    }
+
+    pub fn unmarked_batches(&self) -> usize {
+        self.unmarked.journal.batches()
+    }
+
+    pub fn note_rewind(&mut self, rewind: Rewind) {
+        self.unmarked.rewind = Some(rewind);
+    }
+
+    /// The stages must run no further phase before the next marker.
+    pub fn note_corrected(&mut self, written: Vec<SinkBatch>, withdrawn: Vec<Withdrawn>) {
+        self.unmarked.corrected = Some(written);
+        self.unmarked.withdrawn = withdrawn;
     }
 
     /// There is something to commit, if only an offset.
@@ -200,7 +241,7 @@ impl Checkpoints {
 
     /// Whether a snapshot or the backlog needs more commits.
     pub fn needs_more_commits(&self) -> bool {
-        self.upload.is_some() || self.has_backlog()
+        self.upload.as_ref().is_some_and(|(upload, _)| upload.has_chunks()) || self.has_backlog()
     }
 
     /// The absolute value, so that a clock that was set back stops no commits.
@@ -208,8 +249,16 @@ impl Checkpoints {
         self.marked_at.map_or(Nanos::MAX, |at| (now - at).abs())
     }
 
-    /// Counts the next marker's entry in, and decides whether it takes a snapshot.
-    pub fn takes_snapshot(&mut self, kind: MarkerKind, rows_computed: impl FnOnce() -> u64) -> bool {
+    /// Whether a snapshot with this many bytes of open phases would spare restores enough of the journal.
+    pub fn is_base_too_old(&self, open_bytes: usize) -> bool {
+        let journal_bytes = self.reach.journal_bytes.saturating_sub(self.reach.last_base().journal_bytes);
+        let worth =
+            |policy: CheckpointPolicy| policy.min_journal_bytes + 2 * self.since_snapshot.snapshot_bytes + open_bytes;
+        self.policy.is_some_and(|policy| journal_bytes >= worth(policy) as u64)
+    }
+
+    /// Counts the next marker's entry in, and decides whether it takes a snapshot. Without a `kind` it takes none.
+    pub fn takes_snapshot(&mut self, kind: Option<MarkerKind>, rows_computed: impl FnOnce() -> u64) -> bool {
         let Some(policy) = self.policy else { return false };
         let rows_computed = rows_computed();
         let since = &mut self.since_snapshot;
@@ -217,9 +266,9 @@ impl Checkpoints {
         since.entries += 1;
         let is_due = since.journal_bytes >= policy.min_journal_bytes.max(2 * since.snapshot_bytes)
             || since.entries >= MAX_ENTRIES
-            || rows_computed - since.rows_at_snapshot >= MAX_REPLAYED_ROWS;
-        let is_busy = self.upload.is_some() || self.in_graph.iter().any(|marker| marker.cut.open.is_some());
-        let takes_one = kind == MarkerKind::Snapshot || (is_due && !is_busy);
+            || rows_computed.saturating_sub(since.rows_at_snapshot) >= MAX_REPLAYED_ROWS;
+        let is_busy = self.upload.is_some() || self.in_graph.iter().any(|marker| marker.cut.snapshot.is_some());
+        let takes_one = kind.is_some_and(|kind| kind == MarkerKind::Snapshot || (is_due && !is_busy));
         if takes_one {
             since.journal_bytes = 0;
             since.entries = 0;
@@ -233,17 +282,22 @@ impl Checkpoints {
         let unmarked = &mut self.unmarked;
         cut.commit.dead_letters = std::mem::take(&mut unmarked.dead_letters);
         cut.commit.first_read_at = unmarked.first_read_at.take();
+        cut.end.rewind = unmarked.rewind.take();
+        cut.end.withdrawn = std::mem::take(&mut unmarked.withdrawn);
         unmarked.has_progress = false;
         unmarked.dead_letter_bytes = 0;
         self.marked_at = Some(now);
         self.last_marker += 1;
-        self.in_graph.push_back(Marker { number: self.last_marker, journal: unmarked.journal.take(), cut });
+        let corrected = unmarked.corrected.take();
+        self.in_graph.push_back(Marker { number: self.last_marker, journal: unmarked.journal.take(), cut, corrected });
     }
 
     /// The oldest marker has left every graph, and becomes a commit. `outputs` are by stage.
     pub fn finish_marker(&mut self, outputs: Vec<StageOutput>, exchange: Option<&mut Exchange>) {
-        let Some(Marker { number, mut journal, cut }) = self.in_graph.pop_front() else { return };
-        let Cut { mut commit, mut progress, start_phase, outgoing, open } = cut;
+        let Some(Marker { number, mut journal, cut, corrected }) = self.in_graph.pop_front() else { return };
+        let Cut { mut commit, mut end, outgoing, is_correcting, final_to, snapshot } = cut;
+        let ends_correction = corrected.is_some();
+        commit.written = corrected.unwrap_or_default();
         let mut exported = Vec::new();
         let mut state = Vec::new();
         for (stage, output) in outputs.into_iter().enumerate() {
@@ -252,27 +306,47 @@ impl Checkpoints {
             exported.extend(output.exported);
             state.push(output.state);
         }
-        let digest = self.policy.map(|_| OutputDigest::of(&commit.written, &exported));
+        let can_be_replayed = self.policy.is_some() && !is_correcting && !ends_correction;
+        end.digest = can_be_replayed.then(|| OutputDigest::of(&commit.written, &exported));
         self.pass_through_backlog(&mut commit);
-        if let (Some(exchange), Some(outgoing), Some(stored)) = (exchange, outgoing, &mut progress.exchange) {
-            commit.messages = exchange.seal(outgoing, exported, start_phase);
+        end.backlog_rows = self.backlog.rows();
+        end.owed = self.backlog.batches().filter(|_| ends_correction).cloned().collect();
+        if let (Some(exchange), Some(outgoing), Some(stored)) = (exchange, outgoing, &mut end.progress.exchange) {
+            commit.messages = exchange.seal(outgoing, exported, &end.timeline);
             for (stored, channel) in stored.channels.iter_mut().zip(&exchange.channels) {
                 stored.sent = channel.sent;
             }
         }
-        if let Some((policy, digest)) = self.policy.zip(digest) {
-            let end = EntryEnd { progress, start_phase, backlog_rows: self.backlog.rows(), digest: Some(digest) };
-            commit.state = StateRecord::journal(self.layout, number, &journal.finish(&end));
-            if let Some(mut open) = open {
-                let upload =
-                    self.snapshot(number, open.finish(&EntryEnd::of_snapshot(end.progress, start_phase)), state);
+        if let Some(policy) = self.policy {
+            self.is_correcting = is_correcting;
+            self.reach.journal_bytes = self.reach.journal_bytes.saturating_add(journal.len() as u64);
+            if let Some(Rewind { to, .. }) = end.rewind {
+                self.upload = None;
+                self.reach.go_back_to(to);
+            }
+            if let Some(snapshot) = snapshot {
+                let (upload, base) = self.snapshot(number, &end, snapshot, state);
                 self.since_snapshot.snapshot_bytes = upload.bytes;
-                self.upload = Some(upload);
+                self.upload = Some((upload, base));
                 commit.begins_snapshot = true;
             }
             self.continue_upload(&mut commit, policy.chunks_per_commit);
+            self.reach.release_before(final_to);
+            commit.state_offset = Some(self.reach.first_base().place.offset);
+            commit.state.splice(..0, self.entry(number, &mut journal, end));
         }
         self.ready.push_back(commit);
+    }
+
+    fn entry(&mut self, marker: u64, journal: &mut EntryWriter, end: EntryEnd) -> Vec<StateRecord> {
+        let outline = EntryOutline {
+            base: self.reach.last_base().place,
+            rewound_to: end.rewind.as_ref().map(|rewind| rewind.to),
+            is_correcting: self.is_correcting,
+        };
+        let Reach { ran_for, journal_bytes, .. } = self.reach;
+        let end = EntryEnd { ran_for, journal_bytes, history: self.reach.take_changed(), ..end };
+        StateRecord::journal(self.layout, marker, outline, &journal.finish(&end))
     }
 
     /// Leaves the commit with as many sink records as one transaction can take, the oldest first.
@@ -286,23 +360,35 @@ impl Checkpoints {
     }
 
     fn continue_upload(&mut self, commit: &mut Commit, chunks: usize) {
-        if let Some(upload) = &mut self.upload {
+        if let Some((upload, _)) = &mut self.upload {
             commit.state.extend(std::iter::from_fn(|| upload.has_chunks().then(|| upload.next())?).take(chunks));
         }
-        // The manifest lets the journal be trimmed, and only that could give the backlog again.
-        let has_backlog = self.has_backlog();
-        if let Some(manifest) = self.upload.take_if(|upload| !upload.has_chunks() && !has_backlog) {
+        // A restore starts from the manifest. Only from earlier could it find the backlog, or a correction's old output.
+        let may_end = !self.has_backlog() && !self.is_correcting;
+        if let Some((manifest, base)) = self.upload.take_if(|(upload, _)| !upload.has_chunks() && may_end) {
             commit.state.extend(manifest);
             commit.ends_snapshot = true;
+            self.reach.add_base(base);
         }
     }
 
-    /// `open` is the entry of the open phases, and `state` is by stage.
-    pub fn snapshot(&self, marker: u64, open: Vec<u8>, state: Vec<Vec<Section>>) -> Upload {
+    /// `at` is the end of the marker's entry, and `state` is by stage.
+    pub fn snapshot(&self, marker: u64, at: &EntryEnd, cut: SnapshotCut, state: Vec<Vec<Section>>) -> (Upload, Base) {
+        let SnapshotCut { mut open, withdrawn } = cut;
+        let Reach { ran_for, journal_bytes, .. } = self.reach;
+        let frontier = at.progress.frontiers.iter().copied().max().unwrap_or(Phase::MIN);
+        let base = Base { place: SnapshotPlace { marker, offset: self.state_end }, frontier, journal_bytes };
+        let end = EntryEnd {
+            withdrawn,
+            ran_for,
+            journal_bytes,
+            history: Some(self.reach.history_with(base)),
+            ..EntryEnd::new(at.progress.clone(), at.timeline.clone(), at.correction)
+        };
         let attempt = self.policy.map_or(0, |policy| policy.incarnation).wrapping_add(marker);
         let Self { layout, emit_from, .. } = *self;
         let manifest = Manifest { attempt, marker, layout, emit_from, topology_bytes: 0, chunks: 0 };
-        Upload::new(manifest, &self.physical, open, state)
+        (Upload::new(manifest, &self.physical, open.finish(&end), state), base)
     }
 
     pub fn take_commit(&mut self) -> Option<Commit> {
@@ -322,6 +408,7 @@ impl Checkpoints {
         let numbers = self.in_graph.iter().rev().map(|marker| marker.number);
         assert!(numbers.zip((0..=self.last_marker).rev()).all(|(number, expected)| number == expected));
         assert_eq!(self.unmarked.dead_letter_bytes, payload_bytes(&self.unmarked.dead_letters));
-        assert!(self.has_backlog() || self.upload.as_ref().is_none_or(Upload::has_chunks), "a manifest is held back");
+        let has_manifest_due = self.upload.as_ref().is_some_and(|(upload, _)| !upload.has_chunks());
+        assert!(!has_manifest_due || self.has_backlog() || self.is_correcting, "a manifest is held back");
     }
 }

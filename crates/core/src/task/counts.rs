@@ -1,11 +1,12 @@
 //! Plain counters of what a task has done since it started.
 
 use super::sources::Rejection;
-use super::{DeadLetter, Gauges, Task};
+use super::{CorrectionCounts, DeadLetter, Gauges, Task};
 use crate::data::{Nanos, Offset, Phase};
 use crate::dataflow::{SchedulerCounts, Tally};
 use crate::lang::topology::{Node, Source, TermKind};
 use crate::plan::{Author, Plan};
+use crate::time::PartitionWatermark;
 use std::collections::BTreeMap;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -41,8 +42,8 @@ impl LateCause {
     pub fn by(self) -> &'static str {
         [
             "by newer records in its partition (see `grace`)",
-            "while its partition was idle (see `idle_after`)",
-            "by an earlier `--drain` or `--until`",
+            "without waiting for it, and no correction reaches them (see `idle_after` and `--correct-within`)",
+            "by an earlier `--drain` or `--until`, and no correction reaches them (see `--correct-within`)",
         ][self as usize]
     }
 }
@@ -56,6 +57,22 @@ pub struct Example {
     pub cause: String,
 }
 
+/// The newest record of a partition, as of a late one.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Leap {
+    /// How far it was ahead of the late record.
+    pub by: Nanos,
+    pub partition: i32,
+    /// Unless it came before a restore.
+    pub offset: Option<Offset>,
+}
+
+impl Leap {
+    pub(super) fn beyond(time: Nanos, watermark: &PartitionWatermark, partition: i32) -> Self {
+        Self { by: watermark.newest().unwrap_or(time).saturating_sub(time), partition, offset: watermark.newest_offset }
+    }
+}
+
 #[derive(Debug, Clone, Default)]
 pub struct SourceCounts {
     pub records: u64,
@@ -63,8 +80,8 @@ pub struct SourceCounts {
     pub skipped_tombstones: u64,
     /// By `LateCause`.
     pub late: [u64; 3],
-    /// How far behind its partition's newest the latest of the late records was, in nanoseconds.
-    pub worst_disorder: Nanos,
+    /// The longest that has made a record late.
+    pub worst_leap: Leap,
     /// By `Reason`, each with its most recent example.
     pub turned_away: [(u64, Option<Example>); 3],
     /// By field: whether any record had it.
@@ -78,9 +95,15 @@ impl SourceCounts {
         Self { had_field: vec![false; source.fields.len()], ..Self::default() }
     }
 
-    pub(super) fn count_late(&mut self, cause: LateCause, behind: Nanos) {
+    pub(super) fn count_late(&mut self, cause: LateCause, leap: Leap) {
         self.late[cause as usize] += 1;
-        self.worst_disorder = self.worst_disorder.max(behind);
+        if cause == LateCause::Disorder {
+            self.note_leap(leap);
+        }
+    }
+
+    fn note_leap(&mut self, leap: Leap) {
+        self.worst_leap = if leap.by > self.worst_leap.by { leap } else { self.worst_leap };
     }
 
     pub(super) fn count_rejection(&mut self, letter: &DeadLetter, rejection: &Rejection) {
@@ -116,6 +139,8 @@ pub struct Counts {
     pub frontier: Option<Phase>,
     pub open_phases: usize,
     pub open_records: usize,
+    pub open_bytes: usize,
+    pub corrections: CorrectionCounts,
     /// Nanoseconds, if the execution has a stopwatch.
     pub busy: BTreeMap<Author, u64>,
     pub gauges: Gauges,
@@ -166,7 +191,7 @@ impl Counts {
             own.filtered += other.filtered;
             own.hidden += other.hidden;
             own.skipped_tombstones += other.skipped_tombstones;
-            own.worst_disorder = own.worst_disorder.max(other.worst_disorder);
+            own.note_leap(other.worst_leap);
             for (own, other) in own.late.iter_mut().zip(other.late) {
                 *own += other;
             }
@@ -221,6 +246,8 @@ impl Task {
             frontier: Some(self.frontier()).filter(|&frontier| frontier > Phase::MIN),
             open_phases: self.stages.iter().map(|stage| stage.open.len()).max().unwrap_or(0),
             open_records: self.stages.iter().map(|stage| stage.open.records()).sum(),
+            open_bytes: self.stages.open_bytes(),
+            corrections: self.corrections.counts(),
             ..Counts::of_graph(&self.plan, &tallies)
         }
     }

@@ -5,8 +5,7 @@
 
 use super::Task;
 use crate::checkpoint::{Corrupt, OutputDigest, Sections};
-use crate::data::Phase;
-use crate::dataflow::{Engine, Origin, Repair};
+use crate::dataflow::{Origin, Repair};
 use std::collections::BTreeMap;
 
 /// Adds what differs in one journal entry. Entries must come in order.
@@ -31,11 +30,14 @@ fn differing(one: &BTreeMap<usize, u64>, other: &BTreeMap<usize, u64>) -> Vec<us
 impl Task {
     /// Has each of these outputs write its present in the next phase.
     pub(super) fn repair(&mut self, repair: &Repair) -> Result<(), Corrupt> {
-        let stages = self.stages.iter_mut().zip(&self.physical.stages);
-        for (stage, planned) in stages.filter(|(stage, _)| stage.frontier > Phase::MIN) {
+        for stage in self.stages.iter_mut() {
             let sections = stage.save();
-            stage.engine = Engine::new(&planned.plan, self.options.execution.clone(), self.options.emit_from);
-            stage.engine.restore(stage.frontier - 1, &Sections::of(&sections), Vec::new(), Origin::Diverged(repair))?;
+            stage.load(
+                &Sections::of(&sections),
+                Vec::new(),
+                &self.sources.inputs.timeline,
+                Origin::Diverged(repair),
+            )?;
         }
         Ok(())
     }

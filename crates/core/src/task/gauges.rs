@@ -4,6 +4,7 @@ use super::Task;
 use crate::data::{Nanos, Phase};
 use crate::lang::topology::Level;
 use crate::plan::Author;
+use crate::time::Wait;
 use crate::time::partitions::{Partition, PartitionId};
 use std::collections::BTreeMap;
 
@@ -16,6 +17,8 @@ pub struct PartitionGauges {
     /// The least of its sources', once it has shown a time.
     pub watermark: Option<Nanos>,
     pub is_idle: bool,
+    /// How long time waits for it, and why. `None` once it has ended.
+    pub wait: Option<Wait>,
     /// The next phase cannot close before this partition has.
     pub holds_time: bool,
 }
@@ -52,7 +55,7 @@ impl Task {
             own => own.is_some(),
         };
         let partitions = &self.sources.inputs.partitions;
-        let is_any_ahead = partitions.iter().any(|partition| partition.first_open() > self.closed_to());
+        let is_any_ahead = partitions.iter().any(|partition| partition.held_at > self.closed_to());
         let holder = partitions.iter().position(|partition| self.is_held_by(partition));
         holder.filter(|_| group_awaits_this_task || is_any_ahead).map(WatermarkHolder::Partition)
     }
@@ -63,7 +66,7 @@ impl Task {
     }
 
     fn is_held_by(&self, partition: &Partition) -> bool {
-        !partition.has_ended && !partition.is_idle && partition.first_open() <= self.closed_to()
+        !partition.has_ended && !partition.is_idle && partition.held_at <= self.closed_to()
     }
 
     /// Also gives the nanoseconds that have gone into each part of the graph.
@@ -75,14 +78,15 @@ impl Task {
             _ => None,
         };
         let partitions = self.sources.inputs.partitions.iter().enumerate().map(|(id, partition)| {
-            let watermarks = (partition.readers.iter())
-                .map(|reader| Some(reader.watermark.newest()?.saturating_sub(topology.sources[reader.source].grace)));
+            let watermarks =
+                partition.readers.iter().map(|reader| reader.shown_watermark(&topology.sources[reader.source]));
             PartitionGauges {
                 topic: partition.topic.clone(),
                 number: partition.number,
-                lag: self.drain_end(id).or(partition.end).map(|end| end.since(partition.position())),
+                lag: self.drain_end(id).or(partition.idleness.end).map(|end| end.since(partition.position())),
                 watermark: watermarks.min().flatten(),
                 is_idle: partition.is_idle,
+                wait: partition.wait,
                 holds_time: awaited_task.is_none() && self.is_held_by(partition),
             }
         });

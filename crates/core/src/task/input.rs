@@ -3,8 +3,8 @@
 use super::sources::Assignment;
 use super::stage_run::StageRun;
 use super::{PartitionId, Task};
-use crate::checkpoint::{Corrupt, Drain, Entry, TopicId};
-use crate::data::{Nanos, Offset, PhasedBatch};
+use crate::checkpoint::{Corrupt, Drain, Entry, OVERDUE, TopicId};
+use crate::data::{BatchSlice, Nanos, Offset, Phase, PhasedBatch};
 use crate::format::avro::{SchemaRef, Schemas};
 use crate::format::{Decoded, RawRecords};
 use crate::plan::stages::StageId;
@@ -23,6 +23,11 @@ pub enum IngestError {
          that, or give its sources a `forget_after`"
     )]
     TooManyKeys { level: String, keys: usize, limit: usize },
+    #[error(
+        "{records} records wait for their phases to close, and take over {limit} bytes (--max-open-bytes). Nothing is \
+         lost: raise that, or use a shorter `phase` or `grace`"
+    )]
+    TooMuchOpen { records: usize, limit: usize },
 }
 
 impl Task {
@@ -77,21 +82,20 @@ impl Task {
     /// The broker, asked at `asked_at`, said that the partition ends at `end_offset`.
     pub fn heard_of_end(&mut self, partition: PartitionId, end_offset: Offset, asked_at: Nanos) {
         let partition = &mut self.sources.inputs.partitions[partition];
-        partition.end = Some(end_offset);
-        partition.idleness.answered(asked_at, partition.position() >= end_offset);
+        partition.idleness.answered(end_offset, asked_at, partition.position());
     }
 
     /// Whether to read from it now. Holding back the partitions that are ahead is what bounds memory.
     pub fn wants(&self, partition: PartitionId) -> bool {
         let partition = &self.sources.inputs.partitions[partition];
         let has_room = match (&self.exchange, &self.stages[0]) {
-            (Some(exchange), _) => exchange.has_room_for(partition.first_open()),
+            (Some(exchange), _) => exchange.has_room_for(partition.held_at),
             (None, StageRun { open, closed_to, frontier, .. }) => {
-                (partition.first_open() <= *closed_to && frontier >= closed_to) || open.records() < OPEN_RECORDS_BUDGET
+                (partition.held_at <= *closed_to && frontier >= closed_to) || open.records() < OPEN_RECORDS_BUDGET
             }
         };
         // An idle partition is always read, since time would otherwise pass it by when it wakes.
-        !partition.has_ended && !self.is_full() && (has_room || partition.is_idle)
+        !partition.has_ended && !self.is_full() && !self.corrections.is_full() && (has_room || partition.is_idle)
     }
 
     /// How many of the partition's records were read, and how many of those every source turned away.
@@ -107,12 +111,13 @@ impl Task {
     /// Decodes the batches, and takes them in the order given.
     pub fn ingest<R: RawRecords>(&mut self, batches: &mut [(PartitionId, R)], now: Nanos) -> Result<(), IngestError> {
         self.stages.check_keys(&self.physical, self.options.execution.max_keys)?;
+        self.check_open_bytes()?;
         let decoded = self.sources.decode(batches, &self.options.execution, now);
         let missing: Vec<_> = decoded.iter().flatten().flat_map(|decoded| &decoded.missing_schemas).cloned().collect();
         if !missing.is_empty() {
             // Time must not pass these records by while they wait.
             for (id, _) in batches.iter() {
-                self.sources.inputs.partitions[*id].idleness.record_read(now);
+                self.sources.inputs.partitions[*id].idleness.forget();
             }
             return Err(IngestError::MissingSchemas(missing));
         }
@@ -122,23 +127,61 @@ impl Task {
         Ok(())
     }
 
+    /// It counts only what cannot run yet. A correction opens phases again, and needs nothing read to close them.
+    fn check_open_bytes(&self) -> Result<(), IngestError> {
+        let limit = self.options.execution.max_open_bytes;
+        let can_run = |stage: &StageRun| stage.open.first().is_some_and(|first| first < stage.closed_to);
+        if self.stages.open_bytes() <= limit || !self.corrections.is_at_rest() || self.stages.iter().any(can_run) {
+            return Ok(());
+        }
+        Err(IngestError::TooMuchOpen { records: self.stages.iter().map(|stage| stage.open.records()).sum(), limit })
+    }
+
     fn take_decoded(&mut self, partition: PartitionId, records: &impl RawRecords, decoded: Vec<Decoded>, now: Nanos) {
         let Some(last) = records.len().checked_sub(1) else { return };
-        let assignment = Assignment { partition, first_open: self.first_open(), options: &self.options, now };
+        let first_open = self.first_open();
+        let final_to =
+            if self.checkpoints.reach.allows_corrections() { self.corrections.final_to() } else { Phase::MAX };
+        let assignment = Assignment { partition, first_open, final_to, options: &self.options, now };
         let assigned = self.sources.assign_phases(records, decoded, &assignment);
-        for (source, batch) in assigned.batches {
-            match &mut self.exchange {
-                Some(exchange) => exchange.send_records(source, &batch),
-                None => self.add_to_open_phases(0, batch),
-            }
+        for mut batch in assigned.batches {
+            let overdue: PhasedBatch = batch.extract_if(.., |(phase, _)| *phase < first_open).collect();
+            self.checkpoints.journal(OVERDUE, &overdue);
+            self.corrections.overdue.add(overdue);
+            self.admit(batch);
         }
         self.checkpoints.note_read(assigned.dead_letters, now);
         self.skip_to(partition, records.get(last).offset.next());
     }
 
+    /// Gives records that this task has read to the stages that take them.
+    pub(super) fn admit(&mut self, batch: PhasedBatch) {
+        let Some(source) = batch.first().map(|(_, slice)| slice.batch.source) else { return };
+        let topology = &self.plan.topology;
+        let timeline = &mut self.sources.inputs.timeline;
+        let is_preloaded = |time: &Nanos| topology.sources[source].preload_until.is_some_and(|until| *time <= until);
+        for (phase, BatchSlice { batch, rows }) in &batch {
+            if !batch.times[rows.clone()].iter().all(is_preloaded) {
+                timeline.start =
+                    if topology.starts_phases(source) { timeline.start.min(*phase) } else { timeline.start };
+            }
+            if *phase > Phase::MIN {
+                timeline.add(*phase, topology.phase);
+            }
+        }
+        match &mut self.exchange {
+            Some(exchange) => exchange.send_records(source, &batch),
+            None => self.add_to_open_phases(0, batch),
+        }
+    }
+
     fn add_to_open_phases(&mut self, stage: StageId, batch: PhasedBatch) {
         self.checkpoints.journal(stage, &batch);
-        self.stages[stage].open.add(batch);
+        if self.corrections.is_rewinding() {
+            self.corrections.hold_for_restored_stages(stage, batch);
+        } else {
+            self.stages[stage].open.add(batch);
+        }
     }
 
     /// The next offset to read in the task's partition of the exchange topic, if it has one.
@@ -156,12 +199,15 @@ impl Task {
     /// Takes a record from its partition of the exchange topic.
     pub fn receive(&mut self, offset: Offset, value: &[u8]) -> Result<(), Corrupt> {
         let Some(exchange) = &mut self.exchange else { return Ok(()) };
-        let Some(Entry { batches, ending: start_phase }) = exchange.receive(offset, value)? else { return Ok(()) };
-        self.sources.inputs.start_phase = self.sources.inputs.start_phase.min(start_phase);
+        let Some(Entry { batches, ending: timeline }) = exchange.receive(offset, value)? else { return Ok(()) };
+        self.sources.inputs.timeline.merge(&timeline, self.plan.topology.phase);
         for (stage, batch) in batches {
-            self.stages.check_in_time(stage, &batch)?;
+            if stage == OVERDUE || !self.corrections.is_rewinding() {
+                self.stages.check_in_time(stage, &batch)?;
+            }
             self.add_to_open_phases(stage, batch);
         }
+        self.follow_revisions();
         Ok(())
     }
 }

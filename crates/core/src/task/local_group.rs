@@ -1,6 +1,6 @@
 //! All of a group's tasks in one process, for `replay` and for a migration. A commit is in as soon as it is made.
 
-use super::{Commit, Task, TaskEffect, TaskLoop};
+use super::{Commit, Recall, Task, TaskEffect, TaskLoop};
 use crate::checkpoint::Corrupt;
 use crate::data::{Nanos, Offset};
 
@@ -8,12 +8,14 @@ pub struct LocalGroup {
     loops: Vec<TaskLoop>,
     /// By task.
     is_done: Vec<bool>,
+    /// What a task waits for, to go back. One that stores nothing never does.
+    recall: Option<(usize, Recall)>,
 }
 
 impl LocalGroup {
     pub fn new(tasks: Vec<Task>) -> Self {
         let is_done = vec![false; tasks.len()];
-        Self { loops: tasks.into_iter().map(|task| TaskLoop::new(task, Nanos::ZERO)).collect(), is_done }
+        Self { loops: tasks.into_iter().map(|task| TaskLoop::new(task, Nanos::ZERO)).collect(), is_done, recall: None }
     }
 
     pub fn tasks(&self) -> impl Iterator<Item = &Task> {
@@ -31,6 +33,15 @@ impl LocalGroup {
     /// Whether every task has drained, and has given its last commit.
     pub fn is_done(&self) -> bool {
         self.is_done.iter().all(|&is_done| is_done)
+    }
+
+    /// The task has nothing to do until `recalled` is called.
+    pub fn take_recall(&mut self) -> Option<(usize, Recall)> {
+        self.recall.take()
+    }
+
+    pub fn recalled(&mut self, restored: Task, now: Nanos) {
+        self.loops[restored.number].recalled(restored, now);
     }
 
     /// Runs one round of one task. Returns whether it had anything to do.
@@ -55,10 +66,14 @@ impl LocalGroup {
                     task_loop.has_read(has_found);
                 }
                 TaskEffect::Commit(mut commit) => {
-                    task_loop.committed();
+                    task_loop.committed(Offset::ZERO);
                     self.deliver(&mut commit)?;
                     output(*commit)?;
                     has_committed = true;
+                }
+                TaskEffect::Recall(recall) => {
+                    self.recall = Some((number, recall));
+                    return Ok(true);
                 }
                 TaskEffect::Sleep => break,
                 TaskEffect::Done => self.is_done[number] = true,

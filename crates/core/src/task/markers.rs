@@ -1,9 +1,9 @@
 //! When a task sends a marker, and what it takes from each of its parts for that.
 
-use super::checkpoint::{Cut, MANY_BYTES, MUCH_OUTPUT};
+use super::checkpoint::{Cut, MANY_BYTES, MUCH_OUTPUT, SnapshotCut};
 use super::stage_run::StageRun;
 use super::{Commit, MarkerKind, Task};
-use crate::checkpoint::{EntryEnd, Progress, ProgressReport, Upload};
+use crate::checkpoint::{EntryEnd, OVERDUE, Progress, ProgressReport, Upload};
 use crate::data::Nanos;
 use crate::shuffle::Exchange;
 
@@ -34,6 +34,8 @@ impl Task {
             || self.is_full()
             || self.checkpoints.needs_more_commits()
             || self.stages.iter().any(StageRun::has_unmarked_view)
+            || self.corrections.is_publishing()
+            || (self.corrections.is_urgent() && (has_messages || self.stages.output_rows() > 0))
             || (has_messages && self.exchange.as_ref().is_some_and(Exchange::is_waiting_for_room));
         let longest_wait = if self.stages.iter().any(StageRun::has_unmarked_sink_records) {
             interval / 10
@@ -47,19 +49,40 @@ impl Task {
 
     /// Cuts here: after the phases given to each graph, and after the records read and received.
     pub fn mark(&mut self, kind: MarkerKind, now: Nanos) {
+        // A snapshot in a correction would count only once that has ended.
+        self.mark_with(kind, !self.corrections.is_correcting(), now);
+    }
+
+    pub(super) fn mark_with(&mut self, kind: MarkerKind, allows_snapshot: bool, now: Nanos) {
         if self.is_drained() || (self.has_input_ended && self.exchange.is_some()) {
             self.sources.inputs.drained_to = self.first_open();
         }
+        // A migration writes snapshots of its own.
+        let kind = (allows_snapshot && self.settles_at.is_none()).then_some(kind);
         let takes_snapshot = self.checkpoints.takes_snapshot(kind, || self.stages.rows_computed());
         let cut = Cut {
             commit: self.commit_of_offsets(),
-            progress: self.progress(),
-            start_phase: self.sources.inputs.start_phase,
-            open: takes_snapshot.then(|| self.stages.open_phases()),
+            end: self.entry_end(),
+            is_correcting: self.corrections.is_correcting(),
+            final_to: self.group_final_to(),
+            snapshot: takes_snapshot.then(|| self.snapshot_cut()),
             outgoing: self.report().zip(self.exchange.as_mut()).map(|(report, exchange)| exchange.cut(report)),
         };
         self.checkpoints.begin_marker(cut, now);
+        self.corrections.marked();
         self.stages.mark(takes_snapshot);
+    }
+
+    fn snapshot_cut(&mut self) -> SnapshotCut {
+        let mut open = self.stages.open_phases();
+        for batch in self.corrections.overdue.batches() {
+            open.add(OVERDUE, &batch);
+        }
+        SnapshotCut { open, withdrawn: self.corrections.withdrawn(self.group_final_to()) }
+    }
+
+    fn entry_end(&self) -> EntryEnd {
+        EntryEnd::new(self.progress(), self.sources.inputs.timeline.clone(), self.corrections.progress())
     }
 
     /// Takes what has left the graphs, and makes a commit of each marker that has left them all.
@@ -78,11 +101,10 @@ impl Task {
     pub fn into_first_commit(mut self) -> (Upload, Commit) {
         // Marker 0 tells a restore that nothing has ever been read.
         let marker = u64::from(self.layout.epoch > 0);
-        let open =
-            self.stages.open_phases().finish(&EntryEnd::of_snapshot(self.progress(), self.sources.inputs.start_phase));
+        let cut = self.snapshot_cut();
         let state = self.stages.iter_mut().map(StageRun::save).collect();
         let commit = Commit { begins_snapshot: true, ends_snapshot: true, ..self.commit_of_offsets() };
-        (self.checkpoints.snapshot(marker, open, state), commit)
+        (self.checkpoints.snapshot(marker, &self.entry_end(), cut, state).0, commit)
     }
 
     pub(super) fn progress(&self) -> Progress {
@@ -92,7 +114,11 @@ impl Task {
 
     /// What it tells the other tasks, if there are any.
     fn report(&self) -> Option<ProgressReport> {
-        Some(self.exchange.as_ref()?.report(self.stages.frontiers(), self.sources.drain.clone()))
+        Some(self.exchange.as_ref()?.report(
+            self.frontiers_to_report(),
+            self.sources.drain.clone(),
+            self.correction_report(),
+        ))
     }
 
     fn commit_of_offsets(&self) -> Commit {

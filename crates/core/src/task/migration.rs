@@ -4,13 +4,15 @@
 //! at one phase. Their state is then a plain table for each fingerprint, which can be shared out in any other
 //! way. What later stages hold of earlier ones is not carried over, but sent anew.
 
-use super::{Commit, LocalGroup, Task, TaskOptions};
-use crate::checkpoint::{Corrupt, Reading, Section, Sections, SourceOffset};
+use super::correction::Corrections;
+use super::{Commit, LocalGroup, Recall, Task, TaskOptions};
+use crate::checkpoint::{Corrupt, Reading, Section, Sections, SourceOffset, StateRecord};
 use crate::data::{Array, Batch, BatchSlice, Cell, Nanos, Offset, Phase, PhasedBatch, each_type};
 use crate::dataflow::{Origin, SinkBatch};
 use crate::plan::stages::{PhysicalPlan, Route, Stage};
 use crate::plan::{Edit, Op, Plan};
 use crate::shuffle::{Exchange, as_records, share_out};
+use crate::time::Timeline;
 use std::sync::Arc;
 
 /// A group's whole state between two phases, in no task's hands.
@@ -20,42 +22,81 @@ pub struct Settled {
     epoch: Option<u32>,
     frontier: Phase,
     emit_from: Phase,
-    start_phase: Phase,
+    timeline: Timeline,
     sections: Vec<Section>,
     open: Vec<PhasedBatch>,
     reading: Reading,
     renewed_sinks: Vec<usize>,
 }
 
-/// Runs the tasks, with nothing to read, until none has anything to do. Also returns what they wrote.
-fn run_until_idle(tasks: Vec<Task>) -> Result<(Vec<Task>, Vec<SinkBatch>), Corrupt> {
-    let count = tasks.len();
-    let mut group = LocalGroup::new(tasks);
-    let mut written = Vec::new();
-    let mut keep = |mut commit: Commit| {
-        written.append(&mut commit.written);
-        Ok::<(), Corrupt>(())
-    };
-    let mut is_busy = true;
-    while is_busy {
-        is_busy = false;
-        for number in 0..count {
-            is_busy |= group.turn(number, Nanos::ZERO, |_| Ok(false), &mut keep)?;
+/// The tasks of the old layout, while they use up their messages and make the corrections that are due.
+pub struct Settling {
+    group: LocalGroup,
+    frontier: Phase,
+    /// By task: the journal entries that it has made here, which only a correction needs.
+    uncommitted: Vec<Vec<StateRecord>>,
+    written: Vec<SinkBatch>,
+}
+
+impl Settling {
+    /// The tasks must be all of one layout, without `until`, and must have received all that was committed.
+    pub fn new(mut tasks: Vec<Task>) -> Self {
+        let frontier = tasks.iter().map(Task::first_open).min().unwrap_or(Phase::MIN);
+        for task in &mut tasks {
+            task.settles_at = Some(frontier);
+        }
+        Self {
+            uncommitted: vec![Vec::new(); tasks.len()],
+            group: LocalGroup::new(tasks),
+            frontier,
+            written: Vec::new(),
         }
     }
-    Ok((group.into_tasks(), written))
+
+    /// Runs until no task has anything to do, or the one with this number must be restored for `recalled`.
+    pub fn run(&mut self) -> Result<Option<(usize, Recall)>, Corrupt> {
+        let mut is_busy = true;
+        while std::mem::take(&mut is_busy) {
+            for (number, uncommitted) in self.uncommitted.iter_mut().enumerate() {
+                let keep = |mut commit: Commit| {
+                    self.written.append(&mut commit.written);
+                    uncommitted.append(&mut commit.state);
+                    Ok::<(), Corrupt>(())
+                };
+                is_busy |= self.group.turn(number, Nanos::ZERO, |_| Ok(false), keep)?;
+                if let Some((number, recall)) = self.group.take_recall() {
+                    return Ok(Some((number, Recall { uncommitted: uncommitted.clone(), ..recall })));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn recalled(&mut self, restored: Task) {
+        self.group.recalled(restored, Nanos::ZERO);
+    }
+
+    /// Also gives what the tasks wrote on the way, which must be committed with the new layout.
+    pub fn finish(self) -> Result<(Settled, Vec<SinkBatch>), Corrupt> {
+        let tasks = self.group.into_tasks();
+        if tasks.iter().any(|task| task.frontier() < self.frontier || !task.corrections.is_at_rest()) {
+            return Err(Corrupt::new("tasks that wait for messages which are not in the exchange topic"));
+        }
+        Ok((Settled::from_tasks(tasks, self.frontier), self.written))
+    }
 }
 
 impl Settled {
     pub fn nothing(plan: &Arc<Plan>, emit_from: Phase) -> Self {
         let (topic_ids, offsets, sections, open, renewed_sinks) = Default::default();
-        let reading = Reading { drained_to: Phase::MIN, newest: None, moved_at: Nanos::ZERO, topic_ids, offsets };
+        let reading =
+            Reading { drained_to: Phase::MIN, newest: None, front: None, moved_at: Nanos::ZERO, topic_ids, offsets };
         Self {
             plan: plan.clone(),
             epoch: None,
             frontier: Phase::MIN,
             emit_from,
-            start_phase: Phase::MAX,
+            timeline: Timeline::default(),
             sections,
             open,
             reading,
@@ -63,19 +104,7 @@ impl Settled {
         }
     }
 
-    /// The tasks must be all of one layout, without `until`, and must have received all that was committed.
-    /// Also gives what they wrote on the way, which must be committed with the new layout.
-    pub fn from_tasks(mut tasks: Vec<Task>) -> Result<(Self, Vec<SinkBatch>), Corrupt> {
-        let frontier = tasks.iter().map(Task::first_open).min().unwrap_or(Phase::MIN);
-        for task in &mut tasks {
-            task.checkpoints.store_nothing();
-            task.settles_at = Some(frontier);
-        }
-        let (tasks, written) = run_until_idle(tasks)?;
-        if tasks.iter().any(|task| task.frontier() < frontier) {
-            return Err(Corrupt::new("tasks that wait for messages which are not in the exchange topic"));
-        }
-
+    fn from_tasks(tasks: Vec<Task>, frontier: Phase) -> Self {
         let first = &tasks[0];
         let mut settled =
             Self { epoch: Some(first.layout.epoch), frontier, ..Self::nothing(&first.plan, first.options.emit_from) };
@@ -90,16 +119,17 @@ impl Settled {
                 };
                 settled.open.extend(stage.open.batches().into_iter().filter(enters_here));
             }
-            settled.start_phase = settled.start_phase.min(task.sources.inputs.start_phase);
+            settled.timeline.merge(&task.sources.inputs.timeline, task.plan.topology.phase);
             let all = &mut settled.reading;
             let own = task.sources.inputs.reading();
             all.drained_to = all.drained_to.max(own.drained_to);
             all.newest = all.newest.max(own.newest);
+            all.front = all.front.max(own.front);
             all.moved_at = all.moved_at.max(own.moved_at);
             all.topic_ids.extend(own.topic_ids);
             all.offsets.extend(own.offsets);
         }
-        Ok((settled, written))
+        settled
     }
 
     /// Carries over to another topology what it can use.
@@ -135,19 +165,16 @@ impl Settled {
             }
         }
         let carry = |offset: &SourceOffset| {
-            Some(SourceOffset {
-                source: successor(offset.source)?,
-                newest: offset.newest.filter(|_| is_kept(offset.source)),
-                ..*offset
-            })
+            let source = successor(offset.source)?;
+            let blank = SourceOffset::at(source, offset.partition, offset.next_offset);
+            Some(if is_kept(offset.source) { SourceOffset { source, ..offset.clone() } } else { blank })
         };
         self.reading.offsets = self.reading.offsets.iter().filter_map(carry).collect();
         self.reading.topic_ids.retain(|topic, _| after.source_topics().contains(&topic.as_str()));
-        if self.start_phase < self.frontier {
-            self.start_phase = Phase::MIN;
-        } else if after.phase != before.phase {
-            // All open records are read again, and name it anew.
-            self.start_phase = Phase::MAX;
+        if after.phase != before.phase {
+            // All open records are read again, and name the start anew unless it has passed.
+            self.timeline =
+                Timeline::starting(if self.timeline.start < self.frontier { Phase::MIN } else { Phase::MAX });
         }
         for phase in [&mut self.frontier, &mut self.emit_from, &mut self.reading.drained_to] {
             if *phase > Phase::MIN {
@@ -164,7 +191,7 @@ impl Settled {
     /// Unless the source already has an offset in that partition.
     pub fn start_reading(&mut self, source: usize, partition: i32, next_offset: Offset) {
         if !self.reading.offsets.iter().any(|offset| (offset.source, offset.partition) == (source, partition)) {
-            self.reading.offsets.push(SourceOffset { source, partition, next_offset, newest: None });
+            self.reading.offsets.push(SourceOffset::at(source, partition, next_offset));
         }
     }
 
@@ -188,7 +215,8 @@ impl Settled {
                 topic_ids: self.reading.topic_ids.clone(),
                 ..self.reading
             });
-            task.sources.inputs.start_phase = self.start_phase;
+            task.sources.inputs.timeline = self.timeline.clone();
+            task.corrections = Corrections::new(self.frontier);
             for stage in task.stages.iter_mut() {
                 stage.frontier = self.frontier;
             }
@@ -238,7 +266,7 @@ impl Settled {
             }
             for (task, share) in tasks.iter_mut().zip(shares) {
                 let slices = std::mem::take(&mut fed[id][task.number]);
-                for rows in task.stages[id].engine.restore(self.frontier - 1, &Sections::of(&share), slices, origin)? {
+                for rows in task.stages[id].load(&Sections::of(&share), slices, &self.timeline, origin)? {
                     let edge = &physical.shuffle_edges[rows.edge];
                     let shares = share_out(&as_records(physical, task.number, rows), &edge.route, physical.tasks);
                     for (slices, share) in fed[edge.to].iter_mut().zip(shares) {

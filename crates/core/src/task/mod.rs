@@ -2,7 +2,7 @@
 //! tests all drive this very code.
 //!
 //! A `TaskLoop` decides when it runs, marks and commits. Its driver only gives it input (`input.rs`). A `Task` joins
-//! four parts:
+//! five parts:
 //!
 //! | part | owns |
 //! | --- | --- |
@@ -10,9 +10,11 @@
 //! | `Exchange` | the messages to and from other tasks; a task that is the only one has none, and one stage |
 //! | `Stages` | the open phases and the graphs |
 //! | `Checkpoints` | the journal, the markers and the commits |
+//! | `Corrections` | the records that came after their phases had run, and how far the task is in going back for them |
 
 mod backlog;
 mod checkpoint;
+mod correction;
 mod counts;
 mod divergence;
 mod gauges;
@@ -32,25 +34,28 @@ pub mod tests;
 
 pub use crate::time::partitions::PartitionId;
 pub use checkpoint::{CheckpointPolicy, Commit, MarkerKind};
-pub use counts::{Counts, LateCause, NodeCounts, Reason, SourceCounts};
+pub use correction::{CorrectionCounts, Recall};
+pub use counts::{Counts, LateCause, Leap, NodeCounts, Reason, SourceCounts};
 pub use gauges::{Gauges, PartitionGauges, WatermarkHolder};
 pub use input::IngestError;
 pub use local_group::LocalGroup;
-pub use migration::Settled;
+pub use migration::{Settled, Settling};
 pub use output::Encoders;
 pub use report::{Activity, Committed, Report, TaskQuery};
 pub use restore::{JournalReplay, Restored};
 pub use sources::DeadLetter;
 pub use task_loop::{TaskEffect, TaskLoop};
 
-use crate::checkpoint::Layout;
+use crate::checkpoint::{InputTime, Layout};
 use crate::data::{BatchSlice, Nanos, Offset, Phase};
 use crate::dataflow::{Execution, View};
 use crate::format::avro::Schemas;
 use crate::plan::Plan;
 use crate::plan::stages::{PhysicalPlan, StageId};
 use crate::shuffle::Exchange;
+use crate::time::partitions::Outlook;
 use checkpoint::Checkpoints;
+use correction::Corrections;
 use sources::Sources;
 use stage_run::StageRun;
 use stages::Stages;
@@ -87,7 +92,9 @@ pub struct Task {
     exchange: Option<Exchange>,
     stages: Stages,
     checkpoints: Checkpoints,
-    /// All partitions of all tasks, as of the last `advance`.
+    corrections: Corrections,
+    /// Of all partitions of all tasks, as of the last `advance`. So is `has_input_ended`.
+    group_time: InputTime,
     has_input_ended: bool,
     /// In a migration: the phase that it runs up to, whatever its partitions say.
     settles_at: Option<Phase>,
@@ -106,6 +113,8 @@ impl Task {
             exchange: (physical.tasks > 1).then(|| Exchange::new(physical, number, epoch, Phase::MIN)),
             stages: Stages::new(physical, &options),
             checkpoints: Checkpoints::new(physical, layout, &options),
+            corrections: Corrections::new(Phase::MIN),
+            group_time: InputTime::default(),
             has_input_ended: false,
             settles_at: None,
             options,
@@ -129,7 +138,7 @@ impl Task {
         self.stages.iter().filter_map(|stage| stage.first_phase).min()
     }
 
-    /// The first phase that some stage has not been given.
+    /// The first phase that some stage has never been given. A correction does not set it back.
     pub fn frontier(&self) -> Phase {
         self.stages.least_frontier()
     }
@@ -139,30 +148,36 @@ impl Task {
         self.stages.greatest_frontier()
     }
 
-    /// The first phase that can still take a record of this task's partitions.
+    /// The first phase that can take a record of this task's partitions without a correction.
     fn first_open(&self) -> Phase {
-        self.exchange.as_ref().map_or(self.stages[0].frontier, |exchange| exchange.promised)
+        self.exchange.as_ref().map_or(self.stages[0].published_frontier(), |exchange| exchange.promised)
     }
 
     /// Whether all input has ended, and every phase has been given to the graph. With several tasks, whether all
     /// have also committed theirs.
     pub fn is_drained(&self) -> bool {
-        match &self.exchange {
+        let has_run_all = match &self.exchange {
             Some(exchange) => self.sources.drain.as_ref().is_some_and(|drain| exchange.is_drained(drain)),
             None => self.has_input_ended && self.stages[0].frontier >= self.stages[0].closed_to,
-        }
+        };
+        has_run_all && self.corrections.is_at_rest()
     }
 
     /// Closes the phases that can close, and runs what it can without waiting.
     pub fn advance(&mut self, now: Nanos) {
         let closed_to = self.settles_at.unwrap_or_else(|| self.close_phases(now));
+        self.correct(now);
         if let Some(exchange) = &mut self.exchange {
             exchange.settle_credits();
         }
         for (id, stage) in self.stages.iter_mut().enumerate() {
             // Among several tasks, a stage goes by what all have told it.
-            let closed_to = self.exchange.as_ref().map_or(closed_to, |exchange| exchange.closed_to(id));
-            stage.closed_to = closed_to.min(self.options.until.unwrap_or(Phase::MAX)).max(stage.frontier);
+            let told = self.exchange.as_ref().map(|exchange| exchange.closed_to(id));
+            let closed_to = match stage.rerun_end() {
+                Some(end) => told.unwrap_or(end).min(end),
+                None => told.unwrap_or(closed_to).min(self.options.until.unwrap_or(Phase::MAX)),
+            };
+            stage.closed_to = closed_to.max(stage.frontier);
         }
         for id in 0..self.stages.len() {
             self.run_stage(id);
@@ -172,10 +187,17 @@ impl Task {
     /// Applies the rule of `time/closing.rs` to the partitions as they now are. Returns the first phase that is open.
     fn close_phases(&mut self, now: Nanos) -> Phase {
         self.adopt_wider_drain();
-        let mut time = self.sources.time(now);
+        let outlook = Outlook {
+            has_closed_phases: self.first_open() > Phase::MIN,
+            drain: self.sources.drain.as_deref(),
+            group: self.group_time,
+            can_correct: self.checkpoints.reach.allows_corrections(),
+        };
+        let mut time = self.sources.inputs.time(now, outlook);
         if let Some(exchange) = &mut self.exchange {
             time = exchange.promise(time, self.sources.inputs.first_open(), self.sources.drain.as_ref());
         }
+        self.group_time = time;
         self.has_input_ended = time.has_ended();
         time.closed_to(self.plan.topology.phase, self.options.until)
     }
@@ -194,7 +216,7 @@ impl Task {
         for _ in 0..MAX_ROUNDS {
             let may_feed = self.may_feed(id);
             let stage = &mut self.stages[id];
-            let has_fed = may_feed && stage.feed(stage.closed_to, self.sources.inputs.start_phase);
+            let has_fed = may_feed && stage.feed(stage.closed_to, &self.sources.inputs.timeline);
             stage.engine.start_work();
             self.collect();
             if !has_fed {
@@ -208,7 +230,9 @@ impl Task {
         stage.frontier < stage.closed_to
             && !self.stages.has_much_output()
             && !self.checkpoints.has_backlog()
-            && self.exchange.as_ref().is_none_or(|exchange| exchange.may_run(id))
+            && self.corrections.may_run_phases()
+            // In a correction no stage runs on before all have caught up, so none may wait for room.
+            && (stage.rerun_end().is_some() || self.exchange.as_ref().is_none_or(|exchange| exchange.may_run(id)))
     }
 
     /// Works until the oldest phase or marker has left each graph. False if there was none.
@@ -220,13 +244,13 @@ impl Task {
 
     /// For when there is nothing to read. False if there is also nothing to do until more is read or committed.
     pub fn wait(&mut self) -> bool {
-        self.finish_oldest() || (0..self.stages.len()).any(|id| self.may_feed(id))
+        self.finish_oldest() || (0..self.stages.len()).any(|id| self.may_feed(id)) || self.has_correction_step_due()
     }
 
     /// Takes the records of the phases that have closed away from a task that is the only one, before it runs them.
     pub fn take_closed_phases(&mut self, now: Nanos) -> Vec<(Phase, Vec<BatchSlice>)> {
         let closed_to = self.close_phases(now);
-        self.stages[0].open.defer_to_start(self.sources.inputs.start_phase, closed_to);
+        self.stages[0].open.defer_to_start(self.sources.inputs.timeline.start, closed_to);
         std::iter::from_fn(|| self.stages[0].open.take_before(closed_to)).collect()
     }
 
@@ -250,6 +274,10 @@ impl Task {
 
 #[cfg(test)]
 impl Task {
+    pub fn is_in_correction(&self) -> bool {
+        self.corrections.is_urgent()
+    }
+
     /// Panics if the task's parts contradict themselves or each other.
     pub fn check_invariants(&self) {
         for stage in self.stages.iter() {
@@ -261,8 +289,9 @@ impl Task {
             );
         }
         self.checkpoints.check_invariants(self.stages.iter().map(|stage| stage.marked.len()).max().unwrap_or(0));
+        self.corrections.overdue.check_invariants();
         if let Some(exchange) = &self.exchange {
-            exchange.check_invariants(&self.stages.frontiers());
+            exchange.check_invariants(&self.frontiers_to_report());
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{Commit, Counts, Restored, Task};
 use crate::data::Nanos;
-use crate::dataflow::View;
+use crate::dataflow::{Occasion, View};
 use crate::plan::stages::{PhysicalPlan, StageId};
 use crossbeam_channel::Sender;
 use std::sync::Arc;
@@ -72,7 +72,7 @@ pub enum Report {
 /// One transaction.
 pub struct Committed {
     /// Sinks and their numbers of records. A sink may come several times.
-    pub written: Vec<(usize, usize)>,
+    pub written: Vec<(usize, Occasion, usize)>,
     pub state_bytes: usize,
     pub exchange_bytes: usize,
     pub snapshots: usize,
@@ -84,7 +84,7 @@ impl Report {
     pub fn committed<'a>(commits: impl Iterator<Item = &'a Commit> + Clone, took: Duration) -> Self {
         let batches = commits.clone().flat_map(|commit| &commit.written);
         Report::Committed(Committed {
-            written: batches.map(|batch| (batch.sink, batch.rows.len())).collect(),
+            written: batches.map(|batch| (batch.sink, batch.occasion, batch.rows.len())).collect(),
             state_bytes: commits.clone().flat_map(|commit| &commit.state).map(|record| record.0.len()).sum(),
             exchange_bytes: commits.clone().flat_map(|commit| &commit.messages).map(|(_, record)| record.0.len()).sum(),
             snapshots: commits.clone().filter(|commit| commit.ends_snapshot).count(),

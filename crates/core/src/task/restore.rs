@@ -1,10 +1,17 @@
-//! Rebuilds a task from its last snapshot, then replays the journal with output off.
+//! Rebuilds a task from a snapshot, then replays the journal with output off.
+//!
+//! A replay never goes back. It knows beforehand where the task will, and stops each stage there until it has come to
+//! that entry. So phases that were corrected run only once, with their last input.
 
 use super::{Task, TaskOptions, divergence};
-use crate::checkpoint::{Corrupt, Entry, EntryEnd, OutputDigest, Progress, Snapshot, StoredState, read_journal_entry};
-use crate::data::Phase;
+use crate::checkpoint::{
+    Corrupt, Entry, EntryEnd, OVERDUE, OutputDigest, Progress, Rewind, Snapshot, StoredEntry, StoredState,
+    read_journal_entry,
+};
+use crate::data::{Phase, PhasedBatch};
 use crate::dataflow::{Event, Origin, Repair};
-use crate::plan::stages::PhysicalPlan;
+use crate::plan::stages::{PhysicalPlan, StageId};
+use crate::time::Timeline;
 use std::fmt;
 use std::sync::Arc;
 
@@ -40,8 +47,31 @@ pub struct JournalReplay {
     task: Task,
     restored: Restored,
     format: u16,
-    unplayed: std::vec::IntoIter<Vec<u8>>,
+    /// The last first.
+    unplayed: Vec<(StoredEntry, Ahead)>,
     repair: Repair,
+}
+
+/// What follows from the entries from one on.
+#[derive(Clone, Copy)]
+struct Ahead {
+    /// The earliest phase that they go back to.
+    limit: Phase,
+    has_rewind: bool,
+    /// Whether all of them are within one correction that has not ended.
+    is_correcting: bool,
+}
+
+impl Ahead {
+    const END: Ahead = Ahead { limit: Phase::MAX, has_rewind: false, is_correcting: true };
+
+    fn before(self, entry: &StoredEntry) -> Ahead {
+        Ahead {
+            limit: self.limit.min(entry.outline.rewound_to.unwrap_or(Phase::MAX)),
+            has_rewind: self.has_rewind || entry.outline.rewound_to.is_some(),
+            is_correcting: self.is_correcting && !self.has_rewind && entry.outline.is_correcting,
+        }
+    }
 }
 
 impl JournalReplay {
@@ -56,28 +86,36 @@ impl JournalReplay {
         let options = TaskOptions { emit_from: manifest.emit_from, ..options };
         let mut task = Task::new(physical, number, manifest.layout.epoch, options);
         task.load_snapshot(stored.snapshot(physical)?, stored.format)?;
+        if stored.journal.iter().filter_map(|entry| entry.outline.rewound_to).any(|phase| phase < task.farthest()) {
+            return Err(Corrupt::new("a correction from before its snapshot"));
+        }
 
         let snapshot_bytes = stored.snapshot_bytes();
         let restored = Restored {
             snapshot_bytes: (manifest.marker > 0).then_some(snapshot_bytes),
             journal_entries: stored.journal.len(),
-            journal_bytes: stored.journal.iter().map(Vec::len).sum(),
+            journal_bytes: stored.journal.iter().map(|entry| entry.bytes.len()).sum(),
             has_diverged: false,
         };
         task.checkpoints.resume(manifest.marker, snapshot_bytes, restored);
-        let unplayed = stored.journal.into_iter();
+        let with_ahead = |ahead: &mut Ahead, entry: StoredEntry| {
+            *ahead = ahead.before(&entry);
+            Some((entry, *ahead))
+        };
+        let unplayed = stored.journal.into_iter().rev().scan(Ahead::END, with_ahead).collect();
         Ok(Self { task, restored, format: stored.format, unplayed, repair: Repair::default() })
     }
 
     pub fn is_done(&self) -> bool {
-        self.unplayed.len() == 0
+        self.unplayed.is_empty()
     }
 
     pub fn replay_next(&mut self) -> Result<(), Corrupt> {
-        let Some(bytes) = self.unplayed.next() else { return Ok(()) };
+        let Some((StoredEntry { bytes, .. }, ahead)) = self.unplayed.pop() else { return Ok(()) };
         let mut entry = read_journal_entry(&bytes, &self.task.physical, self.format)?;
-        let stored = entry.ending.digest.take();
-        let replayed = self.task.replay(entry)?;
+        // Before a rewind, the stages are held back and do not give what they gave then.
+        let stored = entry.ending.digest.take().filter(|_| !ahead.has_rewind);
+        let replayed = self.task.replay(entry, ahead, stored.is_some())?;
         if let Some(stored) = stored {
             divergence::compare(stored, replayed, &mut self.repair);
         }
@@ -110,46 +148,96 @@ impl Task {
             self.stages.iter_mut().zip(&open.ending.progress.frontiers).zip(&snapshot.stages)
         {
             stage.frontier = frontier;
-            if frontier > Phase::MIN {
-                stage.engine.restore(frontier - 1, sections, Vec::new(), Origin::Snapshot)?;
-            }
+            stage.load(sections, Vec::new(), &open.ending.timeline, Origin::Snapshot)?;
         }
-        self.replay(open).map(drop)
+        self.replay(open, Ahead { is_correcting: false, ..Ahead::END }, false).map(drop)
     }
 
-    /// Returns the digest of the output. Only what the entry left to later commits is still to be written.
-    fn replay(&mut self, Entry { batches, ending }: Entry<EntryEnd>) -> Result<OutputDigest, Corrupt> {
-        let EntryEnd { progress: Progress { frontiers, reading, exchange }, start_phase, backlog_rows, .. } = ending;
+    /// Returns the digest of the output, if that is `as_written`. Only what the entry left to later commits is still to
+    /// be written.
+    fn replay(&mut self, entry: Entry<EntryEnd>, ahead: Ahead, as_written: bool) -> Result<OutputDigest, Corrupt> {
+        let Entry { mut batches, ending: end } = entry;
+        let Progress { frontiers, reading, exchange } = end.progress;
         if frontiers.len() != self.stages.len() || exchange.is_some() != self.exchange.is_some() {
             return Err(Corrupt::new("the progress of other stages than its layout has"));
         }
         if reading.offsets.iter().any(|offset| offset.source >= self.plan.topology.sources.len()) {
             return Err(Corrupt::new("an offset of an unknown source"));
         }
-        for (stage, batch) in batches {
-            self.stages.check_in_time(stage, &batch)?;
-            self.stages[stage].open.add(batch);
-        }
-        self.sources.inputs.restore(&reading);
-        self.sources.inputs.start_phase = start_phase;
         let mut digest = OutputDigest::default();
+        if let Some(rewind) = &end.rewind {
+            let after = batches.split_off(rewind.batches_before.min(batches.len()));
+            self.add_stored(batches)?;
+            self.catch_up(&frontiers, ahead.limit, &rewind.timeline, None);
+            self.replay_rewind(rewind, &frontiers, ahead.is_correcting)?;
+            self.add_stored(after)?;
+        } else {
+            self.add_stored(batches)?;
+            self.catch_up(&frontiers, ahead.limit, &end.timeline, as_written.then_some(&mut digest));
+        }
+        for batch in end.owed {
+            if batch.sink >= self.plan.topology.sinks.len() {
+                return Err(Corrupt::new("records of an unknown sink"));
+            }
+            self.checkpoints.backlog.add(batch);
+        }
+        self.checkpoints.backlog.take_all_but(end.backlog_rows);
+        self.checkpoints.reach.restore(end.history, end.ran_for, end.journal_bytes);
+        self.corrections.restore(end.correction, end.withdrawn, ahead.is_correcting);
+        self.sources.inputs.restore(&reading);
+        self.sources.inputs.timeline = end.timeline;
+        if let Some((exchange, progress)) = self.exchange.as_mut().zip(exchange) {
+            exchange.restore(progress)?;
+        }
+        Ok(digest)
+    }
+
+    fn add_stored(&mut self, batches: Vec<(StageId, PhasedBatch)>) -> Result<(), Corrupt> {
+        for (stage, batch) in batches {
+            if stage == OVERDUE {
+                self.corrections.overdue.add(batch);
+            } else {
+                self.stages.check_in_time(stage, &batch)?;
+                self.stages[stage].open.add(batch);
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs each stage up to its frontier, but none beyond `limit`. Without a `digest`, the output is dropped.
+    fn catch_up(
+        &mut self,
+        frontiers: &[Phase],
+        limit: Phase,
+        timeline: &Timeline,
+        mut digest: Option<&mut OutputDigest>,
+    ) {
         let backlog = &mut self.checkpoints.backlog;
-        for (stage, frontier) in self.stages.iter_mut().zip(frontiers) {
-            stage.catch_up(frontier, start_phase, |event| match event {
-                Event::Written(batches) => {
+        for (stage, &frontier) in self.stages.iter_mut().zip(frontiers) {
+            stage.closed_to = frontier;
+            stage.catch_up(frontier.min(limit), timeline, |event| match (event, &mut digest) {
+                (Event::Written(batches), Some(digest)) => {
                     for batch in batches {
                         digest.add_written(&batch);
                         backlog.add(batch);
                     }
                 }
-                Event::Exported(edges) => edges.iter().for_each(|rows| digest.add_exported(rows)),
-                Event::Marker(_) | Event::View(_) => {}
+                (Event::Exported(edges), Some(digest)) => edges.iter().for_each(|rows| digest.add_exported(rows)),
+                _ => {}
             });
         }
-        backlog.take_all_but(backlog_rows);
-        if let Some((exchange, progress)) = self.exchange.as_mut().zip(exchange) {
-            exchange.restore(progress)?;
+    }
+
+    /// `frontiers` are those that the stages had reached. If the correction has ended, their old output is not needed.
+    fn replay_rewind(&mut self, rewind: &Rewind, frontiers: &[Phase], is_unfinished: bool) -> Result<(), Corrupt> {
+        let sources = self.plan.topology.sources.len();
+        for (stage, &frontier) in self.stages.iter_mut().zip(frontiers) {
+            if is_unfinished {
+                stage.begin_rerun(frontier, &rewind.timeline)?;
+            }
+            stage.open.take_from(rewind.to, |slice| slice.batch.source >= sources);
         }
-        Ok(digest)
+        self.corrections.overdue.take_from(rewind.to, |_| true);
+        Ok(())
     }
 }

@@ -1,11 +1,12 @@
 //! One stage on one task: the records that wait for their phases, and the graph that runs them.
 
 use super::checkpoint::MUCH_OUTPUT;
-use crate::checkpoint::Section;
-use crate::data::Phase;
-use crate::dataflow::{Engine, Event, Execution, Exported, MAX_IN_FLIGHT, SinkBatch, View};
-use crate::plan::Plan;
-use crate::time::{OPEN_RECORDS_BUDGET, OpenPhases};
+use super::correction::{Difference, Rerun};
+use crate::checkpoint::{Corrupt, Section, Sections};
+use crate::data::{BatchSlice, Phase};
+use crate::dataflow::{Engine, Event, Execution, Exported, MAX_IN_FLIGHT, Origin, SinkBatch, View};
+use crate::plan::{Op, Plan};
+use crate::time::{OPEN_RECORDS_BUDGET, OpenPhases, Timeline};
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
@@ -24,6 +25,9 @@ pub struct StageOutput {
 }
 
 pub struct StageRun {
+    plan: Arc<Plan>,
+    execution: Execution,
+    emit_from: Phase,
     pub open: OpenPhases,
     pub engine: Engine,
     /// The first phase that has not been given to the engine.
@@ -38,13 +42,18 @@ pub struct StageRun {
     unmarked: StageOutput,
     /// For each marker that has left this graph, and not yet all others.
     pub marked: VecDeque<StageOutput>,
+    /// In a correction. It takes all that the sinks write.
+    rerun: Option<Box<Rerun>>,
 }
 
 impl StageRun {
     pub fn new(plan: &Arc<Plan>, execution: Execution, emit_from: Phase) -> Self {
         Self {
             open: OpenPhases::default(),
-            engine: Engine::new(plan, execution, emit_from),
+            engine: Engine::new(plan, execution.clone(), emit_from),
+            plan: plan.clone(),
+            execution,
+            emit_from,
             frontier: Phase::MIN,
             closed_to: Phase::MIN,
             first_phase: None,
@@ -52,7 +61,74 @@ impl StageRun {
             ahead: 1,
             unmarked: StageOutput::default(),
             marked: VecDeque::new(),
+            rerun: None,
         }
+    }
+
+    /// Gives it a new engine, with this state as of its frontier. The other arguments are those of `Engine::restore`.
+    pub fn load(
+        &mut self,
+        sections: &Sections<'_>,
+        slices: Vec<BatchSlice>,
+        timeline: &Timeline,
+        origin: Origin<'_>,
+    ) -> Result<Vec<Exported>, Corrupt> {
+        if self.frontier == Phase::MIN {
+            return Ok(Vec::new());
+        }
+        let gap = timeline.gap_from(self.frontier - 1, self.frontier, self.plan.topology.phase);
+        self.engine = Engine::new(&self.plan, self.execution.clone(), self.emit_from);
+        let exported =
+            self.engine.restore(gap.as_ref().map_or(self.frontier, |gap| gap.start) - 1, sections, slices, origin)?;
+        if gap.is_some() {
+            self.engine.skip_to(self.frontier);
+        }
+        Ok(exported)
+    }
+
+    /// The first phase whose output the sinks have not been given. In a correction, that is ahead of `frontier`.
+    pub fn published_frontier(&self) -> Phase {
+        self.rerun_end().unwrap_or(self.frontier)
+    }
+
+    pub fn rerun_end(&self) -> Option<Phase> {
+        self.rerun.as_ref().map(|rerun| rerun.end)
+    }
+
+    /// It is about to run the phases up to `end` again. Its open phases and `timeline` are still as they were then.
+    pub fn begin_rerun(&mut self, end: Phase, timeline: &Timeline) -> Result<(), Corrupt> {
+        let has_sinks = self.plan.vertices.iter().flatten().any(|&id| matches!(self.plan.columns[id].op, Op::Sink(_)));
+        let mut rerun = Rerun::alone(end.max(self.frontier));
+        if has_sinks && self.frontier < end {
+            let mut old = StageRun::new(&self.plan, self.execution.clone(), self.emit_from);
+            old.frontier = self.frontier;
+            old.open = self.open.clone();
+            old.load(&Sections::of(&self.save()), Vec::new(), timeline, Origin::Snapshot)?;
+            rerun = Rerun::beside(old, &self.plan, timeline.clone(), end);
+        }
+        self.rerun = Some(Box::new(rerun));
+        Ok(())
+    }
+
+    /// Once it has been given every phase of the rerun.
+    pub fn end_rerun(&mut self) -> Option<Difference> {
+        while self.engine.load().oldest.is_some() {
+            self.engine.finish_oldest();
+        }
+        self.collect();
+        self.rerun.take()?.finish(&self.engine)
+    }
+
+    /// Takes over what is not restored from the stage that it replaces.
+    pub fn succeed(&mut self, earlier: StageRun) {
+        self.engine.take_counts_of(&earlier.engine);
+        self.first_phase = earlier.first_phase;
+        self.wanted_views = earlier.wanted_views;
+    }
+
+    /// Whether anything is in its graph, or has left it and waits for a marker.
+    pub fn is_busy(&self) -> bool {
+        self.engine.load().oldest.is_some() || self.output_rows() > 0
     }
 
     /// Rows that wait for a marker.
@@ -91,9 +167,17 @@ impl StageRun {
     }
 
     /// Gives the engine some of the phases before `target`. False if it has no room, or there are none.
-    pub fn feed(&mut self, target: Phase, start_phase: Phase) -> bool {
-        self.open.defer_to_start(start_phase, target);
+    pub fn feed(&mut self, target: Phase, timeline: &Timeline) -> bool {
+        self.open.defer_to_start(timeline.start, target);
         let load = self.engine.load();
+        let gap = timeline.gap_from(self.frontier, self.closed_to, self.plan.topology.phase);
+        let target = match gap {
+            Some(gap) if gap.start <= self.frontier => {
+                return load.oldest.is_none() && self.skip_to(target.min(gap.end));
+            }
+            Some(gap) => target.min(gap.start),
+            None => target,
+        };
         let target = self.wanted_views.first().map_or(target, |&wanted| wanted.min(target));
         let next_work = load.oldest.or([self.open.first(), load.next_timer].into_iter().flatten().min());
         let mut limit = next_work.map_or(target, |phase| target.min(phase.saturating_add(self.ahead)));
@@ -119,8 +203,31 @@ impl StageRun {
         true
     }
 
+    /// Passes over phases of a gap. False if there are none before `target`.
+    fn skip_to(&mut self, target: Phase) -> bool {
+        if target <= self.frontier {
+            return false;
+        }
+        self.engine.skip_to(target);
+        self.frontier = target;
+        if self.wanted_views.contains(&target) {
+            self.engine.look();
+        }
+        self.wanted_views.retain(|&wanted| wanted > target);
+        true
+    }
+
+    fn next_event(&mut self) -> Option<Event> {
+        loop {
+            match (self.engine.next_event()?, &mut self.rerun) {
+                (Event::Written(batches), Some(rerun)) => rerun.take(batches),
+                (event, _) => return Some(event),
+            }
+        }
+    }
+
     pub fn collect(&mut self) {
-        while let Some(event) = self.engine.next_event() {
+        while let Some(event) = self.next_event() {
             let rows = match event {
                 Event::Written(batches) => {
                     let rows = batches.iter().map(|batch| batch.rows.len()).sum();
@@ -148,10 +255,10 @@ impl StageRun {
     }
 
     /// Runs the phases before `target`, and gives `output` all that leaves the graph.
-    pub fn catch_up(&mut self, target: Phase, start_phase: Phase, mut output: impl FnMut(Event)) {
-        while self.feed(target, start_phase) || self.engine.load().oldest.is_some() {
+    pub fn catch_up(&mut self, target: Phase, timeline: &Timeline, mut output: impl FnMut(Event)) {
+        while self.feed(target, timeline) || self.engine.load().oldest.is_some() {
             self.engine.finish_oldest();
-            while let Some(event) = self.engine.next_event() {
+            while let Some(event) = self.next_event() {
                 output(event);
             }
         }

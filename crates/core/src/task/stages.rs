@@ -35,18 +35,18 @@ impl Stages {
         self.iter().map(|stage| stage.frontier).collect()
     }
 
-    /// The first phase that some stage has not been given.
+    /// The first phase that some stage has never been given.
     pub fn least_frontier(&self) -> Phase {
-        self.iter().map(|stage| stage.frontier).min().unwrap_or(Phase::MIN)
+        self.iter().map(StageRun::published_frontier).min().unwrap_or(Phase::MIN)
     }
 
     pub fn greatest_frontier(&self) -> Phase {
-        self.iter().map(|stage| stage.frontier).max().unwrap_or(Phase::MIN)
+        self.iter().map(StageRun::published_frontier).max().unwrap_or(Phase::MIN)
     }
 
     /// Fails if records that were stored or sent are for a phase that the stage has run.
     pub fn check_in_time(&self, stage: StageId, batch: &PhasedBatch) -> Result<(), Corrupt> {
-        if batch.iter().any(|(phase, _)| *phase < self[stage].frontier) {
+        if batch.iter().any(|(phase, _)| self.get(stage).is_none_or(|stage| *phase < stage.frontier)) {
             return Err(Corrupt::new("records of a phase that has already run"));
         }
         Ok(())
@@ -57,6 +57,27 @@ impl Stages {
         let mut levels = self.iter().flat_map(|stage| stage.engine.rows());
         let Some((level, keys)) = levels.find(|&(_, keys)| keys > limit) else { return Ok(()) };
         Err(IngestError::TooManyKeys { level: physical.plan.topology.show_level(level.named()), keys, limit })
+    }
+
+    /// Of the records in open phases.
+    pub fn open_bytes(&self) -> usize {
+        self.iter().map(|stage| stage.open.bytes()).sum()
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.iter().any(StageRun::is_busy)
+    }
+
+    /// Whether each has been given all the phases that it had run before a correction.
+    pub fn have_rerun(&self) -> bool {
+        self.iter().all(|stage| stage.frontier >= stage.published_frontier())
+    }
+
+    pub fn replace_with(&mut self, restored: Stages) {
+        let earlier = std::mem::replace(self, restored);
+        for (stage, earlier) in self.iter_mut().zip(earlier.0) {
+            stage.succeed(earlier);
+        }
     }
 
     /// Rows that wait for a marker.

@@ -1,14 +1,16 @@
 //! The one loop that drives a task: read, run, mark, commit. `run`, `--dry-run`, `replay`, a migration and the
 //! simulation differ only in how they carry out its effects.
 
-use super::{Commit, MarkerKind, Task};
-use crate::data::Nanos;
+use super::{Commit, MarkerKind, Recall, Task};
+use crate::data::{Nanos, Offset};
 
 pub enum TaskEffect {
     /// Give the task whatever records and messages are at hand, without waiting, and then call `has_read`.
     Read,
     /// Make this visible, whole or not at all, and then call `committed`. The task works on meanwhile.
     Commit(Box<Commit>),
+    /// Restore this same task from what it has stored, and then call `recalled`.
+    Recall(Recall),
     /// There is nothing to do until more can be read, a commit is in, or a moment has passed.
     Sleep,
     /// The last checkpoint is in.
@@ -24,6 +26,8 @@ enum State {
     },
     /// The last round had nothing to read or to run.
     Idle,
+    /// The marker has been sent whose entry says that the task goes back.
+    Rewinding,
     /// The last marker has been sent.
     Closing,
 }
@@ -39,6 +43,13 @@ pub struct TaskLoop {
 }
 
 impl TaskLoop {
+    /// For a task that was restored from a state partition which ends here.
+    pub fn restored(task: Task, interval: Nanos, state_end: Offset) -> Self {
+        let mut task_loop = Self::new(task, interval);
+        task_loop.committed(state_end);
+        task_loop
+    }
+
     pub fn new(task: Task, interval: Nanos) -> Self {
         Self { task, interval, state: State::Reading, is_finishing: false, is_committing: false }
     }
@@ -47,8 +58,15 @@ impl TaskLoop {
         self.state = State::Running { has_found };
     }
 
-    pub fn committed(&mut self) {
+    /// `state_end` is where the task's state partition now ends.
+    pub fn committed(&mut self, state_end: Offset) {
         self.is_committing = false;
+        self.task.checkpoints.state_end = state_end;
+    }
+
+    pub fn recalled(&mut self, restored: Task, now: Nanos) {
+        self.task.go_back(restored, now);
+        self.state = State::Reading;
     }
 
     /// Asks it to read no more, and to end with a last checkpoint. A task that has drained does so by itself.
@@ -70,9 +88,17 @@ impl TaskLoop {
                     self.task.mark(MarkerKind::Snapshot, now);
                     self.state = State::Closing;
                 }
+                State::Reading if self.task.is_rewinding() => {
+                    self.task.mark(MarkerKind::Routine, now);
+                    self.state = State::Rewinding;
+                }
                 State::Reading => return TaskEffect::Read,
                 State::Running { has_found } => {
                     self.task.advance(now);
+                    if self.task.is_rewinding() {
+                        self.state = State::Reading;
+                        continue;
+                    }
                     self.mark_if_due(now, self.interval);
                     let is_busy = has_found || self.task.wait() || self.task.is_drained();
                     self.state = if is_busy { State::Reading } else { State::Idle };
@@ -80,6 +106,13 @@ impl TaskLoop {
                 State::Idle => {
                     self.state = State::Reading;
                     return TaskEffect::Sleep;
+                }
+                State::Rewinding if self.is_all_committed() && self.is_finishing => return TaskEffect::Done,
+                State::Rewinding if self.is_all_committed() => return TaskEffect::Recall(self.task.recall()),
+                State::Rewinding => {
+                    if !self.task.finish_oldest() && self.is_committing {
+                        return TaskEffect::Sleep;
+                    }
                 }
                 State::Closing if !self.task.is_checkpointing() && !self.is_committing => return TaskEffect::Done,
                 State::Closing => {
@@ -91,6 +124,10 @@ impl TaskLoop {
                 }
             }
         }
+    }
+
+    fn is_all_committed(&self) -> bool {
+        !self.task.checkpoints.has_marker() && !self.is_committing
     }
 
     fn mark_if_due(&mut self, now: Nanos, interval: Nanos) {

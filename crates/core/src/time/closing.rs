@@ -1,9 +1,9 @@
 //! The rule that closes a phase. One task and many follow the same one.
 //!
-//! 1. Each source in each partition holds time at its watermark, unless it is idle or has ended (`of_partition`).
+//! 1. Each source in each partition holds time at some phase, unless it is idle or has ended (`reader.rs`).
 //! 2. A task's time is that of all its partitions (`and`). A group's is that of all its tasks (`of_peer`).
-//! 3. The phases before the least watermark are closed. If all that has not ended is idle, time runs on by the clock.
-//!    If all has ended, so has the phase of the last record (`closed_to`).
+//! 3. The phases before the least of those are closed. If all that has not ended is idle, time runs on by the clock.
+//!    If all has ended, so has the phase of the newest record (`closed_to`).
 //! 4. Among several tasks, each promises to send no more records for the phases that are closed for it (`promise`), and
 //!    a stage may run what all who send to it have closed (`stage_closed_to`).
 
@@ -24,9 +24,13 @@ impl InputTime {
         Self { held_at: Some(phase), ..Self::default() }
     }
 
-    /// Of one source in one partition that has not ended. `first_open` is its watermark's.
-    pub fn of_partition(first_open: Phase, idle: Option<Idle>) -> Self {
-        Self { held_at: idle.is_none().then_some(first_open), idle, newest: None }
+    /// Sources beyond the 64th share bits. That only ends the wait for a first record early.
+    pub fn note_records_of(&mut self, source: usize) {
+        self.sources_with_records |= 1 << (source % 64);
+    }
+
+    pub fn has_records_of(&self, source: usize) -> bool {
+        self.sources_with_records & 1 << (source % 64) != 0
     }
 
     /// Of another task, for a task that is in this drain.
@@ -47,7 +51,10 @@ impl InputTime {
         Self {
             held_at: either(self.held_at, other.held_at, Phase::min),
             idle: either(self.idle, other.idle, idle),
+            limit: either(self.limit, other.limit, Phase::min),
             newest: self.newest.max(other.newest),
+            front: self.front.max(other.front),
+            sources_with_records: self.sources_with_records | other.sources_with_records,
         }
     }
 
@@ -57,15 +64,14 @@ impl InputTime {
 
     /// The first phase that is not closed.
     pub fn closed_to(&self, length: PhaseLength, until: Option<Phase>) -> Phase {
-        let closed_to = match (self.held_at, self.idle, self.newest) {
-            (Some(held_at), ..) => held_at,
-            (None, _, None) => Phase::MIN,
-            (None, Some(Idle { quiet_for, longest_wait }), Some(newest)) => {
-                length.containing(newest.saturating_add(quiet_for.saturating_sub(longest_wait).max(Nanos::ZERO)))
-            }
-            (None, None, Some(newest)) => until.unwrap_or(length.containing(newest) + 1),
+        let closed_to = match (self.held_at, self.idle) {
+            (Some(held_at), _) => held_at,
+            (None, Some(Idle { quiet_for, longest_wait })) => self.front.map_or(Phase::MIN, |front| {
+                length.containing(front.saturating_add(quiet_for.saturating_sub(longest_wait).max(Nanos::ZERO)))
+            }),
+            (None, None) => self.newest.map_or(Phase::MIN, |newest| until.unwrap_or(length.containing(newest) + 1)),
         };
-        closed_to.min(until.unwrap_or(Phase::MAX))
+        closed_to.min(self.limit.unwrap_or(Phase::MAX)).min(until.unwrap_or(Phase::MAX))
     }
 }
 

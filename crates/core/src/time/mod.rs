@@ -1,14 +1,23 @@
-//! When phases close: watermarks, idleness, and the records that wait in open phases.
+//! When phases close, and which records are late.
 //!
-//! The promise: unless a partition is taken for idle, a record's phase follows from its own partition alone,
-//! and no phase runs before every partition has closed it.
+//! Two rules must not be confused. A partition's *watermark* follows from its records alone, and says which are late.
+//! `replay` waits for it. How long a live run *waits* also follows from the clock and from the partition's habits, and
+//! is a guess. Where it was too short, `task/correction/` puts that right.
 
 pub mod closing;
+mod front;
+mod habits;
 mod idleness;
 mod open;
 pub mod partitions;
+mod reader;
+mod timeline;
+mod vote;
 mod watermark;
 
+pub use habits::Learnt;
 pub use idleness::IdlenessDetector;
 pub use open::{OPEN_RECORDS_BUDGET, OpenPhases};
-pub use watermark::PartitionWatermark;
+pub use reader::{Wait, WaitCause};
+pub use timeline::Timeline;
+pub use watermark::{PartitionWatermark, TimesSeen};

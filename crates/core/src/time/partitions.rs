@@ -1,21 +1,17 @@
 //! The partitions that a task reads, and how far they let time go.
 
-use super::{IdlenessDetector, PartitionWatermark};
-use crate::checkpoint::{Drain, Idle, InputTime, Reading, SourceOffset, TopicId};
+use super::reader::{Reader, Situation};
+use super::{IdlenessDetector, Learnt, Timeline, TimesSeen, Wait};
+use crate::checkpoint::{Drain, InputTime, Reading, SourceOffset, TopicId};
 use crate::data::{Nanos, Offset, Phase};
 use crate::plan::Plan;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-pub type PartitionId = usize;
+/// How long after the first record of any source those of the others are waited for.
+const FIRST_RECORD_WITHIN: Nanos = Nanos::from_secs(60);
 
-/// One source in one partition.
-pub struct Reader {
-    pub source: usize,
-    pub watermark: PartitionWatermark,
-    /// Records before it have been taken, or are only read for another source, which starts earlier.
-    pub next_offset: Offset,
-}
+pub type PartitionId = usize;
 
 pub struct Partition {
     pub topic: String,
@@ -28,8 +24,10 @@ pub struct Partition {
     pub has_ended: bool,
     /// Whether it was idle for some source, as of the last `time`.
     pub is_idle: bool,
-    /// Where it ended when a broker last said.
-    pub end: Option<Offset>,
+    /// The first phase that it kept open, as of the last `time`.
+    pub held_at: Phase,
+    /// The longest of its sources' waits, as of the last `time`.
+    pub wait: Option<Wait>,
     pub records: u64,
     pub turned_away: u64,
 }
@@ -39,6 +37,7 @@ impl Partition {
         self.readers.iter().map(|reader| reader.next_offset).min().unwrap_or(Offset::ZERO)
     }
 
+    /// By its watermarks, which a live run does not wait for.
     pub fn first_open(&self) -> Phase {
         self.readers.iter().map(|reader| reader.watermark.first_open()).min().unwrap_or(Phase::MAX)
     }
@@ -49,6 +48,7 @@ impl Partition {
         for reader in &mut self.readers {
             reader.next_offset = reader.next_offset.max(offset);
         }
+        self.idleness.has_read_to(self.position());
         offset > before
     }
 }
@@ -58,11 +58,25 @@ pub struct Inputs {
     pub partitions: Vec<Partition>,
     ids: HashMap<(String, i32), PartitionId>,
     pub newest: Option<Nanos>,
+    /// As `newest`, without what may be strays, and without records that came after their phases had closed.
+    pub front: Option<Nanos>,
     pub moved_at: Nanos,
     topic_ids: BTreeMap<String, TopicId>,
     pub drained_to: Phase,
-    /// The earliest phase of any record that can start phases, as far as this task has read or been told.
-    pub start_phase: Phase,
+    /// As far as this task has read or been told.
+    pub timeline: Timeline,
+    /// By the clock: when the task first knew of a record that starts phases.
+    started_at: Option<Nanos>,
+}
+
+/// What the rest of a task knows, and its partitions do not.
+#[derive(Clone, Copy)]
+pub struct Outlook<'a> {
+    pub drain: Option<&'a Drain>,
+    /// Of all tasks' partitions, as of the last round.
+    pub group: InputTime,
+    pub has_closed_phases: bool,
+    pub can_correct: bool,
 }
 
 impl Inputs {
@@ -76,7 +90,9 @@ impl Inputs {
             newest: None,
             moved_at: Nanos::ZERO,
             drained_to: Phase::MIN,
-            start_phase: Phase::MAX,
+            front: None,
+            timeline: Timeline::default(),
+            started_at: None,
         }
     }
 
@@ -85,8 +101,7 @@ impl Inputs {
             let topology = &self.plan.topology;
             let sources = topology.sources.iter().enumerate().filter(|(_, source)| source.topic == topic);
             let readers = sources.map(|(source, settings)| {
-                let watermark = PartitionWatermark::new(topology.phase, settings.grace, None);
-                Reader { source, watermark, next_offset: start(source) }
+                Reader::new(source, (settings, topology.phase), start(source), TimesSeen::default(), Learnt::default())
             });
             self.partitions.push(Partition {
                 topic: topic.into(),
@@ -96,7 +111,8 @@ impl Inputs {
                 is_exhausted: false,
                 has_ended: false,
                 is_idle: false,
-                end: None,
+                held_at: Phase::MIN,
+                wait: None,
                 records: 0,
                 turned_away: 0,
             });
@@ -139,29 +155,69 @@ impl Inputs {
         self.partitions.iter().map(Partition::first_open).min()
     }
 
-    pub fn time(&mut self, now: Nanos, drain: Option<&Drain>) -> InputTime {
-        let mut time = InputTime { newest: self.newest, ..InputTime::default() };
+    pub fn time(&mut self, now: Nanos, outlook: Outlook<'_>) -> InputTime {
+        if self.timeline.start < Phase::MAX {
+            self.started_at.get_or_insert(now);
+        }
+        let mut time = InputTime { newest: self.newest, front: self.front_with_leaps(), ..InputTime::default() };
         for id in 0..self.partitions.len() {
             let partition = &self.partitions[id];
             let is_drained = |drain: &Drain| {
                 let is_past_until = drain.until.is_some_and(|until| partition.first_open() >= until);
                 self.drain_end(partition, drain).is_some_and(|end| partition.position() >= end || is_past_until)
             };
-            let has_ended = partition.is_exhausted || drain.is_some_and(is_drained);
-            let mut is_idle = false;
-            for Reader { source, watermark, .. } in partition.readers.iter().filter(|_| !has_ended) {
-                let idle_after = self.plan.topology.sources[*source].idle_after;
-                let idle = partition.idleness.idle_as_of(idle_after, now).map(|as_of| Idle {
-                    quiet_for: as_of.saturating_sub(self.moved_at),
-                    longest_wait: idle_after.unwrap_or(Nanos::ZERO),
-                });
-                is_idle |= idle.is_some();
-                time = time.and(InputTime::of_partition(watermark.first_open(), idle));
+            let has_ended = partition.is_exhausted || outlook.drain.is_some_and(is_drained);
+            let mut own = InputTime::default();
+            let mut longest: Option<Wait> = None;
+            for reader in &partition.readers {
+                let [_, latest] = reader.watermark.reached();
+                if partition.records > 0 || latest > Nanos::MIN {
+                    own.note_records_of(reader.source);
+                }
+                if !has_ended {
+                    let (of_reader, wait) = reader.time(&self.situation(partition, reader, now, outlook));
+                    own = own.and(of_reader);
+                    longest = longest.into_iter().chain([wait]).max_by_key(|wait| wait.time.unwrap_or(Nanos::MAX));
+                }
             }
-            self.partitions[id].has_ended = has_ended;
-            self.partitions[id].is_idle = is_idle;
+            time = time.and(own);
+            let partition = &mut self.partitions[id];
+            partition.has_ended = has_ended;
+            partition.is_idle = own.idle.is_some();
+            partition.held_at = own.held_at.unwrap_or(Phase::MAX);
+            partition.wait = longest;
         }
         time
+    }
+
+    /// The time from which time runs on when all is idle.
+    fn front_with_leaps(&self) -> Option<Nanos> {
+        let readers = self.partitions.iter().flat_map(|partition| &partition.readers);
+        readers.map(|reader| reader.leap).fold(self.front, Option::max)
+    }
+
+    fn situation<'a>(
+        &'a self,
+        partition: &'a Partition,
+        reader: &Reader,
+        now: Nanos,
+        outlook: Outlook<'_>,
+    ) -> Situation<'a> {
+        let settings = &self.plan.topology.sources[reader.source];
+        let is_awaited =
+            !outlook.has_closed_phases && !settings.is_table && !outlook.group.has_records_of(reader.source);
+        let waited = self.started_at.map_or(Nanos::ZERO, |at| (now - at).abs());
+        Situation {
+            settings,
+            length: self.plan.topology.phase,
+            idleness: &partition.idleness,
+            position: partition.position(),
+            now,
+            time_moved_at: self.moved_at,
+            group_front: outlook.group.front,
+            first_record_within: (is_awaited && waited < FIRST_RECORD_WITHIN).then_some(FIRST_RECORD_WITHIN),
+            can_correct: outlook.can_correct,
+        }
     }
 
     pub fn reading(&self) -> Reading {
@@ -170,12 +226,14 @@ impl Inputs {
                 source: reader.source,
                 partition: partition.number,
                 next_offset: reader.next_offset,
-                newest: reader.watermark.newest(),
+                seen: reader.watermark.seen().clone(),
+                learnt: reader.learnt(),
             })
         });
         Reading {
             drained_to: self.drained_to,
             newest: self.newest,
+            front: self.front_with_leaps(),
             moved_at: self.moved_at,
             topic_ids: self.topic_ids.clone(),
             offsets: offsets.collect(),
@@ -185,16 +243,16 @@ impl Inputs {
     pub fn restore(&mut self, progress: &Reading) {
         self.drained_to = progress.drained_to;
         self.newest = progress.newest;
+        self.front = progress.front;
         self.moved_at = progress.moved_at;
         self.topic_ids.clone_from(&progress.topic_ids);
         self.keep_partitions(|_| false);
         let plan = self.plan.clone();
-        for &SourceOffset { source, partition, next_offset, newest } in &progress.offsets {
+        for &SourceOffset { source, partition, next_offset, ref seen, learnt } in &progress.offsets {
             let settings = &plan.topology.sources[source];
             let id = self.partition(&settings.topic, partition, |_| next_offset);
             for reader in self.partitions[id].readers.iter_mut().filter(|reader| reader.source == source) {
-                let watermark = PartitionWatermark::new(plan.topology.phase, settings.grace, newest);
-                *reader = Reader { source, watermark, next_offset };
+                *reader = Reader::new(source, (settings, plan.topology.phase), next_offset, seen.clone(), learnt);
             }
         }
     }

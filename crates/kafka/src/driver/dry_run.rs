@@ -8,10 +8,11 @@ use crate::context::Context;
 use crate::fetch::Sources;
 use crate::settings::Settings;
 use anyhow::Result;
+use inphase_core::data::Offset;
 use inphase_core::instance::{CancelToken, RunError};
 use inphase_core::plan::Plan;
 use inphase_core::plan::stages::PhysicalPlan;
-use inphase_core::task::{Activity, Commit, Report, Restored, Task, TaskLoop, TaskOptions};
+use inphase_core::task::{Activity, Commit, Recall, Report, Restored, Task, TaskLoop, TaskOptions};
 use std::sync::Arc;
 
 /// Takes each commit as in at once.
@@ -28,8 +29,12 @@ impl TaskOutput for Preview<'_> {
         Ok((self.show)(*commit)?)
     }
 
-    fn is_acknowledged(&mut self) -> bool {
-        std::mem::take(&mut self.has_shown)
+    fn acknowledgement(&mut self) -> Option<Offset> {
+        std::mem::take(&mut self.has_shown).then_some(Offset::ZERO)
+    }
+
+    fn recall(&mut self, _: Recall) -> Result<Task, RunError> {
+        unreachable!("a task that stores nothing makes no corrections")
     }
 
     fn report(&self, report: Report) {

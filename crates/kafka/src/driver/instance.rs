@@ -40,7 +40,7 @@ impl Inbox {
 
 struct TaskThread {
     thread: Thread,
-    acknowledgements: Sender<()>,
+    acknowledgements: Sender<Offset>,
 }
 
 struct InstanceDriver<'scope, 'env> {
@@ -109,9 +109,9 @@ impl<'scope> InstanceDriver<'scope, '_> {
                 }
             }
             Effect::StartTask(job) => self.start_task(job)?,
-            Effect::AcknowledgeCommit(id) => {
+            Effect::AcknowledgeCommit(id, state_end) => {
                 if let Some(task) = self.tasks.get(&id) {
-                    _ = task.acknowledgements.send(());
+                    _ = task.acknowledgements.send(state_end);
                     task.thread.unpark();
                 }
             }

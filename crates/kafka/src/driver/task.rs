@@ -6,8 +6,9 @@ use crate::clock;
 use crate::context::Context;
 use crate::fetch::{self, LogReader, MetadataUpdate, Readers, Round, Sources};
 use crossbeam_channel::Receiver;
+use inphase_core::data::Offset;
 use inphase_core::instance::{CancelToken, Event, RestoredTask, RunError, TaskEvent, TaskExit, TaskJob};
-use inphase_core::task::{Commit, Report, Restored, TaskEffect, TaskLoop, TaskQuery};
+use inphase_core::task::{Commit, Recall, Report, Restored, Task, TaskEffect, TaskLoop, TaskQuery};
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
@@ -17,8 +18,10 @@ const MAX_WAITING_QUERIES: usize = 64;
 /// Where a task's commits and reports go.
 pub trait TaskOutput {
     fn hand_over(&mut self, commit: Box<Commit>) -> Result<(), RunError>;
-    /// Whether the commit that was last handed over is in. It says so only once.
-    fn is_acknowledged(&mut self) -> bool;
+    /// Where the state partition ends, if the commit that was last handed over is in. It says so only once.
+    fn acknowledgement(&mut self) -> Option<Offset>;
+    /// Restores the task from what it has committed.
+    fn recall(&mut self, recall: Recall) -> Result<Task, RunError>;
     fn report(&self, report: Report);
 }
 
@@ -26,7 +29,8 @@ pub trait TaskOutput {
 struct ToInstance<'a> {
     job: &'a TaskJob,
     inbox: &'a Inbox,
-    acknowledged: &'a Receiver<()>,
+    acknowledged: &'a Receiver<Offset>,
+    log_reader: LogReader<'a>,
 }
 
 impl ToInstance<'_> {
@@ -41,8 +45,12 @@ impl TaskOutput for ToInstance<'_> {
         Ok(())
     }
 
-    fn is_acknowledged(&mut self) -> bool {
-        self.acknowledged.try_recv().is_ok()
+    fn acknowledgement(&mut self) -> Option<Offset> {
+        self.acknowledged.try_recv().ok()
+    }
+
+    fn recall(&mut self, recall: Recall) -> Result<Task, RunError> {
+        drive(self.job.recall(recall, Instant::now()), |effect| self.log_reader.carry_out(effect))
     }
 
     fn report(&self, report: Report) {
@@ -54,12 +62,11 @@ pub fn run_job(
     context: &Context<'_>,
     job: &TaskJob,
     inbox: &Inbox,
-    acknowledged: &Receiver<()>,
+    acknowledged: &Receiver<Offset>,
     has_warned_of_old_data: &AtomicBool,
 ) {
-    let mut output = ToInstance { job, inbox, acknowledged };
-    let mut log_reader = LogReader::new(context, job.interrupted());
-    let restored = drive(job.restore(Instant::now()), |effect| log_reader.carry_out(effect));
+    let mut output = ToInstance { job, inbox, acknowledged, log_reader: LogReader::new(context, job.interrupted()) };
+    let restored = drive(job.restore(Instant::now()), |effect| output.log_reader.carry_out(effect));
     let exit = restored.and_then(|restored| {
         let Some(RestoredTask { task_loop, from, state_end }) = restored else { return Ok(TaskExit::Superseded) };
         output.send(TaskEvent::Restored(state_end));
@@ -150,8 +157,8 @@ impl<'a> TaskDriver<'a> {
             if finish.is_cancelled() {
                 self.task_loop.finish();
             }
-            if self.output.is_acknowledged() {
-                self.task_loop.committed();
+            if let Some(state_end) = self.output.acknowledgement() {
+                self.task_loop.committed(state_end);
             }
             let now = clock::now();
             match self.task_loop.poll(now) {
@@ -167,6 +174,7 @@ impl<'a> TaskDriver<'a> {
                     self.warnings.of_old_data(self.context, &self.task_loop.task, now);
                     self.output.hand_over(commit)?;
                 }
+                TaskEffect::Recall(recall) => self.task_loop.recalled(self.output.recall(recall)?, clock::now()),
                 TaskEffect::Sleep => self.sleep(),
                 TaskEffect::Done => return Ok(Pause::Done),
             }

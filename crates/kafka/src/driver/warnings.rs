@@ -8,7 +8,7 @@ use inphase_core::task::{Task, WatermarkHolder};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-/// Longer than the default `idle_after`.
+/// Longer than an ordinary pause of a producer.
 const HELD_BACK_FOR: Duration = Duration::from_secs(15);
 /// Data from longer ago than this is old.
 const OLD: Nanos = Nanos::from_secs(600);
@@ -80,7 +80,8 @@ impl<'a> Warnings<'a> {
                 if let Some((topic, number)) = readers.partition(id) {
                     tracing::warn!(
                         "partition {number} of `{topic}` has held all phases back for {HELD_BACK_FOR:?}: it gives no \
-                         records, and is not idle. See its source's `idle_after`, or look for a producer's open transaction"
+                         records, and is not idle. The page says how long it is waited for. See its source's `idle_after`, or \
+                         look for a producer's open transaction"
                     );
                 }
             }

@@ -9,6 +9,7 @@ use inphase_core::checkpoint::TopicId;
 use inphase_core::data::{Nanos, Offset};
 use inphase_core::instance::topics::TopicPartition;
 use inphase_core::instance::{CancelToken, RunError};
+use inphase_core::lang::topology::{IdleAfter, Source};
 use inphase_core::task::Task;
 use rdkafka::Offset as Position;
 use rdkafka::error::KafkaResult;
@@ -16,6 +17,9 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 const LOOK_FOR_CHANGES_EVERY: Duration = Duration::from_secs(3);
+/// Between two questions for the partitions' ends.
+const MIN_PAUSE: Duration = Duration::from_millis(25);
+const MAX_PAUSE: Duration = Duration::from_millis(200);
 
 pub struct Sources {
     all: Vec<TopicPartition>,
@@ -84,10 +88,11 @@ impl Sources {
 
     /// Runs until the sender of `done` is dropped. Only a broker's answer can make a partition idle, or show its lag.
     fn watch(&self, context: &Context<'_>, updates: &Sender<MetadataUpdate>, done: &Receiver<()>) {
-        let shortest_wait = context.plan.topology.sources.iter().filter_map(|source| source.idle_after).min();
-        let quarter =
-            |wait: Nanos| (wait.to_duration() / 4).clamp(Duration::from_millis(25), Duration::from_millis(200));
-        let pause = shortest_wait.map_or(Duration::from_secs(1), quarter);
+        let pause_for = |source: &Source| match source.idle_after {
+            IdleAfter::Fixed(wait) => (wait.to_duration() / 4).clamp(MIN_PAUSE, MAX_PAUSE),
+            IdleAfter::Learnt | IdleAfter::Never => MAX_PAUSE,
+        };
+        let pause = context.plan.topology.sources.iter().map(pause_for).min().unwrap_or(MAX_PAUSE);
         let mut looked_at = Instant::now();
         while done.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
             let asked_at = clock::now();

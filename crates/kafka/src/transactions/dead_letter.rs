@@ -1,5 +1,6 @@
 //! A dead letter as a Kafka record: the original, with headers that say where it came from and why.
 
+use super::records::owned_headers;
 use inphase_core::lang::topology::Topology;
 use inphase_core::task::DeadLetter;
 use rdkafka::message::{Header, OwnedHeaders};
@@ -56,12 +57,33 @@ pub fn record<'a>(
 pub fn too_large<'a>(topic: &'a str, sink: &str, record: Option<&'a [u8]>, cause: &str) -> BaseRecord<'a, [u8], [u8]> {
     const KEPT_BYTES: usize = 1024;
     let headers = [(super::SINK_HEADER, sink), (REASON_HEADER, "too-large"), ("inphase.cause", cause)];
-    let headers = headers
-        .into_iter()
-        .fold(OwnedHeaders::new(), |all, (key, value)| all.insert(Header { key, value: Some(value) }));
     BaseRecord {
         payload: record.map(|bytes| &bytes[..bytes.len().min(KEPT_BYTES)]),
-        headers: Some(headers),
+        headers: Some(owned_headers(&headers)),
+        ..BaseRecord::to(topic)
+    }
+}
+
+/// A sink's record that a correction has found no longer to hold.
+pub fn withdrawn<'a>(
+    topic: &'a str,
+    sink: &str,
+    key: Option<&'a [u8]>,
+    payload: Option<&'a [u8]>,
+    max_bytes: usize,
+) -> BaseRecord<'a, [u8], [u8]> {
+    const CAUSE: &str = "records came after its phase had run, and with them it would not have been written so";
+    let mut headers = vec![(super::SINK_HEADER, sink), (REASON_HEADER, "withdrawn"), ("inphase.cause", CAUSE)];
+    let header_bytes: usize = headers.iter().map(|(name, value)| name.len() + value.len() + HEADER_OVERHEAD).sum();
+    let is_whole = key.map_or(0, <[u8]>::len) + payload.map_or(0, <[u8]>::len) + header_bytes <= max_bytes;
+    headers.extend(
+        (!is_whole)
+            .then_some(("inphase.omitted", "the record does not fit in a dead letter (see `message.max.bytes`)")),
+    );
+    BaseRecord {
+        key: key.filter(|_| is_whole),
+        payload: payload.filter(|_| is_whole),
+        headers: Some(owned_headers(&headers)),
         ..BaseRecord::to(topic)
     }
 }

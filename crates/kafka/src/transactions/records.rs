@@ -4,7 +4,7 @@ use super::dead_letter;
 use super::producer::Producer;
 use crate::admin::SizeLimits;
 use crate::client::Logger;
-use inphase_core::dataflow::SinkBatch;
+use inphase_core::dataflow::{Occasion, SinkBatch};
 use inphase_core::instance::TaskCommit;
 use inphase_core::lang::topology::Sink;
 use inphase_core::plan::Plan;
@@ -18,6 +18,8 @@ use std::time::Instant;
 
 /// Names a record's sink, where several share a topic.
 pub const SINK_HEADER: &str = "inphase.sink";
+/// Marks a record that a correction has written.
+pub const CORRECTION_HEADER: &str = "inphase.correction";
 /// librdkafka's own default.
 const BATCH_BYTES: usize = 1_000_000;
 /// The least room that librdkafka needs around a record of the largest size.
@@ -47,7 +49,10 @@ impl RecordWriter {
     pub fn send(&mut self, producer: &Producer, commits: &[Arc<TaskCommit>], deadline: Instant) -> KafkaResult<()> {
         for TaskCommit { commit, .. } in commits.iter().map(Arc::as_ref) {
             for batch in &commit.written {
-                self.send_rows(producer, batch)?;
+                match batch.occasion {
+                    Occasion::First | Occasion::Correction => self.send_rows(producer, batch)?,
+                    Occasion::Withdrawal => self.withdraw_rows(producer, batch)?,
+                }
             }
             let topic = &self.dead_letter_topic;
             for letter in &commit.dead_letters {
@@ -91,14 +96,16 @@ impl RecordWriter {
         let Sink { name, topic, .. } = &sinks[batch.sink];
         let room = self.room_in(topic);
         let is_shared = sinks.iter().filter(|sink| sink.topic == *topic).count() > 1;
-        let header = is_shared.then_some(Header { key: SINK_HEADER, value: Some(name) });
-        let header_bytes = header.as_ref().map_or(0, |header| header.key.len() + name.len());
+        let mut headers = Vec::new();
+        headers.extend(is_shared.then_some((SINK_HEADER, name.as_str())));
+        headers.extend((batch.occasion == Occasion::Correction).then_some((CORRECTION_HEADER, "true")));
+        let header_bytes: usize = headers.iter().map(|(key, value)| key.len() + value.len()).sum();
         self.encoders.records(batch, |key, payload| {
             let bytes = key.map_or(0, <[u8]>::len) + payload.map_or(0, <[u8]>::len) + header_bytes;
             if bytes <= room {
                 // Without a key, any partition would do for Java, but a row's records must stay in order.
                 let partition = key.is_none().then_some(0);
-                let headers = header.clone().map(|header| OwnedHeaders::new().insert(header));
+                let headers = (!headers.is_empty()).then(|| owned_headers(&headers));
                 return producer.send(BaseRecord { key, payload, partition, headers, ..BaseRecord::to(topic) });
             }
             let cause = format!("a record of {bytes} bytes does not fit in `{topic}` (see `max.message.bytes`)");
@@ -106,6 +113,18 @@ impl RecordWriter {
             producer.send(dead_letter::too_large(&self.dead_letter_topic, name, payload.or(key), &cause))
         })
     }
+
+    fn withdraw_rows(&mut self, producer: &Producer, batch: &SinkBatch) -> KafkaResult<()> {
+        let topic = &self.dead_letter_topic;
+        let room = self.room_in(topic);
+        let sink = &self.plan.topology.sinks[batch.sink].name;
+        self.encoders
+            .records(batch, |key, payload| producer.send(dead_letter::withdrawn(topic, sink, key, payload, room)))
+    }
+}
+
+pub fn owned_headers(headers: &[(&str, &str)]) -> OwnedHeaders {
+    headers.iter().fold(OwnedHeaders::new(), |all, &(key, value)| all.insert(Header { key, value: Some(value) }))
 }
 
 /// How many of a partition's records to send before waiting: as many as surely make one batch, or else a few.

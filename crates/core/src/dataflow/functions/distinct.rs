@@ -1,5 +1,6 @@
 //! How many different values a window of records holds.
 
+use super::phase_queue::insert_in_order;
 use crate::data::{Phase, Value};
 use crate::dataflow::operators::{Args, Record, RowFunction, Wake};
 use foldhash::HashMap;
@@ -18,8 +19,10 @@ pub struct Sightings {
 
 impl Sightings {
     fn add(&mut self, value: Value, phase: Phase) {
-        if self.last_seen.insert(value.clone(), phase) != Some(phase) {
-            self.queue.push_back((phase, value));
+        let last = self.last_seen.entry(value.clone()).or_insert(Phase::MIN);
+        if *last < phase {
+            *last = phase;
+            insert_in_order(&mut self.queue, phase, value);
         }
         if self.queue.len() > MAX_SIGHTINGS_PER_VALUE * self.last_seen.len() {
             self.queue.retain(|(phase, value)| self.last_seen.get(value) == Some(phase));
@@ -46,7 +49,7 @@ impl RowFunction for Distinct {
     fn record(&self, sightings: &mut Sightings, record: Record<'_>) {
         let value = record.value();
         if value != Value::Null {
-            sightings.add(value, record.phase);
+            sightings.add(value, record.own_phase);
         }
     }
 

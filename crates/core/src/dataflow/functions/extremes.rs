@@ -23,13 +23,28 @@ fn offer(candidates: &mut Candidates, x: f64, leaves: Phase) {
     }
 }
 
+/// For a late record, which may leave before some of the candidates do.
+fn offer_late(candidates: &mut Candidates, x: f64, leaves: Phase) {
+    let outlasting = candidates.partition_point(|candidate| candidate.1 < leaves);
+    if candidates.get(outlasting).is_some_and(|candidate| candidate.0 >= x) {
+        return;
+    }
+    let beaten = candidates.partition_point(|candidate| candidate.0 > x);
+    candidates.drain(beaten..candidates.partition_point(|candidate| candidate.1 <= leaves).max(beaten));
+    candidates.insert(beaten, (x, leaves));
+}
+
 impl RowFunction for Extreme {
     type State = Candidates;
     type Output = f64;
 
     fn record(&self, candidates: &mut Candidates, record: Record<'_>) {
-        if let Some(x) = record.number() {
-            offer(candidates, x * self.sign, record.phase + self.n);
+        match record.number() {
+            Some(x) if record.own_phase < record.phase => {
+                offer_late(candidates, x * self.sign, record.own_phase + self.n)
+            }
+            Some(x) => offer(candidates, x * self.sign, record.phase + self.n),
+            None => {}
         }
     }
 

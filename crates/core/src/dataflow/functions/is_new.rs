@@ -39,7 +39,9 @@ impl RowFunction for IsNew {
             seen.is_new = false;
             return;
         }
-        seen.is_new = seen.last_seen.insert(value, record.phase).is_none_or(|last| last + self.0 <= record.phase);
+        let last = seen.last_seen.entry(value).or_insert(Phase::MIN);
+        seen.is_new = *last + self.0 <= record.phase;
+        *last = record.own_phase.max(*last);
         seen.next_sweep.get_or_insert(record.phase + self.0);
     }
 

@@ -1,10 +1,20 @@
-//! What a sliding window holds, each with the phase in which it came.
+//! What a sliding window holds, each with the phase that it belongs to.
 
 use crate::data::Phase;
 use crate::dataflow::operators::Wake;
 use crate::dataflow::prefetch::prefetch;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use std::collections::VecDeque;
+
+/// Adds an entry to a queue that is in order of phase. Only a late record's goes anywhere but to the back.
+#[inline]
+pub fn insert_in_order<T>(entries: &mut VecDeque<(Phase, T)>, phase: Phase, value: T) {
+    if entries.back().is_none_or(|newest| newest.0 <= phase) {
+        entries.push_back((phase, value));
+    } else {
+        entries.insert(entries.partition_point(|entry| entry.0 <= phase), (phase, value));
+    }
+}
 
 /// It is stored as its entries alone.
 pub struct PhaseQueue<T> {
@@ -21,6 +31,7 @@ impl<T> Default for PhaseQueue<T> {
 }
 
 impl<T> PhaseQueue<T> {
+    /// No entry may be of a later phase.
     #[inline]
     pub fn push(&mut self, phase: Phase, value: T) {
         if self.entries.is_empty() {
@@ -37,9 +48,22 @@ impl<T> PhaseQueue<T> {
         has(1) && has(count)
     }
 
+    /// For a queue with one entry for each phase: that entry, which is added if need be.
     #[inline]
-    pub fn newest_mut(&mut self) -> Option<&mut T> {
-        self.entries.back_mut().map(|(_, value)| value)
+    pub fn entry(&mut self, phase: Phase) -> &mut T
+    where
+        T: Default,
+    {
+        let mut place = self.entries.len().wrapping_sub(1);
+        if self.entries.back().is_none_or(|newest| newest.0 != phase) {
+            let is_newest = self.entries.back().is_none_or(|newest| newest.0 < phase);
+            place = if is_newest { self.entries.len() } else { self.entries.partition_point(|entry| entry.0 < phase) };
+            if self.entries.get(place).is_none_or(|found| found.0 != phase) {
+                self.oldest = if place == 0 { phase } else { self.oldest };
+                self.entries.insert(place, (phase, T::default()));
+            }
+        }
+        &mut self.entries[place].1
     }
 
     pub fn values(&self) -> impl Iterator<Item = &T> {

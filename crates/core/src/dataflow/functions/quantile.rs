@@ -2,6 +2,7 @@
 
 use super::Setup;
 use super::groups::Bag;
+use super::phase_queue::insert_in_order;
 use crate::data::{Cell, Phase, Value, finite};
 use crate::dataflow::operators::{Args, Record, RowFunction, Wake};
 use serde::{Deserialize, Serialize};
@@ -37,7 +38,7 @@ impl RowFunction for Quantile {
 
     fn record(&self, ranks: &mut Ranks, record: Record<'_>) {
         if let value @ Value::Number(x) = record.value() {
-            ranks.queue.push_back((record.phase, x));
+            insert_in_order(&mut ranks.queue, record.own_phase, x);
             ranks.side(&value).insert(value);
         }
     }

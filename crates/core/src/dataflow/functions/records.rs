@@ -21,12 +21,7 @@ pub struct Buckets<S> {
 
 impl<S: Default> Buckets<S> {
     pub fn add(&mut self, phase: Phase, add: impl Fn(&mut S)) {
-        if !self.by_phase.has_in(phase, 1) {
-            self.by_phase.push(phase, S::default());
-        }
-        if let Some(bucket) = self.by_phase.newest_mut() {
-            add(bucket);
-        }
+        add(self.by_phase.entry(phase));
         add(&mut self.total);
     }
 
@@ -44,7 +39,7 @@ impl RowFunction for Count {
 
     fn record(&self, window: &mut Buckets<u64>, record: Record<'_>) {
         if counts(&record.value()) {
-            window.add(record.phase, |count| *count += 1);
+            window.add(record.own_phase, |count| *count += 1);
         }
     }
 
@@ -106,8 +101,8 @@ impl<S: Summary> RowFunction for Statistic<S> {
 
     fn record(&self, Numbers { loose, summaries }: &mut Numbers<S>, record: Record<'_>) {
         let Some(x) = record.number() else { return };
-        if loose.has_in(record.phase, LOOSE_NUMBERS_IN_A_PHASE) {
-            summaries.add(record.phase, |summary| summary.add(x, 1));
+        if record.own_phase < record.phase || loose.has_in(record.phase, LOOSE_NUMBERS_IN_A_PHASE) {
+            summaries.add(record.own_phase, |summary| summary.add(x, 1));
         } else {
             loose.push(record.phase, x);
             summaries.total.add(x, 1);
@@ -134,7 +129,11 @@ impl<S: Summary> RowFunction for Statistic<S> {
 }
 
 /// `any`, and `arrived`, which is `any` of the records themselves over one phase.
-pub struct Any(pub i64);
+pub struct Any {
+    pub n: i64,
+    /// Whether a late record counts in the phase in which it arrives.
+    pub is_by_arrival: bool,
+}
 
 impl RowFunction for Any {
     type State = Option<Phase>;
@@ -142,12 +141,12 @@ impl RowFunction for Any {
 
     fn record(&self, last: &mut Option<Phase>, record: Record<'_>) {
         if record.holds(0) {
-            *last = Some(record.phase);
+            *last = (*last).max(Some(if self.is_by_arrival { record.phase } else { record.own_phase }));
         }
     }
 
     fn step(&self, last: &mut Option<Phase>, args: Args<'_>) -> (Truth, Wake) {
-        let ends = last.map(|last| last + self.0).filter(|&ends| ends > args.phase);
+        let ends = last.map(|last| last + self.n).filter(|&ends| ends > args.phase);
         (ends.is_some().into(), ends)
     }
 }

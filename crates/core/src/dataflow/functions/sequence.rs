@@ -24,8 +24,7 @@ impl Sequence {
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Attempts {
-    /// For each step that has been reached, but the last: the latest phase in which a way there began.
-    /// No earlier beginning could complete a sequence that this one does not.
+    /// For each step that has been reached, but the last: the phase in which the last way there began.
     began: Vec<Phase>,
     is_completed: bool,
 }
@@ -41,7 +40,7 @@ impl RowFunction for Sequence {
             if source != record.source || !record.holds(argument) {
                 continue;
             }
-            let beginning = step.checked_sub(1).map_or(record.phase, |before| began[before]);
+            let beginning = step.checked_sub(1).map_or(record.own_phase, |before| began[before]);
             if step + 1 == self.steps.len() {
                 *is_completed = beginning + self.n > record.phase;
             } else if step == began.len() {

@@ -111,7 +111,15 @@ impl<F: RowFunction> RowFunction for Windowed<F> {
             WindowKind::Session => record.phase.0,
             _ => mark.map_or(0, |number| number + 1),
         });
-        self.function.record(state, record.in_phase(self.clock(*mark)));
+        let mut shown = record.in_phase(self.clock(*mark));
+        if self.kind == WindowKind::Tumbling
+            && record.own_phase < record.phase
+            && Some(self.periods.containing(record.own_phase).number) != *mark
+        {
+            // Its period is over, so it is shown as one that has already left the window.
+            shown = shown.belonging_to(shown.phase - 1);
+        }
+        self.function.record(state, shown);
         // It is shown the record all the same, since `is_new` has a verdict on that too.
         if is_last_outside {
             self.function.clear(state);

@@ -72,6 +72,10 @@ impl Matches for RecordMatches {
     fn key_and_time<'a>(&'a self, index: u32, inputs: &[Input<'a>]) -> (&'a str, Nanos) {
         (self.records.key(index as usize, inputs[0]), self.records.times[index as usize])
     }
+
+    fn identity(&self, index: u32) -> u64 {
+        self.records.identities[index as usize]
+    }
 }
 
 fn load(input: &RecordInput, indices: &[u32], records: &Records, inputs: &[Input<'_>], out: &mut Array) {

@@ -26,6 +26,9 @@ pub trait Matches: Send + Sync + 'static {
     fn load(&self, input: &RecordInput, matches: &[Self::Match], inputs: &[Input<'_>], out: &mut Array);
 
     fn key_and_time<'a>(&'a self, one: Self::Match, inputs: &[Input<'a>]) -> (&'a str, Nanos);
+
+    /// The same in every run, and different for each.
+    fn identity(&self, one: Self::Match) -> u64;
 }
 
 /// Keeps the candidates of which the condition is true. `load` fills an array with an input for some of them.
@@ -71,7 +74,7 @@ impl EachWriter {
             all.extend(self.defer(matches, parts, inputs));
         }
         let all = all.into_iter().filter(|rows| !rows.is_empty());
-        out.written.extend(all.map(|rows| SinkBatch { sink: self.sink, phase, rows }));
+        out.written.extend(all.map(|rows| SinkBatch::new(self.sink, phase, rows)));
     }
 
     /// Later phases change the inputs, so the deferred rows share a copy of them.
@@ -106,6 +109,6 @@ fn push_rows(
     rows.extend(part.iter().enumerate().map(|(index, &one)| {
         let (key, time) = matches.key_and_time(one, inputs);
         let fields = fields.iter().map(|field| field.value(index)).collect();
-        SinkRow { key: key.into(), status: Status::Current, time: Some(time), fields }
+        SinkRow { key: key.into(), status: Status::Current, time: Some(time), identity: matches.identity(one), fields }
     }));
 }

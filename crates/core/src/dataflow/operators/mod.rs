@@ -24,7 +24,7 @@ pub use delay::delay;
 pub use export::Exported;
 pub use per_row::{Args, Record, RowFunction, Wake, per_row};
 pub use saved::{Origin, Repair, Saved};
-pub use written::{SinkBatch, SinkRow, SinkRows, Status};
+pub use written::{Occasion, SinkBatch, SinkRow, SinkRows, Status};
 
 use super::column::{Column, Input};
 use super::functions;
@@ -52,6 +52,11 @@ pub trait Operator: Send {
 
     /// For a sink: its number, and the alerts that are firing, each with the phase in which it fired.
     fn alerts(&self) -> Option<(usize, &foldhash::HashMap<Slot, Phase>)> {
+        None
+    }
+
+    /// For a sink of rows: a row as it now stands, unless its readers have no such row.
+    fn present(&self, _key: &str, _slot: Slot, _inputs: &[Input<'_>]) -> Option<SinkRow> {
         None
     }
 

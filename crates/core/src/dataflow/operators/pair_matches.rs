@@ -12,6 +12,7 @@ use foldhash::HashMap;
 use smol_str::SmolStr;
 use std::ops::Range;
 use std::sync::Arc;
+use xxhash_rust::xxh3::xxh3_64;
 
 /// A new record, and some of the other side's that were there when it came. Each is a place among those that wait.
 #[derive(Clone)]
@@ -192,5 +193,11 @@ impl Matches for PairMatches {
 
     fn key_and_time<'a>(&'a self, pair: Pair, inputs: &[Input<'a>]) -> (&'a str, Nanos) {
         (inputs[0].key(pair.slot).unwrap_or_default(), self.state.time(pair, 0).max(self.state.time(pair, 1)))
+    }
+
+    fn identity(&self, pair: Pair) -> u64 {
+        let [first, second] =
+            [0, 1].map(|side| self.state.waiting[pair.slot as usize][side].identity(pair.places[side]));
+        xxh3_64((u128::from(first) << 64 | u128::from(second)).to_le_bytes().as_slice())
     }
 }

@@ -67,7 +67,10 @@ pub trait RowFunction: Send + 'static {
 /// One record's arguments.
 #[derive(Clone, Copy)]
 pub struct Record<'a> {
+    /// The phase in which it arrives.
     pub phase: Phase,
+    /// The phase by which it enters and leaves windows of time. For a late record that is an earlier one.
+    pub own_phase: Phase,
     pub source: usize,
     pub fate: Fate,
     /// Those arguments that are computed for the records of its source.
@@ -99,10 +102,16 @@ impl<'a> Record<'a> {
         self.get::<Truth>(argument).is_true()
     }
 
-    /// As if it had come in another phase.
+    /// As if it had come in another phase, and in time.
     #[inline]
     pub fn in_phase(self, phase: Phase) -> Self {
-        Self { phase, ..self }
+        Self { phase, own_phase: phase, ..self }
+    }
+
+    /// As if it belonged to another phase.
+    #[inline]
+    pub fn belonging_to(self, own_phase: Phase) -> Self {
+        Self { own_phase, ..self }
     }
 }
 
@@ -196,7 +205,7 @@ impl<F: RowFunction> PerRow<F> {
         in_order(&all, |place, index| {
             let (source, args) = &arguments[place];
             if index % RECORDS_AHEAD == 0 {
-                let first = Record { phase, source: *source, fate: Fate::Current, args, index };
+                let first = Record { phase, own_phase: phase, source: *source, fate: Fate::Current, args, index };
                 prefetch_run(&self.function, &self.states, &all[place].slots, first);
             }
             let slot = all[place].slots[index];
@@ -204,7 +213,8 @@ impl<F: RowFunction> PerRow<F> {
             let mut state =
                 self.states.get_mut(slot as usize).and_then(Option::as_mut).filter(|_| fate != Fate::KeyDeleted);
             if let Some(state) = &mut state {
-                self.function.record(state, Record { phase, source: *source, fate, args, index });
+                let own_phase = all[place].own_phases.get(index).copied().unwrap_or(phase);
+                self.function.record(state, Record { phase, own_phase, source: *source, fate, args, index });
                 self.dirty.insert(slot);
             }
             if *running_for == Some(*source) {

@@ -69,7 +69,7 @@ impl SinkOperator {
         if let Some(severity) = fields.last_mut().filter(|_| self.has_severity) {
             *severity = self.severities.get(&slot).cloned().to_value();
         }
-        SinkRow { key: key.into(), status, time: None, fields }
+        SinkRow { key: key.into(), status, time: None, identity: 0, fields }
     }
 
     /// For an alert that is firing. Returns whether it has a severity other than the last.
@@ -138,7 +138,9 @@ impl SinkOperator {
 impl Operator for SinkOperator {
     fn run(&mut self, phase: Phase, inputs: &[Input<'_>], out: &mut Column) {
         let rows = inputs[0];
-        let is_first = phase == self.emit_from;
+        // A gap in the records may have passed that phase by.
+        let is_first = phase == self.emit_from
+            || (phase > self.emit_from && self.last_phase.is_some_and(|last| last < self.emit_from));
         let is_writing = phase >= self.emit_from;
         self.last_phase = Some(phase);
         let mut dirty = std::mem::take(&mut self.dirty);
@@ -176,7 +178,7 @@ impl Operator for SinkOperator {
         // Stable, since an orphan's key may be back already.
         written.sort_by(|a, b| a.key.cmp(&b.key));
         if !written.is_empty() {
-            out.written.push(SinkBatch { sink: self.sink, phase, rows: written.into() });
+            out.written.push(SinkBatch::new(self.sink, phase, written));
         }
     }
 
@@ -190,6 +192,17 @@ impl Operator for SinkOperator {
 
     fn alerts(&self) -> Option<(usize, &HashMap<Slot, Phase>)> {
         Some((self.sink, &self.fired_at))
+    }
+
+    fn present(&self, key: &str, slot: Slot, inputs: &[Input<'_>]) -> Option<SinkRow> {
+        let is_owed_a_retraction = self.retractions.contains_key(&slot);
+        let status = match self.trigger {
+            Trigger::Alert if is_owed_a_retraction => Status::Firing,
+            Trigger::Alert => Status::Resolved,
+            _ if self.tombstones && !is_owed_a_retraction => return None,
+            _ => Status::Current,
+        };
+        Some(self.row(key, status, slot, inputs))
     }
 
     fn save(&self, rows: Input<'_>, _: Input<'_>, writer: &mut SectionWriter) {

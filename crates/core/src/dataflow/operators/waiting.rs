@@ -12,6 +12,7 @@ struct Kept {
     time: Nanos,
     /// Of this record and those before it. Unlike `time`, it also rises past a late record, so it can be searched.
     newest: Nanos,
+    identity: u64,
 }
 
 /// A record is known by its place, from 0 for the oldest. `width` is always the number of the source's fields.
@@ -27,7 +28,7 @@ impl Waiting {
     pub fn keep(&mut self, records: &Records, index: usize, phase: Phase) -> usize {
         let time = records.times[index];
         let newest = self.records.back().map_or(time, |last| last.newest.max(time));
-        self.records.push_back(Kept { phase, time, newest });
+        self.records.push_back(Kept { phase, time, newest, identity: records.identities[index] });
         self.fields.extend(records.fields.iter().map(|field| field.value(index)));
         self.records.len() - 1
     }
@@ -49,6 +50,10 @@ impl Waiting {
 
     pub fn time(&self, place: usize) -> Nanos {
         self.records[place].time
+    }
+
+    pub fn identity(&self, place: usize) -> u64 {
+        self.records[place].identity
     }
 
     pub fn field(&self, place: usize, field: usize, width: usize) -> &Value {

@@ -2,12 +2,13 @@
 
 use crate::data::duration::MILLISECOND;
 use crate::data::{Nanos, Phase, PhaseLength, Value};
+use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Status {
     Current,
     Firing,
@@ -15,12 +16,14 @@ pub enum Status {
     Deleted,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct SinkRow {
     pub key: SmolStr,
     pub status: Status,
     /// That of its record or pair, in an `each` sink. Any other row has the time of its phase.
     pub time: Option<Nanos>,
+    /// Tells its record or pair from all others, in an `each` sink. Otherwise 0.
+    pub identity: u64,
     /// Empty for a tombstone.
     pub fields: Vec<Value>,
 }
@@ -32,15 +35,35 @@ impl SinkRow {
     }
 }
 
+/// Why rows are written.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Occasion {
+    /// Their phase has run for the first time.
+    First,
+    /// A correction has found that the sink lacks them.
+    Correction,
+    /// A correction has found that they no longer hold. They go to the dead letters, and not to their sink.
+    Withdrawal,
+}
+
 /// What one sink writes in one phase, sorted by key. Much output takes several batches, one after another.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct SinkBatch {
     pub sink: usize,
     pub phase: Phase,
     pub rows: SinkRows,
+    pub occasion: Occasion,
 }
 
-#[derive(Clone)]
+impl SinkBatch {
+    /// Of a phase that runs for the first time.
+    pub fn new(sink: usize, phase: Phase, rows: impl Into<SinkRows>) -> Self {
+        Self { sink, phase, rows: rows.into(), occasion: Occasion::First }
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(from = "Vec<SinkRow>", into = "Vec<SinkRow>")]
 pub enum SinkRows {
     Ready(Vec<SinkRow>),
     /// Computed whenever they are read, since the pairs of one phase can outgrow any memory.
@@ -80,6 +103,12 @@ impl SinkRows {
 impl From<Vec<SinkRow>> for SinkRows {
     fn from(rows: Vec<SinkRow>) -> Self {
         SinkRows::Ready(rows)
+    }
+}
+
+impl From<SinkRows> for Vec<SinkRow> {
+    fn from(rows: SinkRows) -> Self {
+        rows.into_vec()
     }
 }
 

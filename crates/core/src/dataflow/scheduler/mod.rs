@@ -124,6 +124,14 @@ impl Scheduler {
         }
     }
 
+    /// Closes the phases before this one, and puts off the timers in them until it. Nothing may be pending.
+    pub fn skip_to(&mut self, phase: Phase) {
+        while let Some(&(_, vertex)) = self.timers.first().filter(|&&(due, _)| due < phase) {
+            self.set_wake(vertex, Some(phase));
+        }
+        self.closed_through = phase - 1;
+    }
+
     /// Sends a marker through every vertex, after the closed phases. Their numbers must rise.
     pub fn mark(&mut self, marker: u64) {
         let moment = Moment { phase: self.closed_through, marker: Some(marker) };

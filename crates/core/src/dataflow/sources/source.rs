@@ -174,9 +174,10 @@ impl SourceState {
         self.staling.fire(timers_of, |slot| self.setup.write_defaults(slot, outputs));
         if let Some(output) = self.setup.records_output {
             let records = if self.setup.keeps_order {
-                self.ordered_records(slices, &outdated, tables)
+                self.ordered_records(phase, slices, &outdated, tables)
             } else {
-                phase_records::unordered(slices, &self.slots, |slot| self.is_remembered[slot as usize])
+                let is_remembered = |slot: Slot| self.is_remembered[slot as usize];
+                phase_records::unordered(slices, &self.slots, (phase, self.setup.phase_length), is_remembered)
             };
             outputs[output].records = (records.len() > 0).then(|| Arc::new(records));
         }
@@ -239,7 +240,7 @@ impl SourceState {
     }
 
     /// All but the tombstones.
-    fn ordered_records(&self, slices: &[BatchSlice], outdated: &[usize], tables: &Tables) -> Records {
+    fn ordered_records(&self, phase: Phase, slices: &[BatchSlice], outdated: &[usize], tables: &Tables) -> Records {
         let mut arrivals = Vec::with_capacity(self.slots.len());
         let mut deleted_keys = foldhash::HashMap::default();
         let mut slots = self.slots.iter().enumerate();
@@ -256,7 +257,7 @@ impl SourceState {
                 arrivals.push(Arrival { time: batch.times[row], slice: slice as u32, row: row as u32, slot, fate });
             }
         }
-        Records { deleted_keys, ..phase_records::ordered(slices, arrivals) }
+        Records { deleted_keys, ..phase_records::ordered(slices, arrivals, (phase, self.setup.phase_length)) }
     }
 
     pub fn save(&self, tables: &Tables, outputs: &[Input<'_>]) -> Vec<Section> {

@@ -25,7 +25,7 @@ pub use level::{KeyId, Level};
 pub use node::{Model, Node, Tolerance};
 pub use reads::{Read, reads};
 pub use sink::{Each, Framing, Sink, Trigger};
-pub use source::{Field, FieldType, Format, LatePolicy, Path, Source, TimeFormat};
+pub use source::{Field, FieldType, Format, IdleAfter, LatePolicy, Path, Source, TimeFormat};
 pub use term::{Grouping, Side, Term, TermKind};
 
 use super::expr::Fault;

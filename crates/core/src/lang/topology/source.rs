@@ -39,13 +39,22 @@ pub struct Source {
     pub preload_until: Option<Nanos>,
     /// Whether it says `forget_after = "never"`, and does not just leave that out.
     pub keeps_keys_on_purpose: bool,
-    // Nanoseconds; `None` is never.
-    pub grace: Nanos,
+    /// `None` leaves it to the partitions' records.
+    pub grace: Option<Nanos>,
+    /// `None` is never, as for `forget_after`.
     pub stale_after: Option<Nanos>,
     pub forget_after: Option<Nanos>,
-    pub idle_after: Option<Nanos>,
+    pub idle_after: IdleAfter,
     pub max_future: Nanos,
     pub span: Span,
+}
+
+/// How long a partition must be silent for time to go on without it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum IdleAfter {
+    Learnt,
+    Fixed(Nanos),
+    Never,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -224,7 +233,7 @@ fn apply(document: &mut Document<'_>, item: Item<'_>, declared: &mut DeclaredSou
         }
         "where" => declared.filter = document.expression(item),
         "delete_when" => declared.delete_when = document.expression(item),
-        "grace" => source.grace = document.duration(item)?,
+        "grace" => source.grace = Some(document.duration(item)?),
         "late" => {
             source.late =
                 document.choice(item, &[("apply", LatePolicy::Apply), ("dead-letter", LatePolicy::DeadLetter)])?;
@@ -234,7 +243,10 @@ fn apply(document: &mut Document<'_>, item: Item<'_>, declared: &mut DeclaredSou
             source.forget_after = duration_or_never(document, item, Nanos(1))?;
             source.keeps_keys_on_purpose = source.forget_after.is_none();
         }
-        "idle_after" => source.idle_after = duration_or_never(document, item, Nanos::ZERO)?,
+        "idle_after" => {
+            source.idle_after =
+                duration_or_never(document, item, Nanos::ZERO)?.map_or(IdleAfter::Never, IdleAfter::Fixed);
+        }
         "max_future" => source.max_future = document.duration(item)?,
         "start" => source.start = Some(document.parsed(item, "for example \"earliest\"", str::parse)?),
         "table" => {
@@ -370,10 +382,10 @@ impl Source {
             is_table: false,
             preload_until: None,
             keeps_keys_on_purpose: false,
-            grace: Nanos::from_secs(1),
+            grace: None,
             stale_after: None,
             forget_after: None,
-            idle_after: Some(Nanos::from_secs(10)),
+            idle_after: IdleAfter::Learnt,
             max_future: Nanos::from_secs(60),
             span,
         }

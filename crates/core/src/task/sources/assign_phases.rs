@@ -5,7 +5,7 @@ use crate::data::{Batch, BatchSlice, Nanos, Offset, Phase, PhasedBatch};
 use crate::format::{Cause, DecodeStatus, Decoded, Encoding, NO_TIME, OwnedRecord, RawRecords};
 use crate::lang::expr::time;
 use crate::lang::topology::LatePolicy;
-use crate::task::{LateCause, PartitionId, Reason, TaskOptions};
+use crate::task::{LateCause, Leap, PartitionId, Reason, TaskOptions};
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
@@ -28,16 +28,18 @@ pub struct Rejection {
 
 /// What has become of one batch of a partition's records.
 pub struct Assigned {
-    /// Each with its source.
-    pub batches: Vec<(usize, PhasedBatch)>,
+    /// One for each source. Records of phases that the task has closed are overdue.
+    pub batches: Vec<PhasedBatch>,
     pub dead_letters: Vec<DeadLetter>,
 }
 
 /// What holds for all the records of one batch.
 pub struct Assignment<'a> {
     pub partition: PartitionId,
-    /// The first phase that the task has not closed. A record for an earlier one is late.
+    /// The first phase that the task has not closed.
     pub first_open: Phase,
+    /// The first phase that a correction could go back to.
+    pub final_to: Phase,
     pub options: &'a TaskOptions,
     /// The wall clock.
     pub now: Nanos,
@@ -49,12 +51,10 @@ impl Sources {
         let mut rejected: BTreeMap<usize, Vec<Rejection>> = BTreeMap::new();
         let mut batches = Vec::new();
         for (reader, decoded) in decoded.into_iter().enumerate() {
-            let source = decoded.batch.source;
-            batches.push((source, self.assign_for_reader(reader, records, decoded, &mut rejected, to)));
+            batches.push(self.assign_for_reader(reader, records, decoded, &mut rejected, to));
         }
 
         let partition = &mut self.inputs.partitions[to.partition];
-        partition.idleness.record_read(to.now);
         partition.records += records.len() as u64;
         let mut dead_letters = Vec::new();
         for (index, rejections) in rejected {
@@ -79,15 +79,15 @@ impl Sources {
         records: &impl RawRecords,
         Decoded { mut batch, statuses, had_field, .. }: Decoded,
         rejected: &mut BTreeMap<usize, Vec<Rejection>>,
-        &Assignment { partition: id, first_open: floor, options, now }: &Assignment<'_>,
+        &Assignment { partition: id, first_open: floor, final_to, options, now }: &Assignment<'_>,
     ) -> PhasedBatch {
-        let reader = &mut self.inputs.partitions[id].readers[reader];
+        let inputs = &mut self.inputs;
+        let partition = &mut inputs.partitions[id];
+        let reader = &mut partition.readers[reader];
         let source = reader.source;
-        let watermark = &mut reader.watermark;
         let length = self.plan.topology.phase;
-        let late_policy = self.plan.topology.sources[source].late;
-        let preload_until = self.plan.topology.sources[source].preload_until.unwrap_or(NO_TIME);
-        let mut earliest = Phase::MAX;
+        let settings = &self.plan.topology.sources[source];
+        let preload_until = settings.preload_until.unwrap_or(NO_TIME);
         let counts = &mut self.counts[source];
         // With no checkpoint to keep them for, records of phases that will never run are dropped.
         let horizon = options.until.filter(|_| options.checkpoints.is_none()).unwrap_or(Phase::MAX);
@@ -102,41 +102,43 @@ impl Sources {
             Offset::MIN
         };
         let first = batch.offsets.iter().take_while(|&&offset| offset < taken_to).count();
-        let newest_before = watermark.newest();
         counts.records += (batch.len() - first) as u64;
+        let [_, latest_before] = reader.watermark.reached();
+        let mut times = reader.begin_batch(now);
+        let mut latest_of_late = Phase::MIN;
         let mut runs: Vec<(Phase, Range<usize>)> = Vec::new();
         for (row, &status) in statuses.iter().enumerate().skip(first) {
             let mut reject = |reason, cause| rejected.entry(row).or_default().push(Rejection { source, reason, cause });
             // A record without a time has the least of all, and so moves no watermark either.
             if batch.times[row] > preload_until {
-                watermark.observe(batch.times[row]);
+                reader.observe(batch.times[row], batch.offsets[row], &mut times);
             } else if batch.times[row] == NO_TIME && status == DecodeStatus::Taken {
-                batch.times[row] = watermark.newest().unwrap_or(NO_TIME);
+                batch.times[row] = reader.watermark.time_to_lend().unwrap_or(NO_TIME);
             }
+            let watermark = &mut reader.watermark;
             let time = batch.times[row];
             match status {
                 DecodeStatus::Taken if time != NO_TIME => {
-                    let first_open = watermark.first_open().max(floor);
                     let is_preloaded = time <= preload_until;
-                    let own = if is_preloaded { first_open } else { watermark.phase_of(time) };
-                    if own < first_open {
-                        let cause = match own {
-                            _ if own < watermark.first_open() => LateCause::Disorder,
-                            _ if own < self.inputs.drained_to => LateCause::Drain,
-                            _ => LateCause::Idleness,
-                        };
-                        counts.count_late(cause, watermark.newest().unwrap_or(time).saturating_sub(time));
-                        if late_policy == LatePolicy::DeadLetter {
-                            let time = time::show(time);
-                            let open = time::show(length.start(first_open));
-                            let closed = format!("the phases before {open} were closed {}", cause.by());
-                            let with_value = format!("its time is {time}, and {closed}");
-                            reject(Reason::Late, Cause { with_value, without_value: closed });
-                            continue;
+                    let mut phase = if is_preloaded { watermark.first_open() } else { watermark.phase_of(time) };
+                    let late = match phase {
+                        own if own < watermark.first_open() => Some(LateCause::Disorder),
+                        own if own >= floor || inputs.timeline.first_affected(own, floor, length) >= final_to => None,
+                        own if own < inputs.drained_to => Some(LateCause::Drain),
+                        _ => Some(LateCause::Idleness),
+                    };
+                    if let Some(cause) = late {
+                        let closed_to = watermark.first_open().max(floor);
+                        phase = if cause == LateCause::Disorder { watermark.phase_of_late().max(floor) } else { floor };
+                        if !is_preloaded {
+                            counts.count_late(cause, Leap::beyond(time, watermark, partition.number));
+                            if settings.late == LatePolicy::DeadLetter {
+                                reject(Reason::Late, cause_of_late(cause, time, length.start(closed_to)));
+                                continue;
+                            }
                         }
+                        latest_of_late = latest_of_late.max(phase);
                     }
-                    let phase = own.max(first_open);
-                    earliest = if is_preloaded { earliest } else { earliest.min(phase) };
                     match runs.last_mut() {
                         _ if phase >= horizon => {}
                         Some((last, rows)) if *last == phase && rows.end == row => rows.end += 1,
@@ -151,19 +153,29 @@ impl Sources {
                 }
             }
         }
-        if self.plan.topology.starts_phases(source) {
-            self.inputs.start_phase = self.inputs.start_phase.min(earliest);
+        reader.end_batch(&times, settings, &partition.idleness, now);
+
+        inputs.newest = inputs.newest.max(reader.watermark.newest());
+        // A record that reaches no open phase, such as a bad one, must not move idle time.
+        let is_open = |time: &Nanos| *time > Nanos::MIN && *time >= length.start(floor);
+        let [front, latest] = reader.watermark.reached().map(|time| Some(time).filter(is_open));
+        if reader.watermark.reached()[1] != latest_before {
+            reader.leap = latest;
+            inputs.front = inputs.front.max(front);
+            inputs.moved_at = if latest.is_some() { now } else { inputs.moved_at };
         }
         // A late record's phase counts as seen, or idle time would run on from before it and never close it.
-        let latest_filed = runs.iter().map(|(phase, _)| length.start(*phase)).max();
-        let reached = watermark.newest().filter(|_| watermark.newest() > newest_before).max(latest_filed);
-        // A record that reaches no open phase, such as a bad one, must not set idle time back either.
-        if reached >= Some(length.start(floor)) {
-            self.inputs.newest = self.inputs.newest.max(reached);
-            self.inputs.moved_at = now;
+        if latest_of_late > Phase::MIN {
+            inputs.front = inputs.front.max(Some(length.start(latest_of_late)));
+            inputs.moved_at = now;
         }
         slices_of(batch, runs)
     }
+}
+
+fn cause_of_late(cause: LateCause, time: Nanos, closed_before: Nanos) -> Cause {
+    let closed = format!("the phases before {} were closed {}", time::show(closed_before), cause.by());
+    Cause { with_value: format!("its time is {}, and {closed}", time::show(time)), without_value: closed }
 }
 
 /// `runs` are the rows that were taken, each with its phase. The batch is cut down to those.

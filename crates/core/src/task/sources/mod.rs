@@ -5,7 +5,7 @@ mod assign_phases;
 pub use assign_phases::{Assignment, DeadLetter, Rejection};
 
 use super::SourceCounts;
-use crate::checkpoint::{Drain, InputTime};
+use crate::checkpoint::Drain;
 use crate::data::{Nanos, Offset};
 use crate::dataflow::Execution;
 use crate::format::avro::Schemas;
@@ -39,11 +39,6 @@ impl Sources {
 
     pub fn counts(&self) -> &[SourceCounts] {
         &self.counts
-    }
-
-    /// What the partitions say of event time.
-    pub fn time(&mut self, now: Nanos) -> InputTime {
-        self.inputs.time(now, self.drain.as_deref())
     }
 
     pub fn drain_end(&self, partition: PartitionId) -> Option<Offset> {

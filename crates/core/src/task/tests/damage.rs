@@ -8,9 +8,7 @@ use crate::plan::stages::PhysicalPlan;
 use std::sync::Arc;
 
 fn restore(physical: &Arc<PhysicalPlan>, number: usize, [state, messages]: &[Vec<Vec<u8>>; 2]) -> Result<(), Corrupt> {
-    let mut reader = LogReader::default();
-    state.iter().try_for_each(|record| reader.push(record))?;
-    let stored = reader.finish()?.ok_or(Corrupt::new("nothing"))?;
+    let stored = LogReader::read_all(state.iter().map(Vec::as_slice))?.ok_or(Corrupt::new("nothing"))?;
     let (mut task, _) = super::rebuild(physical, number, options(serial()), stored)?;
     let unread = (0..).zip(messages).skip(task.exchange_position().unwrap_or_default().0 as usize);
     unread.into_iter().try_for_each(|(offset, record)| task.receive(Offset(offset), record))?;

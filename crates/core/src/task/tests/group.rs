@@ -1,12 +1,12 @@
 //! Several tasks driven by hand, with lists for their partitions of the state and exchange topics.
 
 use super::{NOW, options, records, serial};
-use crate::checkpoint::{LogReader, StateRecord, StoredState};
+use crate::checkpoint::{StateRecord, StoredState};
 use crate::data::{Nanos, Offset, Phase};
-use crate::dataflow::View;
+use crate::dataflow::{Occasion, View};
 use crate::plan::Plan;
 use crate::plan::stages::PhysicalPlan;
-use crate::task::{Encoders, MarkerKind, Settled, Task};
+use crate::task::{Encoders, MarkerKind, Settled, Task, TaskOptions};
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,6 +18,9 @@ pub struct Group {
     /// Of the topic `in`.
     pub partitions: Vec<Vec<Value>>,
     pub now: Nanos,
+    pub options: TaskOptions,
+    /// By task: the records of its state before this offset are no longer read.
+    pub trimmed: Vec<Offset>,
     output: Vec<Value>,
     /// By task and stage.
     views: BTreeMap<(usize, usize), Arc<View>>,
@@ -36,7 +39,18 @@ impl Group {
     }
 
     pub fn stored(states: Vec<Vec<StateRecord>>, exchange: Vec<Vec<StateRecord>>, partitions: Vec<Vec<Value>>) -> Self {
-        Self { tasks: Vec::new(), states, exchange, partitions, now: NOW, output: Vec::new(), views: BTreeMap::new() }
+        let trimmed = vec![Offset::ZERO; states.len()];
+        Self {
+            tasks: Vec::new(),
+            states,
+            exchange,
+            partitions,
+            now: NOW,
+            options: options(serial()),
+            trimmed,
+            output: Vec::new(),
+            views: BTreeMap::new(),
+        }
     }
 
     fn begin_layout(&mut self, mut settled: Settled, plan: &Arc<Plan>, tasks: usize) {
@@ -50,21 +64,19 @@ impl Group {
             settled.share_out(&PhysicalPlan::new(plan, tasks), &options(serial()), &vec![Offset::ZERO; tasks]).unwrap();
         self.states = shared.into_iter().map(|task| task.into_first_commit().0.collect()).collect();
         self.exchange = vec![Vec::new(); tasks];
+        self.trimmed = vec![Offset::ZERO; tasks];
         self.restore();
     }
 
     fn stored_state(&self, number: usize) -> StoredState {
-        let mut reader = LogReader::default();
-        for record in &self.states[number] {
-            reader.push(&record.0).unwrap();
-        }
-        reader.finish().unwrap().unwrap()
+        super::stored(&self.states[number][self.trimmed[number].0 as usize..])
     }
 
     /// From what is stored alone. Returns how many tasks found that their journal gives other output now.
     pub fn restore_and_count_diverged(&mut self) -> usize {
         let physical = PhysicalPlan::new(&self.stored_state(0).plan().unwrap(), self.states.len());
-        let restore = |number| super::rebuild(&physical, number, options(serial()), self.stored_state(number)).unwrap();
+        let restore =
+            |number| super::rebuild(&physical, number, self.options.clone(), self.stored_state(number)).unwrap();
         let (tasks, restored): (_, Vec<_>) = (0..physical.tasks).map(restore).unzip();
         self.tasks = tasks;
         restored.iter().filter(|restored| restored.has_diverged).count()
@@ -80,7 +92,7 @@ impl Group {
         for number in 0..self.tasks.len() {
             self.receive(number, usize::MAX);
         }
-        let (settled, written) = Settled::from_tasks(std::mem::take(&mut self.tasks)).unwrap();
+        let (settled, written) = super::settle(std::mem::take(&mut self.tasks), &self.states);
         self.note(&old, &written);
         self.begin_layout(settled, plan, tasks);
     }
@@ -88,7 +100,13 @@ impl Group {
     fn note(&mut self, plan: &Plan, written: &[crate::dataflow::SinkBatch]) {
         for batch in written {
             let lines = String::from_utf8(Encoders::new(&plan.topology).lines(batch).into()).unwrap();
-            self.output.extend(lines.lines().map(|line| line.parse::<Value>().unwrap()));
+            for line in lines.lines() {
+                let mut record: Value = line.parse().unwrap();
+                if batch.occasion != Occasion::First {
+                    record["occasion"] = format!("{:?}", batch.occasion).to_lowercase().into();
+                }
+                self.output.push(record);
+            }
         }
     }
 
@@ -122,16 +140,26 @@ impl Group {
     pub fn commit(&mut self, number: usize, cut: MarkerKind) {
         let task = &mut self.tasks[number];
         task.advance(self.now);
-        task.mark(cut, self.now);
+        // To go back may have sent one.
+        if !task.checkpoints.has_marker() {
+            task.mark(cut, self.now);
+        }
         while task.finish_oldest() {}
         let commit = task.take_commit().unwrap();
         let plan = task.plan.clone();
         self.states[number].extend(commit.state);
+        task.checkpoints.state_end = Offset(self.states[number].len() as i64);
+        self.trimmed[number] = self.trimmed[number].max(commit.state_offset.unwrap());
         self.views.extend(commit.views.into_iter().map(|(stage, view)| ((number, stage), view)));
         for (to, record) in commit.messages {
             self.exchange[to].push(record);
         }
         self.note(&plan, &commit.written);
+        let stored = self.tasks[number].is_rewinding().then(|| self.stored_state(number));
+        let task = &mut self.tasks[number];
+        if let Some(stored) = stored {
+            task.go_back(super::rebuild(&task.physical, number, self.options.clone(), stored).unwrap().0, self.now);
+        }
     }
 
     /// Each task receives and commits, so many times.

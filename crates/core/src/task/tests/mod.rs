@@ -1,18 +1,21 @@
 //! A task driven by hand, with a list for its state partition. The engine's tests use this too.
 
+mod corrections;
 mod damage;
 mod divergence;
 mod editing;
 pub mod fixture;
 pub mod group;
+mod live;
 mod records;
 mod sharing;
+mod waiting;
 
 use super::*;
 use crate::checkpoint::Corrupt;
 use crate::checkpoint::{LogReader, StateRecord, StoredState};
 use crate::data::{Nanos, Offset};
-use crate::dataflow::{Policy, SinkBatch};
+use crate::dataflow::{Policy, SinkBatch, SinkRow};
 use crate::format::{OwnedRecord, OwnedRecords};
 use crate::lang::topology::Topology;
 use crate::time::OPEN_RECORDS_BUDGET;
@@ -38,7 +41,13 @@ pub fn serial() -> Execution {
 }
 
 pub fn options(execution: Execution) -> TaskOptions {
-    let checkpoints = Some(CheckpointPolicy { min_journal_bytes: 4000, chunks_per_commit: 1, incarnation: 0 });
+    let checkpoints = Some(CheckpointPolicy {
+        min_journal_bytes: 4000,
+        chunks_per_commit: 1,
+        incarnation: 0,
+        correct_within: Nanos::from_secs(3600),
+        max_history_bytes: 1 << 30,
+    });
     TaskOptions { checkpoints, ..TaskOptions::without_checkpoints(execution, None) }
 }
 
@@ -50,6 +59,27 @@ pub fn records(partition: &[Value], Offset(from): Offset, count: usize) -> Owned
     };
     let records = (from..).zip(partition.iter().skip(from as usize).take(count)).map(record).collect();
     OwnedRecords { records, encoding: crate::format::Encoding::Json }
+}
+
+pub fn stored(log: &[StateRecord]) -> StoredState {
+    LogReader::read_all(log.iter().map(|record| &record.0[..])).unwrap().unwrap()
+}
+
+/// The state of tasks that have received all their messages, and what they write in coming to rest. `logs` are their
+/// state partitions.
+pub fn settle(tasks: Vec<Task>, logs: &[Vec<StateRecord>]) -> (Settled, Vec<SinkBatch>) {
+    let physical = tasks[0].physical.clone();
+    let mut settling = Settling::new(tasks);
+    while let Some((number, recall)) = settling.run().unwrap() {
+        let stored = stored(&[&logs[number][..], &recall.uncommitted].concat());
+        settling.recalled(rebuild(&physical, number, options(serial()), stored).unwrap().0);
+    }
+    settling.finish().unwrap()
+}
+
+/// A sink's row as a task that is the only one now has it.
+pub fn present(task: &Task, sink: usize, key: &str) -> Option<SinkRow> {
+    task.stages[0].engine.present(sink, &[key]).remove(0)
 }
 
 pub fn rebuild(
@@ -75,8 +105,8 @@ pub fn closed_phases(plan: &Arc<Plan>, partitions: &[Vec<Value>]) -> (Vec<(Phase
     for (partition, records) in partitions.iter().enumerate() {
         driver.ingest(partition, records.len() + 1);
     }
-    let last = driver.task.sources.inputs.time(NOW, None).closed_to(plan.topology.phase, None) - 1;
-    driver.task.stages[0].open.defer_to_start(driver.task.sources.inputs.start_phase, Phase::MAX);
+    let last = driver.task.close_phases(NOW) - 1;
+    driver.task.stages[0].open.defer_to_start(driver.task.sources.inputs.timeline.start, Phase::MAX);
     (std::iter::from_fn(|| driver.task.stages[0].open.take_before(Phase::MAX)).collect(), last)
 }
 
@@ -84,7 +114,6 @@ pub struct Driver<'a> {
     pub task: Task,
     partitions: &'a [Vec<Value>],
     pub log: Vec<StateRecord>,
-    snapshot_start: usize,
     written: Vec<SinkBatch>,
     pub now: Nanos,
 }
@@ -101,7 +130,7 @@ impl<'a> Driver<'a> {
         let physical = PhysicalPlan::new(plan, 1);
         let log = settled.share_out(&physical, &options, &[]).unwrap().remove(0).into_first_commit().0.collect();
         let task = Task::new(&physical, 0, 0, options);
-        let mut driver = Self { task, partitions, log, snapshot_start: 0, written: Vec::new(), now: NOW };
+        let mut driver = Self { task, partitions, log, written: Vec::new(), now: NOW };
         driver.crash();
         driver
     }
@@ -128,23 +157,15 @@ impl<'a> Driver<'a> {
         while self.task.finish_oldest() {}
         let commit = self.task.take_commit().unwrap();
         let bytes = commit.state.iter().map(|record| record.0.len()).sum();
-        self.snapshot_start = if commit.begins_snapshot { self.log.len() } else { self.snapshot_start };
         self.log.extend(commit.state);
-        if commit.ends_snapshot {
-            self.log.drain(..std::mem::take(&mut self.snapshot_start));
-        }
         self.written.extend(commit.written);
         bytes
     }
 
     /// Loses all that was not committed.
     pub fn crash(&mut self) -> Restored {
-        let mut reader = LogReader::default();
-        for record in &self.log {
-            reader.push(&record.0).unwrap();
-        }
         let restored;
-        let stored = reader.finish().unwrap().unwrap();
+        let stored = stored(&self.log);
         (self.task, restored) = rebuild(&self.task.physical, 0, self.task.options.clone(), stored).unwrap();
         assert!(!restored.has_diverged);
         restored
@@ -239,6 +260,7 @@ fn idle_time_runs_on_from_the_newest_record_and_survives_a_restore() {
     let plan = plan_with("1s", "idle_after = '3s'", "[sinks.out]\ntopic = 'out'\nalert = 'silent(s, 5s)'");
     let partitions = [vec![json!({"t": 100.5, "id": "a"}), json!({"t": 101, "id": "a"})], vec![json!("never read")]];
     let mut driver = Driver::new(&plan, &partitions, serial());
+    driver.task.options.checkpoints.as_mut().unwrap().correct_within = Nanos::ZERO;
     driver.read(0, 1);
     let wait = |driver: &mut Driver<'_>| {
         for (partition, end) in [1, 0].into_iter().enumerate() {
@@ -260,7 +282,9 @@ fn idle_time_runs_on_from_the_newest_record_and_survives_a_restore() {
     driver.task.end(0);
     driver.task.advance(driver.now);
     driver.commit(MarkerKind::Routine);
-    assert_eq!(driver.written.iter().map(|batch| batch.phase).collect::<Vec<_>>(), [105, 106].map(Phase));
+    // A drain runs no phase after the newest record's, so the late one waits for the next run.
+    assert_eq!(driver.written.iter().map(|batch| batch.phase).collect::<Vec<_>>(), [Phase(105)]);
+    assert_eq!(driver.task.stages[0].open.first(), Some(Phase(106)));
 }
 
 #[test]

@@ -304,7 +304,7 @@ pub fn evaluate(
         sheet.take_in(partitions);
         for sink in (0..topology.sinks.len()).filter(|&sink| is_wanted(sink)) {
             let rows = sheet.write(sink, phase, &mut marked[sink]);
-            batches.extend((!rows.is_empty()).then_some(SinkBatch { sink, phase: Phase(phase), rows: rows.into() }));
+            batches.extend((!rows.is_empty()).then_some(SinkBatch::new(sink, Phase(phase), rows)));
         }
     }
     batches
