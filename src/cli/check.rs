@@ -9,7 +9,7 @@ use std::path::PathBuf;
 pub struct Args {
     #[arg(required = true, value_name = "TOPOLOGY")]
     topologies: Vec<PathBuf>,
-    /// Also say what state a group that ran this topology would keep, and what it would drop
+    /// Also say what state a group that ran this topology would keep and drop, and how far back it would read
     #[arg(long, value_name = "OLD.toml")]
     against: Option<PathBuf>,
 }
@@ -32,7 +32,13 @@ pub fn run(args: &Args) -> Outcome {
 }
 
 fn show(edit: &Edit) -> std::io::Result<()> {
-    let flags = edit.missing_flags(false, &[]).join(" ");
-    let remedy = (!flags.is_empty()).then(|| format!("so `run` needs {flags}"));
-    edit.to_string().lines().chain(remedy.as_deref()).try_for_each(|line| writeln!(std::io::stdout(), "  {line}"))
+    let mut lines: Vec<String> = edit.to_string().lines().map(String::from).collect();
+    let flags = edit.missing_leave_flags(&[]).join(" ");
+    lines.extend((!flags.is_empty()).then(|| format!("so `run` needs {flags}")));
+    if !edit.dropped.is_empty() {
+        lines.push(
+            "`run` needs --drop-state if the topics have lost the records which that state was built from".into(),
+        );
+    }
+    lines.iter().try_for_each(|line| writeln!(std::io::stdout(), "  {line}"))
 }

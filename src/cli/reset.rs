@@ -4,7 +4,6 @@ use super::common::{self, Failure, Outcome, Warnings, say};
 use crate::settings::deployment;
 use crate::settings::deployment::GroupArgs;
 use inphase_core::instance::Refusal;
-use inphase_core::lang::topology::Trigger;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
@@ -25,9 +24,6 @@ pub fn run(args: &Args) -> Outcome {
     let group = &settings.group;
     if inphase_kafka::reset(&settings, &plan, |topics| if args.yes { Ok(true) } else { ask(group, topics) })? {
         say(format_args!("the group `{group}` has no state or offsets, and its next start is a first start"));
-        if plan.topology.sinks.iter().any(|sink| sink.trigger == Trigger::Alert) {
-            say("Alerts that were firing got no `resolved` record, so whatever reads their sinks still holds them.");
-        }
         return Ok(());
     }
     Err(Failure::Usage("that is not the group's name, so nothing was deleted".into()))
@@ -38,7 +34,7 @@ fn ask(group: &str, topics: &[String]) -> anyhow::Result<bool> {
     say(format_args!(
         "This deletes {topics}the offsets of `{group}`, and so all its state. Sinks and dead letters stay."
     ));
-    say("Its next start reads from --start again, and writes the output again.");
+    say("Alerts that are firing are resolved. Its next start reads from --start again, and writes the output again.");
     write!(io::stderr(), "Type the group's name to go on: ")?;
     let mut answer = String::new();
     if io::stdin().read_line(&mut answer)? == 0 {

@@ -52,7 +52,10 @@ pub struct Args {
     /// Go on, keeping the state, when retention has deleted unread records
     #[arg(long)]
     skip_lost: bool,
-    /// Accept an edited topology even if it drops state; `check --against` shows what
+    /// `now` or a time: what an edit adds or changes is built from no earlier record [default: as far back as it needs]
+    #[arg(long, value_name = "TIME")]
+    warm_from: Option<String>,
+    /// Accept an edit even if it drops state that the topics could not give again; `check --against` shows what
     #[arg(long)]
     drop_state: bool,
     /// Accept an edited topology in which a sink no longer writes to this topic
@@ -145,6 +148,7 @@ impl Args {
             ("emit_from", self.emit_from.clone()),
             ("instance_id", self.instance_id.clone()),
             ("skip_lost", raised(self.skip_lost)),
+            ("warm_from", self.warm_from.clone()),
             ("drop_state", raised(self.drop_state)),
             ("leave_topic", listed(&self.leave_topic)),
             ("dry_run", raised(self.dry_run)),

@@ -84,6 +84,9 @@ fn summary(activity: Activity, awaited: Option<usize>, partitions: &[Partition])
     match (activity, awaited, partitions.first().filter(|first| first.holds_time)) {
         (Activity::Connecting, ..) => "It is waiting for Kafka, or for a source topic; the log says which.".into(),
         (Activity::Waiting, ..) => "It is waiting until the instances with the old topology have left.".into(),
+        (Activity::Warming, ..) => {
+            "It is building the state of an edit from the source topics; the log says how far it is.".into()
+        }
         (Activity::Standby, ..) => "It is standing by: other instances have every task.".into(),
         (Activity::Stalled, ..) => "A commit is waiting for Kafka, and all output with it.".into(),
         (Activity::AwaitingRegistry, ..) => "It is waiting for the schema registry; the log says why.".into(),

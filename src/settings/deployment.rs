@@ -24,7 +24,7 @@ const NAMES: &[&str] = &[
     "schema_registry_user", "schema_registry_password", "schema_registry_password_file", "schema_registry_token",
     "schema_registry_token_file", "schema_registry_ca_file", "dry_run", "max_keys", "advertise", "api_token",
     "api_token_file", "log_format", "alertmanager", "webhook", "forward_token", "forward_token_file", "forward_ca_file",
-    "leave_topic", "correct_within", "max_open_bytes",
+    "leave_topic", "correct_within", "max_open_bytes", "warm_from",
 ];
 
 #[derive(clap::Args)]
@@ -121,6 +121,8 @@ pub fn connection(layers: &Layers, group: &str) -> Result<Settings, Failure> {
         emit_from: layers
             .get("emit_from", |text| if text == "now" { Ok(clock::now()) } else { time::argument(text) })?,
         tasks: layers.get("tasks", task_count)?,
+        warm_from: layers
+            .get("warm_from", |text| if text == "now" { Ok(clock::now()) } else { time::argument(text) })?,
         drops_state: layers.flag("drop_state")?,
         leaves_topics: layers
             .text("leave_topic")

@@ -57,6 +57,7 @@ impl<'a> Context<'a> {
             advertised: settings.advertised.clone(),
             tasks: settings.tasks,
             start: settings.start,
+            warm_from: settings.warm_from,
             drops_state: settings.drops_state,
             leaves_topics: settings.leaves_topics.clone(),
             emit_from: settings.emit_from,

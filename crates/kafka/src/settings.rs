@@ -30,6 +30,7 @@ pub struct Settings {
     pub emit_from: Option<Nanos>,
     /// For a first start, or a rescale.
     pub tasks: Option<usize>,
+    pub warm_from: Option<Nanos>,
     pub drops_state: bool,
     /// The topics that an edit may stop writing a sink to.
     pub leaves_topics: Vec<String>,

@@ -186,6 +186,7 @@ fn settings(brokers: String) -> Result<Settings> {
         start: Start::Earliest,
         emit_from: Some(clock::now()),
         tasks: None,
+        warm_from: None,
         drops_state: false,
         leaves_topics: Vec::new(),
         skips_lost: true,

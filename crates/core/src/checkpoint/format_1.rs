@@ -50,6 +50,7 @@ impl From<Progress> for progress::Progress {
         let offset = |SourceOffset { source, partition, next_offset, newest }| progress::SourceOffset {
             source,
             partition,
+            first_offset: Offset::ZERO,
             next_offset,
             seen: TimesSeen::up_to(newest),
             learnt: Learnt::default(),

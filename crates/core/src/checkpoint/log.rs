@@ -2,7 +2,8 @@
 
 use super::bytes::Corrupt;
 use super::record::{Header, Layout, Manifest, StateRecord, Tail};
-use super::{EntryOutline, StoredEntry, StoredState};
+use super::{EntryEnd, EntryOutline, StoredEntry, StoredState, read_journal_entry};
+use crate::plan::stages::PhysicalPlan;
 use std::collections::VecDeque;
 
 /// Parts that belong together, as long as none has been missing.
@@ -37,13 +38,15 @@ pub struct LogReader {
     finished: Option<(Manifest, Option<Assembly>)>,
     /// That of the manifest, and so of all records of its layout.
     format: u16,
+    /// That of the last entry.
+    entry_format: u16,
     layout: Option<Layout>,
 }
 
 impl LogReader {
     pub fn new(tail: Tail) -> Self {
         let (entry, entries, snapshot, finished, layout) = Default::default();
-        Self { tail, has_records: false, entry, entries, snapshot, finished, format: 0, layout }
+        Self { tail, has_records: false, entry, entries, snapshot, finished, format: 0, entry_format: 0, layout }
     }
 
     /// For records that are all at hand.
@@ -60,11 +63,11 @@ impl LogReader {
         match StateRecord::open(value)? {
             (Header::Journal { layout, marker, index, is_last }, part) => {
                 Assembly::extend(&mut self.entry, marker, index, part);
-                self.end_entry(is_last, layout, EntryOutline::default());
+                self.end_entry(is_last, layout, EntryOutline::default(), value);
             }
             (Header::Entry { layout, marker, index, is_last, outline }, part) => {
                 Assembly::extend(&mut self.entry, marker, index, part);
-                self.end_entry(is_last, layout, outline);
+                self.end_entry(is_last, layout, outline, value);
             }
             (Header::Chunk { attempt, index }, part) => Assembly::extend(&mut self.snapshot, attempt, index, part),
             (Header::Manifest(manifest), _) => {
@@ -82,7 +85,8 @@ impl LogReader {
         Ok(())
     }
 
-    fn end_entry(&mut self, is_last: bool, layout: Layout, outline: EntryOutline) {
+    fn end_entry(&mut self, is_last: bool, layout: Layout, outline: EntryOutline, value: &[u8]) {
+        self.entry_format = StateRecord::format(value);
         self.entries.extend(self.entry.take_if(|_| is_last).map(|entry| (layout.epoch, outline, entry)));
     }
 
@@ -96,6 +100,24 @@ impl LogReader {
     /// That of the last manifest.
     pub fn layout(&self) -> Option<Layout> {
         self.layout
+    }
+
+    /// Whether it has a whole entry, or a whole snapshot.
+    pub fn has_ending(&self) -> bool {
+        !self.entries.is_empty() || self.finished.as_ref().is_some_and(|(_, snapshot)| snapshot.is_some())
+    }
+
+    /// How the last entry ends, or else the snapshot. `None` if that is of another layout, or there is neither.
+    pub fn last_ending(self, layout: Layout, physical: &PhysicalPlan) -> Result<Option<EntryEnd>, Corrupt> {
+        let ending = |bytes: &[u8], format| read_journal_entry(bytes, physical, format).map(|entry| Some(entry.ending));
+        match self.entries.back() {
+            Some((epoch, _, entry)) if *epoch == layout.epoch => ending(&entry.bytes, self.entry_format),
+            None if self.has_ending() && self.layout == Some(layout) => match self.finish()? {
+                Some(stored) => ending(stored.snapshot(physical)?.open, stored.format),
+                None => Ok(None),
+            },
+            _ => Ok(None),
+        }
     }
 
     /// `None` if there were no records at all.

@@ -14,15 +14,24 @@ pub type TopicId = [i64; 2];
 pub struct SourceOffset {
     pub source: usize,
     pub partition: i32,
+    /// Where it began to read.
+    pub first_offset: Offset,
     pub next_offset: Offset,
     pub seen: TimesSeen,
     pub learnt: Learnt,
 }
 
 impl SourceOffset {
-    /// With nothing known of the records before it.
+    /// Of a source that begins to read there.
     pub fn at(source: usize, partition: i32, next_offset: Offset) -> Self {
-        Self { source, partition, next_offset, seen: TimesSeen::default(), learnt: Learnt::default() }
+        Self {
+            source,
+            partition,
+            first_offset: next_offset,
+            next_offset,
+            seen: TimesSeen::default(),
+            learnt: Learnt::default(),
+        }
     }
 }
 

@@ -36,6 +36,12 @@ pub struct Section {
     rows: Vec<u8>,
 }
 
+impl Section {
+    pub fn fingerprint(&self) -> Fingerprint {
+        self.fingerprint
+    }
+}
+
 pub struct SectionWriter {
     fingerprint: Fingerprint,
     version: StateVersion,

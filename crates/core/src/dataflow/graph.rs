@@ -2,9 +2,9 @@
 //! thread can run one without a lock.
 
 use super::changes::Changes;
-use super::column::{Column, Tally};
+use super::column::{Column, Input, Tally};
 use super::history::{Draft, History, Version};
-use super::operators::{Exported, Origin, Saved, SinkBatch, SinkRow};
+use super::operators::{Exported, Operator, Origin, Saved, SinkBatch, SinkRow};
 use super::scheduler::{Moment, Policy, Scheduler, Ticket};
 use super::sources::SourceOperator;
 use super::vertex::{Circuit, Vertex};
@@ -197,7 +197,7 @@ impl Graph {
                     |column: ColumnId| Saved { sections, column: &plan.columns[column], source_operator, origin };
                 circuit.restore(phase, &inputs, &mut columns, saved)?;
             } else {
-                source_operator.restore(phase, sections, std::mem::take(&mut slices), &mut columns)?;
+                source_operator.restore(phase, sections, std::mem::take(&mut slices), origin, &mut columns)?;
             }
             for (&column, mut version) in plan.vertices[id].iter().zip(columns) {
                 exported.extend(version.exported.take());
@@ -241,20 +241,30 @@ impl Graph {
     }
 
     pub fn present(&self, sink: usize, keys: &[&str]) -> Vec<Option<SinkRow>> {
-        let find = |(vertex, own): (&'_ Option<Vertex>, &Vec<ColumnId>)| {
-            let id = *own.iter().find(|&&id| matches!(self.plan.columns[id].op, Op::Sink(number) if number == sink))?;
-            let (Some(Vertex::Circuit(circuit)), Some(Vertex::SourceOperator(rows))) =
-                (vertex, &self.vertices[SOURCE_VERTEX])
-            else {
-                return None;
-            };
-            let column = &self.plan.columns[id];
-            let versions: Vec<_> = column.inputs.iter().map(|&input| self.histories[input].as_of(Phase::MAX)).collect();
-            let inputs: Vec<_> = versions.iter().map(|version| version.as_of(Phase::MAX)).collect();
-            let operator = circuit.operator(id)?;
-            Some(keys.iter().map(|key| operator.present(key, rows.slot(column.level, key)?, &inputs)).collect())
+        let Some(Vertex::SourceOperator(rows)) = &self.vertices[SOURCE_VERTEX] else {
+            unreachable!("no job is running")
         };
-        self.vertices.iter().zip(&self.plan.vertices).find_map(find).unwrap_or_else(|| vec![None; keys.len()])
+        let level = self.plan.topology.sinks[sink].level;
+        let present = |operator: &dyn Operator, inputs: &[Input<'_>]| {
+            keys.iter().map(|key| operator.present(key, rows.slot(level, key)?, inputs)).collect()
+        };
+        self.ask_sink(sink, present).unwrap_or_else(|| vec![None; keys.len()])
+    }
+
+    pub fn told(&self, sink: usize) -> Vec<SinkRow> {
+        self.ask_sink(sink, |operator, inputs| operator.told(inputs)).unwrap_or_default()
+    }
+
+    /// Gives `ask` a sink's operator and its inputs as they now are. `None` if another stage has that sink.
+    fn ask_sink<T>(&self, sink: usize, ask: impl FnOnce(&dyn Operator, &[Input<'_>]) -> T) -> Option<T> {
+        let is_wanted = |id: &&ColumnId| matches!(self.plan.columns[**id].op, Op::Sink(number) if number == sink);
+        let mut vertices = self.vertices.iter().zip(&self.plan.vertices);
+        let (vertex, &id) = vertices.find_map(|(vertex, own)| Some((vertex, own.iter().find(is_wanted)?)))?;
+        let Some(Vertex::Circuit(circuit)) = vertex else { unreachable!("no job is running") };
+        let histories = self.plan.columns[id].inputs.iter().map(|&input| &self.histories[input]);
+        let versions: Vec<_> = histories.map(|history| history.as_of(Phase::MAX)).collect();
+        let inputs: Vec<_> = versions.iter().map(|version| version.as_of(Phase::MAX)).collect();
+        Some(ask(circuit.operator(id)?, &inputs))
     }
 
     pub fn next(&mut self) -> Option<Job> {

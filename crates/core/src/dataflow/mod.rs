@@ -26,7 +26,7 @@ mod view;
 pub use column::Tally;
 pub use graph::{Event, GraphGauges};
 pub use on_arrival::{OnArrival, TooManyMessages};
-pub use operators::{Exported, Occasion, Origin, Repair, SinkBatch, SinkRow, SinkRows, Status};
+pub use operators::{Exported, Occasion, Origin, Repair, SinkBatch, SinkRow, SinkRows, Status, save_told};
 pub use scheduler::{MAX_IN_FLIGHT, Policy, SchedulerCounts};
 pub use slots::Slot;
 pub use view::{Rows, View};
@@ -134,6 +134,12 @@ impl Engine {
     /// graph.
     pub fn present(&self, sink: usize, keys: &[&str]) -> Vec<Option<SinkRow>> {
         self.0.state.lock().graph.present(sink, keys)
+    }
+
+    /// For an alert sink: the records that would resolve its alerts. For another: its rows as they were last written.
+    /// Only while nothing is in the graph.
+    pub fn told(&self, sink: usize) -> Vec<SinkRow> {
+        self.0.state.lock().graph.told(sink)
     }
 
     /// Sends a marker after the closed phases.

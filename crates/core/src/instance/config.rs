@@ -22,7 +22,9 @@ pub struct Config {
     pub tasks: Option<usize>,
     /// Where a new source begins to read, unless it says so itself.
     pub start: Start,
-    /// Whether an edit may drop state.
+    /// An edit reads no record from before this time.
+    pub warm_from: Option<Nanos>,
+    /// Whether an edit may drop state that the topics could not give again.
     pub drops_state: bool,
     /// The topics that an edit may stop writing a sink to.
     pub leaves_topics: Vec<String>,
@@ -74,6 +76,7 @@ impl Config {
                 max_history_bytes,
             }),
             schemas: Arc::new(self.schemas.copy()),
+            is_warming: false,
         }
     }
 }

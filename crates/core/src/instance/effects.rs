@@ -8,7 +8,7 @@ use super::{JobId, NewLayout, Outcome, Reply, RunError, SettleJob, TaskJob, Tran
 use crate::data::Offset;
 use crate::lang::expr::time::Start;
 use crate::plan::Plan;
-use crate::task::{Commit, Report};
+use crate::task::{Commit, Report, Task};
 use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
@@ -83,6 +83,8 @@ pub enum ReadEffect {
     Fetch(TopicPartition, Offset, Answer<Fetched>),
     /// Waits for a source topic to exist, and finds where each of its partitions is to be read from.
     FirstOffsets(String, Start, Answer<Vec<Offset>>),
+    /// Gives a warming task its sources' records until it has drained. Those that have been deleted are passed over.
+    Drain(Box<Task>, Answer<Box<Task>>),
     /// Nothing more will be read for now.
     Close,
 }

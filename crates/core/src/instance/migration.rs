@@ -2,7 +2,7 @@
 //! last. So the old layout holds, untouched, until the new one holds for every task.
 
 use super::membership::Member;
-use super::reconfigure::StoredLayout;
+use super::reconfigure::Change;
 use super::transaction::Producer;
 use super::{
     AdminEffect, AssignmentEpoch, CancelToken, Effect, Event, Instance, NewLayout, Outcome, POLL_EVERY, ProducerSpec,
@@ -41,8 +41,7 @@ impl Drop for CancelOnDrop {
 struct Migration<'m, 'a> {
     instance: &'a Instance,
     lock: Lock<'m, 'a>,
-    old: Option<&'m StoredLayout>,
-    tasks: usize,
+    change: &'m mut Change,
     /// By task: the first offset of its state partition that the new layout needs.
     starts: BTreeMap<usize, Offset>,
 }
@@ -57,18 +56,24 @@ pub(super) enum Written {
 pub(super) async fn migrate<'m, 'a>(
     instance: &'a Instance,
     lock: Lock<'m, 'a>,
-    old: Option<&'m StoredLayout>,
-    tasks: usize,
+    change: &'m mut Change,
 ) -> Result<Written, RunError> {
     let Instance { config, port, .. } = instance;
     let began = port.now();
-    port.ask(|reply| AdminEffect::PrepareTasks(tasks, reply)).await?;
-    let mut migration = Migration { instance, lock, old, tasks, starts: BTreeMap::new() };
+    let Change { tasks, is_for_reset, .. } = *change;
+    let old = change.old.clone();
+    if !is_for_reset {
+        port.ask(|reply| AdminEffect::PrepareTasks(tasks, reply)).await?;
+    }
+    let mut migration = Migration { instance, lock, change, starts: BTreeMap::new() };
     // Before the restores, which would otherwise wait for the transaction of a migration that was interrupted.
-    let mut producer = migration.open_producer(&config.plan).await?;
+    let mut producer = migration.open_producer(&migration.change.plan).await?;
     let Some(new) = migration.settle().await? else { return Ok(Written::InDoubt) };
+    if is_for_reset && new.written.is_empty() {
+        return Ok(Written::Committed);
+    }
     // The old sinks are touched only if they are owed something: the edit may be the way out of one that is broken.
-    if let Some(old) = old.filter(|_| !new.written.is_empty()) {
+    if let Some(old) = old.as_ref().filter(|_| !new.written.is_empty()) {
         drop(producer);
         producer = migration.open_producer(&old.plan).await?;
     }
@@ -79,7 +84,7 @@ pub(super) async fn migrate<'m, 'a>(
     if old.is_none() {
         let plural = if tasks == 1 { "" } else { "s" };
         tracing::info!("first start of the group `{}`, with {tasks} task{plural}", config.group);
-    } else {
+    } else if !is_for_reset {
         tracing::info!("moved the state to the new layout in {:.2?}", port.since(began));
         let needed = migration.starts.iter().map(|(&task, &offset)| ((config.state_topic(), task as i32), offset));
         port.emit(AdminEffect::Trim(needed.collect()));
@@ -94,7 +99,7 @@ impl<'a> Migration<'_, 'a> {
             transactional_id: format!("{}.migration", self.instance.config.group),
             transaction_timeout: TRANSACTION_TIMEOUT,
             plan: plan.clone(),
-            tasks: self.tasks,
+            tasks: self.change.tasks,
         };
         Producer::open(self.instance, spec).await
     }
@@ -106,8 +111,13 @@ impl<'a> Migration<'_, 'a> {
         port.emit(Effect::Settle(SettleJob {
             stop: job_stop.0.clone(),
             config: config.clone(),
-            old: self.old.cloned(),
-            tasks: self.tasks,
+            change: Box::new(Change {
+                warmer: self.change.take_warmer(),
+                old: self.change.old.clone(),
+                plan: self.change.plan.clone(),
+                edit: self.change.edit.clone(),
+                ..*self.change
+            }),
             incarnation: self.instance.random(),
         }));
         loop {
@@ -130,7 +140,7 @@ impl<'a> Migration<'_, 'a> {
         let mut last = Vec::new();
         for (task, (mut upload, commit)) in new.tasks.into_iter().enumerate() {
             // Chunks without any manifest would look like damage, so a first start has only one transaction.
-            let is_large = self.old.is_some() && upload.bytes > SMALL_SNAPSHOT_BYTES;
+            let is_large = self.change.old.is_some() && upload.bytes > SMALL_SNAPSHOT_BYTES;
             while is_large && upload.has_chunks() {
                 let chunks = std::iter::from_fn(|| upload.has_chunks().then(|| upload.next())?);
                 let commit = Commit { state: chunks.take(CHUNKS_PER_TRANSACTION).collect(), ..Commit::default() };
@@ -141,7 +151,7 @@ impl<'a> Migration<'_, 'a> {
             last.push(Commit { state: upload.collect(), ..commit });
         }
         // An instance that still believes in the old layout must find that out in whichever partition it is given.
-        for _ in last.len()..self.old.map_or(0, |old| old.layout.tasks) {
+        for _ in last.len()..self.change.layout().map_or(0, |layout| layout.tasks) {
             last.push(Commit { state: vec![StateRecord::retirement(new.layout)], ..Commit::default() });
         }
         last[0].written = new.written;

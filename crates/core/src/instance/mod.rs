@@ -15,6 +15,7 @@ mod cancel;
 mod config;
 mod effects;
 mod error;
+mod history;
 mod lifecycle;
 mod machine;
 mod membership;
@@ -22,14 +23,18 @@ mod migration;
 mod reconfigure;
 mod recovery;
 mod rescale;
+mod reset;
 mod settle;
 mod standby;
 mod state_log;
 mod task_manager;
+#[cfg(test)]
+pub mod tests;
 mod throttle;
 pub mod topics;
 mod transaction;
 mod truncator;
+mod warming;
 
 pub use cancel::CancelToken;
 pub use config::Config;
@@ -69,6 +74,11 @@ pub fn serve(config: Config, stop: CancelToken, now: Instant) -> InstanceMachine
 /// Gives a stopped group another number of tasks. Ends with the number that it had.
 pub fn rescale(config: Config, tasks: usize, stop: CancelToken, now: Instant) -> InstanceMachine<usize> {
     Machine::new(now, async move |port| rescale::rescale(&Instance::new(port, config, stop), tasks).await)
+}
+
+/// Resolves every alert that a stopped group has firing, so that none is left so when its state is deleted.
+pub fn resolve_alerts(config: Config, stop: CancelToken, now: Instant) -> InstanceMachine<()> {
+    Machine::new(now, async move |port| reset::resolve_alerts(&Instance::new(port, config, stop)).await)
 }
 
 /// What all the procedures of one instance's machine share.

@@ -5,14 +5,16 @@
 //! the state topic, and whoever gets its first partition goes on to ask for all the tasks. It is given them only if no
 //! instance is running, and its transactions are fenced like any owner's.
 
+use super::history::Topics;
 use super::membership::Member;
 use super::migration::{self, Lock, Written};
 use super::state_log::StateLog;
+use super::warming::Warmer;
 use super::{AdminEffect, Config, Effect, Event, GroupEffect, Instance, POLL_EVERY, Refusal, RunError};
 use crate::checkpoint::Layout;
 use crate::lang::topology::Topology;
 use crate::plan::{Edit, Plan};
-use crate::task::Activity;
+use crate::task::{Activity, Position};
 use anyhow::anyhow;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -22,6 +24,8 @@ const LOOK_EVERY: Duration = Duration::from_millis(200);
 const LOCK_TIMEOUT: Duration = Duration::from_secs(20);
 /// Longer than a rolling update should take.
 const WARN_OF_WAITING_EVERY: Duration = Duration::from_secs(300);
+/// How often the state of an edit catches up with a group that is running. If that takes less, it has caught up.
+const FOLLOW_EVERY: Duration = Duration::from_secs(2);
 const MAX_BACK_OFF_MILLIS: u64 = 2000;
 
 type InstanceStateLog<'a> = StateLog<'a, Effect, Event>;
@@ -33,7 +37,40 @@ pub(super) struct StoredLayout {
     pub plan: Arc<Plan>,
 }
 
+/// A new layout that is to be written.
+pub(super) struct Change {
+    /// `None` for a first start.
+    pub old: Option<StoredLayout>,
+    pub plan: Arc<Plan>,
+    pub edit: Arc<Edit>,
+    pub tasks: usize,
+    /// What has been built of the state that the edit lacks.
+    pub warmer: Option<Warmer>,
+    /// It is written only if it resolves any alert, and must not wait for source topics.
+    pub is_for_reset: bool,
+}
+
+impl Change {
+    fn new(old: Option<StoredLayout>, plan: &Arc<Plan>, tasks: usize) -> Self {
+        let edit = Arc::new(Edit::between(old.as_ref().map_or(plan, |old| &old.plan), plan));
+        Self { old, plan: plan.clone(), edit, tasks, warmer: None, is_for_reset: false }
+    }
+
+    pub fn layout(&self) -> Option<Layout> {
+        self.old.as_ref().map(|old| old.layout)
+    }
+
+    /// The one that it has, or a new one. `None` if the edit lacks no state.
+    pub fn take_warmer(&mut self) -> Option<Warmer> {
+        self.warmer.take().or_else(|| Warmer::new(&self.old.as_ref()?.plan, &self.plan, &self.edit))
+    }
+}
+
 impl Instance {
+    fn topics(&self) -> Topics<'_, Effect, Event> {
+        Topics { port: &self.port, config: &self.config }
+    }
+
     pub(super) fn state_log(&self) -> InstanceStateLog<'_> {
         StateLog::new(&self.port, &self.config.group, &self.stop)
     }
@@ -48,8 +85,9 @@ pub(super) async fn adopt_layout(instance: &Instance) -> Result<(Layout, Option<
     let config = &instance.config;
     let own_plan = config.plan.fingerprint();
     let log = instance.state_log();
-    let mut examined: Option<StoredLayout> = None;
+    let mut change = Change::new(None, &config.plan, config.tasks.unwrap_or(1));
     let mut member: Option<Member<'_>> = None;
+    let mut warmed_at: Option<Instant> = None;
     let mut told_of_waiting: Option<Instant> = None;
     loop {
         let stored = log.layout().await?;
@@ -58,20 +96,52 @@ pub(super) async fn adopt_layout(instance: &Instance) -> Result<(Layout, Option<
             return Ok((layout, member.filter(|_| config.instance_id.is_none() && layout.tasks == 1)));
         }
         drop(member.take());
-        if stored != examined.as_ref().map(|examined| examined.layout) {
-            examined = match stored {
-                Some(layout) => examine(instance, &log, layout).await?,
-                None => None,
+        if stored != change.layout() {
+            change = match stored {
+                Some(layout) => examine(instance, &log, layout, layout.tasks).await?.unwrap_or(change),
+                None => Change::new(None, &config.plan, config.tasks.unwrap_or(1)),
             };
+            warmed_at = None;
+        } else if warmed_at.is_none() {
+            warm(instance, &log, &mut change).await?;
+            warmed_at = Some(instance.port.now());
         } else if stored.is_some() && instance.member_count().await? > 0 {
             tell_of_waiting(&mut told_of_waiting, instance.port.now(), &config.group);
             instance.report_activity(Activity::Waiting);
             instance.sleep(LOOK_EVERY).await?;
+            if warmed_at.is_some_and(|at| instance.port.since(at) >= FOLLOW_EVERY) {
+                follow(instance, &log, &mut change).await?;
+                warmed_at = Some(instance.port.now());
+            }
         } else {
-            let tasks = stored.map_or(config.tasks.unwrap_or(1), |layout| layout.tasks);
-            member = try_change(instance, &log, examined.as_ref(), tasks).await?;
+            member = try_change(instance, &log, &mut change).await?;
         }
     }
+}
+
+/// Builds the state that an edit lacks, until it has caught up with the group or gains no more on it.
+async fn warm(instance: &Instance, log: &InstanceStateLog<'_>, change: &mut Change) -> Result<(), RunError> {
+    change.warmer = change.take_warmer();
+    let mut last_took = Duration::MAX;
+    while change.warmer.is_some() {
+        instance.report_activity(Activity::Warming);
+        let began = instance.port.now();
+        follow(instance, log, change).await?;
+        let took = instance.port.since(began);
+        if took < FOLLOW_EVERY || took >= std::mem::replace(&mut last_took, took) {
+            break;
+        }
+    }
+    Ok(())
+}
+
+async fn follow(instance: &Instance, log: &InstanceStateLog<'_>, change: &mut Change) -> Result<(), RunError> {
+    if let Some((warmer, old)) = change.warmer.as_mut().zip(change.old.as_ref())
+        && let Some(position) = log.position(old.layout, &old.plan).await?
+    {
+        warmer.follow(&instance.topics(), &position).await?;
+    }
+    Ok(())
 }
 
 /// Reads the stored topology. If this instance's is an edit of it, refuses one that lacks its flags or could not run.
@@ -80,20 +150,27 @@ pub(super) async fn examine(
     instance: &Instance,
     log: &InstanceStateLog<'_>,
     layout: Layout,
-) -> Result<Option<StoredLayout>, RunError> {
+    tasks: usize,
+) -> Result<Option<Change>, RunError> {
     let config = &instance.config;
     if layout.plan == config.plan.fingerprint() {
-        return Ok(Some(StoredLayout { layout, plan: config.plan.clone() }));
+        return Ok(Some(Change::new(Some(StoredLayout { layout, plan: config.plan.clone() }), &config.plan, tasks)));
     }
     let Some(plan) = log.plan(layout).await? else { return Ok(None) };
-    let replanned = Plan::new(Topology::clone(&plan.topology));
+    let old = StoredLayout { layout, plan };
+    let change = Change::new(Some(old.clone()), &config.plan, tasks);
+    let replanned = Plan::new(Topology::clone(&old.plan.topology));
     if replanned.fingerprint() == config.plan.fingerprint() {
         tracing::info!("another release wrote the state of `{}`, and all of it is kept", config.group);
     } else {
-        let edit = Edit::between(&plan, &config.plan);
-        require_flags(&edit, config)?;
+        let mut lost_topics = Vec::new();
+        if !config.drops_state && !change.edit.dropped_lookback.is_empty() {
+            let Some(position) = log.position(layout, &old.plan).await? else { return Ok(None) };
+            lost_topics = topics_without_history(instance, &old.plan, &position, &change.edit).await?;
+        }
+        require_flags(&change.edit, &lost_topics, config)?;
         tracing::info!("the topology differs from the one that `{}` last ran", config.group);
-        for line in edit.to_string().lines() {
+        for line in change.edit.to_string().lines() {
             tracing::info!("  {line}");
         }
     }
@@ -101,19 +178,46 @@ pub(super) async fn examine(
     // new ones report ready. A refusal must come before either.
     let checked = instance.port.ask(AdminEffect::Preflight).await;
     checked.map_err(|error| error.context("the edit was not made, and the group's state is as it was"))?;
-    Ok(Some(StoredLayout { layout, plan }))
+    Ok(Some(change))
 }
 
-fn require_flags(edit: &Edit, config: &Config) -> Result<(), Refusal> {
+/// Those that no longer have the records which the state that an edit drops was built from.
+async fn topics_without_history(
+    instance: &Instance,
+    old: &Arc<Plan>,
+    position: &Position,
+    edit: &Edit,
+) -> Result<Vec<String>, RunError> {
+    let mut lost = Vec::new();
+    for (id, (source, lookback)) in old.topology.sources.iter().zip(&edit.dropped_lookback.sources).enumerate() {
+        let Some(lookback) = *lookback else { continue };
+        let exists = loop {
+            match instance.port.ask(|reply| AdminEffect::TopicExists(source.topic.clone(), reply)).await {
+                Some(exists) => break exists,
+                None => instance.sleep(LOOK_EVERY).await?,
+            }
+        };
+        let topic = format!("`{}`", source.topic);
+        if !lost.contains(&topic) && !(exists && instance.topics().has_history((old, id), position, lookback).await?) {
+            lost.push(topic);
+        }
+    }
+    Ok(lost)
+}
+
+fn require_flags(edit: &Edit, lost_topics: &[String], config: &Config) -> Result<(), Refusal> {
     let group = &config.group;
-    let missing = edit.missing_flags(config.drops_state, &config.leaves_topics).join(" ");
+    let drop_state = (!lost_topics.is_empty()).then(|| "--drop-state".to_string());
+    let missing =
+        drop_state.into_iter().chain(edit.missing_leave_flags(&config.leaves_topics)).collect::<Vec<_>>().join(" ");
     if missing.is_empty() {
         return Ok(());
     }
-    Err(Refusal(if edit.left_topics.is_empty() {
+    Err(Refusal(if edit.missing_leave_flags(&config.leaves_topics).is_empty() {
         format!(
-            "this topology would drop state of the group `{group}`:\n{edit}\
-             Nothing was changed. Pass {missing} to go on without that state"
+            "this topology would drop state of the group `{group}`, and the records that it was built from are no \
+             longer all in {}:\n{edit}Nothing was changed. Pass {missing} to go on without that state",
+            lost_topics.join(" and ")
         )
     } else {
         format!(
@@ -128,11 +232,10 @@ fn require_flags(edit: &Edit, config: &Config) -> Result<(), Refusal> {
 pub(super) async fn try_change<'a>(
     instance: &'a Instance,
     log: &InstanceStateLog<'_>,
-    old: Option<&StoredLayout>,
-    tasks: usize,
+    change: &mut Change,
 ) -> Result<Option<Member<'a>>, RunError> {
     let Instance { config, port, .. } = instance;
-    let stored = old.map(|old| old.layout);
+    let stored = change.layout();
     let old_tasks = stored.map_or(1, |layout| layout.tasks);
     let state_topic = config.state_topic();
     let task_topic = config.task_topic(old_tasks);
@@ -151,7 +254,7 @@ pub(super) async fn try_change<'a>(
         if is_leader && owned_tasks.len() == old_tasks {
             instance.report_activity(Activity::Migrating);
             let epochs = first_partition.into_values().chain(owned_tasks.into_values()).collect();
-            let written = migration::migrate(instance, Lock { member: &mut member, epochs }, old, tasks).await?;
+            let written = migration::migrate(instance, Lock { member: &mut member, epochs }, change).await?;
             return Ok((written == Written::Committed).then_some(member));
         }
         if old_tasks > 1 {

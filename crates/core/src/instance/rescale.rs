@@ -36,8 +36,8 @@ pub(super) async fn rescale(instance: &Instance, tasks: usize) -> Result<usize, 
         if is_done {
             return Ok(tasks_at_first);
         }
-        if let Some(old) = reconfigure::examine(instance, &log, layout).await? {
-            reconfigure::try_change(instance, &log, Some(&old), tasks).await?;
+        if let Some(mut change) = reconfigure::examine(instance, &log, layout, tasks).await? {
+            reconfigure::try_change(instance, &log, &mut change).await?;
         }
     }
 }

@@ -1,8 +1,9 @@
 //! The reading part of a migration: restores all the old tasks in one place, and shares their state out anew.
 //! It can take minutes, so it is a machine of its own, and the instance goes on polling the group meanwhile.
 
+use super::history::Topics;
 use super::machine::Port;
-use super::reconfigure::StoredLayout;
+use super::reconfigure::{Change, StoredLayout};
 use super::state_log::{Found, StateLog};
 use super::{CancelToken, Config, Damage, Machine, ReadEffect, RunError};
 use crate::checkpoint::{Layout, Upload};
@@ -18,9 +19,7 @@ pub struct SettleJob {
     /// Is cancelled if the instance stops, or loses the lock.
     pub stop: CancelToken,
     pub(super) config: Arc<Config>,
-    /// `None` for a first start.
-    pub(super) old: Option<StoredLayout>,
-    pub(super) tasks: usize,
+    pub(super) change: Box<Change>,
     pub(super) incarnation: u64,
 }
 
@@ -35,28 +34,37 @@ pub struct NewLayout {
 
 impl SettleJob {
     /// Ends with `None` if the stored layout is not the one that the job starts from.
-    pub fn into_machine(self, now: Instant) -> Machine<ReadEffect, Infallible, Result<Option<NewLayout>, RunError>> {
+    pub fn into_machine(
+        mut self,
+        now: Instant,
+    ) -> Machine<ReadEffect, Infallible, Result<Option<NewLayout>, RunError>> {
         Machine::new(now, async move |port| self.prepare(&port).await)
     }
 
-    async fn prepare(&self, port: &Port<ReadEffect>) -> Result<Option<NewLayout>, RunError> {
-        let Self { config, tasks, .. } = self;
+    async fn prepare(&mut self, port: &Port<ReadEffect>) -> Result<Option<NewLayout>, RunError> {
+        let warmer = self.change.warmer.take();
+        let config = &self.config;
+        let Change { plan, edit, tasks, is_for_reset, .. } = &*self.change;
         let options = TaskOptions { until: None, ..config.task_options(self.incarnation) };
         let Some((mut settled, written)) = self.settle(port, &options).await? else { return Ok(None) };
-        settled.edit(&config.plan);
+        let topics = Topics { port, config };
+        let position = settled.position();
+        settled.edit(plan, edit);
+        if let Some(warmer) = warmer {
+            warmer.finish(&topics, &position, &mut settled).await?;
+        }
 
-        for (id, source) in config.plan.topology.sources.iter().enumerate() {
+        for (id, source) in plan.topology.sources.iter().enumerate().filter(|_| !is_for_reset) {
             // For a source that has been read before, only partitions that are new since are without an offset.
             let start = if settled.knows(id) { Start::Earliest } else { source.start.unwrap_or(config.start) };
-            let firsts = port.ask(|reply| ReadEffect::FirstOffsets(source.topic.clone(), start, reply)).await?;
-            for (partition, first) in (0..).zip(firsts) {
+            for (partition, first) in (0..).zip(topics.offsets(&source.topic, start).await?) {
                 settled.start_reading(id, partition, first);
             }
         }
         let exchange = config.exchange_topic(*tasks).into_iter().cycle().zip(0..*tasks as i32).collect();
         let exchange_ends = port.ask(|reply| ReadEffect::TrueEnds(exchange, reply)).await?;
         let new_tasks = settled
-            .share_out(&PhysicalPlan::new(&config.plan, *tasks), &options, &exchange_ends)
+            .share_out(&PhysicalPlan::new(plan, *tasks), &options, &exchange_ends)
             .map_err(|what| Damage::corrupt(&config.state_topic(), 0, what))?;
         let layout = new_tasks[0].layout();
         Ok(Some(NewLayout { layout, tasks: new_tasks.into_iter().map(Task::into_first_commit).collect(), written }))
@@ -69,7 +77,7 @@ impl SettleJob {
     ) -> Result<Option<(Settled, Vec<SinkBatch>)>, RunError> {
         let config = &self.config;
         let log = StateLog::new(port, &config.group, &self.stop);
-        let Some(StoredLayout { layout, plan }) = &self.old else {
+        let Some(StoredLayout { layout, plan }) = &self.change.old else {
             let (found, _) = log.settled_state(0, None).await?;
             let is_first_start = matches!(found, Found::Nothing);
             return Ok(is_first_start.then(|| (Settled::nothing(&config.plan, options.emit_from), Vec::new())));
@@ -92,6 +100,6 @@ impl SettleJob {
         while let Some((number, recall)) = settling.run().map_err(damage)? {
             settling.recalled(log.recall(&physical, (number, *layout), options.clone(), recall).await?);
         }
-        Ok(Some(settling.finish().map_err(damage)?))
+        Ok(Some(settling.finish(&self.change.edit).map_err(damage)?))
     }
 }

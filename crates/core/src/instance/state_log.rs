@@ -8,10 +8,11 @@ use super::machine::Port;
 use super::topics::{self, TopicPartition};
 use super::{CancelToken, Damage, Fetched, GroupOffsets, ReadEffect, RunError, Throttle};
 use crate::checkpoint::{Corrupt, Layout, LogReader, StateRecord, StoredState, Tail};
-use crate::data::Offset;
+use crate::data::{Offset, Phase};
 use crate::plan::Plan;
 use crate::plan::stages::PhysicalPlan;
-use crate::task::{JournalReplay, Recall, Restored, Task, TaskOptions};
+use crate::task::{JournalReplay, Position, Recall, Restored, Task, TaskOptions};
+use crate::time::Timeline;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -173,8 +174,7 @@ impl<'a, Effect: From<ReadEffect>, Event> StateLog<'a, Effect, Event> {
     async fn state(&self, task: usize, wanted: Option<Layout>) -> Result<Found, RunError> {
         let partition = self.partition(task);
         loop {
-            let follow = |tail: &mut Tail, value: &[u8]| tail.follow(value);
-            let tail = self.read_tail(&partition, Tail::Unknown, follow).await?;
+            let tail = self.tail(&partition).await?;
             let Range { start, end } = self.stable_range(&partition).await?;
             let start = if let Tail::Base(_, base) = tail { base.offset.clamp(start, end.max(start)) } else { start };
             let mut log = LogReader::new(tail);
@@ -202,8 +202,8 @@ impl<'a, Effect: From<ReadEffect>, Event> StateLog<'a, Effect, Event> {
                 Err(what) => Damage::corrupt(&self.topic, task, what),
             };
             // An owner may have trimmed for a snapshot whose transaction this partition did not yet show as ended.
-            let has_more_by_now = self.await_stable_end(&partition).await? > end
-                || self.read_tail(&partition, Tail::Unknown, follow).await? != tail;
+            let has_more_by_now =
+                self.await_stable_end(&partition).await? > end || self.tail(&partition).await? != tail;
             if !has_more_by_now {
                 return Err(damage.into());
             }
@@ -215,26 +215,55 @@ impl<'a, Effect: From<ReadEffect>, Event> StateLog<'a, Effect, Event> {
         let note = |layout: &mut Option<Layout>, value: &[u8]| {
             StateRecord::layout(value).map(|told| *layout = told.or(*layout))
         };
-        self.read_tail(&self.partition(0), None, note).await
+        self.read_tail(&self.partition(0), || None, note, Option::is_some).await
     }
 
-    /// Reads ever more of a partition's last records, until `note` has made something other than `unknown` of them.
-    async fn read_tail<T: Copy + PartialEq>(
+    /// How far a group has come that may still be running. `None` if it has another layout by now.
+    pub async fn position(&self, layout: Layout, plan: &Arc<Plan>) -> Result<Option<Position>, RunError> {
+        let physical = PhysicalPlan::new(plan, layout.tasks);
+        let mut frontier = Phase::MAX;
+        let mut timeline = Timeline::default();
+        let mut offsets = Vec::new();
+        for task in 0..layout.tasks {
+            let new = || LogReader::new(Tail::LastSnapshot);
+            let log = self.read_tail(&self.partition(task), new, LogReader::push, LogReader::has_ending).await?;
+            let end = log.last_ending(layout, &physical).map_err(|what| Damage::corrupt(&self.topic, task, what))?;
+            let Some(end) = end else {
+                // If it is rather that the partition is damaged, this says how.
+                return self.state(task, Some(layout)).await.map(|_| None);
+            };
+            frontier = end.progress.frontiers.into_iter().fold(frontier, Phase::min);
+            timeline.merge(&end.timeline, plan.topology.phase);
+            offsets.extend(end.progress.reading.offsets);
+        }
+        if offsets.iter().any(|offset| offset.source >= plan.topology.sources.len()) {
+            return Err(Damage::corrupt(&self.topic, 0, Corrupt::new("an offset of an unknown source")).into());
+        }
+        Ok(Some(Position::new(plan, frontier, &timeline, offsets)))
+    }
+
+    async fn tail(&self, partition: &TopicPartition) -> Result<Tail, RunError> {
+        self.read_tail(partition, || Tail::Unknown, Tail::follow, |tail| *tail != Tail::Unknown).await
+    }
+
+    /// Reads ever more of a partition's last records, until what `note` makes of them `is_enough`.
+    async fn read_tail<T>(
         &self,
         partition: &TopicPartition,
-        unknown: T,
+        new: impl Fn() -> T,
         note: impl Fn(&mut T, &[u8]) -> Result<(), Corrupt>,
+        is_enough: impl Fn(&T) -> bool,
     ) -> Result<T, RunError> {
         let mut span: i64 = 8;
         loop {
             let Range { start, end } = self.stable_range(partition).await?;
             if start >= end {
-                return Ok(unknown);
+                return Ok(new());
             }
             let from = start.max(end - span);
-            let mut found = unknown;
+            let mut found = new();
             let is_whole = self.read(partition, from, |_, value| note(&mut found, value)).await? == Read::ToTheEnd;
-            if is_whole && (found != unknown || from == start) {
+            if is_whole && (is_enough(&found) || from == start) {
                 return Ok(found);
             }
             span = span.saturating_mul(8);

@@ -1,10 +1,20 @@
-//! What becomes of a group's state when its topology is edited. State is kept wherever a fingerprint stays.
+//! What becomes of a group's state when its topology is edited. State is kept wherever a fingerprint stays, and the rest
+//! is built from the source topics.
 
-use super::{Column, ColumnId, Fingerprint, Op, Plan, SourceColumn};
+use super::lookback::makers_of_rows;
+use super::{Column, ColumnId, Fingerprint, Lookback, Op, Plan, SourceColumn, UNBOUNDED};
+use crate::data::duration;
 use crate::lang::expr::functions::Family;
-use crate::lang::topology::{Each, Sink, Trigger};
+use crate::lang::topology::{Each, Level, Sink, Source, Trigger};
 use std::collections::{BTreeSet, HashSet};
 use std::fmt;
+
+/// State that is built from the source topics.
+#[derive(Debug, Clone, Default)]
+pub struct Rebuild {
+    pub state: HashSet<Fingerprint>,
+    pub lookback: Lookback,
+}
 
 #[derive(Debug, Default)]
 pub struct Edit {
@@ -14,12 +24,24 @@ pub struct Edit {
     removed: Vec<String>,
     /// Each piece of state that is lost, in words.
     pub dropped: Vec<String>,
+    /// What that was built from, by the old sources.
+    pub dropped_lookback: Lookback,
+    /// The state that the old topology lacks.
+    pub new: Rebuild,
+    /// That, and the state which it has for other rows than the new one would have had.
+    pub new_and_affected: Rebuild,
+    /// How far back each source is read for the latter, in words.
+    reads: Vec<String>,
+    /// By new source: whether it has other keys or more fields, so that its open phases must be read again.
+    pub rereads: Vec<bool>,
     /// The topics that a sink no longer writes to.
     pub left_topics: BTreeSet<String>,
-    /// The sinks whose condition rests on something that starts empty.
-    shaken_alerts: Vec<String>,
+    /// The alert sinks that end, by their old numbers and names.
+    pub ended_alerts: Vec<(usize, String)>,
     /// The sinks that must look at every row again, by their new numbers.
     pub renewed_sinks: Vec<usize>,
+    /// Those of them whose records stay comparable, by their old numbers, each with its column's fingerprint.
+    pub comparable_sinks: Vec<(usize, Fingerprint)>,
 }
 
 /// Each source, node and sink by its name, with what it computes.
@@ -38,6 +60,76 @@ fn parts(plan: &Plan) -> Vec<(String, Fingerprint)> {
 
 fn sinks(plan: &Plan) -> impl Iterator<Item = (usize, &Column)> {
     plan.columns.iter().filter_map(|column| if let Op::Sink(id) = column.op { Some((id, column)) } else { None })
+}
+
+/// Whether what it stores follows from the sources' records. What a sink has told its readers does not.
+fn has_state(plan: &Plan, column: &Column) -> bool {
+    match column.op {
+        Op::Source(SourceColumn::Field { .. }) => true,
+        Op::Sink(sink) => matches!(plan.topology.sinks[sink].each, Some(Each::Pair { .. })),
+        _ => memory(column).is_some(),
+    }
+}
+
+fn fingerprints(plan: &Plan) -> HashSet<Fingerprint> {
+    let columns = plan.columns.iter().map(|column| column.fingerprint);
+    columns.chain(plan.input_ports.iter().map(|input_port| input_port.fingerprint)).collect()
+}
+
+impl Rebuild {
+    /// Of the state that `other` lacks, and that of the columns which are `affected`.
+    fn of(plan: &Plan, other: &HashSet<Fingerprint>, affected: &[bool]) -> Self {
+        let is_wanted = |&id: &ColumnId| {
+            let column = &plan.columns[id];
+            has_state(plan, column) && (!other.contains(&column.fingerprint) || affected.get(id) == Some(&true))
+        };
+        let columns: Vec<_> = (0..plan.columns.len()).filter(is_wanted).collect();
+        let ports = plan.input_ports.iter().filter(|input_port| !other.contains(&input_port.fingerprint));
+        let sources: Vec<_> = ports.clone().map(|input_port| input_port.number).collect();
+        let state = columns.iter().map(|&id| plan.columns[id].fingerprint).chain(ports.map(|port| port.fingerprint));
+        Self { state: state.collect(), lookback: Lookback::of(plan, &columns, &sources) }
+    }
+}
+
+/// All that decides which rows a level has.
+fn row_makers(plan: &Plan, level: Level) -> Fingerprint {
+    let sources = makers_of_rows(plan, level).into_iter().map(|source| plan.input_ports[source].fingerprint);
+    let makes_rows = |column: &&Column| match &column.op {
+        Op::Source(SourceColumn::Link(link)) => {
+            !link.is_projection() && link.to.includes(level) && plan.groupings.contains(link)
+        }
+        _ => false,
+    };
+    Fingerprint::of_set(sources.chain(plan.columns.iter().filter(makes_rows).map(|column| column.fingerprint)))
+}
+
+/// By column of the new plan: whether it reads rows that the old one did not have just so.
+fn affected_by_rows(old: &Plan, new: &Plan) -> Vec<bool> {
+    let rows_of = |plan: &Plan, column: &Column| {
+        let is_rows = matches!(column.op, Op::Source(SourceColumn::Rows));
+        is_rows.then(|| (column.fingerprint, row_makers(plan, column.level)))
+    };
+    let as_before: HashSet<_> = old.columns.iter().filter_map(|column| rows_of(old, column)).collect();
+    let is_other = |column: &Column| rows_of(new, column).is_some_and(|rows| !as_before.contains(&rows));
+    let other_levels: Vec<Level> =
+        new.columns.iter().filter(|column| is_other(column)).map(|column| column.level).collect();
+    let is_affected = |column: &Column| match &column.op {
+        Op::Source(SourceColumn::Link(link) | SourceColumn::RecordLink(_, link)) => {
+            other_levels.contains(&link.from) || other_levels.contains(&link.to)
+        }
+        _ => is_other(column),
+    };
+    let mut affected: Vec<bool> = new.columns.iter().map(is_affected).collect();
+    let mut has_spread = true;
+    while std::mem::take(&mut has_spread) {
+        for (id, column) in new.columns.iter().enumerate() {
+            if !affected[id] && column.inputs.iter().any(|&input| affected[input]) {
+                affected[id] = true;
+                has_spread = true;
+            }
+        }
+    }
+    affected
 }
 
 /// What a column remembers, if anything.
@@ -75,26 +167,35 @@ impl Edit {
             before.into_iter().filter(|(name, print)| !new_names.contains(name) && !new_prints.contains(print));
         edit.removed = removed.map(|(name, _)| name).collect();
 
-        let columns = new.columns.iter().map(|column| column.fingerprint);
-        let staying: HashSet<_> =
-            columns.chain(new.input_ports.iter().map(|input_port| input_port.fingerprint)).collect();
+        let known = fingerprints(old);
+        let staying = fingerprints(new);
         edit.drop_sources(old, &staying);
         edit.drop_functions(old, &staying);
-        edit.follow_sinks(old, new);
+        edit.dropped_lookback = Rebuild::of(old, &staying, &[]).lookback;
         edit.left_topics = left_topics(&old.topology.sinks, &new.topology.sinks);
-        // With a source, rows may go, and so change what an unchanged sink shows.
-        let loses_source = old.input_ports.iter().any(|input_port| !staying.contains(&input_port.fingerprint));
-        let renewed =
-            sinks(new).filter(|(_, column)| loses_source || !old_prints.contains(&new.sink_fingerprint(column)));
-        edit.renewed_sinks = renewed.map(|(id, _)| id).collect();
+
+        let affected = affected_by_rows(old, new);
+        edit.new = Rebuild::of(new, &known, &[]);
+        edit.new_and_affected = Rebuild::of(new, &known, &affected);
+        edit.reads = reads_in_words(new, &edit.new_and_affected.lookback);
+        let is_new = |&id: &ColumnId| !known.contains(&new.columns[id].fingerprint);
+        let ports = new.input_ports.iter();
+        edit.rereads = ports.map(|port| !known.contains(&port.fingerprint) || port.fields.iter().any(is_new)).collect();
+        for (column, is_affected) in new.columns.iter().zip(affected) {
+            if let Op::Sink(id) = column.op
+                && (is_affected || !old_prints.contains(&new.sink_fingerprint(column)))
+            {
+                edit.renewed_sinks.push(id);
+            }
+        }
+        edit.follow_sinks(old, new);
         edit
     }
 
-    /// The flags that `run` needs for this edit, less those that are given.
-    pub fn missing_flags(&self, drops_state: bool, leaves_topics: &[String]) -> Vec<String> {
-        let drop_state = (!self.dropped.is_empty() && !drops_state).then(|| "--drop-state".to_string());
+    /// The flags that `run` needs for the topics that sinks leave, less those that are given.
+    pub fn missing_leave_flags(&self, leaves_topics: &[String]) -> Vec<String> {
         let unnamed = self.left_topics.iter().filter(|topic| !leaves_topics.contains(topic));
-        drop_state.into_iter().chain(unnamed.map(|topic| format!("--leave-topic {topic}"))).collect()
+        unnamed.map(|topic| format!("--leave-topic {topic}")).collect()
     }
 
     fn drop_sources(&mut self, old: &Plan, staying: &HashSet<Fingerprint>) {
@@ -132,28 +233,39 @@ impl Edit {
     }
 
     fn follow_sinks(&mut self, old: &Plan, new: &Plan) {
-        let known: HashSet<_> = old.columns.iter().map(|column| column.fingerprint).collect();
         for (id, column) in sinks(old) {
             let sink = &old.topology.sinks[id];
-            let heir = sinks(new).find(|(_, heir)| heir.fingerprint == column.fingerprint);
-            match heir {
+            match sinks(new).find(|(_, heir)| heir.fingerprint == column.fingerprint) {
                 None if matches!(sink.each, Some(Each::Pair { .. })) => {
                     self.dropped.push(format!("sink {}: the records that wait for partners", sink.name));
                 }
-                None if sink.trigger == Trigger::Alert => {
-                    self.dropped
-                        .push(format!("sink {}: which alerts are firing, so they are never resolved", sink.name));
-                }
-                Some((_, heir)) if sink.trigger == Trigger::Alert && starts_empty(new, heir.inputs[1], &known) => {
-                    self.shaken_alerts.push(sink.name.clone());
-                }
-                _ if sink.tombstones && heir.is_none_or(|(id, _)| !new.topology.sinks[id].tombstones) => {
-                    self.dropped.push(format!("sink {}: which rows are owed a tombstone", sink.name));
+                None if sink.trigger == Trigger::Alert => self.ended_alerts.push((id, sink.name.clone())),
+                Some((heir, _))
+                    if self.renewed_sinks.contains(&heir) && are_comparable(sink, &new.topology.sinks[heir]) =>
+                {
+                    self.comparable_sinks.push((id, column.fingerprint));
                 }
                 _ => {}
             }
         }
     }
+}
+
+/// Whether both write each row's present value, and equal values give equal records.
+fn are_comparable(old: &Sink, new: &Sink) -> bool {
+    let shape = |sink: &Sink| {
+        let fields: Vec<_> = sink.fields.iter().map(|(name, term)| (name.clone(), term.ty)).collect();
+        (sink.trigger, sink.tombstones, sink.format, sink.key_format, sink.framing as u8, fields)
+    };
+    old.trigger == Trigger::Change && shape(old) == shape(new)
+}
+
+fn reads_in_words(plan: &Plan, lookback: &Lookback) -> Vec<String> {
+    let in_words = |(source, span): (&Source, &Option<_>)| match (*span)? {
+        UNBOUNDED => Some(format!("source {} from its beginning", source.name)),
+        span => Some(format!("the last {} of source {}", duration::show(span), source.name)),
+    };
+    plan.topology.sources.iter().zip(&lookback.sources).filter_map(in_words).collect()
 }
 
 /// A topic is left if its sink moves to another, or if no sink writes to it any more. A renamed sink leaves none.
@@ -165,43 +277,21 @@ fn left_topics(old: &[Sink], new: &[Sink]) -> BTreeSet<String> {
     old.iter().filter(leaves).map(|sink| sink.topic.clone()).collect()
 }
 
-/// Whether a column rests on a field or a function over time that is not among those `known`.
-fn starts_empty(plan: &Plan, column: ColumnId, known: &HashSet<Fingerprint>) -> bool {
-    let mut stack = vec![column];
-    let mut visited = HashSet::new();
-    while let Some(id) = stack.pop() {
-        let column = &plan.columns[id];
-        if visited.insert(id) && !known.contains(&column.fingerprint) {
-            if matches!(column.op, Op::Timed { .. } | Op::Source(SourceColumn::Field { .. })) {
-                return true;
-            }
-            stack.extend(&column.inputs);
-        }
-    }
-    false
-}
-
 /// A line for each kind of fate.
 impl fmt::Display for Edit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kinds = [
-            ("kept", &self.kept),
-            ("changed", &self.changed),
-            ("new, starting empty", &self.added),
-            ("removed", &self.removed),
-        ];
+        let kinds =
+            [("kept", &self.kept), ("changed", &self.changed), ("new", &self.added), ("removed", &self.removed)];
         for (fate, names) in kinds.into_iter().filter(|(_, names)| !names.is_empty()) {
             writeln!(f, "{fate}: {}", names.join(", "))?;
         }
+        self.reads.iter().try_for_each(|what| writeln!(f, "reads {what}"))?;
         self.dropped.iter().try_for_each(|what| writeln!(f, "drops the state of {what}"))?;
         for topic in &self.left_topics {
             writeln!(f, "leaves the topic `{topic}` behind")?;
         }
-        for sink in &self.shaken_alerts {
-            writeln!(
-                f,
-                "alerts of sink {sink} may be resolved and fire again, since part of its condition starts empty"
-            )?;
+        for (_, sink) in &self.ended_alerts {
+            writeln!(f, "resolves the alerts of sink {sink}")?;
         }
         if self.dropped.is_empty() { writeln!(f, "no state is dropped") } else { Ok(()) }
     }

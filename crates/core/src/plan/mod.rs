@@ -4,6 +4,7 @@ mod choices;
 mod edges;
 mod edit;
 mod fingerprint;
+mod lookback;
 mod lookup;
 mod lower;
 mod per_record;
@@ -12,8 +13,9 @@ mod vertices;
 
 pub use choices::{Choices, Splits};
 pub use edges::Edges;
-pub use edit::Edit;
+pub use edit::{Edit, Rebuild};
 pub use fingerprint::Fingerprint;
+pub use lookback::{Lookback, UNBOUNDED};
 pub use lookup::Lookup;
 pub use per_record::{PerRecord, RecordInput, RecordProgram};
 pub use vertices::{Shape, VertexId};

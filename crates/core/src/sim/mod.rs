@@ -10,6 +10,7 @@
 //! `INPHASE_TEST_SEEDS` sets how many seeds are tried, and `INPHASE_TEST_FIRST_SEED` the first.
 
 mod delivery;
+mod edits;
 mod kafka;
 mod network;
 mod process;
@@ -51,4 +52,11 @@ fn corrections_keep_their_promise_through_any_fault() {
         tallies.len()
     );
     assert!(met.iter().all(|&seeds| seeds >= tallies.len() / 4), "{met:?}");
+}
+
+#[test]
+fn after_an_edit_the_output_is_that_of_the_edited_topology() {
+    let tallies = simulate(Input::Edited);
+    let shown = tallies.iter().filter(|tally| tally.has_edit_shown).count();
+    assert!(shown >= tallies.len() / 3, "{shown}");
 }

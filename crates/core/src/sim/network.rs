@@ -8,8 +8,9 @@ use crate::instance::{
     Damage, Fetched, GroupOffsets, OffsetCommit, ProducerEffect, Proof, ReadEffect, RunError, StateOffsets, TaskCommit,
     TransactionFailure,
 };
+use crate::plan::Plan;
 use crate::task::Task;
-use crate::task::tests::records;
+use crate::task::tests::{drain, first_offsets, records};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -18,6 +19,7 @@ pub struct Producer {
     pub client: ProducerClient,
     /// The number of tasks of the layout that it writes.
     pub tasks: usize,
+    pub plan: Arc<Plan>,
     pub has_unanswered_end: bool,
 }
 
@@ -26,6 +28,7 @@ pub struct Sent {
     pub transaction: TransactionNumber,
     pub commit: Arc<TaskCommit>,
     pub tasks: usize,
+    pub plan: Arc<Plan>,
 }
 
 pub struct Network {
@@ -118,7 +121,13 @@ impl Network {
                     None => Fetched::Trimmed,
                 }));
             }
-            ReadEffect::FirstOffsets(_, _, reply) => reply.send(Ok(vec![Offset::ZERO; self.scenario.partitions.len()])),
+            ReadEffect::FirstOffsets(_, start, reply) => {
+                let partitions = self.scenario.partitions.iter().enumerate();
+                let arrived =
+                    partitions.map(|(number, all)| &all[..self.scenario.arrived(number, self.now).0 as usize]);
+                reply.send(Ok(first_offsets(&arrived.collect::<Vec<_>>(), start)));
+            }
+            ReadEffect::Drain(task, reply) => reply.send(Ok(Box::new(drain(*task, &self.scenario.partitions)))),
             ReadEffect::Close => {}
         }
     }
@@ -222,7 +231,7 @@ impl Network {
                 let topic = topics::exchange_topic(GROUP, producer.tasks).unwrap();
                 self.append(transaction, (topic, *receiver as i32), &record.0);
             }
-            self.sent.push(Sent { transaction, commit, tasks: producer.tasks });
+            self.sent.push(Sent { transaction, commit, tasks: producer.tasks, plan: producer.plan.clone() });
         }
         Ok(state_offsets)
     }

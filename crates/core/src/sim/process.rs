@@ -2,7 +2,7 @@
 
 use super::kafka::MemberClient;
 use super::network::{Network, Producer};
-use super::scenario::GROUP;
+use super::scenario::{GROUP, SOURCE_TOPIC};
 use crate::data::Offset;
 use crate::instance::topics::{self, TopicPartition};
 use crate::instance::{
@@ -155,7 +155,7 @@ impl Process {
             Effect::Admin(effect) => self.on_admin(effect, network),
             Effect::OpenProducer(spec, reply) => {
                 let client = network.kafka.transactions.init_producer(&spec.transactional_id, spec.transaction_timeout);
-                let producer = Producer { client, tasks: spec.tasks, has_unanswered_end: false };
+                let producer = Producer { client, tasks: spec.tasks, plan: spec.plan, has_unanswered_end: false };
                 self.producer = Some(Rc::new(RefCell::new(producer)));
                 self.is_opening_producer = true;
                 reply.send(Ok(2 * spec.transaction_timeout));
@@ -217,7 +217,9 @@ impl Process {
                 reply.send(Ok(()));
             }
             AdminEffect::ConfirmStateTopic(reply) | AdminEffect::Preflight(reply) => reply.send(Ok(())),
-            AdminEffect::TopicExists(topic, reply) => reply.send(Some(existing.partition_count(&topic) > 0)),
+            AdminEffect::TopicExists(topic, reply) => {
+                reply.send(Some(topic == SOURCE_TOPIC || existing.partition_count(&topic) > 0))
+            }
             AdminEffect::Trim(ends) => self.spawn(Work::Trim(ends), network),
         }
     }

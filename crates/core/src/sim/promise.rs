@@ -108,17 +108,18 @@ impl Records {
         require(self.written.iter().all(|(_, row, _)| stands_rightly(row)), "a wrong record stands")
     }
 
-    /// A row that is gone has no present value, unless the sink writes tombstones.
+    /// Without tombstones, a row that is gone or has come back with only nulls keeps whatever record it had.
     fn check_value(&self, sink: &Sink, present: Option<SinkRow>) -> Result<(), String> {
         let value = |last: Option<&SinkRow>| {
             last.map(|row| row.fields.clone()).filter(|fields| fields.iter().any(|field| *field != Value::Null))
         };
-        let last = value(self.written.last().map(|last| &last.1));
-        // The two differ for a row that has come back with only nulls.
-        let is_right = last == value(self.replayed.last().map(|last| &last.1))
-            || (present.is_some() && last == value(present.as_ref()));
+        let is_right =
+            value(self.written.last().map(|last| &last.1)) == value(self.replayed.last().map(|last| &last.1));
         require(self.withdrawn.is_empty(), "a value was withdrawn")?;
-        require(is_right || !(present.is_some() || sink.tombstones), "the last record has the wrong value")
+        require(
+            is_right || !(value(present.as_ref()).is_some() || sink.tombstones),
+            "the last record has the wrong value",
+        )
     }
 }
 

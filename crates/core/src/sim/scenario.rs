@@ -1,12 +1,11 @@
 //! What a simulated group is given, and what it must write.
 
-use super::{delivery, promise};
+use super::{delivery, edits, promise};
 use crate::data::{Nanos, Offset, Phase};
 use crate::dataflow::tests::random;
 use crate::dataflow::{SinkBatch, SinkRow};
-use crate::format::avro::Schemas;
 use crate::instance::Config;
-use crate::lang::expr::time::Start;
+use crate::instance::tests::config;
 use crate::lang::topology::Topology;
 use crate::plan::stages::PhysicalPlan;
 use crate::plan::{Choices, Plan};
@@ -59,6 +58,8 @@ pub enum Input {
     Orderly,
     /// Records come at any time, and runs and drains take turns.
     Disorderly,
+    /// As `Orderly`, with one random edit.
+    Edited,
 }
 
 pub struct Scenario {
@@ -85,13 +86,23 @@ impl Scenario {
         let case = random::case(seed * 8 + 1 + seed % 7);
         let text = topology(seed, &case.topology);
         match input {
-            Input::Orderly => Self::orderly(seed, text, case.partitions, random),
+            Input::Orderly => Self::orderly(seed, [text.clone(), text + ADDITION], case.partitions, random),
+            Input::Edited => {
+                let scenario = Self::orderly(seed, edits::pair(&text, random), case.partitions, random);
+                let (task, expected) = run_undisturbed(&scenario.plans[1], &scenario.partitions, None);
+                Self { input, drains: true, end: task.frontier(), expected, ..scenario }
+            }
             Input::Disorderly => Self::disorderly(&text, case.partitions, random),
         }
     }
 
-    fn orderly(seed: u64, text: String, partitions: Vec<Vec<serde_json::Value>>, random: &mut fastrand::Rng) -> Self {
-        let mut plans = [text.clone(), text + ADDITION].map(|text| Plan::new(Topology::valid(&text)));
+    fn orderly(
+        seed: u64,
+        texts: [String; 2],
+        partitions: Vec<Vec<serde_json::Value>>,
+        random: &mut fastrand::Rng,
+    ) -> Self {
+        let mut plans = texts.map(|text| Plan::new(Topology::valid(&text)));
         // The edit may come with a release that plans differently.
         if seed.is_multiple_of(5) {
             let choices = Choices::unlike_ours(&plans[1]);
@@ -156,31 +167,36 @@ impl Scenario {
 
     /// `edition` is an index of `plans`.
     pub fn config(&self, edition: usize, instance_id: Option<String>, seed: u64, now: Duration) -> Config {
-        let is_orderly = self.input == Input::Orderly;
+        let is_orderly = self.input != Input::Disorderly;
         let drained_at = if is_orderly { Duration::MAX } else { now };
         let end_of = |number: usize| ((SOURCE_TOPIC.into(), [0; 2], number as i32), self.arrived(number, drained_at));
         Config {
-            plan: self.plans[edition].clone(),
             group: GROUP.into(),
             instance_id,
-            advertised: None,
             tasks: Some(self.first_tasks),
-            start: Start::Earliest,
-            drops_state: true,
-            leaves_topics: vec!["out".into()],
-            emit_from: None,
             until: (!is_orderly && self.end < Phase::MAX).then(|| Nanos::from_secs(self.end.0)),
             drain_ends: self.drains.then(|| (0..self.partitions.len()).map(end_of).collect()),
-            checkpoint_interval: Nanos::from_millis(500),
-            // So that snapshots are frequent, and take several commits.
-            min_journal_bytes: 1500,
-            chunks_per_commit: 1,
             correct_within: self.correct_within,
-            max_history_bytes: u64::MAX,
-            execution: serial(),
-            schemas: Schemas::default(),
             seed,
+            ..config(&self.plans[edition])
         }
+    }
+
+    /// `written` is each batch with the plan that wrote it, and `first` is the first phase after the edit.
+    pub fn check_edited<'a>(
+        &self,
+        written: impl Iterator<Item = (&'a Plan, &'a SinkBatch)>,
+        first: Phase,
+    ) -> Result<(), String> {
+        let edited = &self.plans[1].topology;
+        let [mut got, mut expected] = [edits::Records::new(), edits::Records::new()];
+        for (plan, batch) in written {
+            edits::add(&mut got, &plan.topology, batch);
+        }
+        for batch in &self.expected {
+            edits::add(&mut expected, edited, batch);
+        }
+        edits::check(edited, first, &got, &expected)
     }
 
     /// `stored` is the group's whole state in one task, after it has run up to the end.

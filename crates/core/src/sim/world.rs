@@ -3,7 +3,7 @@
 use super::network::Network;
 use super::process::{Main, Process};
 use super::scenario::{GROUP, Input};
-use crate::checkpoint::LogReader;
+use crate::checkpoint::{LogReader, StateRecord};
 use crate::data::{Offset, Phase};
 use crate::dataflow::{Occasion, SinkBatch};
 use crate::instance::{self, CancelToken, RunError, topics};
@@ -28,6 +28,8 @@ pub struct Tally {
     pub corrected: usize,
     pub withdrawn: usize,
     pub faults_in_corrections: usize,
+    /// Whether phases ran both before an edit and after it.
+    pub has_edit_shown: bool,
 }
 
 pub struct World {
@@ -44,6 +46,7 @@ pub struct World {
     ticks_between_faults: u32,
     drains_completed: usize,
     faults_in_corrections: usize,
+    has_edit_shown: bool,
 }
 
 impl World {
@@ -60,6 +63,7 @@ impl World {
             markers_are_slow_until: Duration::ZERO,
             drains_completed: 0,
             faults_in_corrections: 0,
+            has_edit_shown: false,
         }
     }
 
@@ -67,11 +71,17 @@ impl World {
         match self.network.scenario.input {
             Input::Orderly => self.run_orderly()?,
             Input::Disorderly => self.run_disorderly()?,
+            Input::Edited => self.run_edited()?,
         }
         let rows =
             |occasion| self.written().filter(|batch| batch.occasion == occasion).map(|batch| batch.rows.len()).sum();
         let (corrected, withdrawn) = (rows(Occasion::Correction), rows(Occasion::Withdrawal));
-        Ok(Tally { corrected, withdrawn, faults_in_corrections: self.faults_in_corrections })
+        Ok(Tally {
+            corrected,
+            withdrawn,
+            faults_in_corrections: self.faults_in_corrections,
+            has_edit_shown: self.has_edit_shown,
+        })
     }
 
     fn run_orderly(&mut self) -> Result<(), String> {
@@ -81,6 +91,32 @@ impl World {
         self.processes = Default::default();
         self.run_until_complete()?;
         self.network.scenario.check_output(self.written())
+    }
+
+    fn run_edited(&mut self) -> Result<(), String> {
+        let edited_at = self.network.scenario.last_arrival().mul_f32(0.3 + 0.6 * self.network.random.f32());
+        self.run_until(|world| world.network.now >= edited_at)?;
+        (self.edition, self.has_been_edited) = (1, true);
+        self.run_until(|world| world.first_phase_after_edit().is_some())?;
+        self.run_until_complete()?;
+        let first = self.first_phase_after_edit().unwrap();
+        let Network { sent, kafka, scenario, .. } = &self.network;
+        // If the old topology had run to the end, no phase shows the edit.
+        self.has_edit_shown = first > Phase::MIN && first < scenario.end;
+        let committed = sent.iter().filter(|sent| kafka.transactions.is_committed(sent.transaction));
+        let written = committed.flat_map(|sent| sent.commit.commit.written.iter().map(|batch| (&*sent.plan, batch)));
+        if first < scenario.end { scenario.check_edited(written, first) } else { Ok(()) }
+    }
+
+    fn first_phase_after_edit(&self) -> Option<Phase> {
+        let Network { sent, kafka, scenario, .. } = &self.network;
+        let edited = scenario.plans[1].fingerprint();
+        let is_edited =
+            |record: &StateRecord| StateRecord::layout(&record.0).unwrap().is_some_and(|layout| layout.plan == edited);
+        let mut committed = sent
+            .iter()
+            .filter(|sent| sent.commit.commit.ends_snapshot && kafka.transactions.is_committed(sent.transaction));
+        committed.find(|sent| sent.commit.commit.state.iter().any(is_edited)).map(|sent| sent.commit.commit.frontier)
     }
 
     fn run_disorderly(&mut self) -> Result<(), String> {
@@ -252,7 +288,7 @@ impl World {
                 self.edition = 1 - self.edition;
                 network.scenario.drains = self.edition == 1;
             }
-            (13, _) => {
+            (13, _) if network.scenario.input == Input::Orderly => {
                 self.edition = 1 - self.edition;
                 self.has_been_edited = true;
             }

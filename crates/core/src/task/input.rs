@@ -81,6 +81,10 @@ impl Task {
 
     /// The broker, asked at `asked_at`, said that the partition ends at `end_offset`.
     pub fn heard_of_end(&mut self, partition: PartitionId, end_offset: Offset, asked_at: Nanos) {
+        // It would make the task guess how long to wait.
+        if self.options.is_warming {
+            return;
+        }
         let partition = &mut self.sources.inputs.partitions[partition];
         partition.idleness.answered(end_offset, asked_at, partition.position());
     }

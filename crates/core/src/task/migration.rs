@@ -2,17 +2,19 @@
 //!
 //! All the old tasks run in one process, reading nothing new, until no message is on its way and every stage is
 //! at one phase. Their state is then a plain table for each fingerprint, which can be shared out in any other
-//! way. What later stages hold of earlier ones is not carried over, but sent anew.
+//! way. What later stages hold of earlier ones is not carried over, but sent anew. What an edit lacks comes from a task
+//! that has read the history (`warming.rs`).
 
 use super::correction::Corrections;
-use super::{Commit, LocalGroup, Recall, Task, TaskOptions};
-use crate::checkpoint::{Corrupt, Reading, Section, Sections, SourceOffset, StateRecord};
-use crate::data::{Array, Batch, BatchSlice, Cell, Nanos, Offset, Phase, PhasedBatch, each_type};
-use crate::dataflow::{Origin, SinkBatch};
+use super::{Commit, LocalGroup, Position, Recall, Task, TaskOptions, Warmed};
+use crate::checkpoint::{Corrupt, FIRST_VERSION, Reading, Section, SectionWriter, Sections, SourceOffset, StateRecord};
+use crate::data::{Batch, BatchSlice, Nanos, Offset, Phase, PhasedBatch};
+use crate::dataflow::{Origin, SinkBatch, save_told};
 use crate::plan::stages::{PhysicalPlan, Route, Stage};
-use crate::plan::{Edit, Op, Plan};
+use crate::plan::{Column, Edit, Fingerprint, Op, Plan};
 use crate::shuffle::{Exchange, as_records, share_out};
 use crate::time::Timeline;
+use std::collections::HashSet;
 use std::sync::Arc;
 
 /// A group's whole state between two phases, in no task's hands.
@@ -77,12 +79,29 @@ impl Settling {
     }
 
     /// Also gives what the tasks wrote on the way, which must be committed with the new layout.
-    pub fn finish(self) -> Result<(Settled, Vec<SinkBatch>), Corrupt> {
+    pub fn finish(mut self, edit: &Edit) -> Result<(Settled, Vec<SinkBatch>), Corrupt> {
         let tasks = self.group.into_tasks();
         if tasks.iter().any(|task| task.frontier() < self.frontier || !task.corrections.is_at_rest()) {
             return Err(Corrupt::new("tasks that wait for messages which are not in the exchange topic"));
         }
-        Ok((Settled::from_tasks(tasks, self.frontier), self.written))
+        // Before the first phase that writes, readers have been told nothing.
+        let has_written = self.frontier > tasks[0].options.emit_from;
+        let engines =
+            || tasks.iter().filter(|_| has_written).flat_map(|task| task.stages.iter()).map(|stage| &stage.engine);
+        for &(sink, _) in &edit.ended_alerts {
+            let mut rows: Vec<_> = engines().flat_map(|engine| engine.told(sink)).collect();
+            rows.sort_by(|a, b| a.key.cmp(&b.key));
+            self.written.extend((!rows.is_empty()).then(|| SinkBatch::new(sink, self.frontier, rows)));
+        }
+        let mut told = Vec::new();
+        for &(sink, fingerprint) in &edit.comparable_sinks {
+            let mut writer = SectionWriter::new(fingerprint, FIRST_VERSION);
+            engines().for_each(|engine| save_told(engine.told(sink), &mut writer));
+            told.extend(writer.finish());
+        }
+        let mut settled = Settled::from_tasks(tasks, self.frontier);
+        settled.sections.append(&mut told);
+        Ok((settled, self.written))
     }
 }
 
@@ -132,53 +151,53 @@ impl Settled {
         settled
     }
 
+    pub fn position(&self) -> Position {
+        Position::new(&self.plan, self.frontier, &self.timeline, self.reading.offsets.clone())
+    }
+
     /// Carries over to another topology what it can use.
-    pub fn edit(&mut self, plan: &Arc<Plan>) {
+    pub fn edit(&mut self, plan: &Arc<Plan>, edit: &Edit) {
         let old = std::mem::replace(&mut self.plan, plan.clone());
         let before = &old.topology;
         let after = &plan.topology;
-        self.renewed_sinks = Edit::between(&old, plan).renewed_sinks;
-        let successor = |source: usize| {
-            let old = &before.sources[source];
-            after.sources.iter().position(|new| (&new.name, &new.topic) == (&old.name, &old.topic))
-        };
-        let is_kept = |source: usize| {
-            successor(source)
-                .is_some_and(|new| plan.input_ports[new].fingerprint == old.input_ports[source].fingerprint)
-        };
+        self.renewed_sinks.clone_from(&edit.renewed_sinks);
+        let is_ended = |column: &&Column| matches!(column.op, Op::Sink(sink) if edit.ended_alerts.iter().any(|&(ended, _)| ended == sink));
+        let ended: Vec<_> = old.columns.iter().filter(is_ended).map(|column| column.fingerprint).collect();
+        self.sections.retain(|section| !ended.contains(&section.fingerprint()));
 
-        for batch in std::mem::take(&mut self.open) {
-            let Batch { source, partition, offsets, .. } = &*batch[0].1.batch;
-            if let Some(new) = successor(*source).filter(|_| is_kept(*source)) {
-                self.open.push(refit(&batch, &old, plan, new));
-                continue;
-            }
-            // They were read by other rules, so they are read again.
-            let first = batch.iter().map(|(_, slice)| offsets[slice.rows.start]).min().unwrap_or(Offset::MAX);
-            let offsets = self
-                .reading
-                .offsets
-                .iter_mut()
-                .filter(|offset| (offset.source, offset.partition) == (*source, *partition));
-            for offset in offsets {
-                offset.next_offset = offset.next_offset.min(first);
-            }
-        }
-        let carry = |offset: &SourceOffset| {
-            let source = successor(offset.source)?;
-            let blank = SourceOffset::at(source, offset.partition, offset.next_offset);
-            Some(if is_kept(offset.source) { SourceOffset { source, ..offset.clone() } } else { blank })
+        let heir = |source: usize| {
+            let is_heir = |new: &usize| plan.input_ports[*new].fingerprint == old.input_ports[source].fingerprint;
+            (0..after.sources.len()).find(is_heir).filter(|&new| !edit.rereads[new])
         };
-        self.reading.offsets = self.reading.offsets.iter().filter_map(carry).collect();
+        let refitted = |batch: &PhasedBatch| Some(refit(batch, &old, plan, heir(batch[0].1.batch.source)?));
+        self.open = self.open.iter().filter_map(refitted).collect();
+        let carried = |offset: &SourceOffset| Some(SourceOffset { source: heir(offset.source)?, ..offset.clone() });
+        self.reading.offsets = self.reading.offsets.iter().filter_map(carried).collect();
         self.reading.topic_ids.retain(|topic, _| after.source_topics().contains(&topic.as_str()));
         if after.phase != before.phase {
-            // All open records are read again, and name the start anew unless it has passed.
-            self.timeline =
-                Timeline::starting(if self.timeline.start < self.frontier { Phase::MIN } else { Phase::MAX });
+            self.timeline = Timeline::default();
         }
         for phase in [&mut self.frontier, &mut self.emit_from, &mut self.reading.drained_to] {
             if *phase > Phase::MIN {
                 *phase = after.phase.first_from(before.phase.start(*phase));
+            }
+        }
+    }
+
+    /// After `edit`: takes this state from the history, with the open phases of the sources that are read again.
+    pub fn join(&mut self, warmed: Warmed, state: &HashSet<Fingerprint>, edit: &Edit) {
+        let Warmed { sections, open, reading, timeline } = warmed;
+        self.sections.retain(|section| !state.contains(&section.fingerprint()));
+        self.sections.extend(sections.into_iter().filter(|section| state.contains(&section.fingerprint())));
+        self.open.extend(open.into_iter().filter(|batch| edit.rereads[batch[0].1.batch.source]));
+        self.reading.offsets.extend(reading.offsets.into_iter().filter(|offset| edit.rereads[offset.source]));
+        self.reading.newest = self.reading.newest.max(reading.newest);
+        self.reading.front = self.reading.front.max(reading.front);
+        self.timeline.merge(&timeline, self.plan.topology.phase);
+        // A new source's history may begin in phases that the group has run without any record of its own.
+        if self.timeline.start < self.frontier {
+            for (phase, _) in self.open.iter_mut().flatten().filter(|(phase, _)| *phase == Phase::MAX) {
+                *phase = self.frontier;
             }
         }
     }
@@ -279,19 +298,15 @@ impl Settled {
     }
 }
 
-/// Records of a source that is kept, with the fields that it now has. One that is new reads as its default.
+/// Records of a source that is kept, with those of its fields that it still has.
 fn refit(slices: &PhasedBatch, old: &Plan, new: &Plan, source: usize) -> PhasedBatch {
     let before = &slices[0].1.batch;
-    let field = |(&id, declared): (&usize, &crate::lang::topology::Field)| {
+    let field = |&id: &usize| {
         let is_same = |&other: &usize| old.columns[other].fingerprint == new.columns[id].fingerprint;
-        if let Some(kept) = old.input_ports[before.source].fields.iter().position(is_same) {
-            return before.fields[kept].clone();
-        }
-        let mut defaults = Array::default();
-        each_type!(&new.columns[id].empty, T => *T::vec(&mut defaults) = vec![T::from_value(&declared.default); before.len()]);
-        defaults
+        let kept = old.input_ports[before.source].fields.iter().position(is_same);
+        before.fields[kept.expect("a source with a new field is read again")].clone()
     };
-    let fields = new.input_ports[source].fields.iter().zip(&new.topology.sources[source].fields).map(field).collect();
+    let fields = new.input_ports[source].fields.iter().map(field).collect();
     let batch = Arc::new(Batch { source, fields, ..Batch::clone(before) });
     slices
         .iter()

@@ -31,6 +31,7 @@ mod stages;
 mod task_loop;
 #[cfg(test)]
 pub mod tests;
+mod warming;
 
 pub use crate::time::partitions::PartitionId;
 pub use checkpoint::{CheckpointPolicy, Commit, MarkerKind};
@@ -45,6 +46,7 @@ pub use report::{Activity, Committed, Report, TaskQuery};
 pub use restore::{JournalReplay, Restored};
 pub use sources::DeadLetter;
 pub use task_loop::{TaskEffect, TaskLoop};
+pub use warming::{Position, Warmed};
 
 use crate::checkpoint::{InputTime, Layout};
 use crate::data::{BatchSlice, Nanos, Offset, Phase};
@@ -74,11 +76,13 @@ pub struct TaskOptions {
     /// `None` stores nothing: commits then hold only output.
     pub checkpoints: Option<CheckpointPolicy>,
     pub schemas: Arc<Schemas>,
+    /// It builds the state of an edit from the sources' history (`warming.rs`).
+    pub is_warming: bool,
 }
 
 impl TaskOptions {
     pub fn without_checkpoints(execution: Execution, until: Option<Phase>) -> Self {
-        Self { execution, emit_from: Phase::MIN, until, checkpoints: None, schemas: Arc::default() }
+        Self { execution, emit_from: Phase::MIN, until, checkpoints: None, schemas: Arc::default(), is_warming: false }
     }
 }
 

@@ -13,6 +13,8 @@ pub enum Activity {
     Connecting,
     /// Outside the group, until the instances with another topology have left it.
     Waiting,
+    /// Building the state of an edit from the source topics.
+    Warming,
     Joining,
     /// Moving the state to another topology, or writing the first.
     Migrating,
@@ -26,9 +28,9 @@ pub enum Activity {
 }
 
 impl Activity {
-    pub const ALL: [Activity; 9] = {
+    pub const ALL: [Activity; 10] = {
         use Activity::*;
-        [Connecting, Waiting, Joining, Migrating, Standby, Restoring, Running, Stalled, AwaitingRegistry]
+        [Connecting, Waiting, Warming, Joining, Migrating, Standby, Restoring, Running, Stalled, AwaitingRegistry]
     };
 
     /// As metrics and the health routes show it.
@@ -36,6 +38,7 @@ impl Activity {
         match self {
             Activity::Connecting => "connecting",
             Activity::Waiting => "waiting",
+            Activity::Warming => "warming",
             Activity::Joining => "joining",
             Activity::Migrating => "migrating",
             Activity::Standby => "standby",

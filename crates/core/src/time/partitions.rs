@@ -1,7 +1,7 @@
 //! The partitions that a task reads, and how far they let time go.
 
 use super::reader::{Reader, Situation};
-use super::{IdlenessDetector, Learnt, Timeline, TimesSeen, Wait};
+use super::{IdlenessDetector, Timeline, Wait};
 use crate::checkpoint::{Drain, InputTime, Reading, SourceOffset, TopicId};
 use crate::data::{Nanos, Offset, Phase};
 use crate::plan::Plan;
@@ -101,7 +101,7 @@ impl Inputs {
             let topology = &self.plan.topology;
             let sources = topology.sources.iter().enumerate().filter(|(_, source)| source.topic == topic);
             let readers = sources.map(|(source, settings)| {
-                Reader::new(source, (settings, topology.phase), start(source), TimesSeen::default(), Learnt::default())
+                Reader::new(settings, topology.phase, SourceOffset::at(source, number, start(source)))
             });
             self.partitions.push(Partition {
                 topic: topic.into(),
@@ -144,10 +144,12 @@ impl Inputs {
         self.topic_ids.get(topic).copied().unwrap_or_default()
     }
 
-    /// A partition that is newer than the drain ends at once. A drain of files names no ends at all.
+    /// A partition that is newer than the drain ends at once. A drain of files names no ends at all, and that of an edit
+    /// names no ids.
     pub fn drain_end(&self, Partition { topic, number, .. }: &Partition, drain: &Drain) -> Option<Offset> {
+        let end = |id: TopicId| drain.ends.get(&(topic.clone(), id, *number)).copied();
         (!drain.ends.is_empty())
-            .then(|| drain.ends.get(&(topic.clone(), self.topic_id(topic), *number)).copied().unwrap_or(Offset::ZERO))
+            .then(|| end(self.topic_id(topic)).or_else(|| end(TopicId::default())).unwrap_or(Offset::ZERO))
     }
 
     /// The first phase that some partition has not closed, be it idle or ended.
@@ -221,15 +223,10 @@ impl Inputs {
     }
 
     pub fn reading(&self) -> Reading {
-        let offsets = self.partitions.iter().flat_map(|partition| {
-            partition.readers.iter().map(|reader| SourceOffset {
-                source: reader.source,
-                partition: partition.number,
-                next_offset: reader.next_offset,
-                seen: reader.watermark.seen().clone(),
-                learnt: reader.learnt(),
-            })
-        });
+        let offsets = self
+            .partitions
+            .iter()
+            .flat_map(|partition| partition.readers.iter().map(|reader| reader.stored(partition.number)));
         Reading {
             drained_to: self.drained_to,
             newest: self.newest,
@@ -248,11 +245,11 @@ impl Inputs {
         self.topic_ids.clone_from(&progress.topic_ids);
         self.keep_partitions(|_| false);
         let plan = self.plan.clone();
-        for &SourceOffset { source, partition, next_offset, ref seen, learnt } in &progress.offsets {
+        for stored @ &SourceOffset { source, partition, next_offset, .. } in &progress.offsets {
             let settings = &plan.topology.sources[source];
             let id = self.partition(&settings.topic, partition, |_| next_offset);
             for reader in self.partitions[id].readers.iter_mut().filter(|reader| reader.source == source) {
-                *reader = Reader::new(source, (settings, plan.topology.phase), next_offset, seen.clone(), learnt);
+                *reader = Reader::new(settings, plan.topology.phase, stored.clone());
             }
         }
     }

@@ -1,8 +1,8 @@
 //! One source in one partition, and how long time waits for it.
 
-use super::habits::{Habits, Learnt, MAX_LAG, Sample};
-use super::{IdlenessDetector, PartitionWatermark, TimesSeen};
-use crate::checkpoint::{Idle, InputTime};
+use super::habits::{Habits, MAX_LAG, Sample};
+use super::{IdlenessDetector, PartitionWatermark};
+use crate::checkpoint::{Idle, InputTime, SourceOffset};
 use crate::data::{Nanos, Offset, Phase, PhaseLength};
 use crate::lang::topology::{IdleAfter, Source};
 
@@ -75,6 +75,7 @@ pub struct Situation<'a> {
 pub struct Reader {
     pub source: usize,
     pub watermark: PartitionWatermark,
+    first_offset: Offset,
     /// Records before it have been taken, or are only read for another source, which starts earlier.
     pub next_offset: Offset,
     /// The time of its last record, if that reached an open phase. The next may show it to be a stray.
@@ -88,16 +89,12 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn new(
-        source: usize,
-        (settings, length): (&Source, PhaseLength),
-        next_offset: Offset,
-        seen: TimesSeen,
-        learnt: Learnt,
-    ) -> Self {
+    pub fn new(settings: &Source, length: PhaseLength, stored: SourceOffset) -> Self {
+        let SourceOffset { source, first_offset, next_offset, seen, learnt, .. } = stored;
         Self {
             source,
             watermark: PartitionWatermark::new(length, settings.grace, seen),
+            first_offset,
             next_offset,
             leap: None,
             habits: Habits::new(learnt),
@@ -107,8 +104,10 @@ impl Reader {
         }
     }
 
-    pub fn learnt(&self) -> Learnt {
-        self.habits.learnt()
+    pub fn stored(&self, partition: i32) -> SourceOffset {
+        let Self { source, first_offset, next_offset, .. } = *self;
+        let seen = self.watermark.seen().clone();
+        SourceOffset { source, partition, first_offset, next_offset, seen, learnt: self.habits.learnt() }
     }
 
     /// How far it has come, less the disorder that is waited for.

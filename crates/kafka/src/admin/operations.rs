@@ -9,7 +9,7 @@ use crate::driver::run_machine;
 use crate::settings::Settings;
 use anyhow::{Result, anyhow};
 use inphase_core::data::Offset;
-use inphase_core::instance::{self, CancelToken, RunError};
+use inphase_core::instance::{self, CancelToken, Damage, RunError};
 use inphase_core::plan::Plan;
 use std::sync::Arc;
 use std::time::Instant;
@@ -69,6 +69,9 @@ fn delete_group(context: &Context<'_>, confirm: impl FnOnce(&[String]) -> Result
         return Ok(false);
     }
     require_stopped()?;
+    if has_state_topic {
+        resolve_alerts(context)?;
+    }
     // The order makes it safe to interrupt. Without its offsets the group goes on as it was, since the state has them
     // too. Without its state, its next start is a first start, whatever else is left.
     let admin = Admin::new(settings, logger)?;
@@ -77,6 +80,23 @@ fn delete_group(context: &Context<'_>, confirm: impl FnOnce(&[String]) -> Result
         admin.delete_topic(context, topic)?;
     }
     Ok(true)
+}
+
+/// State that cannot be read is the usual reason for a reset, and must not be in its way.
+fn resolve_alerts(context: &Context<'_>) -> Result<(), RunError> {
+    let Context { settings, cluster, stop, .. } = context;
+    let state_id = cluster.await_topic_id(&settings.state_topic(), stop)?;
+    let machine = instance::resolve_alerts(context.config(), CancelToken::clone(stop), Instant::now());
+    match run_machine(context, state_id, machine, &|_| {}) {
+        Err(RunError::Failed(error)) if error.is::<Damage>() => {
+            tracing::warn!(
+                "alerts that were firing get no `resolved` record, since the state cannot be read: {error:#}"
+            );
+            Ok(())
+        }
+        resolved => resolved
+            .map_err(|error| error.context("the alerts that are firing were not resolved, so nothing was deleted")),
+    }
 }
 
 /// The group's exchange topics, for any number of tasks, without those that only have such a name.

@@ -69,7 +69,7 @@ fn run_task(context: &Context<'_>, output: &mut Preview<'_>) -> Result<(), RunEr
     let task_loop = TaskLoop::new(task, config.checkpoint_interval);
     let driver = TaskDriver::start(context, task_loop, Restored::default(), warnings, output);
     report(Report::Activity(Activity::Running));
-    driver.run(&CancelToken::default(), context.stop)
+    driver.run(&CancelToken::default(), context.stop).map(drop)
 }
 
 fn set_first_offsets(context: &Context<'_>, task: &mut Task) -> Result<(), RunError> {

@@ -10,10 +10,12 @@
 mod dry_run;
 mod instance;
 mod task;
+mod warming;
 mod warnings;
 
 pub use dry_run::dry_run;
 pub use instance::{Inbox, run_machine};
+pub use warming::drain;
 
 use crate::context::Context;
 use crate::settings::Settings;

@@ -72,7 +72,7 @@ pub fn run_job(
         output.send(TaskEvent::Restored(state_end));
         let warnings = Warnings::new(&task_loop.task, Some(has_warned_of_old_data));
         let driver = TaskDriver::start(context, task_loop, from, warnings, &mut output);
-        driver.run(&job.abandon, &job.finish).map(|()| TaskExit::Finished)
+        driver.run(&job.abandon, &job.finish).map(|_| TaskExit::Finished)
     });
     output.send(TaskEvent::Exited(exit));
 }
@@ -114,10 +114,10 @@ impl<'a> TaskDriver<'a> {
     }
 
     /// `abandon` stops it at once, and `finish` after a last checkpoint.
-    pub fn run(mut self, abandon: &CancelToken, finish: &CancelToken) -> Result<(), RunError> {
+    pub fn run(mut self, abandon: &CancelToken, finish: &CancelToken) -> Result<Task, RunError> {
         let result = self.run_to_end(abandon, finish);
         self.report_counts();
-        result
+        result.map(|()| self.task_loop.task)
     }
 
     fn run_to_end(&mut self, abandon: &CancelToken, finish: &CancelToken) -> Result<(), RunError> {

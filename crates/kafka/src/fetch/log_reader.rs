@@ -2,6 +2,7 @@
 
 use crate::client::{Connection, Logger, REQUEST_TIMEOUT, code_of, explained, is_permanent, is_retriable, retry};
 use crate::context::Context;
+use crate::driver;
 use anyhow::anyhow;
 use inphase_core::data::Offset;
 use inphase_core::instance::topics::TopicPartition;
@@ -34,6 +35,7 @@ impl<'a> LogReader<'a> {
             ReadEffect::TrueEnds(partitions, reply) => reply.send(self.true_ends(&partitions)),
             ReadEffect::Fetch(partition, from, reply) => reply.send(self.fetch(partition, from)),
             ReadEffect::FirstOffsets(topic, start, reply) => reply.send(self.first_offsets(&topic, start)),
+            ReadEffect::Drain(task, reply) => reply.send(driver::drain(self.context, *task, &self.stop).map(Box::new)),
             ReadEffect::Close => {
                 self.consumer = None;
                 self.position = None;

@@ -147,7 +147,7 @@ impl<'c> Readers<'c> {
             self.ids.push(id);
             assignment.add_partition_offset(topic, *number, Position::Offset(position.max(begin).0))?;
         }
-        if !losses.is_empty() {
+        if !losses.is_empty() && !task.is_warming() {
             let lost = format!("Kafka deleted records before they were read: {}", losses.join("; "));
             sources::accept_loss(self.context, &lost, "go on without them", "Going on without them")?;
         }

@@ -26,6 +26,8 @@ pub struct Sources {
     /// Those that the task reads.
     pub partitions: Vec<TopicPartition>,
     ids: BTreeMap<String, TopicId>,
+    /// A task that drains needs no updates.
+    is_watched: bool,
 }
 
 pub enum MetadataUpdate {
@@ -47,8 +49,14 @@ pub fn accept_loss(context: &Context<'_>, what: &str, option: &str, action: &str
 impl Sources {
     /// Waits for the topics, and makes sure that they are the ones that the task has been reading.
     pub fn find(context: &Context<'_>, task: &mut Task, stop: &CancelToken) -> Result<Self, RunError> {
-        let all = context.cluster.wait_for_topics(&context.plan.topology.source_topics(), stop)?;
-        let ids = retry(stop, "learn the source topics' ids", || context.source_ids())?;
+        let topics: Vec<String> = task.topics_to_read().into_iter().map(String::from).collect();
+        let all = context.cluster.wait_for_topics(&topics.iter().map(String::as_str).collect::<Vec<_>>(), stop)?;
+        // It is the group's tasks that must notice a topic which was made again.
+        let ids = if task.is_warming() {
+            BTreeMap::new()
+        } else {
+            retry(stop, "learn the source topics' ids", || context.source_ids())?
+        };
         for (topic, id) in &ids {
             if task.identify_topic(topic, *id) {
                 let what = format!(
@@ -60,7 +68,7 @@ impl Sources {
             }
         }
         let partitions = all.iter().filter(|(topic, number)| task.reads(topic, *number)).cloned().collect();
-        Ok(Self { all, partitions, ids })
+        Ok(Self { all, partitions, ids, is_watched: !context.settings.drains && !task.is_warming() })
     }
 
     fn have_changed(&self, context: &Context<'_>) -> KafkaResult<bool> {
@@ -73,13 +81,13 @@ impl Sources {
         Ok(context.source_ids()? != self.ids)
     }
 
-    /// Gives `read` updates for as long as it runs. A drain needs none.
+    /// Gives `read` updates for as long as it runs.
     pub fn watch_while<T>(&self, context: &Context<'_>, read: impl FnOnce(&Receiver<MetadataUpdate>) -> T) -> T {
         let (tell, updates) = crossbeam_channel::bounded(16);
         let (watching, done) = crossbeam_channel::bounded(0);
         std::thread::scope(|scope| {
             let _watching = watching;
-            if !context.settings.drains {
+            if self.is_watched {
                 scope.spawn(|| self.watch(context, &tell, &done));
             }
             read(&updates)

@@ -24,6 +24,7 @@ pub use delay::delay;
 pub use export::Exported;
 pub use per_row::{Args, Record, RowFunction, Wake, per_row};
 pub use saved::{Origin, Repair, Saved};
+pub use sink::save_told;
 pub use written::{Occasion, SinkBatch, SinkRow, SinkRows, Status};
 
 use super::column::{Column, Input};
@@ -58,6 +59,11 @@ pub trait Operator: Send {
     /// For a sink of rows: a row as it now stands, unless its readers have no such row.
     fn present(&self, _key: &str, _slot: Slot, _inputs: &[Input<'_>]) -> Option<SinkRow> {
         None
+    }
+
+    /// For an alert sink: the records that would resolve its alerts. For another: its rows as they were last written.
+    fn told(&self, _inputs: &[Input<'_>]) -> Vec<SinkRow> {
+        Vec::new()
     }
 
     /// Of what `save` writes.

@@ -18,6 +18,15 @@ enum SavedRow {
     Resolution(Phase),
     /// The severity that an alert was last written with.
     Severity(SmolStr),
+    /// The fields that a renewed row was last written with.
+    Told(Vec<Value>),
+}
+
+/// State for a sink after an edit, so that it writes only the rows which then differ from these.
+pub fn save_told(rows: Vec<SinkRow>, writer: &mut SectionWriter) {
+    for SinkRow { key, fields, .. } in rows {
+        writer.put(&key, &SavedRow::Told(fields));
+    }
 }
 
 pub struct SinkOperator {
@@ -36,6 +45,8 @@ pub struct SinkOperator {
     holding: HashSet<Slot>,
     /// After an edit or a repair, and until the next phase: the rows to write as if the sink were new.
     renewed: HashSet<Slot>,
+    /// For those of them that have been written: their fields then. They are written again only if those differ.
+    told: HashMap<Slot, Vec<Value>>,
     /// After an edit, and until the next phase: the keys of rows that the edit removed while they were owed a retraction.
     orphans: Vec<SmolStr>,
     last_phase: Option<Phase>,
@@ -56,6 +67,7 @@ impl SinkOperator {
             severities: HashMap::default(),
             holding,
             renewed,
+            told: HashMap::default(),
             orphans,
             last_phase: None,
             dirty,
@@ -98,6 +110,9 @@ impl SinkOperator {
     /// What to write of a row that exists. In the first phase that writes, nothing has been written before.
     fn status(&mut self, key: &str, slot: Slot, inputs: &[Input<'_>], is_first: bool) -> Option<Status> {
         match self.trigger {
+            Trigger::Change if !is_first && let Some(told) = self.told.get(&slot) => {
+                (self.row(key, Status::Current, slot, inputs).fields != *told).then_some(Status::Current)
+            }
             Trigger::Change if is_first || self.renewed.contains(&slot) => {
                 let is_shown = |field: &Input<'_>| {
                     field.cells.value(slot as usize) != Value::Null || (!is_first && field.changed.contains(slot))
@@ -175,6 +190,7 @@ impl Operator for SinkOperator {
         dirty.clear();
         self.dirty = dirty;
         self.renewed = HashSet::default();
+        self.told = HashMap::default();
         // Stable, since an orphan's key may be back already.
         written.sort_by(|a, b| a.key.cmp(&b.key));
         if !written.is_empty() {
@@ -205,6 +221,21 @@ impl Operator for SinkOperator {
         Some(self.row(key, status, slot, inputs))
     }
 
+    fn told(&self, inputs: &[Input<'_>]) -> Vec<SinkRow> {
+        if self.trigger == Trigger::Alert {
+            let orphans = self.orphans.iter().map(|key| self.retraction(key, Slot::NULL, inputs));
+            return self.retractions.values().cloned().chain(orphans).collect();
+        }
+        let told = |(slot, key): (Slot, &str)| {
+            let row = self.row(key, Status::Current, slot, inputs);
+            match self.told.get(&slot) {
+                Some(fields) => Some(SinkRow { fields: fields.clone(), ..row }),
+                None => (!self.renewed.contains(&slot)).then_some(row),
+            }
+        };
+        inputs[0].keys().filter_map(told).collect()
+    }
+
     fn save(&self, rows: Input<'_>, _: Input<'_>, writer: &mut SectionWriter) {
         for (slot, row) in &self.retractions {
             // Before the retraction, which is restored with it.
@@ -218,6 +249,9 @@ impl Operator for SinkOperator {
         }
         self.orphans.iter().for_each(|key| writer.put(key, &SavedRow::Retraction));
         self.renewed.iter().filter_map(|&slot| rows.key(slot)).for_each(|key| writer.put(key, &SavedRow::Renewal));
+        for (key, fields) in self.told.iter().filter_map(|(&slot, fields)| Some((rows.key(slot)?, fields))) {
+            writer.put(key, &SavedRow::Told(fields.clone()));
+        }
     }
 
     fn restore(
@@ -246,6 +280,7 @@ impl Operator for SinkOperator {
         let has_retractions = self.tombstones || self.trigger == Trigger::Alert;
         saved.each_by_key(|key, slot, pending| match pending {
             SavedRow::Renewal => self.renewed.extend(slot),
+            SavedRow::Told(fields) => self.told.extend(slot.map(|slot| (slot, fields))),
             _ if !has_retractions || is_in_doubt(key) => {}
             SavedRow::Severity(severity) => {
                 self.severities.extend(slot.filter(|_| self.has_severity).map(|slot| (slot, severity)));

@@ -9,6 +9,7 @@ mod tables;
 
 use super::column::{Column, Input};
 use super::members::Members;
+use super::operators::Origin;
 use super::slots::Slot;
 use crate::checkpoint::{Corrupt, Section, Sections};
 use crate::data::{BatchSlice, Cell, Nanos, Phase, Text, Value, key};
@@ -233,10 +234,11 @@ impl SourceOperator {
         phase: Phase,
         sections: &Sections<'_>,
         slices: Vec<BatchSlice>,
+        origin: Origin<'_>,
         outputs: &mut [Column],
     ) -> Result<(), Corrupt> {
         for source in &mut self.sources {
-            source.restore(sections, &mut self.tables, outputs)?;
+            source.restore(sections, origin, &mut self.tables, outputs)?;
         }
         self.run_with_timers_of(phase, Phase::MIN, slices, outputs);
         Ok(())

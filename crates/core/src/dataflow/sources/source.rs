@@ -5,6 +5,7 @@ use super::tables::{TableId, Tables};
 use crate::checkpoint::{Corrupt, FIRST_VERSION, Section, SectionWriter, Sections};
 use crate::data::{BatchSlice, Cell, Nanos, Offset, Phase, PhaseLength, Value, each_type};
 use crate::dataflow::column::{Column, Input};
+use crate::dataflow::operators::Origin;
 use crate::dataflow::prefetch::prefetch;
 use crate::dataflow::records::{Fate, Records};
 use crate::dataflow::slots::{Slot, entry};
@@ -284,6 +285,7 @@ impl SourceState {
     pub fn restore(
         &mut self,
         sections: &Sections<'_>,
+        origin: Origin<'_>,
         tables: &mut Tables,
         outputs: &mut [Column],
     ) -> Result<(), Corrupt> {
@@ -303,8 +305,12 @@ impl SourceState {
         for field in &self.setup.fields {
             let out = &mut outputs[field.output];
             each_type!(&out.cells, T => sections.each(field.fingerprint, |key, value: T| {
-                let unknown = || Corrupt::new("a field of a key that its source lacks");
-                out.set(tables.find(table, key).ok_or_else(unknown)?, value);
+                match tables.find(table, key).filter(|&slot| self.is_remembered.get(slot as usize) == Some(&true)) {
+                    Some(slot) => out.set(slot, value),
+                    // A new field was built from the topic, where the key may still be.
+                    None if origin.is_other_layout() => {}
+                    None => return Err(Corrupt::new("a field of a key that its source lacks")),
+                }
                 Ok(())
             }))?;
         }

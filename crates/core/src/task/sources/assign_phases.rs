@@ -90,7 +90,8 @@ impl Sources {
         let preload_until = settings.preload_until.unwrap_or(NO_TIME);
         let counts = &mut self.counts[source];
         // With no checkpoint to keep them for, records of phases that will never run are dropped.
-        let horizon = options.until.filter(|_| options.checkpoints.is_none()).unwrap_or(Phase::MAX);
+        let horizon =
+            options.until.filter(|_| options.checkpoints.is_none() && !options.is_warming).unwrap_or(Phase::MAX);
         for (ever, had) in counts.had_field.iter_mut().zip(had_field) {
             *ever |= had;
         }

@@ -41,61 +41,76 @@ fn an_alert_is_written_only_if_the_edit_changes_it() {
 }
 
 #[test]
-fn old_windows_are_kept_and_new_ones_start_empty() {
+fn a_new_window_has_its_past() {
     let new = sink("fields = { old = 'sum(s.x, 1h)', new = 'count(s, 1h)', before = 'prev(s.x)' }");
     assert_eq!(
         after_edit(&sink("fields = { old = 'sum(s.x, 1h)' }"), &new)[..5],
-        ["03 out a 17 0 8", "03 out b 4 0 4", "03 out c 1 1 null", "04 out c 1 1 1", "05 out a 24 1 8"]
+        ["03 out a 17 2 8", "03 out b 4 1 4", "03 out c 1 1 null", "04 out c 1 1 1", "05 out a 24 3 8"]
     );
 }
 
 #[test]
-fn a_new_field_reads_as_its_default_until_a_record_has_it() {
+fn a_new_field_has_its_value_in_every_row() {
     let old = sink("fields = ['s.x']");
     let text =
         old.topology.text.replace("peer = 'text'", "a = { path = 'y', default = 99 }").replace("'s.x'", "'s.x', 's.a'");
     assert_eq!(
         after_edit(&old, &Plan::new(Topology::valid(&text))),
-        ["03 out a 8 99", "03 out b 4 99", "03 out c 1 99", "05 out a 7 -7", "06 out a 0 0"]
+        ["03 out a 8 -8", "03 out b 4 -4", "03 out c 1 -1", "05 out a 7 -7", "06 out a 0 0"]
     );
 }
 
 #[test]
-fn a_changed_source_resolves_its_alerts_and_reads_its_open_phases_again() {
+fn a_value_is_written_only_if_the_edit_changes_it() {
+    assert_eq!(
+        after_edit(&sink("fields = { v = 'least(s.x, 6)' }"), &sink("fields = { v = 'least(s.x, 5)' }")),
+        ["03 out a 5", "03 out c 1", "06 out a 0"]
+    );
+}
+
+#[test]
+fn alerts_stay_through_a_change_of_their_source_or_of_the_phase() {
     let rest = "[sinks.out]\ntopic = 'out'\nalert = 's.x > 0'";
-    let expected =
-        ["03 out a resolved", "03 out b resolved", "03 out c firing", "05 out a firing", "06 out a resolved"];
+    let expected = ["03 out c firing", "06 out a resolved"];
     assert_eq!(after_edit(&plan(rest), &plan_with("1s", "stale_after = '1h'", rest)), expected);
     assert_eq!(after_edit(&plan(rest), &plan_with("500ms", "", rest)), expected);
 }
 
 #[test]
-fn an_edit_names_all_that_it_drops() {
+fn a_longer_phase_neither_loses_nor_repeats_a_record() {
+    let rest = "[sinks.out]\ntopic = 'out'\neach = 's'\nfields = { n = 'count(s, 1h)' }";
+    assert_eq!(after_edit(&plan(rest), &plan_with("2s", "", rest)), ["03 out c 1", "05 out a 3", "06 out a 4"]);
+}
+
+#[test]
+fn the_alerts_of_a_sink_that_is_renamed_are_resolved_under_its_old_name() {
+    let renamed = plan("[sinks.hot]\ntopic = 'out'\nalert = 's.x > 5'");
+    assert_eq!(
+        after_edit(&sink("alert = 's.x > 5'"), &renamed),
+        ["03 hot a firing", "03 out a resolved", "06 hot a resolved"]
+    );
+}
+
+#[test]
+fn an_edit_names_all_that_it_reads_and_drops() {
     let old = plan(
         "a = 'ewma(s.x, 1m)'\nb = 'held(a > 3, 30s) and hour() > 8'\nc = 'a + 1'\n[sinks.out]\ntopic = 'out'\nalert = 'b'",
     );
-    let renamed =
-        plan("z = 'ewma(s.x, 1m)'\nb = 'held(z > 3, 30s)'\nd = 'prev(z)'\n[sinks.out]\ntopic = 'out'\nalert = 'b'");
+    let renamed = plan(
+        "z = 'ewma(s.x, 1m)'\nb = 'held(z > 3, 30s)'\nd = 'count(s, 1h)'\n[sinks.out]\ntopic = 'out'\nalert = 'b'",
+    );
     assert_eq!(
         Edit::between(&old, &renamed).to_string(),
-        "kept: source s, z\nchanged: b, sink out\nnew, starting empty: d\nremoved: c\nno state is dropped\n"
+        "kept: source s, z\nchanged: b, sink out\nnew: d\nremoved: c\nreads the last 1h1s of source s\nno state is dropped\n"
     );
-    let longer = Plan::new(Topology::valid(&old.topology.text.replace("30s", "40s")));
-    assert!(Edit::between(&old, &longer).to_string().contains("alerts of sink out may be resolved and fire again"));
-    let owing = ["true", "false"].map(|flag| sink(&format!("fields = ['s.x']\ntombstones = {flag}")));
-    assert_eq!(Edit::between(&owing[0], &owing[1]).dropped, ["sink out: which rows are owed a tombstone"]);
     let text = old
         .topology
         .text
         .replace("> 3", "> 4")
         .replace("topic = 'out'", "topic = 'new'")
         .replace(", peer = 'text'", "");
-    assert_eq!(
-        Edit::between(&old, &Plan::new(Topology::valid(&text))).dropped,
-        [
-            "source s: the values of `peer`",
-            "b: `held` over 30s",
-            "sink out: which alerts are firing, so they are never resolved"
-        ]
-    );
+    let edit = Edit::between(&old, &Plan::new(Topology::valid(&text)));
+    assert_eq!(edit.dropped, ["source s: the values of `peer`", "b: `held` over 30s"]);
+    assert!(edit.to_string().contains("reads source s from its beginning\n"));
+    assert!(edit.to_string().contains("resolves the alerts of sink out\n"));
 }

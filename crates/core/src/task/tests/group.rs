@@ -4,8 +4,9 @@ use super::{NOW, options, records, serial};
 use crate::checkpoint::{StateRecord, StoredState};
 use crate::data::{Nanos, Offset, Phase};
 use crate::dataflow::{Occasion, View};
-use crate::plan::Plan;
+use crate::instance::tests::edit_and_warm;
 use crate::plan::stages::PhysicalPlan;
+use crate::plan::{Edit, Plan};
 use crate::task::{Encoders, MarkerKind, Settled, Task, TaskOptions};
 use serde_json::Value;
 use std::collections::BTreeMap;
@@ -54,7 +55,6 @@ impl Group {
     }
 
     fn begin_layout(&mut self, mut settled: Settled, plan: &Arc<Plan>, tasks: usize) {
-        settled.edit(plan);
         for source in 0..plan.input_ports.len() {
             for number in 0..self.partitions.len() {
                 settled.start_reading(source, number as i32, Offset::ZERO);
@@ -92,7 +92,9 @@ impl Group {
         for number in 0..self.tasks.len() {
             self.receive(number, usize::MAX);
         }
-        let (settled, written) = super::settle(std::mem::take(&mut self.tasks), &self.states);
+        let edit = Arc::new(Edit::between(&old, plan));
+        let (mut settled, written) = super::settle(std::mem::take(&mut self.tasks), &self.states, &edit);
+        edit_and_warm(&mut settled, [&old, plan], &edit, &self.partitions);
         self.note(&old, &written);
         self.begin_layout(settled, plan, tasks);
     }

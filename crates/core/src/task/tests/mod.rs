@@ -17,7 +17,9 @@ use crate::checkpoint::{LogReader, StateRecord, StoredState};
 use crate::data::{Nanos, Offset};
 use crate::dataflow::{Policy, SinkBatch, SinkRow};
 use crate::format::{OwnedRecord, OwnedRecords};
+use crate::lang::expr::time::Start;
 use crate::lang::topology::Topology;
+use crate::plan::Edit;
 use crate::time::OPEN_RECORDS_BUDGET;
 use serde_json::{Value, json};
 
@@ -61,20 +63,51 @@ pub fn records(partition: &[Value], Offset(from): Offset, count: usize) -> Owned
     OwnedRecords { records, encoding: crate::format::Encoding::Json }
 }
 
+/// Runs a task up to the end of its drain, with the records of the topic `in`.
+pub fn drain(task: Task, partitions: &[Vec<Value>]) -> Task {
+    let read = |task: &mut Task| {
+        let mut has_found = false;
+        for (number, all) in (0..).zip(partitions) {
+            let id = task.partition("in", number, |_| Offset::ZERO);
+            let count = task.drain_end(id).unwrap().since(task.position(id)).min(7) as usize;
+            if task.wants(id) && count > 0 {
+                task.ingest(&mut [(id, records(all, task.position(id), count))], NOW)?;
+                has_found = true;
+            }
+        }
+        anyhow::Ok(has_found)
+    };
+    let mut group = LocalGroup::new(vec![task]);
+    while !group.is_done() {
+        group.turn(0, NOW, read, |_| Ok(())).unwrap();
+    }
+    group.into_tasks().remove(0)
+}
+
+/// By partition: where a broker would start reading, if each record's `t` were its timestamp.
+pub fn first_offsets(partitions: &[&[Value]], start: Start) -> Vec<Offset> {
+    let is_wanted = |record: &Value| match start {
+        Start::Earliest => true,
+        Start::Latest => false,
+        Start::At(time) => record["t"].as_f64().unwrap() >= time.as_secs_f64(),
+    };
+    partitions.iter().map(|all| Offset(all.iter().position(is_wanted).unwrap_or(all.len()) as i64)).collect()
+}
+
 pub fn stored(log: &[StateRecord]) -> StoredState {
     LogReader::read_all(log.iter().map(|record| &record.0[..])).unwrap().unwrap()
 }
 
 /// The state of tasks that have received all their messages, and what they write in coming to rest. `logs` are their
 /// state partitions.
-pub fn settle(tasks: Vec<Task>, logs: &[Vec<StateRecord>]) -> (Settled, Vec<SinkBatch>) {
+pub fn settle(tasks: Vec<Task>, logs: &[Vec<StateRecord>], edit: &Edit) -> (Settled, Vec<SinkBatch>) {
     let physical = tasks[0].physical.clone();
     let mut settling = Settling::new(tasks);
     while let Some((number, recall)) = settling.run().unwrap() {
         let stored = stored(&[&logs[number][..], &recall.uncommitted].concat());
         settling.recalled(rebuild(&physical, number, options(serial()), stored).unwrap().0);
     }
-    settling.finish().unwrap()
+    settling.finish(edit).unwrap()
 }
 
 /// A sink's row as a task that is the only one now has it.

@@ -1,0 +1,207 @@
+//! Builds the state that an edit lacks, from the source topics.
+//!
+//! It begins while the old instances still run, and follows their commits. So once they have left, only the last seconds
+//! are still to be read.
+
+use super::history::{Topics, earliest_time};
+use super::{ReadEffect, RunError};
+use crate::checkpoint::SourceOffset;
+use crate::data::{Nanos, Offset, Phase};
+use crate::lang::expr::time::Start;
+use crate::lang::topology::Source;
+use crate::plan::{Edit, Lookback, Plan, Rebuild};
+use crate::task::{Position, Settled, Task};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// How far it stays behind a running group at first. It cannot go back, as that can for a correction.
+const FIRST_MARGIN: Nanos = Nanos::from_secs(5);
+
+pub(super) struct Warmer {
+    old: Arc<Plan>,
+    new: Arc<Plan>,
+    edit: Arc<Edit>,
+    margin: Nanos,
+    /// With the state that it is for.
+    task: Option<(Box<Task>, Rebuild)>,
+}
+
+impl Warmer {
+    /// `None` if the edit lacks no state.
+    pub fn new(old: &Arc<Plan>, new: &Arc<Plan>, edit: &Arc<Edit>) -> Option<Self> {
+        let warmer = Self { old: old.clone(), new: new.clone(), edit: edit.clone(), margin: FIRST_MARGIN, task: None };
+        (!edit.new_and_affected.lookback.is_empty()).then_some(warmer)
+    }
+
+    /// Comes close to where a group is that may still be running.
+    pub async fn follow<Effect: From<ReadEffect>, Event>(
+        &mut self,
+        topics: &Topics<'_, Effect, Event>,
+        position: &Position,
+    ) -> Result<(), RunError> {
+        let length = self.new.topology.phase;
+        let until = position.frontier.map_or(Phase::MIN, |time| length.containing(time.saturating_sub(self.margin)));
+        let (task, rebuild) = self.drain_to(topics, position, [until; 2]).await?;
+        self.task = Some((Box::new(task), rebuild));
+        Ok(())
+    }
+
+    /// Runs up to where the group has stopped, and gives it the state. `settled` has been edited since `position`.
+    pub async fn finish<Effect: From<ReadEffect>, Event>(
+        mut self,
+        topics: &Topics<'_, Effect, Event>,
+        position: &Position,
+        settled: &mut Settled,
+    ) -> Result<(), RunError> {
+        let length = self.new.topology.phase;
+        let [last, frontier] =
+            position.frontier.map_or([Phase::MIN; 2], |time| [length.containing(time), length.first_from(time)]);
+        let (mut task, rebuild) = self.drain_to(topics, position, [frontier, last]).await?;
+        // With another phase length, the group may have stopped within a phase. No sink has had the rest of that.
+        if let Some(time) = position.frontier.filter(|_| last < frontier) {
+            task.put_off_records_from(time);
+            task.run_on_to(frontier);
+            task = topics.drain(task).await?;
+        }
+        let mut warmed = task.into_warmed();
+        // It passes over records that were deleted. The group must not, if it has yet to read them.
+        for offset in warmed.offsets_mut() {
+            let read = self.read_before(position, offset.source, offset.partition);
+            offset.next_offset = read.map_or(offset.next_offset, |read| read.next_offset.min(offset.next_offset));
+        }
+        settled.join(warmed, &rebuild.state, &self.edit);
+        Ok(())
+    }
+
+    /// `until` is the first phase not to read, and the first not to run.
+    async fn drain_to<Effect: From<ReadEffect>, Event>(
+        &mut self,
+        topics: &Topics<'_, Effect, Event>,
+        position: &Position,
+        [read_until, run_until]: [Phase; 2],
+    ) -> Result<(Task, Rebuild), RunError> {
+        loop {
+            let (mut task, rebuild) = match self.task.take() {
+                Some((task, rebuild)) => (*task, rebuild),
+                None => self.begin(topics, position).await?,
+            };
+            if rebuild.lookback.is_empty() {
+                return Ok((task, rebuild));
+            }
+            task.warm_to(&self.ends(topics, position, &rebuild.lookback).await?, read_until, run_until);
+            let task = topics.drain(task).await?;
+            if !task.has_run_too_far() {
+                return Ok((task, rebuild));
+            }
+            tracing::info!("records have come for phases that the edit has already run, so it reads the history again");
+            self.margin = self.margin.saturating_add(self.margin).saturating_add(self.margin);
+        }
+    }
+
+    /// The source that had a new one's name and topic.
+    fn predecessor(&self, source: &Source) -> Option<usize> {
+        self.old.topology.sources.iter().position(|old| (&old.name, &old.topic) == (&source.name, &source.topic))
+    }
+
+    /// How far a new source's predecessor has read a partition.
+    fn read_before<'p>(&self, position: &'p Position, source: usize, partition: i32) -> Option<&'p SourceOffset> {
+        let predecessor = self.predecessor(&self.new.topology.sources[source])?;
+        position.offsets.iter().find(|read| (read.source, read.partition) == (predecessor, partition))
+    }
+
+    /// State that only has other rows now is built anew if that can be done whole. Otherwise it is better kept.
+    async fn choose<Effect: From<ReadEffect>, Event>(
+        &self,
+        topics: &Topics<'_, Effect, Event>,
+        position: &Position,
+    ) -> Result<Rebuild, RunError> {
+        let Edit { new, new_and_affected: all, .. } = &*self.edit;
+        for (source, lookback) in self.new.topology.sources.iter().zip(&all.lookback.sources) {
+            let Some(lookback) = lookback.filter(|_| all.state != new.state) else { continue };
+            let is_whole = match self.predecessor(source) {
+                _ if topics.config.warm_from > earliest_time(position, lookback) => false,
+                Some(old) => topics.has_history((&self.old, old), position, lookback).await?,
+                None => true,
+            };
+            if !is_whole {
+                return Ok(new.clone());
+            }
+        }
+        Ok(all.clone())
+    }
+
+    async fn begin<Effect: From<ReadEffect>, Event>(
+        &self,
+        topics: &Topics<'_, Effect, Event>,
+        position: &Position,
+    ) -> Result<(Task, Rebuild), RunError> {
+        let rebuild = self.choose(topics, position).await?;
+        let sources = &self.new.topology.sources;
+        let ends = self.ends(topics, position, &rebuild.lookback).await?;
+        let mut offsets = Vec::new();
+        let mut is_all_read = true;
+        for (id, source) in sources.iter().enumerate() {
+            // The sources of one topic start together, or the later would hold time back while the earlier is read.
+            let of_topic =
+                sources.iter().zip(&rebuild.lookback.sources).filter(|(other, _)| other.topic == source.topic);
+            let lookback = of_topic.filter_map(|(_, lookback)| *lookback).max();
+            let from = earliest_time(position, lookback.unwrap_or_default());
+            let from = from.max(topics.config.warm_from.min(position.frontier));
+            is_all_read &= source.is_table || (lookback.is_some() && from.is_none());
+            if lookback.is_some() {
+                offsets.extend(self.first_offsets(topics, position, id, from, &ends).await?);
+            }
+        }
+        // The first phase follows from the records only if all are read. To run phases that no state needs costs time.
+        let needed_from = earliest_time(position, rebuild.lookback.phases);
+        let start = position.start.max(needed_from).filter(|_| !is_all_read && position.start.is_some());
+        let start = start.map_or(Phase::MAX, |time| self.new.topology.phase.containing(time));
+        Ok((Task::for_warming(&self.new, topics.config.task_options(0), offsets, start), rebuild))
+    }
+
+    /// Where a source is read from in each partition, for its records from a time on.
+    async fn first_offsets<Effect: From<ReadEffect>, Event>(
+        &self,
+        topics: &Topics<'_, Effect, Event>,
+        position: &Position,
+        id: usize,
+        from: Option<Nanos>,
+        ends: &BTreeMap<(String, i32), Offset>,
+    ) -> Result<Vec<SourceOffset>, RunError> {
+        let source = &self.new.topology.sources[id];
+        let predecessor = self.predecessor(source);
+        let start = if predecessor.is_some() { Start::Earliest } else { source.start.unwrap_or(topics.config.start) };
+        let starts = topics.offsets(&source.topic, start).await?;
+        let needed = topics.offsets_from(source, from).await?;
+        let offset = |(partition, (start, needed)): (i32, (Offset, Offset))| {
+            let first_offset = self.read_before(position, id, partition).map_or(start, |read| read.first_offset);
+            let end = ends.get(&(source.topic.clone(), partition)).copied().unwrap_or(start);
+            let next_offset = needed.min(end).max(first_offset).max(start);
+            SourceOffset { first_offset, ..SourceOffset::at(id, partition, next_offset) }
+        };
+        Ok((0..).zip(starts.into_iter().zip(needed)).map(offset).collect())
+    }
+
+    /// How far each partition is read: as far as the group has, or to its end if the group does not read its topic.
+    async fn ends<Effect: From<ReadEffect>, Event>(
+        &self,
+        topics: &Topics<'_, Effect, Event>,
+        position: &Position,
+        lookback: &Lookback,
+    ) -> Result<BTreeMap<(String, i32), Offset>, RunError> {
+        let mut ends = BTreeMap::new();
+        for (source, _) in self.new.topology.sources.iter().zip(&lookback.sources).filter(|(_, span)| span.is_some()) {
+            let topic = &source.topic;
+            let is_known = self.old.topology.source_topics().contains(&topic.as_str());
+            for (partition, end) in (0..).zip(topics.offsets(topic, Start::Latest).await?) {
+                let is_here = |read: &&SourceOffset| {
+                    read.partition == partition && self.old.topology.sources[read.source].topic == *topic
+                };
+                let read_to = position.offsets.iter().filter(is_here).map(|read| read.next_offset).min();
+                let end = if is_known { end.min(read_to.unwrap_or(Offset::ZERO)) } else { end };
+                ends.insert((topic.clone(), partition), end);
+            }
+        }
+        Ok(ends)
+    }
+}
