@@ -84,7 +84,7 @@ def cargo_test(argument: str, **variables: str) -> subprocess.CompletedProcess[s
 
 
 def is_noticed(mutant: Mutant) -> bool:
-    ran = cargo_test("sim::", MUTANT=mutant.name, INPHASE_TEST_SEEDS=str(SEEDS))
+    ran = cargo_test("sim::the_output", MUTANT=mutant.name, INPHASE_TEST_SEEDS=str(SEEDS))
     complaint = re.search(r"^seed \d+.*", ran.stdout, re.MULTILINE)
     verdict = complaint.group()[:160] if complaint else f"NOT NOTICED in {SEEDS} seeds"
     print(f"{mutant.name}: {verdict}", flush=True)

@@ -80,6 +80,16 @@ SECTIONS: dict[str, list[stat.Panel | timeseries.Panel]] = {
             "cps",
         ),
         chart(
+            "Corrections",
+            "Records that came after their phases had run, and what that changed in the sinks.",
+            {
+                "corrections": rate("corrections_total"),
+                "written: {{sink}}": rate("corrected_records_total", "sink"),
+                "withdrawn: {{sink}}": rate("withdrawn_records_total", "sink"),
+            },
+            "cps",
+        ),
+        chart(
             "Alerts firing, by sink",
             "`inphase why` explains one.",
             {"{{sink}}": f"sum by (sink) ({metric('alerts_firing')})"},

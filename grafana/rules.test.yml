@@ -60,6 +60,30 @@ tests:
             exp_annotations: { summary: g turns away records of heat as malformed. }
       - { eval_time: 20m, alertname: InphaseDeadLetters, exp_alerts: [] }
 
+  - name: late and withdrawn records are told of for ten minutes
+    interval: 1m
+    input_series:
+      - { series: 'inphase_late_records_total{group="g", source="heat", cause="disorder"}', values: 0x3 1x20 }
+      - { series: 'inphase_late_records_total{group="g", source="heat", cause="drain"}', values: 0x24 }
+      - { series: 'inphase_withdrawn_records_total{group="g", sink="hot"}', values: 0x3 2x20 }
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: InphaseLateRecords
+        exp_alerts:
+          - exp_labels: { group: g, source: heat, cause: disorder, severity: warning }
+            exp_annotations:
+              summary: Records of heat in g are late by disorder.
+              description: They do not count at their own time. The log names the setting that would help.
+      - eval_time: 5m
+        alertname: InphaseRecordsWithdrawn
+        exp_alerts:
+          - exp_labels: { group: g, sink: hot, severity: warning }
+            exp_annotations:
+              summary: g has withdrawn records that it wrote to hot.
+              description: They are in its dead letters.
+      - { eval_time: 20m, alertname: InphaseLateRecords, exp_alerts: [] }
+      - { eval_time: 20m, alertname: InphaseRecordsWithdrawn, exp_alerts: [] }
+
   - name: commits fail by stalling or by failing again and again, but not by failing once
     interval: 1m
     input_series:

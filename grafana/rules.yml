@@ -38,6 +38,20 @@ groups:
         annotations:
           summary: "{{ $labels.group }} turns away records of {{ $labels.source }} as {{ $labels.reason }}."
 
+      - alert: InphaseLateRecords
+        expr: sum by (group, source, cause) (increase(inphase_late_records_total[10m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Records of {{ $labels.source }} in {{ $labels.group }} are late by {{ $labels.cause }}."
+          description: They do not count at their own time. The log names the setting that would help.
+
+      - alert: InphaseRecordsWithdrawn
+        expr: sum by (group, sink) (increase(inphase_withdrawn_records_total[10m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.group }} has withdrawn records that it wrote to {{ $labels.sink }}."
+          description: They are in its dead letters.
+
       - alert: InphaseCheckpointsFailing
         expr: >
           max by (group, instance) (inphase_activity{activity=~"stalled|connecting"}) == 1

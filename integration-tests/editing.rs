@@ -43,9 +43,7 @@ fn a_rolling_update_waits_for_the_old_instances_and_keeps_all_state() {
             let new = [scene.start(&flags), scene.start(&flags)];
             for instance in &new {
                 instance.says("waiting outside the group");
-                assert!(
-                    instance.says("kept:").contains("hungry") && instance.says("starting empty:").ends_with("sink new")
-                );
+                assert!(instance.says("kept:").contains("hungry") && instance.says("new:").ends_with("sink new"));
             }
             old.pop().unwrap().stop();
             load.await_progress(&old, tasks);
@@ -67,7 +65,7 @@ fn a_rolling_update_waits_for_the_old_instances_and_keeps_all_state() {
 }
 
 #[test]
-fn an_edit_that_drops_state_needs_a_flag() {
+fn check_says_what_an_edit_keeps_drops_and_reads() {
     let mut scene = Scene::new(ALARM, &[("in", 1)]);
     scene.send("in", 0, &json!({"t": 0, "id": "a", "x": 9}));
     scene.drain("");
@@ -77,15 +75,13 @@ fn an_edit_that_drops_state_needs_a_flag() {
     assert_eq!(
         checked.expect(0, &[]).out,
         "new.toml: ok\n  kept: source s, total\n  changed: peak, sink alerts\n  \
-         drops the state of peak: `moving_max` over 1h\n  so `run` needs --drop-state\n"
+         reads the last 2h of source s\n  drops the state of peak: `moving_max` over 1h\n  \
+         `run` needs --drop-state if the topics have lost the records which that state was built from\n"
     );
 
     scene.set_topology(&edited);
-    let before = scene.kafka.ranges(&scene.topic("state"));
-    scene.start("--drain").finish().expect(2, &["peak: `moving_max` over 1h", "--drop-state"]);
-    assert_eq!(scene.kafka.ranges(&scene.topic("state")), before);
     scene.send("in", 0, &json!({"t": 1, "id": "a", "x": 7}));
-    scene.drain("--drop-state").expect(0, &["kept: source s, total"]);
+    scene.drain("").expect(0, &["kept: source s, total"]);
 
     // To tune when phases close is no edit at all.
     scene.set_topology(&edited.replace("grace = \"0s\"", "grace = \"5s\" # tuned\nidle_after = \"1m\""));

@@ -1,8 +1,8 @@
 //! When time moves on without records, and when it must not.
 
-use crate::support::TIMEOUT;
 use crate::support::broker::Broker;
 use crate::support::scene::Scene;
+use crate::support::{TIMEOUT, eventually};
 use rdkafka::producer::{BaseRecord, Producer};
 use serde_json::json;
 use std::thread::sleep;
@@ -19,6 +19,7 @@ fn topology(idle_after: &str, silent: &str) -> String {
         topic = "in"
         key = ["id"]
         time = "t"
+        grace = "1s"
         idle_after = "{idle_after}"
         fields = {{ x = "number" }}
         [sinks.values]
@@ -45,20 +46,19 @@ fn when_input_stops_the_last_phase_closes_and_silent_fires() {
 
     // The producer was only stalled, and now delivers.
     scene.send("in", 1, &json!({"t": 101, "id": "a", "x": 2}));
-    let warning = instance.says("came late");
-    assert!(warning.contains("1 record") && warning.contains("`idle_after` (1s)"), "{warning}");
-    let applied = &scene.await_output("values", 2, &instance)[1];
-    assert!(applied["x"] == 2 && applied["time"].as_str() > Some("1970-01-01T00:01:42"), "{applied}");
-    assert_eq!(instance.metric(r#"inphase_late_records_total{cause="idleness""#), 1.0);
+    assert_eq!(scene.await_output("values", 2, &instance)[1]["x"], 2);
+    let fired_later = json!({"time": "1970-01-01T00:01:43Z", "id": "a", "status": "firing"});
+    eventually(|| scene.output("quiet").contains(&fired_later).then_some(()), || instance.log());
+    assert_eq!(instance.metric("inphase_late_records_total"), 0.0);
 }
 
 #[test]
-fn records_for_a_drained_phase_are_late_and_say_so() {
+fn without_corrections_records_for_a_drained_phase_are_late_and_say_so() {
     let scene = Scene::new(&topology("never", "1h"), &[("in", 1)]);
     scene.send("in", 0, &json!({"t": 100.0, "id": "a", "x": 1}));
-    scene.drain("");
+    scene.drain("--correct-within 0s");
     scene.send("in", 0, &json!({"t": 100.2, "id": "a", "x": 2}));
-    scene.drain("").expect(0, &["1 record came late", "`--drain`"]);
+    scene.drain("--correct-within 0s").expect(0, &["1 record came late", "--correct-within"]);
     let times: Vec<_> = scene.output("values").iter().map(|record| record["time"].clone()).collect();
     assert_eq!(times, ["1970-01-01T00:01:40Z", "1970-01-01T00:01:40.500Z"]);
 }

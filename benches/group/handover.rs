@@ -35,6 +35,8 @@ enum Event {
     Term,
     Kill,
     Restart,
+    /// SIGTERM, when the other instance has an edited topology and is ready.
+    Edit,
 }
 
 fn send(scene: &Scene, tick: i64, ids: impl Iterator<Item = i64>) {
@@ -65,14 +67,20 @@ fn outage(tasks: usize, event: Event) -> f64 {
         });
         let mut instances = vec![start("a")];
         await_shares(&instances, &[tasks]);
-        instances.push(start("b"));
-        await_shares(&instances, &[tasks / 2, tasks.div_ceil(2)]);
+        if let Event::Edit = event {
+            scene.write_topology(&TOPOLOGY.replace("sum(s.x, 1h)", "sum(s.x, 2h)"));
+            instances.push(start("b"));
+            instances[1].becomes(200, "waiting");
+        } else {
+            instances.push(start("b"));
+            await_shares(&instances, &[tasks / 2, tasks.div_ceil(2)]);
+        }
         std::thread::sleep(Duration::from_millis(3000 + fastrand::u64(..500)));
 
         let (output, victim) = (scene.kafka.follow(&scene.topic("out"), "read_committed"), instances.remove(0));
         let next = || output.poll(Duration::from_secs(60)).unwrap().map(|_| Instant::now()).unwrap();
         let mut last = next();
-        victim.signal(if let Event::Term = event { "TERM" } else { "KILL" });
+        victim.signal(if let Event::Term | Event::Edit = event { "TERM" } else { "KILL" });
         let _restarted: Option<Running> = matches!(event, Event::Restart).then(|| start("a"));
         // What was on its way may still come, so the longest gap is looked for over a stretch of records.
         let gaps = (0..100).map(|_| next()).map(|now| now - std::mem::replace(&mut last, now));
@@ -88,6 +96,7 @@ pub fn run() {
         ("SIGTERM", Event::Term),
         ("`kill -9`", Event::Kill),
         ("`kill -9` and a restart under its `--instance-id`", Event::Restart),
+        ("SIGTERM in a rolling edit of one window", Event::Edit),
     ] {
         let [one, four] = [1, 4].map(|tasks| {
             let [least, median, most] = spread((0..setting("RUNS", 5)).map(|_| outage(tasks, event)));

@@ -1,4 +1,4 @@
-//! What a group does over time: `handover`, `backlog`, `history`, `large` and `flood`. With no argument, all.
+//! What a group does over time. Arguments name the parts to run; with none, all run.
 
 mod backlog;
 mod flood;
@@ -10,14 +10,21 @@ mod state;
 #[allow(dead_code)]
 #[path = "../../integration-tests/support/mod.rs"]
 mod support;
+mod time;
 
 fn main() {
-    let parts: [(&str, fn()); 5] = [
+    let parts: [(&str, fn()); 11] = [
         ("handover", handover::run),
         ("backlog", backlog::run),
         ("history", state::history),
         ("large", state::large),
         ("flood", flood::run),
+        ("delays", time::delays),
+        ("correction", time::correction),
+        ("orderly", time::orderly),
+        ("stragglers", time::stragglers),
+        ("budget", time::budget),
+        ("open-phases", time::open_phases),
     ];
     let asked: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
     for (_, run) in parts.into_iter().filter(|(name, _)| asked.is_empty() || asked.iter().any(|one| one == name)) {

@@ -83,6 +83,12 @@ impl Kafka {
         block_on(self.admin().delete_topics(&[topic], &AdminOptions::new())).unwrap().remove(0).unwrap();
     }
 
+    pub fn delete_before(&self, topic: &str, partition: i32, offset: i64) {
+        let mut ends = TopicPartitionList::new();
+        ends.add_partition_offset(topic, partition, Offset::Offset(offset)).unwrap();
+        block_on(self.admin().delete_records(&ends, &AdminOptions::new())).unwrap().elements()[0].error().unwrap();
+    }
+
     pub fn grow(&self, topic: &str, partitions: usize) {
         block_on(self.admin().create_partitions([&NewPartitions::new(topic, partitions)], &AdminOptions::new()))
             .unwrap()

@@ -1,6 +1,7 @@
 pub mod broker;
 pub mod counter;
 pub mod kafka;
+pub mod live;
 pub mod monitors;
 pub mod plant;
 pub mod process;

@@ -126,9 +126,9 @@ impl Scene {
     }
 
     /// Dumps the sources as `kcat -J` would, and replays them.
-    fn replay(&self) -> String {
+    pub fn replay(&self, flags: &[&str]) -> String {
         let mut command = process::inphase(self.folder.path());
-        command.args(["replay", "topology.toml"]);
+        command.args(["replay", "topology.toml"]).args(flags);
         for topic in self.topics("sources").map(|(_, topic)| topic).collect::<BTreeSet<_>>() {
             let mut dump = BufWriter::new(std::fs::File::create(self.folder.path().join(topic)).unwrap());
             self.kafka.each_committed(topic, |message| {
@@ -145,7 +145,7 @@ impl Scene {
     /// sink's number of records.
     #[track_caller]
     pub fn assert_output_equals_replay(&self, key_names: &[&str]) -> BTreeMap<String, usize> {
-        let replayed = self.replay();
+        let replayed = self.replay(&[]);
         let by_key = |records: Vec<String>| {
             let mut keyed: Vec<_> = records
                 .into_iter()
