@@ -75,7 +75,7 @@ fn check_says_what_an_edit_keeps_drops_and_reads() {
     assert_eq!(
         checked.expect(0, &[]).out,
         "new.toml: ok\n  kept: source s, total\n  changed: peak, sink alerts\n  \
-         reads the last 2h of source s\n  drops the state of peak: `moving_max` over 1h\n  \
+         reads source s from its beginning\n  drops the state of peak: `moving_max` over 1h\n  \
          `run` needs --drop-state if the topics have lost the records which that state was built from\n"
     );
 

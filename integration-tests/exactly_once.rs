@@ -59,7 +59,7 @@ fn five_kills_and_a_takeover() {
         makes_progress(&second, 10.0);
         second.stop();
     });
-    scene.drain("");
+    scene.drain("--correct-within 0s");
     assert!(logs.contains("restored from the journal alone") && logs.contains("restored from a snapshot"), "{logs}");
     assert!(scene.assert_output_equals_replay(&KEY_NAMES)["alerts"] > 1000);
     assert!(scene.kafka.ranges(&scene.topic("state"))[0].0 > 0, "old state is deleted");

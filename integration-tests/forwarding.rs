@@ -199,7 +199,8 @@ fn every_alertmanager_gets_every_alert_while_another_is_down_or_refuses() {
 fn a_resolved_and_a_firing_of_one_phase_differ_only_in_their_status() {
     let mut scene = Scene::new(TOPOLOGY, &[("in", 1), ("out", 1)]);
     happen(&scene, &[(0, "a", 9)]);
-    // The source forgets its keys, and the key is back in the first phase after that.
+    scene.kafka.delete_before(&scene.topic("in"), 0, 1);
+    // The source's keys cannot be built again, and the key is back in the first phase after that.
     scene.set_topology(&TOPOLOGY.replace("grace", "forget_after = \"1d\"\ngrace"));
     scene.send("in", 0, &json!({"t": 1, "id": "a", "x": 9}));
     scene.drain("--drop-state");

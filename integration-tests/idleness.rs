@@ -58,6 +58,7 @@ fn without_corrections_records_for_a_drained_phase_are_late_and_say_so() {
     scene.send("in", 0, &json!({"t": 100.0, "id": "a", "x": 1}));
     scene.drain("--correct-within 0s");
     scene.send("in", 0, &json!({"t": 100.2, "id": "a", "x": 2}));
+    scene.send("in", 0, &json!({"t": 100.5, "id": "b"}));
     scene.drain("--correct-within 0s").expect(0, &["1 record came late", "--correct-within"]);
     let times: Vec<_> = scene.output("values").iter().map(|record| record["time"].clone()).collect();
     assert_eq!(times, ["1970-01-01T00:01:40Z", "1970-01-01T00:01:40.500Z"]);

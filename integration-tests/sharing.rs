@@ -94,7 +94,7 @@ fn instances_drain_together_and_leave_the_exchange_empty() {
     let load = Load::new(&scene);
     load.send(300_000);
     load.flush();
-    let instances = [(); 3].map(|()| scene.start("--tasks 6 --drain --threads 1"));
+    let instances = [(); 3].map(|()| scene.start("--tasks 6 --drain --threads 1 --correct-within 0s"));
     let logs = instances.map(|instance| instance.finish().expect(0, &["drained"]).log);
     assert!(logs.iter().filter(|log| !log.contains("having read 0 records")).count() > 1, "{logs:?}");
     assert!(scene.assert_output_equals_replay(&crate::support::plant::KEY_NAMES)["alerts"] > 1000);

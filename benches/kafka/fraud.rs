@@ -28,6 +28,7 @@ topic = "{payments}"
 key = ["card"]
 time = "ts"
 forget_after = "90d"
+grace = "1s"
 fields = {{ amount = "number", lat = "number", lon = "number", shop = "text" }}
 
 [sources.shops]

@@ -21,6 +21,7 @@ topic = "{vibration}"
 key = ["plant", "machine"]
 time = "ts"
 stale_after = "1m"
+grace = "1s"
 fields = {{ rms = "number" }}
 
 [sources.heat]
@@ -29,11 +30,13 @@ format = "avro"
 schema = "schema.avsc"
 key = {{ plant = "site.id", machine = "$key" }}
 stale_after = "1m"
+grace = "1s"
 fields = {{ celsius = "number" }}
 
 [sources.works]
 topic = "{maintenance}"
 key = ["plant"]
+grace = "1s"
 idle_after = "1s"
 fields = {{ active = {{ type = "bool", default = false }} }}
 

@@ -17,6 +17,7 @@ topic = "vibration"
 key = ["plant", "machine"]
 time = "ts"
 stale_after = "20s"
+grace = "1s"
 idle_after = "never"
 fields = { x = "number" }
 
@@ -25,6 +26,7 @@ topic = "temperature"
 key = ["plant", "machine"]
 time = "ts"
 stale_after = "20s"
+grace = "1s"
 idle_after = "never"
 fields = { x = "number" }
 
@@ -32,18 +34,21 @@ fields = { x = "number" }
 topic = "power"
 key = ["plant", "machine"]
 forget_after = "30s"
+grace = "1s"
 idle_after = "never"
 fields = { x = "number" }
 
 [sources.paid]
 topic = "power"
 key = { account = "from" }
+grace = "1s"
 idle_after = "never"
 fields = { amount = "number" }
 
 [sources.received]
 topic = "power"
 key = { account = "to" }
+grace = "1s"
 idle_after = "never"
 fields = { amount = "number" }
 
