@@ -82,7 +82,7 @@ fn a_json_source_reads_through_prefixes_and_envelopes_and_names_other_formats() 
     let guesses = [
         "looks like Avro from a schema registry",
         "Protobuf from a schema registry",
-        "looks like Protobuf,",
+        "looks like Protobuf;",
         "an Avro single object",
     ];
     scene.assert_dead_letters(&guesses);
@@ -133,7 +133,7 @@ fn a_key_that_only_looks_like_a_schemas_id_stops_nothing() {
         "[sources.s]\ntopic = \"in\"\nformat = 'avro'\nschema = 'in.avsc'\nfields = { x = { path = '$value' } }";
     let topology = format!("name = 'r'\nphase = '1s'\n{source}\n[sinks.out]\ntopic = \"out\"\nfields = ['s.x']");
     for (flags, cause) in [
-        (String::new(), "LongSerializer"),
+        (String::new(), "`key_format`"),
         (format!("--schema-registry {}", apicurio()), "names the schema 0, which the registry does not have"),
     ] {
         let scene = Scene::new(&topology, &[("in", 1)]);
@@ -156,7 +156,7 @@ fn a_schema_that_is_just_bytes_reads_as_confluent_writes_it() {
     confluent(&scene, "produce_bytes", apicurio(), "in");
     scene.drain(&format!("--schema-registry {}", apicurio()));
     let output = scene.output("out");
-    assert_eq!([&output[0]["key"], &output[0]["x"]], ["door", "open"]);
+    assert_eq!([&output[0]["key"], &output[0]["x"]], ["646f6f72", "6f70656e"]);
 }
 
 #[test]

@@ -28,6 +28,9 @@ fn topologies_check_tests_pass_and_commands_print_what_is_shown() {
         std::os::unix::fs::symlink(Path::new(ROOT).join("topologies"), folder.path().join("topologies")).unwrap();
         for (kind, text) in blocks(&page) {
             assert_ne!(kind, "toml", "give the block a file name, so that it is checked:\n{text}");
+            if let Some(name) = kind.strip_prefix("proto ") {
+                folder = folder.with(name, text);
+            }
             if let Some(name) = kind.strip_prefix("toml ") {
                 folder = folder.with(name, text);
                 let finished = match name {

@@ -78,6 +78,8 @@ fn a_long_dump_with_one_partition_after_the_other_has_nothing_late() {
 #[test]
 fn an_unsorted_file_gets_a_hint_and_sort_mends_it() {
     let folder = with_topology("in.jsonl", LINES.lines().rev().collect::<Vec<_>>().join("\n"));
+    assert_eq!(folder.run("replay t.toml --input in=in.jsonl").expect(0, &["0 late"]).out, EXPECTED);
+    let folder = folder.with("t.toml", TOPOLOGY.replace("[sinks.out]", "grace = '1s'\n[sinks.out]"));
     folder.run("replay t.toml --input in=in.jsonl").expect(0, &["1 record came late", "by up to 5s", "--sort"]);
     assert_eq!(folder.run("replay t.toml --input in=in.jsonl --sort").expect(0, &["0 late"]).out, EXPECTED);
 }
@@ -129,16 +131,12 @@ fn untidy_files_give_what_the_clean_one_does() {
     assert!(expected.ends_with("{\"sink\":\"out\",\"time\":\"2024-04-03T13:00:00Z\",\"id\":\"süd\",\"x\":null}\n"));
     let pretty = "{\n \"t\": \"2024-03-25 08:00\", \"id\": \"süd\",\n \"x\": 1234.5\n}\n{\n \"t\": \"2024-04-03 13:00\", \"id\": \"süd\"\n}\n";
     for (name, bytes) in [
-        (
-            "german.csv",
-            b"sep=;\r\nT;ID;X\r\n25.03.2024 08:00;s\xfcd;1.234,5\r\n;;\r\n03.04.2024 13:00;s\xfcd;#N/A\r\n".to_vec(),
-        ),
+        ("german.csv", "sep=;\r\nT;ID;X\r\n25.03.2024 08:00;süd;1.234,5\r\n;;\r\n03.04.2024 13:00;süd;#N/A\r\n".into()),
         (
             "titled.csv",
             "Readings, by id\n\n t , id ,x\n3/25/2024 8:00 AM, süd ,\"1,234.5\"\n\n4/3/2024 1:00 PM,süd\n".into(),
         ),
         ("unicode.txt", utf16(&format!("\u{feff}{}", CLEAN.replace(',', "\t")))),
-        ("unmarked.csv", utf16(CLEAN)),
         ("spaced.csv", CLEAN.replace(",süd", ", \"süd\"").into()),
         ("mac.csv", CLEAN.replace('\n', "\r").into()),
         ("joined.csv", CLEAN.replace("5\n2024", "5\nt,id,x\n2024").into()),
@@ -149,6 +147,24 @@ fn untidy_files_give_what_the_clean_one_does() {
         let finished = folder.run(&format!("replay t.toml --input in={name}"));
         assert_eq!(finished.expect(0, &["read 2 records", "0 turned away"]).out, expected, "{name}");
     }
+}
+
+#[test]
+fn a_file_that_is_not_utf_8_is_refused_until_its_encoding_is_named() {
+    for (name, text) in [
+        ("in.csv", "t,id,x\n0,a,1\n1,Москва,2\n"),
+        ("in.jsonl", "{\"t\":0,\"id\":\"a\"}\n\n{\"t\":1,\"id\":\"Москва\",\"x\":2}"),
+    ] {
+        for (encoding, bytes, line) in
+            [("windows-1251", encoding_rs::WINDOWS_1251.encode(text).0.into(), 3), ("utf-16le", utf16(text), 1)]
+        {
+            let folder = with_topology(name, bytes);
+            let replay = |flags: &str| folder.run(&format!("replay t.toml --input in={name} {flags}"));
+            replay("").expect(1, &[name, &format!("line {line} is not UTF-8"), "--encoding"]);
+            assert!(replay(&format!("--encoding {encoding}")).expect(0, &[]).out.contains("\"Москва\""));
+        }
+    }
+    with_topology("t.toml", utf16(TOPOLOGY)).run("check t.toml").expect(2, &["line 1 is not UTF-8"]);
 }
 
 #[test]

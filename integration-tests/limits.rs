@@ -69,3 +69,23 @@ fn floods_meet_a_limit_before_they_fill_half_a_gigabyte() {
         process::finish(&mut shell).expect(1, &[phrase]);
     }
 }
+
+/// One record with millions of elements, one whose elements share a long text, and many that are each within the limits.
+#[test]
+fn arrays_meet_a_limit_before_they_fill_half_a_gigabyte() {
+    let topology = TOPOLOGY.replace("grace = \"0s\"", "unnest = 'a'\nfields = { note = 'text' }");
+    let record = |elements: usize, note: usize| {
+        json!({"t": 0, "id": 1, "note": "x".repeat(note), "a": vec![0; elements]}).to_string() + "\n"
+    };
+    for (text, phrase) in [
+        (record(7_000_000, 1), "limit of 100,000"),
+        (record(90_000, 1 << 20), "limit of 256 MiB"),
+        (record(10_000, 20_000).repeat(30), "--max-open-bytes"),
+    ] {
+        let folder = Folder::new().with("t.toml", &topology).with("in.jsonl", text);
+        let mut replay = process::inphase(folder.path());
+        replay.args("replay t.toml --input in=in.jsonl --max-open-bytes 250000000 --threads 1".split(' '));
+        let capped = ["bash", "-c", r#"ulimit -d 500000; exec "$0" "$@""#];
+        process::finish(&mut process::wrapped(&capped, &replay)).expect(1, &[phrase]);
+    }
+}

@@ -135,6 +135,38 @@ fn upgrade_each_topology(tasks: usize, is_killed: bool) {
 }
 
 #[test]
+fn keys_that_were_stored_with_their_quotes_or_envelope_leave_no_alert() {
+    let source =
+        "[sources.s]\ntopic = \"in\"\ntime = 't'\ngrace = '0s'\nidle_after = 'never'\nfields = { x = 'number' }";
+    let sink = "[sinks.out]\ntopic = \"out\"\nalert = 's.x > 5'\nfields = { total = 'sum(s.x, 1h)' }";
+    for tasks in [1, 3] {
+        let scene = Scene::new(&format!("name = 'k'\nphase = '1s'\n{source}\n{sink}"), &[("in", 1)]);
+        let keys = ["\"a\"", r#"{"schema":{"type":"string"},"payload":"b"}"#];
+        let at = |t: u8, x: f64| {
+            keys.map(|key| Record {
+                key: Some(key.into()),
+                timestamp: None,
+                payload: format!(r#"{{"t":{t},"x":{x}}}"#),
+            })
+        };
+        send(&scene, "in", &at(0, 10.1));
+        start_released(&scene, &format!("--tasks {tasks} --drain")).finish().expect(0, &[]);
+        send(&scene, "in", &at(2, 0.2));
+        scene.drain("");
+        let written = scene.output("out");
+        for key in keys.into_iter().chain(["a", "b"]) {
+            let of_key: Vec<_> = written.iter().filter(|record| record["key"] == key).collect();
+            assert_eq!(
+                of_key.iter().map(|record| &record["status"]).collect::<Vec<_>>(),
+                ["firing", "resolved"],
+                "{key}"
+            );
+            assert!(key.len() > 1 || of_key[1]["total"] == 10.3);
+        }
+    }
+}
+
+#[test]
 fn one_task_after_a_stop() {
     upgrade_each_topology(1, false);
 }

@@ -53,6 +53,9 @@ pub struct Args {
     /// With --input: the decimal mark in CSV
     #[arg(long, value_name = "point|comma", value_parser = common::decimal_mark, requires = "inputs")]
     decimal: Option<DecimalMark>,
+    /// With --input: the encoding of files that have no byte order mark [default: utf-8]
+    #[arg(long, value_name = "NAME", value_parser = crate::files::encoding, requires = "inputs")]
+    encoding: Option<&'static encoding_rs::Encoding>,
 }
 
 #[derive(clap::Args)]
@@ -172,8 +175,10 @@ impl Replayed {
 impl Args {
     fn input(&self, plan: &Plan) -> Result<InputArgs, Failure> {
         let until = self.at.map(|at| at.saturating_add(Nanos(1)));
-        let input = InputArgs { inputs: self.inputs.clone(), sort: self.sort, decimal: self.decimal, until };
-        input.check(&plan.topology)?;
+        let Self { sort, decimal, encoding, .. } = *self;
+        let input =
+            InputArgs { inputs: self.inputs.clone(), sort, decimal, encoding, until, schemas: Default::default() };
+        input.check(&plan.topology, &self.topology)?;
         Ok(input)
     }
 

@@ -5,16 +5,18 @@ use crate::files::{DecimalMark, FileSources, Input, Origins, ReadOptions};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use inphase_core::data::Nanos;
 use inphase_core::dataflow::{Execution, Policy};
+use inphase_core::format::schemas::Schemas;
 use inphase_core::lang::expr::time;
-use inphase_core::lang::topology::{MAX_BYTES, Topology};
+use inphase_core::lang::topology::{MAX_BYTES, SchemaFile, Topics, Topology};
 use inphase_core::plan::Plan;
 use inphase_core::plan::stages::PhysicalPlan;
 use inphase_core::task::{Commit, TaskOptions};
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Read, Write};
 use std::path::Path;
 use std::process::ExitCode;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub type Outcome = Result<(), Failure>;
 
@@ -82,11 +84,10 @@ pub fn read_text(path: &Path) -> Result<String, Failure> {
         return Err(unreadable(&format_args!("it is over the limit of {} MiB", MAX_BYTES >> 20)));
     }
     let mut text = Vec::new();
-    files::as_utf8(&bytes, &bytes[..]).read_to_end(&mut text).map_err(|error| unreadable(&error))?;
-    String::from_utf8(text).map_err(|error| {
-        let line =
-            1 + error.as_bytes()[..error.utf8_error().valid_up_to()].iter().filter(|&&byte| byte == b'\n').count();
-        unreadable(&format_args!("line {line} is not UTF-8; save the file as UTF-8"))
+    files::as_utf8(&bytes[..], None).read_to_end(&mut text).map_err(|error| unreadable(&error))?;
+    files::checked_text(&text).map(String::from).map_err(|valid| {
+        let line = 1 + text[..valid].iter().filter(|&&byte| byte == b'\n').count();
+        unreadable(&format_args!("line {line} is not UTF-8 text; save the file as UTF-8"))
     })
 }
 
@@ -162,9 +163,15 @@ pub struct InputArgs {
     /// The decimal mark in CSV, where a number such as 1,234 could be read in two ways [default: from the file]
     #[arg(long, value_name = "point|comma", value_parser = decimal_mark)]
     pub decimal: Option<DecimalMark>,
+    /// The encoding of files that have no byte order mark, such as windows-1252 or utf-16le [default: utf-8]
+    #[arg(long, value_name = "NAME", value_parser = files::encoding)]
+    pub encoding: Option<&'static encoding_rs::Encoding>,
     /// Run through the last phase that starts before this time [default: through the newest record's phase]
     #[arg(long, value_name = "TIME", value_parser = time::argument, allow_hyphen_values = true)]
     pub until: Option<Nanos>,
+    /// Those that the topology names, once it has been checked.
+    #[arg(skip)]
+    pub schemas: OnceLock<Arc<Schemas>>,
 }
 
 pub fn decimal_mark(text: &str) -> Result<DecimalMark, &'static str> {
@@ -183,7 +190,12 @@ pub fn input(text: &str) -> Result<Input, String> {
 
 impl InputArgs {
     pub fn options(&self, plan: &Plan, execution: Execution) -> TaskOptions {
-        TaskOptions::without_checkpoints(execution, self.until.map(|time| plan.topology.phase.first_from(time)))
+        let until = self.until.map(|time| plan.topology.phase.first_from(time));
+        TaskOptions { schemas: self.schemas(), ..TaskOptions::without_checkpoints(execution, until) }
+    }
+
+    fn schemas(&self) -> Arc<Schemas> {
+        self.schemas.get().cloned().unwrap_or_default()
     }
 
     pub fn replay(
@@ -205,7 +217,16 @@ impl InputArgs {
     }
 
     pub fn open(&self, plan: &Plan) -> anyhow::Result<FileSources> {
-        FileSources::open(plan, &self.inputs, ReadOptions { sorts: self.sort, decimal_mark: self.decimal })
+        FileSources::open(
+            plan,
+            &self.inputs,
+            &ReadOptions {
+                sorts: self.sort,
+                decimal_mark: self.decimal,
+                encoding: self.encoding,
+                schemas: self.schemas(),
+            },
+        )
     }
 
     /// For what reads its input more than once.
@@ -218,14 +239,19 @@ impl InputArgs {
             None => Ok(()),
         }
     }
-    pub fn check(&self, topology: &Topology) -> Outcome {
-        let topics = topology.source_topics();
+
+    /// `path` is the topology's. Its schema files are read only if they exist, since most inputs need none.
+    pub fn check(&self, topology: &Topology, path: &Path) -> Outcome {
+        let folder = path.parent().unwrap_or(path);
+        let named = topology.sources.iter().flat_map(|source| source.schema.iter().chain(&source.key_schema));
+        let load = |file: &SchemaFile| Ok((file.clone(), crate::settings::schemas::load(file, folder)?));
+        let files = named.filter(|file| folder.join(&file.path).exists()).map(load).collect::<Result<_, Failure>>()?;
+        _ = self.schemas.set(Arc::new(Schemas::new(files, false)));
         for Input { topic, path } in &self.inputs {
-            if !topics.contains(&topic.as_str()) {
-                return Err(Failure::Usage(format!(
-                    "no source reads a topic `{topic}`; the topics are `{}`",
-                    topics.join("`, `")
-                )));
+            if !topology.reads(topic) {
+                let topics: BTreeSet<_> = topology.sources.iter().map(|source| source.topics.to_string()).collect();
+                let topics = Vec::from_iter(topics).join("`, `");
+                return Err(Failure::Usage(format!("no source reads a topic `{topic}`; the topics are `{topics}`")));
             }
             if let Some(error) = std::fs::metadata(path).err().filter(|_| path.as_os_str() != "-") {
                 return Err(Failure::Usage(format!("cannot read {}: {error}", path.display())));
@@ -234,7 +260,11 @@ impl InputArgs {
         if self.inputs.iter().filter(|input| input.path.as_os_str() == "-").count() > 1 {
             return Err(Failure::Usage("only one input can be standard input".into()));
         }
-        for topic in topics.iter().filter(|topic| !self.inputs.iter().any(|input| input.topic == **topic)) {
+        let is_given = |topics: &Topics| self.inputs.iter().any(|input| topics.contains(&input.topic));
+        let named = topology.named_topics().into_iter().map(Topics::one);
+        let patterns =
+            topology.sources.iter().map(|source| source.topics.clone()).filter(|topics| topics.named().is_empty());
+        for topic in named.chain(patterns).filter(|topics| !is_given(topics)) {
             say(format_args!("warning: topic `{topic}` has no --input, so it counts as empty"));
         }
         Ok(())

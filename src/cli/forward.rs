@@ -8,7 +8,7 @@ use crate::settings::deployment::{GroupArgs, listed};
 use crate::settings::layers::Layers;
 use crate::{http, logging};
 use inphase_core::data::{Nanos, duration};
-use inphase_core::lang::topology::{Format, Framing, Trigger};
+use inphase_core::lang::topology::{Framing, Trigger};
 use inphase_core::query;
 use inphase_kafka::{Place, Settings};
 use std::collections::BTreeMap;
@@ -88,7 +88,7 @@ pub fn run(args: &Args) -> Outcome {
     let id = query::find_sink(&topology, args.sink.as_deref())?;
     let sink = &topology.sinks[id];
     let settings = Settings { drains: args.drain, ..deployment::connection(&layers, &topology.name)? };
-    if sink.format == Format::Avro && sink.framing == Framing::Registry && settings.schemas.registry.is_none() {
+    if sink.format.has_schema() && sink.framing == Framing::Registry && settings.schemas.registry.is_none() {
         return Err(Failure::Usage(format!("sink `{}` is Avro, so it needs --schema-registry", sink.name)));
     }
     // A flag for one outranks a setting for the other.

@@ -40,7 +40,7 @@ pub struct Args {
 pub fn run(args: &Args) -> Outcome {
     let plan = common::load(&args.topology, Warnings::Hidden)?;
     let topology = &plan.topology;
-    args.input.check(topology)?;
+    args.input.check(topology, &args.topology)?;
     let execution = args.execution.execution()?;
     let wanted = args.wanted_keys(topology)?;
     if args.report.is_some() {
@@ -147,7 +147,7 @@ fn write_letter(out: &mut impl Write, topology: &Topology, origins: &Origins, le
 
 pub fn warn(topology: &Topology, files::Outcome { counts, origins, .. }: &files::Outcome) {
     for (source, counts) in topology.sources.iter().zip(&counts.sources) {
-        let place = |partition, offset| origins[&(source.topic.clone(), partition)].place(partition, offset);
+        let place = |topic: &str, partition, offset| origins[&(topic.into(), partition)].place(partition, offset);
         for (kind, notice) in notices::notices(source, &SourceCounts::default(), counts, place) {
             let hint = if kind == LateCause::Disorder.name() {
                 ".\nwarning: THE INPUT IS NOT IN ORDER OF TIME. If it is sorted some other way, pass --sort"

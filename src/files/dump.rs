@@ -138,7 +138,7 @@ pub fn split(lines: RecordStream, topic: &str) -> Result<Vec<Part>> {
         Part {
             partition: Some(partition),
             records: Box::new(spooled.chain(rest.into_iter().map(Ok))),
-            encoding: Encoding::Json,
+            encoding: Encoding::Dumped,
         }
     };
     Ok(wanted.map(part).collect())

@@ -1,13 +1,12 @@
 //! Opens a file, and tells its format from its first bytes and its name.
 
 use super::table::{self, Column, DecimalMark, Kind};
-use super::{Part, container, dump, json};
+use super::{Part, RecordStream, container, dump, json, text};
 use anyhow::{Result, bail};
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 use indicatif::ProgressBar;
-use inphase_core::format::Encoding;
-use inphase_core::lang::topology::{FieldType, Path as Member, TimeFormat, Topology};
+use inphase_core::format::{Encoding, OwnedRecord, resembled_format};
+use inphase_core::lang::topology::{FieldType, Format, Path as Member, TimeFormat, Topology};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::path::Path;
@@ -19,21 +18,31 @@ pub struct Reading {
     /// Those of a table that its sources read.
     pub columns: Vec<Column>,
     pub decimal_mark: Option<DecimalMark>,
+    pub encoding: Option<&'static encoding_rs::Encoding>,
+    /// That of the first source.
+    pub format: Format,
     /// Counts the bytes that are read.
     pub progress: ProgressBar,
 }
 
 pub fn columns(topology: &Topology, topic: &str) -> Vec<Column> {
     let mut columns: Vec<Column> = Vec::new();
-    for source in topology.sources.iter().filter(|source| source.topic == topic) {
+    for (_, source) in topology.sources_of(topic) {
         let is_pattern = matches!(source.time_format, TimeFormat::Pattern(_));
         let time = source.time.iter().map(|path| (path, if is_pattern { Kind::Other } else { Kind::Time }));
         let fields = source.fields.iter().map(|field| match field.ty {
-            FieldType::Number => (&field.path, Kind::Number),
+            _ if field.scale.is_some() => (&field.path, Kind::Other),
+            FieldType::Number | FieldType::Id => (&field.path, Kind::Number),
+            FieldType::Time
+                if matches!(field.time_format.as_ref().unwrap_or(&source.time_format), TimeFormat::Pattern(_)) =>
+            {
+                (&field.path, Kind::Other)
+            }
             FieldType::Time => (&field.path, Kind::Time),
             FieldType::Bool | FieldType::Text => (&field.path, Kind::Other),
         });
-        for (path, kind) in time.chain(source.key.iter().map(|(_, path)| (path, Kind::Other))).chain(fields) {
+        let all = time.chain(source.key.iter().map(|(_, path)| (path, Kind::Other))).chain(fields);
+        for (path, kind) in all.flat_map(|(path, kind)| path.alternatives().iter().map(move |path| (path, kind))) {
             let Member::Member(name) = path else { continue };
             match columns.iter_mut().find(|known| known.name == *name) {
                 // One that is read in two ways is left as it is written.
@@ -62,19 +71,13 @@ fn first_bytes(stream: impl Read + 'static) -> io::Result<(Vec<u8>, Stream)> {
     })
 }
 
-/// UTF-16 becomes UTF-8, and a byte order mark goes. All else stays as it is.
-pub fn as_utf8<R: Read>(start: &[u8], bytes: R) -> impl Read + use<R> {
-    let unmarked = match start {
-        [1..=255, 0, 1..=255, 0, ..] => Some(encoding_rs::UTF_16LE),
-        [0, 1..=255, 0, 1..=255, ..] => Some(encoding_rs::UTF_16BE),
-        _ => None,
+/// Stops at the first record that is not text.
+fn only_text(records: RecordStream) -> RecordStream {
+    let check = |record: OwnedRecord| match (&record.payload, &record.flaw) {
+        (Some(payload), None) => text::require(payload, record.offset.0).map(|()| record),
+        _ => Ok(record),
     };
-    DecodeReaderBytesBuilder::new()
-        .encoding(unmarked)
-        .bom_override(true)
-        .utf8_passthru(true)
-        .strip_bom(true)
-        .build(bytes)
+    Box::new(records.map(move |record| record.and_then(check)))
 }
 
 pub fn open(path: &Path, topic: &str, reading: &Reading) -> Result<Vec<Part>> {
@@ -88,7 +91,7 @@ pub fn open(path: &Path, topic: &str, reading: &Reading) -> Result<Vec<Part>> {
         b"PK\x03\x04" | b"\xd0\xcf\x11\xe0" => bail!("it is a workbook or a zip archive; save it as CSV"),
         b"PAR1" => bail!("it is Parquet, which is not read; export it as CSV, JSON Lines or Avro"),
         b"\xff\xfe\0\0" | b"\0\0\xfe\xff" => bail!("it is UTF-32; save it as UTF-8"),
-        _ => stream = Box::new(BufReader::with_capacity(1 << 16, as_utf8(&magic, stream))),
+        _ => stream = Box::new(BufReader::with_capacity(1 << 16, text::as_utf8(stream, reading.encoding))),
     }
 
     // An array may be all on one line, so that line is not read whole.
@@ -103,16 +106,27 @@ pub fn open(path: &Path, topic: &str, reading: &Reading) -> Result<Vec<Part>> {
     let opens_objects = more[start.len()..].trim_ascii_start().starts_with(b"{");
     let name = path.to_string_lossy().to_lowercase();
     let extension = name.trim_end_matches(".gz").rsplit_once('.').map(|(_, extension)| extension);
-    let part = |records, encoding| Ok(vec![Part { partition: None, records, encoding }]);
+    let part = |records, encoding| Ok(vec![Part { partition: None, records: only_text(records), encoding }]);
+    let names_column = |column: &Column| table::names(first_line, &column.name);
+    // A dump has its records' bytes as they are, so only that need not be text.
+    if !matches!(extension, Some("csv" | "tsv")) && dump::is_envelope(first_line) {
+        return dump::split(json::lines(stream), topic);
+    }
+    text::require(start.strip_suffix(b"\n").unwrap_or_default(), 1)?;
     match (extension, first_line) {
+        _ if reading.format == Format::Csv && !reading.columns.iter().any(names_column) => {
+            part(json::lines(stream), Encoding::Json)
+        }
         (Some("csv" | "tsv"), _) => part(table::rows(stream, reading)?, Encoding::Table),
-        _ if dump::is_envelope(first_line) => dump::split(json::lines(stream), topic),
         (_, b"{") => part(json::values(stream), Encoding::Json),
         // Lines that end in CR alone all came as the first. Text in JSON cannot hold a bare one.
         (_, [b'{', ..]) if first_line.contains(&b'\r') => part(json::values(stream), Encoding::Json),
         (_, [b'[', ..]) if opens_objects => part(json::elements(stream), Encoding::Json),
         (Some("jsonl" | "ndjson"), _) | (_, [b'{', ..]) => part(json::lines(stream), Encoding::Json),
         (_, [b'[', ..]) => part(json::elements(stream), Encoding::Json),
+        _ if resembled_format(first_line) == Some(Format::Influx) || reading.format == Format::Influx => {
+            part(json::lines(stream), Encoding::Json)
+        }
         _ if first_line.iter().any(|byte| b",\t;|".contains(byte)) => {
             part(table::rows(stream, reading)?, Encoding::Table)
         }

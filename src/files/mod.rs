@@ -7,13 +7,16 @@ mod json;
 mod ordering;
 pub mod output;
 mod table;
+mod text;
 
 use anyhow::{Context, Result};
 use file::Reading;
 use indicatif::{ProgressBar, ProgressStyle};
 use inphase_core::data::{Nanos, Offset};
 use inphase_core::dataflow::View;
-use inphase_core::format::{Decoder, Encoding, MAX_RECORD_BYTES, NO_TIME, OwnedRecord, OwnedRecords};
+use inphase_core::format::schemas::Schemas;
+use inphase_core::format::{Circumstances, Decoder, Encoding, MAX_RECORD_BYTES, NO_TIME, OwnedRecord, OwnedRecords};
+use inphase_core::lang::topology::Format;
 use inphase_core::plan::Plan;
 use inphase_core::plan::stages::PhysicalPlan;
 use inphase_core::task::{Commit, Counts, LocalGroup, PartitionId, Task, TaskOptions};
@@ -23,8 +26,8 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use file::as_utf8;
 pub use table::{DecimalMark, is_date, is_number};
+pub use text::{as_utf8, checked as checked_text, encoding};
 
 const BATCH_RECORDS: usize = 1024;
 const BATCH_BYTES: usize = 1 << 20;
@@ -39,15 +42,22 @@ pub struct Input {
 }
 
 /// How files are read.
-#[derive(Clone, Copy)]
 pub struct ReadOptions {
     pub sorts: bool,
     pub decimal_mark: Option<DecimalMark>,
+    pub encoding: Option<&'static encoding_rs::Encoding>,
+    pub schemas: Arc<Schemas>,
 }
 
 /// The first records of a file, with what they are in.
-pub fn sample(path: &Path, topic: &str) -> Result<OwnedRecords> {
-    let reading = Reading { columns: Vec::new(), decimal_mark: None, progress: ProgressBar::hidden() };
+pub fn sample(path: &Path, topic: &str, encoding: Option<&'static encoding_rs::Encoding>) -> Result<OwnedRecords> {
+    let reading = Reading {
+        columns: Vec::new(),
+        decimal_mark: None,
+        encoding,
+        format: Format::Json,
+        progress: ProgressBar::hidden(),
+    };
     let mut all = OwnedRecords::default();
     for mut part in file::open(path, topic, &reading)? {
         let batch = part.next_batch()?;
@@ -91,16 +101,22 @@ impl Part {
         Ok(OwnedRecords { records, encoding: self.encoding.clone() })
     }
 
-    /// A record without a time stays behind the one that it followed.
+    /// By the first time in each record. One without a time stays behind the one that it followed.
     fn sort(&mut self, decoder: &Decoder) -> Result<()> {
         let mut timed = Vec::new();
         let mut last = NO_TIME;
+        let mut newest = None;
         loop {
             let batch = self.next_batch()?;
             if batch.records.is_empty() {
                 break;
             }
-            let times = decoder.decode(&batch, 0, Nanos::MAX).batch.times;
+            let decoded = decoder.decode(&batch, Circumstances { newest, ..Circumstances::new(0, Nanos::MAX) });
+            let mut times = vec![NO_TIME; batch.records.len()];
+            for (row, &time) in decoded.batch.times.iter().enumerate().rev().filter(|(_, time)| **time != NO_TIME) {
+                times[decoded.origins.get(row).map_or(row, |&index| index as usize)] = time;
+                newest = newest.max(Some(time));
+            }
             for (time, record) in times.into_iter().zip(batch.records) {
                 last = if time == NO_TIME { last } else { time };
                 timed.push((last, record));
@@ -159,19 +175,25 @@ impl Outcome {
 }
 
 impl FileSources {
-    pub fn open(plan: &Plan, inputs: &[Input], ReadOptions { sorts, decimal_mark }: ReadOptions) -> Result<Self> {
+    pub fn open(plan: &Plan, inputs: &[Input], options: &ReadOptions) -> Result<Self> {
+        let &ReadOptions { sorts, decimal_mark, encoding, ref schemas } = options;
         let mut sources = Self::default();
         let progress = progress_bar(inputs);
         for (index, Input { topic, path }) in inputs.iter().enumerate() {
             let file = if path.as_os_str() == "-" { "standard input".into() } else { path.display().to_string() };
             let place = inputs[..index].iter().filter(|earlier| earlier.topic == *topic).count() as i32;
-            let reading =
-                Reading { columns: file::columns(&plan.topology, topic), decimal_mark, progress: progress.clone() };
+            let first_source = plan.topology.sources_of(topic).next();
+            let format = first_source.map_or(Format::Json, |(_, source)| source.format);
+            let reading = Reading {
+                columns: file::columns(&plan.topology, topic),
+                decimal_mark,
+                encoding,
+                format,
+                progress: progress.clone(),
+            };
             for mut part in file::open(path, topic, &reading).with_context(|| format!("cannot read {file}"))? {
-                if let Some((id, source)) =
-                    plan.topology.sources.iter().enumerate().find(|(_, s)| sorts && s.topic == *topic)
-                {
-                    part.sort(&Decoder::new(id, source, &Arc::default()))
+                if let Some((id, source)) = first_source.filter(|_| sorts) {
+                    part.sort(&Decoder::new(id, source, topic, schemas))
                         .with_context(|| format!("cannot read {file}"))?;
                 }
                 let origin = Origin { file: file.clone(), has_offsets: part.partition.is_some() };

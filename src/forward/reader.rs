@@ -3,11 +3,13 @@
 use anyhow::{Result, anyhow};
 use inphase_core::data::{Nanos, Offset, Type, Value};
 use inphase_core::dataflow::{SinkBatch, SinkRow, Status};
-use inphase_core::format::avro::{AvroEncoder, Schema, Schemas};
-use inphase_core::format::{DecodeStatus, Decoder, Encoding, OwnedRecords, RawRecords, json_list};
+use inphase_core::format::schemas::{Schema, Schemas, Side};
+use inphase_core::format::{
+    BinaryEncoder, Circumstances, DecodeStatus, Decoder, Encoding, OwnedRecords, RawRecords, avro, json_list, protobuf,
+};
 use inphase_core::instance::{CancelToken, RunError};
 use inphase_core::lang::topology::{
-    Field, FieldType, Format, Framing, Path, Source, Term, TermKind, Topology, Trigger,
+    Field, FieldType, Format, Framing, Path, SchemaFile, Sink, Source, Term, TermKind, Topics, Topology, Trigger,
 };
 use inphase_kafka::{Catalogue, Followed, SINK_HEADER};
 use std::sync::Arc;
@@ -32,11 +34,22 @@ pub struct SinkReader<'a> {
 
 fn field(path: &str, ty: Type) -> Field {
     let ty = match ty {
-        Type::Number => FieldType::Number,
+        Type::Number | Type::Id => FieldType::Id,
         Type::Bool => FieldType::Bool,
         Type::Text | Type::List(_) => FieldType::Text,
     };
-    Field { name: path.into(), ty, path: Path::Member(path.into()), expr: None, default: Value::Null, span: 0..0 }
+    Field::new(path, ty, Path::Member(path.into()))
+}
+
+fn own_schema(topology: &Topology, sink: &Sink) -> Result<Schema, String> {
+    let encoder = BinaryEncoder::new(topology, sink);
+    let text = encoder.schema(Side::Payload);
+    if sink.format == Format::Avro {
+        return Ok(Schema::Avro(avro::Schema::parse_with_fingerprint(text)?.into()));
+    }
+    let schema = protobuf::Schema::parse(text, &[])?;
+    let message = schema.find_message(None)?;
+    Ok(Schema::Protobuf(schema.into(), message))
 }
 
 /// The `k` of the `collect` that a list comes from.
@@ -55,14 +68,13 @@ impl<'a> SinkReader<'a> {
     pub fn new(topology: &'a Topology, id: usize, catalogue: &Catalogue) -> Result<Self> {
         let sink = &topology.sinks[id];
         let mut catalogue = catalogue.clone();
-        let schema = (sink.format == Format::Avro && sink.framing != Framing::Registry).then(|| sink.name.clone());
-        if let Some(name) = &schema {
-            let own =
-                Schema::parse_with_fingerprint(&AvroEncoder::new(topology, sink).schema).map_err(|why| anyhow!(why))?;
-            catalogue.files.insert(name.clone(), Arc::new(own));
+        let names_no_id = sink.format.has_schema() && sink.framing != Framing::Registry;
+        let schema = names_no_id.then(|| SchemaFile { path: sink.name.clone(), format: sink.format, message: None });
+        if let Some(file) = &schema {
+            catalogue.files.insert(file.clone(), own_schema(topology, sink).map_err(|why| anyhow!(why))?);
         }
         let paths = sink.fields.iter().map(|(name, term)| match term.ty {
-            // A source reads no arrays, so each element is a field.
+            // No field is an array, so each element is a field.
             Type::List(element) => {
                 (0..longest_list(topology, term)).map(|index| field(&format!("{name}.{index}"), *element)).collect()
             }
@@ -72,7 +84,7 @@ impl<'a> SinkReader<'a> {
         let widths = paths.iter().map(Vec::len).collect();
         let status = (sink.trigger == Trigger::Alert).then(|| field("status", Type::Text));
         let source = Source {
-            topic: sink.topic.clone(),
+            topics: Topics::one(&sink.topic),
             format: sink.format,
             schema,
             level: sink.level,
@@ -82,7 +94,14 @@ impl<'a> SinkReader<'a> {
             ..Source::named(sink.name.clone(), 0..0)
         };
         let schemas = Arc::new(catalogue.unresolved());
-        Ok(Self { topology, sink: id, widths, decoder: Decoder::new(0, &source, &schemas), catalogue, schemas })
+        Ok(Self {
+            topology,
+            sink: id,
+            widths,
+            decoder: Decoder::new(0, &source, &sink.topic, &schemas),
+            catalogue,
+            schemas,
+        })
     }
 
     /// Tombstones and other sinks' records are left out.
@@ -95,13 +114,15 @@ impl<'a> SinkReader<'a> {
         let records = followed.iter().map(|one| one.record.clone()).collect();
         let records = OwnedRecords { records, encoding: Encoding::Declared };
         self.schemas.forget_unusable();
-        let mut decoded = self.decoder.decode(&records, 0, Nanos::MAX);
+        let mut decoded = self.decoder.decode(&records, Circumstances::new(0, Nanos::MAX));
         if !decoded.missing_schemas.is_empty() {
             self.catalogue.resolve(decoded.missing_schemas, &self.schemas, stop)?;
-            decoded = self.decoder.decode(&records, 0, Nanos::MAX);
+            decoded = self.decoder.decode(&records, Circumstances::new(0, Nanos::MAX));
         }
         let mut rows = Vec::new();
-        for (index, (one, &decoded_as)) in followed.iter().zip(&decoded.statuses).enumerate() {
+        for (index, &decoded_as) in decoded.statuses.iter().enumerate() {
+            let record = decoded.origins.get(index).map_or(index, |&record| record as usize);
+            let one = &followed[record];
             let mut values = decoded.batch.fields.iter().map(|field| field.value(index));
             let field = |((_, term), &width): (&(String, Term), &usize)| {
                 let mut own: Vec<_> = values.by_ref().take(width).collect();
@@ -112,9 +133,10 @@ impl<'a> SinkReader<'a> {
             };
             let fields = sink.fields.iter().zip(&self.widths).map(field).collect();
             let status = match values.next().map(|status| status.to_string()).as_deref() {
-                _ if decoded_as != DecodeStatus::Taken => {
-                    Err(self.decoder.explain(&records, index, decoded_as).without_value)
-                }
+                _ if decoded_as != DecodeStatus::Taken => Err(self
+                    .decoder
+                    .explain(&records, (record, decoded.batch.element(index) as usize), decoded_as)
+                    .without_value),
                 None => Ok(Status::Current),
                 Some("firing") => Ok(Status::Firing),
                 Some("resolved") => Ok(Status::Resolved),
@@ -131,7 +153,7 @@ impl<'a> SinkReader<'a> {
                 }
                 Err(why) => tracing::warn!(
                     "offset {} of partition {} of `{}` is no record of the sink `{}`, and is passed over: {why}",
-                    records.get(index).offset,
+                    records.get(record).offset,
                     one.partition,
                     sink.topic,
                     sink.name

@@ -12,6 +12,7 @@ pub struct Metrics {
     pub registry: Registry,
     records: IntCounterVec,
     filtered: IntCounterVec,
+    invalid: IntCounterVec,
     hidden: IntCounterVec,
     late: IntCounterVec,
     dead_letters: IntCounterVec,
@@ -74,6 +75,7 @@ impl Metrics {
             failures: counter("failed_commits_total", "Commits that had no answer, and so led to a restore.")?,
             rebalances: counter("rebalances_total", "Times that this instance was given tasks, or lost some.")?,
             records: counters("records_total", &["source"], "Records read.")?,
+            invalid: counters("invalid_values_total", &["source"], "Values of a wrong type that count as null.")?,
             filtered: counters("filtered_records_total", &["source"], "Records for which `where` was not true.")?,
             hidden: counters("hidden_records_total", &["source"], "Records that a later one of their phase hid.")?,
             late: counters("late_records_total", &["source", "cause"], "Records that could not have their own phase.")?,
@@ -183,6 +185,7 @@ impl Metrics {
             let before = before.sources.get(id).cloned().unwrap_or_default();
             let now = &now.sources[id];
             add(&self.records, &[name], before.records, now.records);
+            add(&self.invalid, &[name], before.invalid.iter().sum(), now.invalid.iter().sum());
             add(&self.filtered, &[name], before.filtered, now.filtered);
             add(&self.hidden, &[name], before.hidden, now.hidden);
             add(&self.skipped_tombstones, &[name], before.skipped_tombstones, now.skipped_tombstones);

@@ -182,7 +182,8 @@ impl Observer {
         }
         let nothing = SourceCounts::default();
         for (id, (source, now)) in self.plan.topology.sources.iter().zip(&counts.sources).enumerate() {
-            let place = |partition, offset| format!("offset {offset} of partition {partition} of `{}`", source.topic);
+            let place =
+                |topic: &str, partition, offset| format!("offset {offset} of partition {partition} of `{topic}`");
             for (kind, whole) in notices::notices(source, &nothing, now, place) {
                 let notice = match warned.get(&(id, kind)) {
                     None => Some(whole),

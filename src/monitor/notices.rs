@@ -2,7 +2,8 @@
 
 use inphase_core::data::duration::MILLISECOND;
 use inphase_core::data::{Nanos, Offset, duration};
-use inphase_core::lang::topology::{IdleAfter, LatePolicy, Source};
+use inphase_core::format::Presence;
+use inphase_core::lang::topology::{Field, IdleAfter, LatePolicy, Source};
 use inphase_core::task::{LateCause, Leap, Reason, SourceCounts};
 
 pub const TOMBSTONES: &str = "tombstones";
@@ -11,13 +12,13 @@ pub fn records(count: u64) -> String {
     format!("{count} record{}", if count == 1 { "" } else { "s" })
 }
 
-/// One sentence for each kind of problem that a source has had between two counts. `place` names a partition
-/// and an offset.
+/// One sentence for each kind of problem that a source has had between two counts. `place` names a topic,
+/// a partition and an offset.
 pub fn notices(
     source: &Source,
     before: &SourceCounts,
     now: &SourceCounts,
-    place: impl Fn(i32, Offset) -> String,
+    place: impl Fn(&str, i32, Offset) -> String,
 ) -> Vec<(&'static str, String)> {
     let mut notices = Vec::new();
     let mut add = |kind, count: u64, text: String| {
@@ -29,7 +30,7 @@ pub fn notices(
     };
     for cause in LateCause::ALL {
         let why = match cause {
-            LateCause::Disorder => out_of_order(source, now.worst_leap, &place),
+            LateCause::Disorder => out_of_order(source, &now.worst_leap, &place),
             LateCause::Idleness => format!(
                 "time had gone on without them, further than a correction reaches. Raise `--correct-within`{}",
                 match source.idle_after {
@@ -49,41 +50,45 @@ pub fn notices(
             let text = format!(
                 "turned away as {}; the last, at {}: {}",
                 reason.name(),
-                place(example.partition, example.offset),
+                place(&example.topic, example.partition, example.offset),
                 example.cause
             );
             add(reason.name(), count - before.turned_away[reason as usize].0, text);
         }
+    }
+    let invalid = |counts: &SourceCounts| counts.invalid.iter().sum::<u64>();
+    if let Some((field, _)) = source.fields.iter().zip(&now.invalid).max_by_key(|(_, count)| **count) {
+        let text = format!("had a value of the wrong type, which counts as null; most often in `{}`", field.name);
+        add("invalid", invalid(now) - invalid(before), text);
     }
     let text = "skipped: a tombstone needs a key that is not in the payload, and a time";
     add(TOMBSTONES, now.skipped_tombstones - before.skipped_tombstones, text.into());
     notices
 }
 
-fn out_of_order(source: &Source, leap: Leap, place: impl Fn(i32, Offset) -> String) -> String {
+fn out_of_order(source: &Source, leap: &Leap, place: impl Fn(&str, i32, Offset) -> String) -> String {
     let by = duration::show(leap.by.saturating_add(Nanos(MILLISECOND - 1)));
     let Some(grace) = source.grace.map(duration::show) else {
         return format!(
             "over a minute older than most of the records before them, and up to {by} older than the newest"
         );
     };
-    let record =
-        leap.offset.map_or(String::new(), |offset| format!(", behind the record at {}", place(leap.partition, offset)));
+    let record = leap.offset.map_or(String::new(), |offset| {
+        format!(", behind the record at {}", place(&leap.topic, leap.partition, offset))
+    });
     format!("out of order by up to {by}, where `grace` is {grace}{record}. Raise `grace`, or remove it")
 }
 
 /// The declared fields that none of the records had.
 pub fn absent_fields(source: &Source, counts: &SourceCounts) -> Vec<String> {
-    let absent = source.fields.iter().zip(&counts.had_field).filter(|(_, had)| counts.records > 0 && !**had);
-    absent
-        .map(|(field, _)| {
-            format!(
-                "source `{}`: none of {} had the field `{}`, at `{}`. Check its spelling, or give its `path`",
-                source.name,
-                records(counts.records),
-                field.name,
-                field.path
-            )
-        })
-        .collect()
+    let notice = |(field, presence): (&Field, &Presence)| {
+        let Presence::Absent(advice) = presence else { return None };
+        let Field { name, path, .. } = field;
+        Some(format!(
+            "source `{}`: none of {} had the field `{name}`, at `{path}`. {advice}",
+            source.name,
+            records(counts.records)
+        ))
+    };
+    source.fields.iter().zip(&counts.presence).filter_map(notice).collect()
 }

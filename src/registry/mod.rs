@@ -12,8 +12,10 @@ pub use client::RegistryServer;
 use crate::http::escaped;
 use anyhow::anyhow;
 use client::{Answer, Client, INTERNAL_ERROR};
-use inphase_core::format::avro::{Lookup, Schema, SchemaId, SchemaRef, Side, Subject};
+use inphase_core::format::schemas::{Lookup, Schema, SchemaId, SchemaRef, Side, Subject};
+use inphase_core::format::{avro, protobuf};
 use inphase_core::instance::{CancelToken, RunError};
+use inphase_core::lang::topology::Format;
 use inphase_kafka::SchemaRegistry;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -45,6 +47,15 @@ fn has_schema(answer: &Answer) -> bool {
 
 fn is_usable(lookup: &Lookup) -> bool {
     !matches!(lookup, Lookup::Unusable(_))
+}
+
+fn parse(format: Format, text: &str, references: &[String]) -> Result<Schema, String> {
+    if format == Format::Avro {
+        return Ok(Schema::Avro(avro::Schema::parse(text, references)?.unframed_if_bytes(text).into()));
+    }
+    let schema = protobuf::Schema::parse(text, references)?;
+    let first = schema.first_message().ok_or("it has no message")?;
+    Ok(Schema::Protobuf(schema.into(), first))
 }
 
 fn stranger(path: &str, answer: &Answer) -> RunError {
@@ -113,19 +124,16 @@ impl Registry {
         let Some(text) = answer.body["schema"].as_str().filter(|_| has_schema(&answer)) else {
             return self.blame(&answer, subject, stop).map(Lookup::Unusable);
         };
-        Ok(match answer.body["schemaType"].as_str().unwrap_or("AVRO") {
-            "AVRO" => {
-                let mut references = Vec::new();
-                self.fetch_references(&answer.body, &mut Vec::new(), &mut references, stop)?;
-                Schema::parse(text, &references).map_or_else(
-                    |why| Lookup::Unusable(format!("which is not Avro: {why}")),
-                    |schema| Lookup::Avro(schema.unframed_if_bytes(text).into()),
-                )
-            }
-            "JSON" => Lookup::Json,
-            "PROTOBUF" => Lookup::Unusable("which is Protobuf, and that is not read".into()),
-            other => Lookup::Unusable(format!("which is of the unknown type {other:?}")),
-        })
+        let format = match answer.body["schemaType"].as_str().unwrap_or("AVRO") {
+            "AVRO" => Format::Avro,
+            "PROTOBUF" => Format::Protobuf,
+            "JSON" => return Ok(Lookup::Json),
+            other => return Ok(Lookup::Unusable(format!("which is of the unknown type {other:?}"))),
+        };
+        let mut references = Vec::new();
+        self.fetch_references(&answer.body, &mut Vec::new(), &mut references, stop)?;
+        let unusable = |why| Lookup::Unusable(format!("which is not {}: {why}", format.title()));
+        Ok(parse(format, text, &references).map_or_else(unusable, Lookup::Schema))
     }
 
     /// Given an answer without a schema, fails if the setup is at fault. Otherwise returns the dead letter's cause.
@@ -205,9 +213,17 @@ impl Registry {
     }
 
     /// Looks first, so that a schema that was registered in advance needs no right to write.
-    fn find_or_register(&self, subject: &Subject, schema: &str, stop: &CancelToken) -> Result<u32, RunError> {
+    fn find_or_register(
+        &self,
+        subject: &Subject,
+        (format, schema): (Format, &str),
+        stop: &CancelToken,
+    ) -> Result<u32, RunError> {
         let path = format!("/subjects/{}", escaped(&subject.to_string()));
-        let body = json!({"schema": schema});
+        let mut body = json!({"schema": schema});
+        if format == Format::Protobuf {
+            body["schemaType"] = "PROTOBUF".into();
+        }
         let id = |answer: &Answer| answer.body["id"].as_u64().and_then(|id| id.try_into().ok());
         if let Some(id) = id(&self.client.ask(&path, Some(&body), stop)?) {
             return Ok(id);
@@ -228,7 +244,7 @@ impl SchemaRegistry for Registry {
         }
         let lookup = self.fetch(reference.id, &reference.subject, stop)?;
         let mut known = self.known.lock();
-        // Bytes that are not Avro at all can name any number of ids.
+        // Bytes that have no schema at all can seem to name any number of ids.
         if known.len().is_power_of_two() {
             known.retain(|_, entry| is_fresh(entry));
         }
@@ -236,12 +252,17 @@ impl SchemaRegistry for Registry {
         Ok(lookup)
     }
 
-    fn register(&self, subject: &Subject, schema: &str, stop: &CancelToken) -> Result<u32, RunError> {
+    fn register(
+        &self,
+        subject: &Subject,
+        (format, schema): (Format, &str),
+        stop: &CancelToken,
+    ) -> Result<u32, RunError> {
         let key = (subject.clone(), schema.to_string());
         if let Some(&id) = self.registered.lock().get(&key) {
             return Ok(id);
         }
-        let id = self.find_or_register(subject, schema, stop)?;
+        let id = self.find_or_register(subject, (format, schema), stop)?;
         self.registered.lock().insert(key, id);
         Ok(id)
     }

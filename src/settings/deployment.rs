@@ -145,7 +145,8 @@ pub fn connection(layers: &Layers, group: &str) -> Result<Settings, Failure> {
 pub fn settings(layers: &Layers, topology: &Topology, path: &Path) -> Result<Settings, Failure> {
     let mut settings = connection(layers, &topology.name)?;
     settings.schemas.files = schemas::files(topology, path)?;
-    let sources = topology.sources.iter().map(|source| (&source.name, &source.topic));
+    let sources =
+        topology.sources.iter().flat_map(|source| source.topics.named().iter().map(|topic| (&source.name, topic)));
     let mut ends = sources.chain(topology.sinks.iter().map(|sink| (&sink.name, &sink.topic)));
     let fault = topic_name_fault(&settings.task_topic(MAX_TASKS)).or_else(|| {
         let (name, topic) = ends.find(|(_, topic)| settings.is_internal_topic(topic))?;

@@ -1,27 +1,68 @@
-//! Where a command gets Avro schemas: the files that the topology names, and the registry of its settings.
+//! Where a command gets schemas: the files that the topology names, and the registry of its settings.
 
 use super::layers::Layers;
 use crate::cli::common;
 use crate::cli::common::Failure;
 use crate::http;
 use crate::registry::{Registry, RegistryServer};
-use inphase_core::format::avro::Schema;
-use inphase_core::lang::topology::{Format, Framing, Topology};
+use inphase_core::format::schemas::{Schema, SchemaFiles};
+use inphase_core::format::{avro, protobuf};
+use inphase_core::lang::topology::{Format, Framing, SchemaFile, Topology};
 use inphase_kafka::{Catalogue, SchemaRegistry};
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 
 /// `path` is the topology's.
-pub fn files(topology: &Topology, path: &Path) -> Result<HashMap<String, Arc<Schema>>, Failure> {
-    let load = |name: &String| {
-        let file = path.parent().unwrap_or(path).join(name);
-        let schema = Schema::parse_with_fingerprint(&common::read_text(&file)?);
-        let schema =
-            schema.map_err(|why| Failure::Usage(format!("{} is not an Avro schema: {why}", file.display())))?;
-        Ok((name.clone(), Arc::new(schema)))
-    };
-    topology.sources.iter().flat_map(|source| source.schema.iter().chain(&source.key_schema)).map(load).collect()
+pub fn files(topology: &Topology, path: &Path) -> Result<SchemaFiles, Failure> {
+    let named = topology.sources.iter().flat_map(|source| source.schema.iter().chain(&source.key_schema));
+    named.map(|file| Ok((file.clone(), load(file, path.parent().unwrap_or(path))?))).collect()
+}
+
+/// `folder` is the one that the file's path starts from.
+pub fn load(named: &SchemaFile, folder: &Path) -> Result<Schema, Failure> {
+    let file = folder.join(&named.path);
+    let text = common::read_text(&file)?;
+    if named.format == Format::Avro {
+        let fault = |why| Failure::Usage(format!("{} is not an Avro schema: {why}", file.display()));
+        return Ok(Schema::Avro(avro::Schema::parse_with_fingerprint(&text).map_err(fault)?.into()));
+    }
+    let mut imports = Vec::new();
+    read_imports(&file, &text, &mut HashSet::new(), &mut imports)?;
+    let fault = |why| Failure::Usage(format!("{}: {why}", file.display()));
+    let schema = protobuf::Schema::parse(&text, &imports).map_err(fault)?;
+    let message = schema.find_message(named.message.as_deref()).map_err(fault)?;
+    Ok(Schema::Protobuf(schema.into(), message))
+}
+
+/// An import's name starts from the folder of the file that has it, or from one above that.
+fn read_imports(file: &Path, text: &str, seen: &mut HashSet<String>, texts: &mut Vec<String>) -> Result<(), Failure> {
+    let fault = |why| Failure::Usage(format!("{} is not a Protobuf schema: {why}", file.display()));
+    for name in protobuf::Schema::imports(text).map_err(fault)? {
+        if !seen.insert(name.clone()) {
+            continue;
+        }
+        match std::path::absolute(file)?
+            .ancestors()
+            .skip(1)
+            .map(|folder| folder.join(&name))
+            .find(|path| path.is_file())
+        {
+            Some(found) => {
+                let text = common::read_text(&found)?;
+                read_imports(&found, &text, seen, texts)?;
+                texts.push(text);
+            }
+            // Their usual types are built in.
+            None if name.starts_with("google/") || name.starts_with("confluent/") => {}
+            None => {
+                let why =
+                    format!("{} imports {name:?}, which is neither in its folder nor in one above", file.display());
+                return Err(Failure::Usage(why));
+            }
+        }
+    }
+    Ok(())
 }
 
 pub fn registry(layers: &Layers) -> Result<Option<Arc<dyn SchemaRegistry>>, Failure> {
@@ -47,12 +88,22 @@ fn authorization(layers: &Layers, in_url: Option<String>) -> Result<Option<Strin
 }
 
 pub fn require_registry(catalogue: &Catalogue, topology: &Topology, writes: bool) -> Result<(), Failure> {
-    let sources = topology.sources.iter().filter(|source| source.format == Format::Avro && source.schema.is_none());
-    let sinks =
-        topology.sinks.iter().filter(|sink| writes && sink.format == Format::Avro && sink.framing == Framing::Registry);
-    let sources = sources
-        .map(|source| format!("source `{}` is Avro, so it needs --schema-registry, or a `schema` file", source.name));
-    let sinks =
-        sinks.map(|sink| format!("sink `{}` is Avro, so it needs --schema-registry, or another `framing`", sink.name));
-    sources.chain(sinks).find(|_| catalogue.registry.is_none()).map_or(Ok(()), |fault| Err(Failure::Usage(fault)))
+    let mut needs = Vec::new();
+    for source in &topology.sources {
+        if source.format.has_schema() && source.schema.is_none() {
+            needs.push((format!("source `{}` is {}", source.name, source.format.title()), "a `schema` file"));
+        }
+        if let Some(format) = source.key_format.format().filter(|_| source.key_schema.is_none()) {
+            needs.push((format!("source `{}` has keys of {}", source.name, format.title()), "a `key_schema` file"));
+        }
+    }
+    for sink in
+        topology.sinks.iter().filter(|sink| writes && sink.format.has_schema() && sink.framing == Framing::Registry)
+    {
+        needs.push((format!("sink `{}` is {}", sink.name, sink.format.title()), "another `framing`"));
+    }
+    match needs.first().filter(|_| catalogue.registry.is_none()) {
+        Some((what, other)) => Err(Failure::Usage(format!("{what}, so it needs --schema-registry, or {other}"))),
+        None => Ok(()),
+    }
 }

@@ -5,6 +5,7 @@ use crate::client::{Logger, retry};
 use crate::settings::Settings;
 use anyhow::Result;
 use inphase_core::checkpoint::TopicId;
+use inphase_core::instance::topics::{TopicPartition, topics_read_by};
 use inphase_core::instance::{CancelToken, Config, RunError};
 use inphase_core::plan::Plan;
 use rdkafka::Offset as Position;
@@ -38,11 +39,48 @@ impl<'a> Context<'a> {
         Ok(Self { settings, plan, stop, logger, cluster, topics: Box::new(PremadeTopics) })
     }
 
-    /// Each source topic with its id, as far as the broker has ids.
-    pub fn source_ids(&self) -> KafkaResult<BTreeMap<String, TopicId>> {
+    /// Those of the topics that sources name or match, as far as they now exist.
+    pub fn source_partitions(&self) -> KafkaResult<Vec<TopicPartition>> {
+        let topology = &self.plan.topology;
+        let mut counts = BTreeMap::new();
+        if topology.has_topic_pattern() {
+            counts = self.cluster.partition_counts()?;
+            let existing: Vec<String> = counts.keys().cloned().collect();
+            let read = topics_read_by(&topology.sources, &existing, &self.settings.group);
+            counts.retain(|topic, _| read.binary_search(topic).is_ok());
+        } else {
+            for topic in topology.named_topics() {
+                counts.extend(self.cluster.partition_count(topic)?.map(|count| (topic.to_string(), count)));
+            }
+        }
+        Ok(counts.iter().flat_map(|(topic, &count)| (0..count as i32).map(|number| (topic.clone(), number))).collect())
+    }
+
+    /// Waits for the topics that sources name, and then asks about all source partitions. A topic that only a pattern
+    /// matches may go at any moment, so they are listed anew for each try.
+    pub fn with_source_partitions<T>(
+        &self,
+        stop: &CancelToken,
+        ask: impl Fn(&[TopicPartition]) -> KafkaResult<T>,
+    ) -> Result<(Vec<TopicPartition>, T), RunError> {
+        let named = self.plan.topology.named_topics();
+        loop {
+            self.cluster.wait_for_topics(&named, stop)?;
+            let (partitions, answer) = retry(stop, "look at the source topics", || {
+                let partitions = self.source_partitions()?;
+                ask(&partitions).map(|answer| (partitions, answer))
+            })?;
+            if named.iter().all(|named| partitions.iter().any(|(topic, _)| topic == named)) {
+                return Ok((partitions, answer));
+            }
+        }
+    }
+
+    /// Each of these partitions' topics with its id, as far as the broker has ids.
+    pub fn ids_of(&self, partitions: &[TopicPartition]) -> KafkaResult<BTreeMap<String, TopicId>> {
         let mut ids = BTreeMap::new();
-        for topic in self.plan.topology.source_topics() {
-            ids.extend(self.topics.id_of(&self.cluster, topic)?.map(|id| (topic.to_string(), id)));
+        for (topic, _) in partitions.iter().filter(|(_, number)| *number == 0) {
+            ids.extend(self.topics.id_of(&self.cluster, topic)?.map(|id| (topic.clone(), id)));
         }
         Ok(ids)
     }
@@ -77,12 +115,18 @@ impl<'a> Context<'a> {
     /// Waits for the source topics. For a drain, the configuration has their ends as they then are.
     pub fn config_for_reading(&self) -> Result<Config, RunError> {
         let Self { cluster, stop, .. } = self;
-        let partitions = cluster.wait_for_topics(&self.plan.topology.source_topics(), stop)?;
+        let (partitions, (ends, ids)) = self.with_source_partitions(stop, |partitions| {
+            let drained = if self.settings.drains { partitions } else { &[] };
+            Ok((cluster.edges(drained, Position::End)?, self.ids_of(drained)?))
+        })?;
+        for source in &self.plan.topology.sources {
+            if !partitions.iter().any(|(topic, _)| source.topics.contains(topic)) {
+                tracing::warn!("no topic that this user may see matches the `topic_pattern` of `{}` yet", source.name);
+            }
+        }
         if !self.settings.drains {
             return Ok(self.config());
         }
-        let ends = retry(stop, "find where the sources end", || cluster.edges(&partitions, Position::End))?;
-        let ids = retry(stop, "learn the source topics' ids", || self.source_ids())?;
         let with_id = |(topic, number): (String, i32)| {
             let id = ids.get(&topic).copied().unwrap_or_default();
             (topic, id, number)

@@ -1,11 +1,11 @@
 //! Where schemas come from: a registry, and the files that a topology names.
 
 use anyhow::Context;
-use inphase_core::format::avro::{Lookup, SINGLE_OBJECT, Schema, SchemaRef, Schemas, Side, Subject};
+use inphase_core::format::avro::Schema;
+use inphase_core::format::schemas::{Lookup, SINGLE_OBJECT, SchemaFiles, SchemaRef, Schemas, Side, Subject};
 use inphase_core::instance::{CancelToken, RunError};
-use inphase_core::lang::topology::{Framing, Sink, Topology};
+use inphase_core::lang::topology::{Format, Framing, Sink, Topology};
 use inphase_core::task::Encoders;
-use std::collections::HashMap;
 use std::sync::Arc;
 
 /// Each call waits for as long as the registry is down, or until `stop` is cancelled.
@@ -13,7 +13,7 @@ pub trait SchemaRegistry: Send + Sync {
     /// Fails only if the setup is at fault. For a bad id it gives `Lookup::Unusable`.
     fn find(&self, reference: &SchemaRef, stop: &CancelToken) -> Result<Lookup, RunError>;
     /// Returns the schema's id. It asks the registry only the first time.
-    fn register(&self, subject: &Subject, schema: &str, stop: &CancelToken) -> Result<u32, RunError>;
+    fn register(&self, subject: &Subject, schema: (Format, &str), stop: &CancelToken) -> Result<u32, RunError>;
     /// Fails if the URL is no registry's, or if the certificate or the login is refused.
     fn check_login(&self, topic: &str, stop: &CancelToken) -> Result<(), RunError>;
     /// Whether some call is waiting because the registry is down.
@@ -23,8 +23,7 @@ pub trait SchemaRegistry: Send + Sync {
 #[derive(Clone, Default)]
 pub struct Catalogue {
     pub registry: Option<Arc<dyn SchemaRegistry>>,
-    /// By the path that the topology gives.
-    pub files: HashMap<String, Arc<Schema>>,
+    pub files: SchemaFiles,
 }
 
 impl Catalogue {
@@ -64,7 +63,10 @@ impl Catalogue {
                 let registry =
                     self.registry.as_ref().with_context(|| format!("sink `{}` needs --schema-registry", sink.name))?;
                 let subject = Subject { topic: sink.topic.clone(), side };
-                [&[0], &registry.register(&subject, schema, stop)?.to_be_bytes()[..]].concat()
+                let id = registry.register(&subject, (sink.format, schema), stop)?;
+                // It stands for the first message of the schema.
+                let indexes: &[u8] = if sink.format == Format::Protobuf { &[0] } else { &[] };
+                [&[0], &id.to_be_bytes()[..], indexes].concat()
             }
         })
     }

@@ -1,5 +1,6 @@
 //! Dates as spreadsheets and people write them, rewritten as `auto` reads them.
 
+use inphase_core::lang::expr::time;
 use regex::{Captures, Regex};
 use std::sync::LazyLock;
 
@@ -43,7 +44,7 @@ pub struct Dates {
 }
 
 fn is_plain(cell: &str) -> bool {
-    inphase_core::lang::expr::time::auto(cell, None, &jiff::tz::TimeZone::UTC).is_some()
+    time::auto(cell, None, &time::Context::utc()).is_some()
 }
 
 /// Whether it is spelled like one, even if it could mean two.

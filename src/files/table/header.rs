@@ -37,6 +37,12 @@ fn loosely(name: &str) -> String {
     name.to_lowercase().split([' ', '_', '-']).collect()
 }
 
+/// Whether a line could be a header that has this column.
+pub fn names(line: &[u8], column: &str) -> bool {
+    line.split(|byte| DELIMITERS.contains(byte))
+        .any(|cell| loosely(cell_text(cell).trim_matches('"')) == loosely(column))
+}
+
 impl Header {
     /// The row that names the most wanted columns. Among equals, the first that is as wide as most rows are.
     /// `None` if there are no rows.

@@ -6,11 +6,11 @@ mod header;
 mod numbers;
 
 pub use dates::is_date;
-pub use header::{Column, Kind};
+pub use header::{Column, Kind, names};
 pub use numbers::{DecimalMark, is_number};
 
 use super::file::{Reading, Stream};
-use super::{MAX_RECORD_BYTES, RecordStream};
+use super::{MAX_RECORD_BYTES, RecordStream, text};
 use anyhow::{Context, Result, ensure};
 use csv::ByteRecord;
 use dates::Dates;
@@ -30,16 +30,13 @@ fn reader<R: Read>(delimiter: u8, bytes: R) -> csv::Reader<R> {
     csv::ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(bytes)
 }
 
-/// What is not UTF-8 is taken for Windows-1252, which is what spreadsheets then write.
+/// A cell that is not UTF-8 is empty here. Its row stops the reading, once that comes to it.
 fn cell_text(cell: &[u8]) -> Cow<'_, str> {
-    let text: Cow<'_, str> = match str::from_utf8(cell) {
-        Ok(text) => text.trim().into(),
-        Err(_) => encoding_rs::WINDOWS_1252.decode_without_bom_handling(cell).0.trim().to_string().into(),
-    };
+    let text = str::from_utf8(cell).unwrap_or_default().trim();
     // After a space, the reader takes quotes for text.
     match cell.starts_with(b" ").then(|| text.strip_prefix('"')?.strip_suffix('"')).flatten() {
         Some(quoted) => quoted.trim().replace("\"\"", "\"").into(),
-        None => text,
+        None => text.into(),
     }
 }
 
@@ -81,6 +78,11 @@ pub fn rows(mut stream: Stream, reading: &Reading) -> Result<RecordStream> {
 }
 
 impl Table {
+    /// Of the present row. The reader counts only line feeds, so where there are none, rows are counted.
+    fn line(&self) -> i64 {
+        self.row.position().map_or(0, |at| at.line().max(at.record() + 1) as i64)
+    }
+
     fn read_row(&mut self) -> Result<bool> {
         self.rows.get_mut().set_limit(MAX_RECORD_BYTES as u64);
         let line = self.rows.position().line();
@@ -90,6 +92,7 @@ impl Table {
             self.rows.get_ref().limit() > 0,
             "the row at line {line} is over the limit of {limit} MiB; is a quote left open?"
         );
+        self.row.iter().try_for_each(|cell| text::require(cell, self.line()))?;
         Ok(has_row)
     }
 
@@ -103,8 +106,7 @@ impl Table {
             {
                 continue;
             }
-            // The reader counts only line feeds, so where there are none, rows are counted.
-            let offset = self.row.position().map_or(0, |at| at.line().max(at.record() + 1) as i64);
+            let offset = self.line();
             let is_open = self.row.as_slice().ends_with(LAST_LINE.as_bytes());
             let flaw = self.header.misfit(&cells, is_open);
             let payload = match flaw {

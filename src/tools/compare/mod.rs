@@ -53,7 +53,7 @@ impl Run {
 
 pub fn run(args: &Args) -> Outcome {
     let topology = Topology::clone(&common::load(&args.topology, Warnings::Hidden)?.topology);
-    args.input.check(&topology)?;
+    args.input.check(&topology, &args.topology)?;
     args.input.require_files("`compare`")?;
     let mut lengths = if args.phases.is_empty() { vec![topology.phase] } else { args.phases.clone() };
     lengths.sort_unstable_by_key(|length| length.0);

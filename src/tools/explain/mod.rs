@@ -6,7 +6,8 @@ use crate::cli::common;
 use crate::cli::common::{Failure, Outcome, Warnings, table};
 use crate::figure::{Drawing, Figure, Kind};
 use inphase_core::data::duration;
-use inphase_core::format::avro::AvroEncoder;
+use inphase_core::format::BinaryEncoder;
+use inphase_core::format::schemas::Side;
 use inphase_core::instance::topics::{exchange_topic, state_topic};
 use inphase_core::lang::topology::{Each, Level, Topology, Trigger, dead_letter_topic};
 use inphase_core::plan::stages::PhysicalPlan;
@@ -30,7 +31,7 @@ pub struct Args {
     /// Also show the stages and hops of a group with this many tasks
     #[arg(long, value_name = "N", default_value = "1", value_parser = crate::settings::deployment::task_count)]
     tasks: usize,
-    /// Print only the Avro schema of this sink's records
+    /// Print only the schema of this sink's records: Protobuf if it is that, and otherwise Avro
     #[arg(long, value_name = "SINK", conflicts_with_all = ["format", "tasks"])]
     schema: Option<String>,
 }
@@ -41,7 +42,7 @@ pub fn run(args: &Args) -> Outcome {
     if let Some(name) = &args.schema {
         let sink = topology.sinks.iter().find(|sink| sink.name == *name);
         let sink = sink.ok_or_else(|| Failure::Usage(format!("there is no sink `{name}`")))?;
-        return Ok(writeln!(std::io::stdout(), "{}", AvroEncoder::new(topology, sink).schema)?);
+        return Ok(writeln!(std::io::stdout(), "{}", BinaryEncoder::new(topology, sink).schema(Side::Payload))?);
     }
     let text = match args.format {
         Format::Text => format!(
@@ -149,10 +150,13 @@ fn vertices(plan: &Plan) -> String {
 }
 
 fn kafka(topology: &Topology, tasks: usize) -> String {
-    let reads = topology.source_topics().into_iter().map(|topic| {
-        let sources = topology.sources.iter().filter(|source| source.topic == topic).map(|source| &source.name);
+    let named = topology.named_topics().into_iter().map(|topic| {
+        let sources = topology.sources_of(topic).map(|(_, source)| &source.name);
         [topic.into(), format!("read once, for {}", listed(sources))]
     });
+    let patterns = topology.sources.iter().filter(|source| source.topics.named().is_empty());
+    let reads =
+        named.chain(patterns.map(|source| [source.topics.to_string(), format!("all that match, for {}", source.name)]));
     let writes = topology.sinks.iter().map(|sink| {
         let when = match sink.trigger {
             Trigger::Alert => "alerts",

@@ -1,6 +1,6 @@
 //! One value through time, kept at the resolution at which it will be drawn, so that its size is bounded.
 
-use inphase_core::data::{Phase, PhaseLength, Value};
+use inphase_core::data::{Id, Phase, PhaseLength, Value};
 use inphase_core::lang::expr::time;
 use std::ops::Range;
 
@@ -50,7 +50,7 @@ impl Series {
         let x = axis.x(phase);
         let (mut range, was_true) =
             self.points.pop_if(|last| last.x == x).map_or((None, false), |last| (last.range, last.was_true));
-        if let Value::Number(number) = *value {
+        if let Value::Number(number) | Value::Id(Id { near: number, .. }) = *value {
             range = Some(range.map_or((number, number), |(low, high)| (low.min(number), high.max(number))));
         }
         self.points.push(Point {

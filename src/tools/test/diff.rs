@@ -18,6 +18,8 @@ pub struct Record {
 /// Numbers may differ as much as the contract lets statistics. Keys are text, so `7` fits `"7"`.
 fn fits(expected: &Value, got: Option<&Value>) -> bool {
     match (expected, got) {
+        // Long ids differ only in their last digits.
+        (Value::Number(expected), Some(Value::Number(got))) if !expected.is_f64() && !got.is_f64() => expected == got,
         (Value::Number(expected), Some(Value::Number(got))) => {
             expected.as_f64().zip(got.as_f64()).is_some_and(|(a, b)| (a - b).abs() <= 1e-9 * a.abs().max(1.0))
         }

@@ -104,12 +104,11 @@ impl Test {
     /// By topic and partition, in order of time and then as written.
     pub fn records(&self, topology: &Topology) -> Result<BTreeMap<(String, i32), Vec<OwnedRecord>>, Fault> {
         let mut timed = Vec::new();
-        let topics = topology.source_topics();
         for spanned in &self.input {
             let input = spanned.get_ref();
-            if !topics.contains(&input.topic.get_ref().as_str()) {
+            if !topology.reads(input.topic.get_ref()) {
                 let fault = Fault::new(input.topic.span(), format!("no source reads a topic `{}`", input.topic));
-                return Err(fault.suggest(input.topic.get_ref(), topics));
+                return Err(fault.suggest(input.topic.get_ref(), topology.named_topics()));
             }
             if input.value.is_some() == input.tombstone {
                 return Err(Fault::new(spanned.span(), "an input has either a `value` or `tombstone = true`"));
@@ -152,7 +151,7 @@ impl Test {
         let mut partitions: BTreeMap<_, Vec<OwnedRecord>> = BTreeMap::new();
         for (time, input) in timed {
             let mut value = input.value.as_ref().map(to_json);
-            for source in topology.sources.iter().filter(|source| source.topic == *input.topic.get_ref()) {
+            for (_, source) in topology.sources_of(input.topic.get_ref()) {
                 if let Some(value) = value.as_mut() {
                     fill_in_time(value, source, time);
                 }
@@ -173,11 +172,15 @@ impl Test {
 
 /// Gives the payload its time where the source looks for it, unless it has one there already.
 fn fill_in_time(payload: &mut Value, source: &Source, nanos: Nanos) {
-    let Some(Path::Member(path)) = &source.time else { return };
-    if !payload.is_object() || payload.get(path).or(payload.pointer(&format!("/{}", path.replace('.', "/")))).is_some()
-    {
-        return;
-    }
+    let paths = source.time.iter().flat_map(Path::alternatives);
+    let members: Vec<_> =
+        paths.filter_map(|path| if let Path::Member(path) = path { Some(path) } else { None }).collect();
+    let has = |path: &&String| {
+        let first_name = path.split(['.', '[']).next().unwrap_or_default();
+        let is_in_elements = payload.get(first_name).is_some_and(|member| member.is_array() || member.is_string());
+        is_in_elements || payload.get(path).or(payload.pointer(&format!("/{}", path.replace('.', "/")))).is_some()
+    };
+    let Some(&path) = members.first().filter(|_| payload.is_object() && !members.iter().any(has)) else { return };
     let Ok(time) = jiff::Timestamp::from_nanosecond(nanos.0.into()) else { return };
     payload[path] = match &source.time_format {
         TimeFormat::Pattern(pattern) => {

@@ -113,7 +113,7 @@ impl Prepared {
         let mut files = FileSources::default();
         let mut has_untimed_tombstone = false;
         for ((topic, partition), records) in test.records(topology)? {
-            let has_time_path = topology.sources.iter().any(|source| source.topic == topic && source.time.is_some());
+            let has_time_path = topology.sources_of(&topic).any(|(_, source)| source.time.is_some());
             has_untimed_tombstone |= has_time_path && records.iter().any(|record| record.payload.is_none());
             files.add(&topic, Part::of(partition, records), Origin { file: topic.clone(), has_offsets: true });
         }
@@ -171,7 +171,7 @@ impl Prepared {
         let mut notes = Vec::new();
         for (source, counts) in topology.sources.iter().zip(&outcome.counts.sources) {
             notes.extend(notices::absent_fields(source, counts));
-            let others = notices::notices(source, &SourceCounts::default(), counts, |_, _| String::new());
+            let others = notices::notices(source, &SourceCounts::default(), counts, |_, _, _| String::new());
             notes.extend(others.into_iter().filter(|(kind, _)| *kind == notices::TOMBSTONES).map(|(_, notice)| notice));
         }
         if self.has_untimed_tombstone && !problems.is_empty() {

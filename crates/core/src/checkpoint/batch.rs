@@ -9,6 +9,8 @@ pub(super) fn write(out: &mut Vec<u8>, slices: &[(Phase, BatchSlice)]) {
     let Some((_, BatchSlice { batch, .. })) = slices.first() else { return };
     bytes::put(out, &(batch.source, batch.partition, slices.len()));
     slices.iter().for_each(|(phase, slice)| bytes::put(out, &(phase, slice.rows.len())));
+    let elements = slices.iter().flat_map(|(_, slice)| batch.elements.get(slice.rows.clone()).unwrap_or_default());
+    bytes::put(out, &(&batch.topic, elements.collect::<Vec<_>>()));
     let mut time = 0_i64;
     let mut offset = 0_i64;
     for row in slices.iter().flat_map(|(_, slice)| slice.rows.clone()) {
@@ -33,7 +35,7 @@ pub(super) fn write(out: &mut Vec<u8>, slices: &[(Phase, BatchSlice)]) {
     }
 }
 
-pub(super) fn read(reader: &mut Reader<'_>, formats: &[Vec<Array>]) -> Result<PhasedBatch, Corrupt> {
+pub(super) fn read(reader: &mut Reader<'_>, formats: &[Vec<Array>], version: u16) -> Result<PhasedBatch, Corrupt> {
     let (source, partition): (usize, i32) = reader.take()?;
     let format = formats.get(source).ok_or_else(|| Corrupt::new("records of an unknown source"))?;
     let mut runs = Vec::new();
@@ -45,6 +47,12 @@ pub(super) fn read(reader: &mut Reader<'_>, formats: &[Vec<Array>]) -> Result<Ph
         len += count;
     }
     let mut batch = Batch::new(source, format.iter().cloned(), partition, len.min(reader.0.len()));
+    if version > 1 {
+        (batch.topic, batch.elements) = reader.take()?;
+    }
+    if ![0, len].contains(&batch.elements.len()) {
+        return Err(Corrupt::new("elements that do not match their records"));
+    }
     let mut time = 0_i64;
     let mut offset = 0_i64;
     let mut key_end = 0_usize;

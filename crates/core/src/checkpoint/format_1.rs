@@ -2,6 +2,7 @@
 
 use super::progress::{self, CorrectionReport, Drain, Idle, TopicId};
 use crate::data::{Nanos, Offset, Phase};
+use crate::lang::topology::Topology;
 use crate::time::{Learnt, TimesSeen};
 use serde::Deserialize;
 use std::collections::BTreeMap;
@@ -45,10 +46,13 @@ pub struct ProgressReport {
     drain: Option<Arc<Drain>>,
 }
 
-impl From<Progress> for progress::Progress {
-    fn from(Progress { frontiers, drained_to, newest, moved_at, topic_ids, offsets, exchange }: Progress) -> Self {
+impl Progress {
+    /// Each of the topology's sources has one topic.
+    pub fn upgraded(self, topology: &Topology) -> progress::Progress {
+        let Progress { frontiers, drained_to, newest, moved_at, topic_ids, offsets, exchange } = self;
         let offset = |SourceOffset { source, partition, next_offset, newest }| progress::SourceOffset {
             source,
+            topic: topology.sources.get(source).and_then(|source| source.topics.only()).unwrap_or_default().into(),
             partition,
             first_offset: Offset::ZERO,
             next_offset,
@@ -57,7 +61,7 @@ impl From<Progress> for progress::Progress {
         };
         let offsets = offsets.into_iter().map(offset).collect();
         let reading = progress::Reading { drained_to, newest, front: newest, moved_at, topic_ids, offsets };
-        Self { frontiers, reading, exchange: exchange.map(Into::into) }
+        progress::Progress { frontiers, reading, exchange: exchange.map(Into::into) }
     }
 }
 

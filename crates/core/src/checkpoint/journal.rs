@@ -55,11 +55,11 @@ impl EntryWriter {
 }
 
 impl<T: DeserializeOwned> Entry<T> {
-    pub fn read(bytes: &[u8], physical: &PhysicalPlan) -> Result<Self, Corrupt> {
+    pub fn read(bytes: &[u8], physical: &PhysicalPlan, format: u16) -> Result<Self, Corrupt> {
         let mut reader = Reader(bytes);
         let mut batches = Vec::new();
         while let Some(stage) = reader.take::<Option<StageId>>()? {
-            let batch = batch::read(&mut reader, &physical.formats)?;
+            let batch = batch::read(&mut reader, &physical.formats, format)?;
             let input_ports = physical.stages.get(stage).map_or(&[][..], |stage| &stage.plan.input_ports);
             let is_taken = |port: usize| match stage {
                 OVERDUE => port < physical.source_routes.len(),

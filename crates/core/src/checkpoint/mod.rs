@@ -14,7 +14,7 @@ mod record;
 mod snapshot;
 mod stored;
 
-pub use bytes::{Corrupt, Reader, put_signed};
+pub use bytes::{Corrupt, Reader, put_signed, put_unsigned};
 pub use digest::OutputDigest;
 pub use history::{Base, CorrectionProgress, EntryOutline, History, Rewind, SnapshotPlace, Withdrawn};
 pub use journal::{Entry, EntryWriter, OVERDUE};

@@ -3,6 +3,7 @@
 use crate::data::{Nanos, Offset, Phase};
 use crate::time::{Learnt, TimesSeen};
 use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -13,6 +14,7 @@ pub type TopicId = [i64; 2];
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SourceOffset {
     pub source: usize,
+    pub topic: SmolStr,
     pub partition: i32,
     /// Where it began to read.
     pub first_offset: Offset,
@@ -23,15 +25,20 @@ pub struct SourceOffset {
 
 impl SourceOffset {
     /// Of a source that begins to read there.
-    pub fn at(source: usize, partition: i32, next_offset: Offset) -> Self {
+    pub fn at(source: usize, topic: &str, partition: i32, next_offset: Offset) -> Self {
         Self {
             source,
+            topic: topic.into(),
             partition,
             first_offset: next_offset,
             next_offset,
             seen: TimesSeen::default(),
             learnt: Learnt::default(),
         }
+    }
+
+    pub fn is_in(&self, topic: &str, partition: i32) -> bool {
+        self.partition == partition && self.topic == topic
     }
 }
 

@@ -62,7 +62,7 @@ impl SectionWriter {
         self.state = encoded;
     }
 
-    fn put_encoded(&mut self, key: &str, state: &[u8]) {
+    pub fn put_encoded(&mut self, key: &str, state: &[u8]) {
         let max_bytes = key.len() + state.len() + 2 * MAX_LENGTH_BYTES;
         if self.sections.last().is_none_or(|last| last.rows.len() + max_bytes > SECTION_BYTES) {
             let capacity = if self.sections.is_empty() { 0 } else { SECTION_BYTES.max(max_bytes) };

@@ -111,10 +111,11 @@ impl EntryEnd {
 /// Format 1 has only the progress. It knew no tables, so no record waited for a start, and no corrections.
 pub fn read_journal_entry(bytes: &[u8], physical: &PhysicalPlan, format: u16) -> Result<Entry<EntryEnd>, Corrupt> {
     if format > 1 {
-        return Entry::read(bytes, physical);
+        return Entry::read(bytes, physical, format);
     }
-    let Entry { batches, ending } = Entry::<format_1::Progress>::read(bytes, physical)?;
-    let ending = EntryEnd::new(ending.into(), Timeline::starting(Phase::MIN), CorrectionProgress::first(Phase::MAX));
+    let Entry { batches, ending } = Entry::<format_1::Progress>::read(bytes, physical, format)?;
+    let progress = ending.upgraded(&physical.plan.topology);
+    let ending = EntryEnd::new(progress, Timeline::starting(Phase::MIN), CorrectionProgress::first(Phase::MAX));
     Ok(Entry { batches, ending })
 }
 
@@ -125,8 +126,8 @@ pub fn read_message(
     format: u16,
 ) -> Result<Entry<(ProgressReport, Timeline)>, Corrupt> {
     if format > 1 {
-        return Entry::read(bytes, physical);
+        return Entry::read(bytes, physical, format);
     }
-    let Entry { batches, ending } = Entry::<format_1::ProgressReport>::read(bytes, physical)?;
+    let Entry { batches, ending } = Entry::<format_1::ProgressReport>::read(bytes, physical, format)?;
     Ok(Entry { batches, ending: (ending.into(), Timeline::starting(Phase::MIN)) })
 }

@@ -1,8 +1,10 @@
 //! Decoded records, by column. The same batch is journalled, waits in an open phase, and enters the graph.
 
 use super::{Array, Cell, Nanos, Offset, Phase, each_type};
+use smol_str::SmolStr;
 use std::ops::Range;
 use std::sync::Arc;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 /// Records of one source from one partition, in offset order. Or the rows of one shuffle edge from one task: those have
 /// their phase as their time.
@@ -10,9 +12,13 @@ use std::sync::Arc;
 pub struct Batch {
     /// The input port's number.
     pub source: usize,
+    /// Only if the source may have several.
+    pub topic: Option<SmolStr>,
     pub partition: i32,
     pub times: Vec<Nanos>,
     pub offsets: Vec<Offset>,
+    /// Each row's place among those that its Kafka record gave. It is empty if none gave more than one.
+    pub elements: Vec<u32>,
     /// Tombstones, and records for which `delete_when` is true.
     pub deletes: Vec<bool>,
     /// All the keys, end to end.
@@ -34,8 +40,14 @@ pub type PhasedBatch = Vec<(Phase, BatchSlice)>;
 impl BatchSlice {
     /// The memory that its records take.
     pub fn bytes(&self) -> usize {
+        size_of::<Self>() + self.batch.bytes_of(self.rows.clone())
+    }
+}
+
+impl Batch {
+    /// The memory that these rows take.
+    pub fn bytes_of(&self, rows: Range<usize>) -> usize {
         const FIXED_BYTES: usize = size_of::<Nanos>() + size_of::<Offset>() + size_of::<bool>() + size_of::<usize>();
-        let Self { batch, rows } = self;
         let of_field = |field: &Array| match field {
             Array::Text(texts) => {
                 let on_heap = texts[rows.clone()].iter().flatten().filter(|text| text.is_heap_allocated());
@@ -43,16 +55,29 @@ impl BatchSlice {
             }
             _ => each_type!(field, T => rows.len() * size_of::<T>()),
         };
-        let keys = batch.key_start(rows.end) - batch.key_start(rows.start);
-        size_of::<Self>() + rows.len() * FIXED_BYTES + keys + batch.fields.iter().map(of_field).sum::<usize>()
+        let keys = self.key_start(rows.end) - self.key_start(rows.start);
+        rows.len() * FIXED_BYTES + keys + self.fields.iter().map(of_field).sum::<usize>()
     }
-}
 
-impl Batch {
     /// Tells a source's record from all its others.
     #[inline]
     pub fn identity(&self, row: usize) -> u64 {
-        (self.partition as u64) << 44 ^ self.offsets[row].0 as u64
+        let position = (self.partition as u64) << 44 ^ self.offsets[row].0 as u64;
+        match (&self.topic, self.element(row)) {
+            (None, 0) => position,
+            (topic, element) => position ^ xxh3_64_with_seed(topic.as_deref().unwrap_or("").as_bytes(), element.into()),
+        }
+    }
+
+    #[inline]
+    pub fn element(&self, row: usize) -> u32 {
+        self.elements.get(row).copied().unwrap_or(0)
+    }
+
+    /// Of records with one time, those with the greater position are the later.
+    #[inline]
+    pub fn position(&self, row: usize) -> (Option<&str>, i32, Offset) {
+        (self.topic.as_deref(), self.partition, self.offsets[row])
     }
 
     /// `format` has an empty array for each field.
@@ -63,7 +88,9 @@ impl Batch {
         };
         Self {
             source,
+            topic: None,
             partition,
+            elements: Vec::new(),
             times: Vec::with_capacity(capacity),
             offsets: Vec::with_capacity(capacity),
             deletes: Vec::with_capacity(capacity),
@@ -104,7 +131,9 @@ impl Batch {
         };
         Batch {
             source: self.source,
+            topic: self.topic.clone(),
             partition: self.partition,
+            elements: if self.elements.is_empty() { Vec::new() } else { pick(&self.elements, rows) },
             times: pick(&self.times, rows),
             offsets: pick(&self.offsets, rows),
             deletes: pick(&self.deletes, rows),

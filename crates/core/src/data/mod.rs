@@ -1,7 +1,9 @@
 //! What every other module speaks of: values, keys, batches of records, and time.
 
+pub mod amount;
 mod batch;
 pub mod duration;
+mod id;
 pub mod key;
 mod nanos;
 mod offset;
@@ -10,6 +12,7 @@ pub mod short;
 mod value;
 
 pub use batch::{Batch, BatchSlice, PhasedBatch};
+pub use id::Id;
 pub use nanos::Nanos;
 pub use offset::Offset;
 pub use phase::{Phase, PhaseLength};

@@ -1,5 +1,6 @@
 //! Values, one at a time and in typed arrays. Each type has a null of its own, so arrays need no mask.
 
+use super::Id;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
@@ -10,6 +11,8 @@ use std::hash::{Hash, Hasher};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Type {
     Number,
+    /// A number that is held as an `Id`. Users know it only as a number.
+    Id,
     Bool,
     Text,
     /// Of values of this type. Only sinks take one, so it is held as the text of its JSON.
@@ -19,7 +22,7 @@ pub enum Type {
 impl Type {
     pub fn list_of(element: Type) -> Type {
         Type::List(match element {
-            Type::Number => &Type::Number,
+            Type::Number | Type::Id => &Type::Number,
             Type::Bool => &Type::Bool,
             Type::Text | Type::List(_) => &Type::Text,
         })
@@ -29,7 +32,7 @@ impl Type {
 impl fmt::Display for Type {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Type::Number => "a number",
+            Type::Number | Type::Id => "a number",
             Type::Bool => "a bool",
             Type::Text => "text",
             Type::List(_) => "a list",
@@ -76,6 +79,8 @@ pub enum Value {
     Number(f64),
     Bool(bool),
     Text(SmolStr),
+    /// Only one that is long. Any other is a `Number`.
+    Id(Id),
 }
 
 impl Value {
@@ -83,7 +88,7 @@ impl Value {
     pub fn ty(&self) -> Option<Type> {
         match self {
             Value::Null => None,
-            Value::Number(_) => Some(Type::Number),
+            Value::Number(_) | Value::Id(_) => Some(Type::Number),
             Value::Bool(_) => Some(Type::Bool),
             Value::Text(_) => Some(Type::Text),
         }
@@ -96,6 +101,11 @@ impl Ord for Value {
     fn cmp(&self, other: &Self) -> Ordering {
         match (self, other) {
             (Value::Number(a), Value::Number(b)) => finite(*a).total_cmp(&finite(*b)),
+            (Value::Number(_) | Value::Id(_), Value::Number(_) | Value::Id(_)) => {
+                let [a, b] = [self, other].map(Id::from_value);
+                let is_id = |value: &Value| matches!(value, Value::Id(_));
+                a.near.total_cmp(&b.near).then((a.rest, is_id(self)).cmp(&(b.rest, is_id(other))))
+            }
             (Value::Bool(a), Value::Bool(b)) => a.cmp(b),
             (Value::Text(a), Value::Text(b)) => a.cmp(b),
             _ => self.ty().cmp(&other.ty()),
@@ -117,6 +127,7 @@ impl Hash for Value {
             Value::Number(x) => finite(*x).to_bits().hash(state),
             Value::Bool(b) => b.hash(state),
             Value::Text(text) => text.hash(state),
+            Value::Id(id) => (id.near.to_bits(), id.rest).hash(state),
         }
     }
 }
@@ -128,6 +139,7 @@ impl fmt::Display for Value {
             Value::Number(x) => write!(f, "{}", finite(*x)),
             Value::Bool(b) => write!(f, "{b}"),
             Value::Text(text) => f.write_str(text),
+            Value::Id(id) => write!(f, "{}", id.whole()),
         }
     }
 }
@@ -194,7 +206,35 @@ impl Cell for f64 {
     }
 
     fn from_value(value: &Value) -> Self {
-        if let Value::Number(x) = value { finite(*x) } else { Self::NULL }
+        Id::from_value(value).near
+    }
+}
+
+impl Cell for Id {
+    const NULL: Self = Id { near: f64::NULL, rest: 0 };
+    stored_in!(Id);
+
+    #[inline]
+    fn is_null(&self) -> bool {
+        self.near.is_null()
+    }
+
+    #[inline]
+    fn same(&self, other: &Self) -> bool {
+        self.near.same(&other.near) & (self.rest == other.rest)
+    }
+
+    fn to_value(&self) -> Value {
+        if self.is_long() { Value::Id(*self) } else { self.near.to_value() }
+    }
+
+    #[inline]
+    fn from_value(value: &Value) -> Self {
+        match *value {
+            Value::Number(x) => x.into(),
+            Value::Id(id) => id,
+            _ => Self::NULL,
+        }
     }
 }
 
@@ -271,6 +311,7 @@ impl Cell for u32 {
 #[derive(Debug, Clone)]
 pub enum Array {
     Number(Vec<f64>),
+    Id(Vec<Id>),
     Bool(Vec<Truth>),
     Text(Vec<Text>),
     Link(Vec<u32>),
@@ -282,6 +323,10 @@ macro_rules! each_type {
         match $array {
             $crate::data::Array::Number(_) => {
                 type $cell = f64;
+                $body
+            }
+            $crate::data::Array::Id(_) => {
+                type $cell = $crate::data::Id;
                 $body
             }
             $crate::data::Array::Bool(_) => {
@@ -311,6 +356,7 @@ impl Array {
     pub fn new(ty: Type) -> Self {
         match ty {
             Type::Number => Array::Number(Vec::new()),
+            Type::Id => Array::Id(Vec::new()),
             Type::Bool => Array::Bool(Vec::new()),
             Type::Text | Type::List(_) => Array::Text(Vec::new()),
         }

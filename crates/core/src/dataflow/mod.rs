@@ -29,6 +29,7 @@ pub use on_arrival::{OnArrival, TooManyMessages};
 pub use operators::{Exported, Occasion, Origin, Repair, SinkBatch, SinkRow, SinkRows, Status, save_told};
 pub use scheduler::{MAX_IN_FLIGHT, Policy, SchedulerCounts};
 pub use slots::Slot;
+pub use sources::RecordPlace;
 pub use view::{Rows, View};
 
 use crate::checkpoint::{Corrupt, Sections};

@@ -252,7 +252,7 @@ impl OnArrival {
         let mut records: Vec<_> =
             slices.iter().flat_map(|slice| slice.rows.clone().map(move |row| single(slice, row))).collect();
         records.sort_by_key(|BatchSlice { batch, rows }| {
-            (batch.times[rows.start], batch.source, batch.partition, batch.offsets[rows.start])
+            (batch.times[rows.start], batch.source, batch.topic.clone(), batch.partition, batch.offsets[rows.start])
         });
         self.activate_all(phase, Occasion::Message)?;
         records.into_iter().try_for_each(|record| self.take_in(phase, Some(record)))?;

@@ -6,7 +6,7 @@ use crate::data::{Array, Nanos, Phase};
 use foldhash::HashMap;
 use smol_str::SmolStr;
 
-/// If its input port keeps order, they are in order of time, partition and offset.
+/// If its input port keeps order, they are in order of time, topic, partition and offset.
 /// If not, they have no times or identities, are in any order, and leave out those of keys that were deleted.
 #[derive(Debug, Clone, Default)]
 pub struct Records {

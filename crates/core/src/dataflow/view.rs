@@ -6,8 +6,8 @@
 use super::changes::Changes;
 use super::history::Version;
 use super::slots::Slot;
-use super::sources::LastRecords;
-use crate::data::{Cell, Nanos, Offset, Phase, Value};
+use super::sources::{LastRecords, RecordPlace};
+use crate::data::{Cell, Phase, Value};
 use crate::lang::topology::Level;
 use crate::plan::{ColumnId, Op, Plan, SourceColumn};
 use std::collections::HashMap;
@@ -88,7 +88,7 @@ impl View {
     }
 
     /// The event time, partition and offset of a key's last record.
-    pub fn last_record(&self, source: usize, slot: Slot) -> Option<(Nanos, i32, Offset)> {
+    pub fn last_record(&self, source: usize, slot: Slot) -> Option<RecordPlace> {
         self.last_records.get(&source)?.get(slot)
     }
 

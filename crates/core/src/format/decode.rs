@@ -3,23 +3,28 @@
 //! The contract takes a record step by step, and stops at the first step that fails or filters it. Here every
 //! step is done for the whole batch, and each record's earliest failure is weighed afterwards.
 
-use super::avro::{Schemas, Side, Subject};
-use super::document::{Document, Projection};
-use super::raw::{Encoding, Raw, RawRecords};
+use super::connect;
+use super::cursor::{Cursor, Location, Reading};
+use super::document::Opened;
+use super::raw::{Encoding, RawRecords};
+use super::schemas::{SchemaRef, Schemas};
 use super::token::{Mismatch, Token};
 use crate::data::duration::MILLISECOND;
-use crate::data::{Array, Batch, Cell, Nanos, Offset, Text, Truth, Value, duration, each_type, key};
-use crate::lang::expr::{Program, Registers, time};
-use crate::lang::topology::{FieldType, Path, Source, Term, TimeFormat};
+use crate::data::{Array, Batch, Cell, Nanos, Text, Truth, Value, each_type, key};
+use crate::lang::expr::time::Context;
+use crate::lang::expr::{Program, Registers};
+use crate::lang::topology::{Field, FieldType, Format, Source, Term, TimeFormat};
+use bumpalo::Bump;
 use smol_str::ToSmolStr;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 
 /// The time of a record whose time is unknown.
 pub const NO_TIME: Nanos = Nanos::MIN;
 /// Of a payload, unpacked. Sixteen times what Kafka takes by default.
 pub const MAX_RECORD_BYTES: usize = 16 << 20;
 /// Of each of a key's values.
-const MAX_KEY_BYTES: usize = 8192;
+pub(super) const MAX_KEY_BYTES: usize = 8192;
 /// Leaves room for the arithmetic on phases. It is in 1678.
 const EARLIEST_TIME: i64 = -9_200_000_000_000_000_000;
 
@@ -50,133 +55,84 @@ enum Step {
     Fields,
 }
 
-/// The batch has a row for every record, whatever its status.
-pub struct Decoded {
-    pub batch: Batch,
-    pub statuses: Vec<DecodeStatus>,
-    /// By field: whether any record had it.
-    pub had_field: Vec<bool>,
-    /// If there are any, none of the rest holds. One may come several times.
-    pub missing_schemas: Vec<super::avro::SchemaRef>,
+/// What a batch's records do not say themselves.
+#[derive(Clone, Copy)]
+pub struct Circumstances<'r> {
+    pub partition: i32,
+    /// The clock, for `max_future`.
+    pub now: Nanos,
+    /// The greatest time of the partition's records before these.
+    pub newest: Option<Nanos>,
+    /// How many more bytes the elements of unnested records may take. Batches that are decoded together share it.
+    pub room: Option<&'r AtomicUsize>,
 }
 
-/// Why a record was turned away, in words.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Cause {
-    /// For the dead letter, which has the whole record anyway.
-    pub with_value: String,
-    /// For logs, which more people read than may read the topic.
-    pub without_value: String,
-}
-
-impl From<String> for Cause {
-    /// For words that quote nothing of the record.
-    fn from(words: String) -> Self {
-        Self { with_value: words.clone(), without_value: words }
+impl Circumstances<'_> {
+    pub fn new(partition: i32, now: Nanos) -> Self {
+        Self { partition, now, newest: None, room: None }
     }
 }
 
-#[derive(Clone)]
-enum Location {
-    /// A token of the payload, or of the key.
-    Payload(usize),
-    Key(usize),
-    Header(String),
-    /// The field with this index, which is computed once all others are read.
-    Computed(usize),
-    Partition,
-    Offset,
+/// The batch has a row for every record, whatever its status. A Kafka record may give any number of them.
+pub struct Decoded {
+    pub batch: Batch,
+    pub statuses: Vec<DecodeStatus>,
+    /// By row: the index of its Kafka record. It is empty if each gave one.
+    pub origins: Vec<u32>,
+    /// By field: whether any record had it.
+    pub had_field: Vec<bool>,
+    /// The row and the field of each value of a wrong type that was taken as null.
+    pub invalid: Vec<(usize, usize)>,
+    /// The newest time that it was given, if another might have given other times.
+    pub relied_on_newest: Option<Option<Nanos>>,
+    /// If there are any, none of the rest holds. One may come several times.
+    pub missing_schemas: Vec<SchemaRef>,
+    /// If so, it ran out of room, and none of the rest holds.
+    pub is_cut_short: bool,
 }
+
+type Failure = (Step, Part);
 
 pub struct Decoder {
     id: usize,
-    source: Source,
-    of_payload: Projection,
-    of_key: Projection,
-    time: Option<Location>,
-    key: Vec<Location>,
-    /// With the first step that reads each.
-    fields: Vec<(Location, Step)>,
+    pub(super) source: Source,
+    pub(super) schemas: Arc<Schemas>,
+    pub(super) reading: Reading,
+    /// Of all that the source's paths begin with, to explain why one finds nothing.
+    pub(super) of_beginnings: OnceLock<Reading>,
+    pub(super) time: Option<Location>,
+    pub(super) key: Vec<Location>,
+    pub(super) fields: Vec<Location>,
+    /// By field: the first step that reads it.
+    steps: Vec<Step>,
     /// The computed fields by index, each after those that it reads.
     computed: Vec<(usize, Program)>,
     filter: Option<Program>,
     delete_when: Option<Program>,
 }
 
-/// One record at a time, opened.
-struct Cursor<'d, 'a, R> {
-    records: &'a R,
-    partition: i32,
-    index: usize,
-    raw: Raw<'a>,
-    payload: Document<'d, 'a>,
-    key: Document<'d, 'a>,
-    other: Token<'a>,
-}
-
-impl<'a, R: RawRecords> Cursor<'_, 'a, R> {
-    #[inline]
-    fn open(&mut self, index: usize) {
-        (self.index, self.raw) = (index, self.records.get(index));
-        self.payload.open(self.raw.payload.filter(|_| !self.is_too_large()), self.records, index);
-        self.key.open(self.raw.key, self.records, index);
-    }
-
-    #[inline]
-    fn is_too_large(&self) -> bool {
-        self.raw.payload.is_some_and(|bytes| bytes.len() > MAX_RECORD_BYTES)
-    }
-
-    #[inline(always)]
-    fn find(&mut self, place: &Location) -> &Token<'a> {
-        let text = |bytes| str::from_utf8(bytes).map_or(Token::Unreadable, |text| Token::Text(text.into()));
-        self.other = match place {
-            Location::Payload(index) => return &self.payload.tokens[*index],
-            Location::Key(index) => return &self.key.tokens[*index],
-            Location::Header(name) => self.records.header(self.index, name).map_or(Token::Missing, text),
-            Location::Computed(_) => Token::Null,
-            Location::Partition => Token::Long(self.partition.into()),
-            Location::Offset => Token::Long(self.raw.offset.0),
-        };
-        &self.other
-    }
+/// One batch on its way.
+struct Pass<'a, R> {
+    cursor: Cursor<'a, R>,
+    context: Context<'a>,
+    /// The greatest time that is not too far ahead of the clock.
+    latest: i128,
+    is_tabular: bool,
+    decoded: Decoded,
+    /// Each with its row.
+    failures: Vec<(usize, Failure)>,
 }
 
 impl Decoder {
-    pub fn new(id: usize, source: &Source, schemas: &Arc<Schemas>) -> Self {
-        let paths = source.time.iter().chain(source.key.iter().map(|(_, path)| path));
-        let paths: Vec<&Path> = paths.chain(source.fields.iter().map(|field| &field.path)).collect();
-        let mut members = Vec::new();
-        let mut key_members = Vec::new();
-        for path in &paths {
-            match path {
-                Path::Member(path) if !members.contains(path) => members.push(path.clone()),
-                Path::KeyMember(path) if !key_members.contains(path) => key_members.push(path.clone()),
-                _ => {}
-            }
-        }
-        let wanted = |side, members: &[String], whole: Path, file: &Option<String>| {
-            let subject = Subject { topic: source.topic.clone(), side };
-            Projection::new(subject, source.format, members.to_vec(), paths.contains(&&whole), schemas, file.as_deref())
-        };
-        let of_payload = wanted(Side::Payload, &members, Path::Value, &source.schema);
-        let of_key = wanted(Side::Key, &key_members, Path::Key, &source.key_schema);
-        let index = |members: &[String], path: &String| members.iter().take_while(|known| *known != path).count();
-        let mut place = |path: &Path| match path {
-            Path::Member(path) => Location::Payload(index(&members, path)),
-            Path::KeyMember(path) => Location::Key(index(&key_members, path)),
-            Path::Value => Location::Payload(of_payload.whole()),
-            Path::Key => Location::Key(of_key.whole()),
-            Path::Header(name) => Location::Header(name.clone()),
-            Path::Partition => Location::Partition,
-            Path::Offset => Location::Offset,
-            Path::Computed(name) => Location::Computed(source.field_named(name).expect("it names a field")),
-        };
+    /// For the records of one of the source's topics.
+    pub fn new(id: usize, source: &Source, topic: &str, schemas: &Arc<Schemas>) -> Self {
+        let reading = Reading::new(source, topic, source.paths(), schemas);
+        let place = |path| reading.locate(source, path);
         let [filter, delete_when] =
             [&source.filter, &source.delete_when].map(|term| term.as_ref().map(Term::record_program));
         let program = |&field: &usize| Some((field, source.fields[field].expr.as_ref()?.record_program()));
         let computed: Vec<_> = source.computed_order.iter().filter_map(program).collect();
-        let time = source.time.as_ref().map(&mut place);
+        let time = source.time.as_ref().map(place);
         let key: Vec<_> = source.key.iter().map(|(_, path)| place(path)).collect();
 
         let mut steps = vec![Step::Fields; source.fields.len()];
@@ -196,57 +152,58 @@ impl Decoder {
                 steps[read] = steps[read].min(steps[*field]);
             }
         }
-        let fields = source.fields.iter().zip(steps).map(|(field, step)| (place(&field.path), step)).collect();
-        Self { id, source: source.clone(), of_payload, of_key, time, key, fields, computed, filter, delete_when }
+        let fields = source.fields.iter().map(|field| place(&field.path)).collect();
+        Self {
+            id,
+            source: source.clone(),
+            schemas: schemas.clone(),
+            reading,
+            of_beginnings: OnceLock::new(),
+            time,
+            key,
+            fields,
+            steps,
+            computed,
+            filter,
+            delete_when,
+        }
     }
 
-    fn cursor<'a, R: RawRecords>(&self, records: &'a R, partition: i32, expected: usize) -> Cursor<'_, 'a, R> {
-        let raw = Raw { offset: Offset::ZERO, timestamp: None, key: None, payload: None };
-        let [payload, key] =
-            [&self.of_payload, &self.of_key].map(|wanted| Document::new(wanted, records.encoding(), expected));
-        Cursor { records, partition, index: 0, raw, payload, key, other: Token::Missing }
-    }
-
-    /// `now` is the clock, for `max_future`.
-    pub fn decode(&self, records: &impl RawRecords, partition: i32, now: Nanos) -> Decoded {
+    pub fn decode(&self, records: &impl RawRecords, circumstances: Circumstances<'_>) -> Decoded {
+        let Circumstances { partition, now, newest, room } = circumstances;
         let len = records.len();
-        let batch = Batch::new(self.id, self.source.format_of_fields(), partition, len);
-        let mut decoded = Decoded {
-            batch,
-            statuses: Vec::with_capacity(len),
-            had_field: vec![false; self.fields.len()],
-            missing_schemas: Vec::new(),
+        let topic = self.source.topics.only().is_none().then(|| self.reading.topic.as_str().into());
+        let arena = Bump::new();
+        let mut pass = Pass {
+            cursor: Cursor::new(&self.reading, records, partition, len, &arena),
+            context: Context { newest, ..Context::in_zone(&self.source.timezone) },
+            latest: i128::from(now.0) + i128::from(self.source.max_future.0),
+            is_tabular: matches!(records.encoding(), Encoding::Table) || self.source.format == Format::Csv,
+            decoded: Decoded {
+                batch: Batch { topic, ..Batch::new(self.id, self.source.format_of_fields(), partition, len) },
+                statuses: Vec::with_capacity(len),
+                origins: Vec::new(),
+                had_field: vec![false; self.fields.len()],
+                invalid: Vec::new(),
+                relied_on_newest: None,
+                missing_schemas: Vec::new(),
+                is_cut_short: false,
+            },
+            failures: Vec::new(),
         };
-        let latest = i128::from(now.0) + i128::from(self.source.max_future.0);
-        let mut failures = Vec::new();
-        let mut cursor = self.cursor(records, partition, len);
+        // Each Kafka record that gave another number of rows than one, with that number.
+        let mut uneven = Vec::new();
         for index in 0..len {
-            cursor.open(index);
-            let is_tombstone = cursor.raw.payload.is_none();
-            let (time, mut status) = match self.event_time(&mut cursor) {
-                _ if cursor.is_too_large() => (NO_TIME, DecodeStatus::Malformed(Part::Size)),
-                _ if is_tombstone && self.time.is_some() => (NO_TIME, DecodeStatus::Taken),
-                Some(time) if time > latest => (NO_TIME, DecodeStatus::Future),
-                Some(time) if (EARLIEST_TIME.into()..=i64::MAX.into()).contains(&time) => {
-                    (Nanos(time as i64), DecodeStatus::Taken)
-                }
-                _ if is_tombstone => (NO_TIME, DecodeStatus::Skipped),
-                _ => (NO_TIME, DecodeStatus::Malformed(Part::Time)),
-            };
-            let key_failure = self.read_key(&mut cursor, &mut decoded.batch);
-            let field_failure = self.read_fields(&mut cursor, &mut decoded);
-            if is_tombstone {
-                status =
-                    if key_failure.is_some() && status == DecodeStatus::Taken { DecodeStatus::Skipped } else { status };
-            } else if let Some(failure) =
-                [key_failure, field_failure].into_iter().flatten().min_by_key(|failure| failure.0)
-            {
-                failures.push((index, failure));
+            match pass.cursor.open(index) {
+                Opened::Rows(rows) if self.read_elements(&mut pass, rows, room) => uneven.push((index, rows)),
+                Opened::Rows(_) => return Decoded { is_cut_short: true, ..pass.decoded },
+                opened => self.read_row(&mut pass, opened),
             }
-            decoded.batch.times.push(time);
-            decoded.batch.offsets.push(cursor.raw.offset);
-            decoded.batch.deletes.push(is_tombstone);
-            decoded.statuses.push(status);
+        }
+
+        let Pass { cursor, context, mut decoded, mut failures, .. } = pass;
+        if !uneven.is_empty() {
+            number_elements(&mut decoded, len, uneven);
         }
         if !self.computed.is_empty() {
             self.compute_fields(&mut decoded.batch);
@@ -255,19 +212,68 @@ impl Decoder {
         if self.filter.is_some() || self.delete_when.is_some() || !failures.is_empty() {
             self.weigh(&mut decoded, failures);
         }
-        Decoded { missing_schemas: [cursor.payload.missing_schemas, cursor.key.missing_schemas].concat(), ..decoded }
-    }
-
-    #[inline]
-    fn event_time<R: RawRecords>(&self, cursor: &mut Cursor<'_, '_, R>) -> Option<i128> {
-        match &self.time {
-            None => cursor.raw.timestamp.map(|millis| i128::from(millis) * i128::from(MILLISECOND)),
-            Some(place) => cursor.find(place).instant(&self.source.time_format, &self.source.timezone),
+        Decoded {
+            relied_on_newest: context.has_met_fold.get().then_some(newest),
+            missing_schemas: [cursor.payload.missing_schemas, cursor.key.missing_schemas].concat(),
+            ..decoded
         }
     }
 
-    #[inline]
-    fn read_key<R: RawRecords>(&self, cursor: &mut Cursor<'_, '_, R>, batch: &mut Batch) -> Option<(Step, Part)> {
+    /// Returns whether there was room for all.
+    #[inline(never)]
+    fn read_elements<R: RawRecords>(&self, pass: &mut Pass<'_, R>, rows: usize, room: Option<&AtomicUsize>) -> bool {
+        (0..rows).all(|element| {
+            pass.cursor.payload.select(element);
+            self.read_row(pass, Opened::One);
+            let batch = &pass.decoded.batch;
+            let take = |left: usize| left.checked_sub(batch.bytes_of(batch.len() - 1..batch.len()));
+            room.is_none_or(|room| room.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).is_ok())
+        })
+    }
+
+    #[inline(always)]
+    fn read_row<R: RawRecords>(&self, pass: &mut Pass<'_, R>, opened: Opened) {
+        let is_tombstone = opened == Opened::Tombstone;
+        pass.context.sent_millis = pass.cursor.raw.timestamp;
+        let (time, mut status) = match self.event_time(&pass.cursor, &pass.context) {
+            _ if opened == Opened::OverLimit => (NO_TIME, DecodeStatus::Malformed(Part::Size)),
+            _ if is_tombstone && self.time.is_some() => (NO_TIME, DecodeStatus::Taken),
+            Some(time) if time > pass.latest => (NO_TIME, DecodeStatus::Future),
+            Some(time) if (EARLIEST_TIME.into()..=i64::MAX.into()).contains(&time) => {
+                (Nanos(time as i64), DecodeStatus::Taken)
+            }
+            _ if is_tombstone => (NO_TIME, DecodeStatus::Skipped),
+            _ => (NO_TIME, DecodeStatus::Malformed(Part::Time)),
+        };
+        if time > self.source.preload_until.unwrap_or(NO_TIME) {
+            pass.context.newest = pass.context.newest.max(Some(time));
+        }
+        let key_failure = self.read_key(&pass.cursor, &mut pass.decoded.batch);
+        let field_failure = self.read_fields(pass);
+        let Decoded { batch, statuses, .. } = &mut pass.decoded;
+        if is_tombstone {
+            status =
+                if key_failure.is_some() && status == DecodeStatus::Taken { DecodeStatus::Skipped } else { status };
+        } else if let Some(failure) = [key_failure, field_failure].into_iter().flatten().min_by_key(|failure| failure.0)
+        {
+            pass.failures.push((statuses.len(), failure));
+        }
+        batch.times.push(time);
+        batch.offsets.push(pass.cursor.raw.offset);
+        batch.deletes.push(is_tombstone);
+        statuses.push(status);
+    }
+
+    #[inline(always)]
+    pub(super) fn event_time<R: RawRecords>(&self, cursor: &Cursor<'_, R>, context: &Context<'_>) -> Option<i128> {
+        match &self.time {
+            None => cursor.raw.timestamp.map(|millis| i128::from(millis) * i128::from(MILLISECOND)),
+            Some(place) => cursor.find(place).instant(&self.source.time_format, context),
+        }
+    }
+
+    #[inline(always)]
+    fn read_key<R: RawRecords>(&self, cursor: &Cursor<'_, R>, batch: &mut Batch) -> Option<Failure> {
         let mut failure = None;
         for (index, place) in self.key.iter().enumerate() {
             if index > 0 {
@@ -283,36 +289,55 @@ impl Decoder {
         failure
     }
 
-    #[inline]
-    fn read_fields<R: RawRecords>(
-        &self,
-        cursor: &mut Cursor<'_, '_, R>,
-        decoded: &mut Decoded,
-    ) -> Option<(Step, Part)> {
-        #[inline]
-        fn push<T: Cell>(column: &mut Array, value: Result<T, Mismatch>, field: &crate::lang::topology::Field) -> bool {
+    #[inline(always)]
+    fn read_fields<R: RawRecords>(&self, pass: &mut Pass<'_, R>) -> Option<Failure> {
+        #[inline(always)]
+        fn push<T: Cell>(column: &mut Array, value: Result<T, Mismatch>, field: &Field) -> bool {
             let is_readable = value.is_ok();
             T::vec(column)
                 .push(value.ok().filter(|value| !value.is_null()).unwrap_or_else(|| T::from_value(&field.default)));
             is_readable
         }
-        let is_tabular = matches!(cursor.records.encoding(), Encoding::Table);
-        let mut failure = None::<(Step, Part)>;
-        for (index, ((place, step), field)) in self.fields.iter().zip(&self.source.fields).enumerate() {
-            let token = cursor.find(place);
+        let Pass { cursor, context, is_tabular, decoded, .. } = pass;
+        let mut failure = None::<Failure>;
+        for (index, (place, field)) in self.fields.iter().zip(&self.source.fields).enumerate() {
+            let mut token = cursor.find(place);
+            if let Some(scale) = field.scale {
+                token = connect::decimal(token, scale.into(), cursor.arena).unwrap_or(token);
+            }
             let column = &mut decoded.batch.fields[index];
             decoded.had_field[index] |= !matches!(token, Token::Missing | Token::Unreadable);
             let is_readable = match field.ty {
-                FieldType::Number => push(column, token.number(is_tabular), field),
-                FieldType::Bool => push(column, token.truth(is_tabular), field),
+                FieldType::Number => push(column, token.number(*is_tabular), field),
+                FieldType::Id => push(column, token.id(*is_tabular), field),
+                FieldType::Bool => push(column, token.truth(*is_tabular), field),
                 FieldType::Text => push::<Text>(column, token.text().map(|text| text.map(Into::into)), field),
-                FieldType::Time => push(column, token.seconds(is_tabular, &self.source.timezone), field),
+                FieldType::Time => push(column, self.seconds(token, field, *is_tabular, context), field),
             };
-            if !is_readable && failure.is_none_or(|(earliest, _)| *step < earliest) {
-                failure = Some((*step, Part::Field(index as u32)));
+            if is_readable {
+                continue;
+            }
+            if field.may_be_invalid && token != Token::Unreadable {
+                decoded.invalid.push((decoded.statuses.len(), index));
+            } else if failure.is_none_or(|(earliest, _)| self.steps[index] < earliest) {
+                failure = Some((self.steps[index], Part::Field(index as u32)));
             }
         }
         failure
+    }
+
+    #[inline(never)]
+    fn seconds(
+        &self,
+        token: Token<'_>,
+        field: &Field,
+        is_tabular: bool,
+        context: &Context<'_>,
+    ) -> Result<f64, Mismatch> {
+        match &field.time_format {
+            Some(own) => token.seconds(is_tabular, &[own], context),
+            None => token.seconds(is_tabular, &[&self.source.time_format, &TimeFormat::Auto], context),
+        }
     }
 
     fn compute_fields(&self, batch: &mut Batch) {
@@ -330,7 +355,7 @@ impl Decoder {
     }
 
     /// Fills in the keys' parts that are computed fields, which `read_key` has left empty.
-    fn compute_keys(&self, Decoded { batch, statuses, .. }: &mut Decoded, failures: &mut Vec<(usize, (Step, Part))>) {
+    fn compute_keys(&self, Decoded { batch, statuses, .. }: &mut Decoded, failures: &mut Vec<(usize, Failure)>) {
         if !self.key.iter().any(|place| matches!(place, Location::Computed(_))) {
             return;
         }
@@ -360,7 +385,7 @@ impl Decoder {
     }
 
     /// Applies `where` and `delete_when`, and each failure that they do not excuse.
-    fn weigh(&self, Decoded { batch, statuses, .. }: &mut Decoded, failures: Vec<(usize, (Step, Part))>) {
+    fn weigh(&self, Decoded { batch, statuses, .. }: &mut Decoded, failures: Vec<(usize, Failure)>) {
         let mut registers = Registers::default();
         let [passes, deletes] = [&self.filter, &self.delete_when]
             .map(|program| program.as_ref().map(|program| program.map(batch.len(), &batch.fields, &mut registers)));
@@ -381,71 +406,14 @@ impl Decoder {
             batch.deletes[row] = is_deleted;
         }
     }
+}
 
-    /// Why a record was turned away, in words.
-    pub fn explain(&self, records: &impl RawRecords, index: usize, status: DecodeStatus) -> Cause {
-        let mut cursor = self.cursor(records, 0, 1);
-        cursor.open(index);
-        let source = &self.source;
-        let (what, path, place, wanted) = match (status, source.time.as_ref().zip(self.time.as_ref())) {
-            (DecodeStatus::Malformed(Part::Key(index)), _) => {
-                let (name, path) = &source.key[index as usize];
-                (format!("key `{name}`"), path, &self.key[index as usize], "text or a number".into())
-            }
-            (DecodeStatus::Malformed(Part::Field(index)), _) => {
-                let field = &source.fields[index as usize];
-                let wanted =
-                    if field.ty == FieldType::Time { "a time".into() } else { field.ty.value_type().to_string() };
-                (format!("field `{}`", field.name), &field.path, &self.fields[index as usize].0, wanted)
-            }
-            (DecodeStatus::Malformed(Part::Time), Some((path, place))) => {
-                let wanted = match &source.time_format {
-                    TimeFormat::Pattern(pattern) => format!("a time in the `time_format` {pattern:?}"),
-                    _ => "a date such as 2026-01-31T08:00:00Z or an epoch number, from 1678 on (see `time_format`)"
-                        .into(),
-                };
-                ("time".into(), path, place, wanted)
-            }
-            (DecodeStatus::Malformed(Part::Size), _) => {
-                return format!("the payload is over the limit of {} MiB", MAX_RECORD_BYTES >> 20).into();
-            }
-            (DecodeStatus::Malformed(Part::Time), None) => {
-                let words = "the record has no Kafka timestamp, and the source names no `time` to use instead";
-                return words.to_string().into();
-            }
-            _ => {
-                let nanos = self.event_time(&mut cursor).unwrap_or_default();
-                let time = time::show_millis((nanos / i128::from(MILLISECOND)).try_into().unwrap_or(i64::MAX));
-                let fault =
-                    format!("is more than `max_future` ({}) ahead of the clock", duration::show(source.max_future));
-                return Cause {
-                    with_value: format!("its time, {time}, {fault}"),
-                    without_value: format!("its time {fault}"),
-                };
-            }
-        };
-        let raw = cursor.raw;
-        let words = match (&cursor.find(place).clone(), place) {
-            (Token::Unreadable, Location::Payload(_)) => records
-                .to_owned(index)
-                .flaw
-                .unwrap_or_else(|| format!("the payload {}", cursor.payload.fault(raw.payload.unwrap_or_default()))),
-            (Token::Unreadable, Location::Key(_)) => {
-                format!("the Kafka key {}", cursor.key.fault(raw.key.unwrap_or_default()))
-            }
-            (_, Location::Computed(_)) => {
-                format!("the {what} is the field `{path}`, whose `expr` gives null or over {MAX_KEY_BYTES} bytes")
-            }
-            (Token::Unreadable, _) => format!("the {what}, at `{path}`, is not UTF-8 text"),
-            (token @ (Token::Missing | Token::Null), _) => format!("the {what}, at `{path}`, is {}", token.describe()),
-            (token, _) if matches!(status, DecodeStatus::Malformed(Part::Key(_))) && token.text().is_ok() => {
-                format!("the {what}, at `{path}`, is over the limit of {MAX_KEY_BYTES} bytes")
-            }
-            (token, _) => {
-                let words = |found: &str| format!("the {what}, at `{path}`, is {found}, which is not {wanted}");
-                return Cause { with_value: words(&token.describe()), without_value: words(token.kind()) };
-            }
-        };
-        words.into()
+/// `uneven` are those of so many Kafka records that gave another number of rows than one, each with that number.
+fn number_elements(Decoded { batch, origins, .. }: &mut Decoded, records: usize, uneven: Vec<(usize, usize)>) {
+    let mut uneven = uneven.into_iter().peekable();
+    for index in 0..records {
+        let rows = uneven.next_if(|&(of, _)| of == index).map_or(1, |(_, rows)| rows);
+        origins.extend(std::iter::repeat_n(index as u32, rows));
+        batch.elements.extend(0..rows as u32);
     }
 }

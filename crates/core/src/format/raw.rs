@@ -30,11 +30,14 @@ pub trait RawRecords: Send {
     }
 }
 
-/// What the payloads are in. A file decides that itself, whatever the source's `format`.
+/// What the payloads are in. A file other than a dump decides that itself, whatever the source's `format`.
 #[derive(Debug, Clone, Default)]
 pub enum Encoding {
     #[default]
     Declared,
+    /// As declared, unless the tool that dumped the topic has made JSON of it.
+    Dumped,
+    /// With keys as text. A source of CSV or line protocol also takes lines of that.
     Json,
     /// JSON that was made from rows of a table, where `NA` and its like mean null.
     Table,

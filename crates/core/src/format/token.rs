@@ -1,12 +1,19 @@
 //! What a path finds in a record, and how each type of field reads it.
 
-use crate::data::{Cell, Truth, finite};
-use crate::lang::expr::time;
-use crate::lang::topology::TimeFormat;
-use jiff::tz::TimeZone;
+use crate::data::duration::SECOND;
+use crate::data::{Cell, Id, Truth, finite};
+use crate::lang::expr::time::{self, Context};
+use crate::lang::topology::{MAX_SCALE, TimeFormat};
+use dashu_int::IBig;
 use std::borrow::Cow;
+use std::fmt::Write;
 
-#[derive(Debug, Clone, Default, PartialEq)]
+/// Of a decimal: over 600 digits. Writing out a longer one would take long.
+const MAX_DECIMAL_BYTES: usize = 256;
+/// A float holds every whole number with up to so many.
+const SAFE_DIGITS: usize = 15;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub enum Token<'a> {
     #[default]
     Missing,
@@ -14,19 +21,36 @@ pub enum Token<'a> {
     Bool(bool),
     /// With its digits as written.
     Number(&'a str),
-    Text(Cow<'a, str>),
-    /// These three are Avro's.
+    Text(&'a str),
     Long(i64),
+    Unsigned(u64),
     Double(f64),
+    /// A whole number in two's complement, of which the last `scale` digits are decimals.
+    Decimal {
+        unscaled: &'a [u8],
+        scale: i32,
+    },
+    Bytes(&'a [u8]),
+    Uuid(&'a [u8; 16]),
     /// So many units since the epoch, each of so many nanoseconds, and perhaps on a clock that names no zone.
     Time {
         count: i64,
         unit: i64,
         is_local: bool,
     },
-    /// An object or an array.
-    Nested,
-    /// The payload, key or header that would hold it cannot be read.
+    /// So many such units since midnight.
+    TimeOfDay {
+        count: i64,
+        unit: i64,
+    },
+    /// Since the epoch.
+    Instant {
+        seconds: i64,
+        nanos: i32,
+    },
+    /// An object or an array, as JSON. Other formats give an empty one.
+    Nested(&'a str),
+    /// It, or the payload, key or header that would hold it, cannot be read.
     Unreadable,
 }
 
@@ -34,24 +58,65 @@ pub enum Token<'a> {
 #[derive(Debug, PartialEq)]
 pub struct Mismatch;
 
-impl Token<'_> {
-    #[inline]
-    pub fn text(&self) -> Result<Option<Cow<'_, str>>, Mismatch> {
-        Ok(Some(match self {
-            Token::Text(text) => Cow::Borrowed(text),
-            Token::Number(digits) => Cow::Borrowed(digits),
+impl<'a> Token<'a> {
+    pub const OBJECT: Token<'static> = Token::Nested("{}");
+    pub const ARRAY: Token<'static> = Token::Nested("[]");
+
+    pub fn decimal(unscaled: &'a [u8], scale: i64) -> Result<Self, super::Flaw> {
+        if unscaled.len() > MAX_DECIMAL_BYTES || scale.unsigned_abs() > MAX_SCALE as u64 {
+            return Err("it has a decimal over the limit of 256 bytes, or of a scale over 1,000");
+        }
+        Ok(Token::Decimal { unscaled, scale: scale as i32 })
+    }
+
+    /// By its shortest digits, so that 0.1 is what it is in JSON, and not 0.10000000149.
+    pub fn float(x: f32) -> Self {
+        Token::Double(ryu::Buffer::new().format(x).parse().unwrap_or(f64::NAN))
+    }
+
+    #[inline(always)]
+    pub fn utf8(bytes: &'a [u8]) -> Self {
+        str::from_utf8(bytes).map_or(Token::Unreadable, Token::Text)
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(self, Token::Missing | Token::Null)
+    }
+
+    #[inline(always)]
+    pub fn text(&self) -> Result<Option<Cow<'a, str>>, Mismatch> {
+        match *self {
+            Token::Text(text) | Token::Number(text) => Ok(Some(text.into())),
+            _ => self.written_out(),
+        }
+    }
+
+    fn written_out(&self) -> Result<Option<Cow<'a, str>>, Mismatch> {
+        Ok(Some(match *self {
             Token::Missing | Token::Null => return Ok(None),
-            Token::Bool(flag) => Cow::Borrowed(if *flag { "true" } else { "false" }),
+            Token::Text(text) | Token::Number(text) => text.into(),
+            Token::Bool(flag) => (if flag { "true" } else { "false" }).into(),
             Token::Long(n) => n.to_string().into(),
+            Token::Unsigned(n) => n.to_string().into(),
             Token::Double(x) => x.to_string().into(),
-            &Token::Time { count, unit, is_local } => time::show_count(count, unit, is_local).ok_or(Mismatch)?.into(),
-            Token::Nested | Token::Unreadable => return Err(Mismatch),
+            Token::Decimal { unscaled, scale } => decimal_digits(unscaled, scale).into(),
+            Token::Bytes(bytes) => hex(bytes).into(),
+            Token::Uuid(bytes) => uuid(bytes).into(),
+            Token::Time { count, unit, is_local } => time::show_count(count, unit, is_local).ok_or(Mismatch)?.into(),
+            Token::TimeOfDay { count, unit } => time_of_day(i128::from(count) * i128::from(unit)).into(),
+            Token::Instant { seconds, nanos } => {
+                jiff::Timestamp::new(seconds, nanos).map_err(|_| Mismatch)?.to_string().into()
+            }
+            Token::Nested(_) | Token::Unreadable => return Err(Mismatch),
         }))
     }
 
     /// Reads a type other than text, for which some texts stand for null.
     #[inline(never)]
     fn parse<T: Cell>(&self, is_tabular: bool, parse: impl Fn(&str) -> Option<T>) -> Result<T, Mismatch> {
+        if let Token::Bytes(_) = self {
+            return Err(Mismatch);
+        }
         let Some(text) = self.text()? else { return Ok(T::NULL) };
         parse(&text)
             .or_else(|| parse(text.trim()))
@@ -64,9 +129,23 @@ impl Token<'_> {
         match *self {
             Token::Number(digits) if let Some(x) = short_decimal(digits.as_bytes()) => Ok(x),
             Token::Double(x) => Ok(finite(x)),
-            Token::Long(count) | Token::Time { count, .. } => Ok(count as f64),
+            Token::Long(count) | Token::Time { count, .. } | Token::TimeOfDay { count, .. } => Ok(count as f64),
+            Token::Unsigned(count) => Ok(count as f64),
+            Token::Instant { seconds, nanos } => Ok(in_seconds(nanoseconds(seconds, nanos))),
             _ => self.parse(is_tabular, |text| text.parse().ok().map(finite)),
         }
+    }
+
+    #[inline]
+    pub fn id(&self, is_tabular: bool) -> Result<Id, Mismatch> {
+        let whole = match *self {
+            Token::Number(digits) | Token::Text(digits) if digits.len() > SAFE_DIGITS => whole_number(digits),
+            Token::Long(count) | Token::Time { count, .. } => Some(count.into()),
+            Token::Unsigned(count) => Some(count.into()),
+            Token::Decimal { unscaled, scale } => whole_number(&decimal_digits(unscaled, scale)),
+            _ => None,
+        };
+        whole.map_or_else(|| self.number(is_tabular).map(Id::from), |whole| Ok(Id::from_whole(whole)))
     }
 
     pub fn truth(&self, is_tabular: bool) -> Result<Truth, Mismatch> {
@@ -76,35 +155,35 @@ impl Token<'_> {
         })
     }
 
-    /// A `time` field, in epoch seconds.
-    pub fn seconds(&self, is_tabular: bool, zone: &TimeZone) -> Result<f64, Mismatch> {
-        const SECOND: i128 = 1_000_000_000;
-        let seconds = |nanos: i128| (nanos / SECOND) as f64 + (nanos % SECOND) as f64 / SECOND as f64;
-        match *self {
-            Token::Time { count, unit, is_local } => {
-                time::from_count(count, unit, is_local.then_some(zone)).map(seconds).ok_or(Mismatch)
-            }
-            _ => self.parse(is_tabular, |text| time::auto(text, None, zone).map(seconds)),
+    /// A `time` field, in epoch seconds. It is read by the first of the formats that fits.
+    pub fn seconds(&self, is_tabular: bool, formats: &[&TimeFormat], context: &Context<'_>) -> Result<f64, Mismatch> {
+        if let Token::TimeOfDay { count, unit } = *self {
+            return Ok(in_seconds(i128::from(count) * i128::from(unit)));
         }
+        let nanos = formats.iter().find_map(|format| self.instant(format, context));
+        nanos.map_or_else(|| self.parse(is_tabular, |_| None), |nanos| Ok(in_seconds(nanos)))
     }
 
     /// An event time, in nanoseconds.
     #[inline]
-    pub fn instant(&self, format: &TimeFormat, zone: &TimeZone) -> Option<i128> {
-        match (self, format) {
-            (&Token::Time { count, unit, is_local }, _) => {
-                return time::from_count(count, unit, is_local.then_some(zone));
+    pub fn instant(&self, format: &TimeFormat, context: &Context<'_>) -> Option<i128> {
+        let text = match (*self, format) {
+            (Token::Number(text) | Token::Text(text), _) => Cow::Borrowed(text),
+            (Token::Time { count, unit, is_local }, _) => {
+                return time::from_count(count, unit, is_local.then_some(context));
             }
-            (&Token::Long(whole), TimeFormat::Auto) => return Some(time::whole_epoch(whole, None)),
-            (&Token::Long(whole), &TimeFormat::Unit(power)) => return Some(time::whole_epoch(whole, Some(power))),
-            _ => {}
-        }
-        let text = self.text().ok()??;
-        let text = text.trim_ascii();
+            (Token::Instant { seconds, nanos }, _) => return Some(nanoseconds(seconds, nanos)),
+            (Token::Long(whole), TimeFormat::Auto) => return Some(time::whole_epoch(whole, None)),
+            (Token::Long(whole), &TimeFormat::Unit(power)) => return Some(time::whole_epoch(whole, Some(power))),
+            (Token::Nested(json), _) => return time::from_parts(json, context),
+            (Token::Bytes(_) | Token::TimeOfDay { .. }, _) => return None,
+            _ => self.text().ok()??,
+        };
+        let text = text.trim();
         match format {
-            TimeFormat::Auto => time::auto(text, None, zone),
-            TimeFormat::Unit(power) => time::auto(text, Some(*power), zone),
-            TimeFormat::Pattern(pattern) => time::by_pattern(text, pattern, zone),
+            TimeFormat::Auto => time::auto(text, None, context),
+            TimeFormat::Unit(power) => time::auto(text, Some(*power), context),
+            TimeFormat::Pattern(pattern) => time::by_pattern(text, pattern, context),
         }
     }
 
@@ -114,10 +193,15 @@ impl Token<'_> {
             Token::Missing => "missing",
             Token::Null => "null",
             Token::Bool(_) => "a bool",
-            Token::Number(_) | Token::Long(_) | Token::Double(_) => "a number",
-            Token::Text(_) => "text",
-            Token::Time { .. } => "a timestamp",
-            Token::Nested => "an object or an array",
+            Token::Number(_) | Token::Long(_) | Token::Unsigned(_) | Token::Double(_) | Token::Decimal { .. } => {
+                "a number"
+            }
+            Token::Text(_) | Token::Uuid(_) => "text",
+            Token::Bytes(_) => "bytes",
+            Token::Time { .. } | Token::Instant { .. } => "a timestamp",
+            Token::TimeOfDay { .. } => "a time of day",
+            Token::Nested(json) if json.starts_with('[') => "an array",
+            Token::Nested(_) => "an object",
             Token::Unreadable => "unreadable",
         }
     }
@@ -125,18 +209,62 @@ impl Token<'_> {
     /// For messages: short, and safe to print.
     pub fn describe(&self) -> String {
         const MAX_CHARS: usize = 60;
-        let short = |text: &str| {
-            text.char_indices().nth(MAX_CHARS).map_or(text.to_string(), |(end, _)| format!("{}…", &text[..end]))
-        };
-        match self {
-            Token::Missing | Token::Null | Token::Nested | Token::Unreadable => self.kind().into(),
-            Token::Bool(flag) => flag.to_string(),
-            Token::Number(digits) => short(digits),
-            Token::Text(text) => format!("{:?}", short(text)),
-            Token::Long(n) | Token::Time { count: n, .. } => n.to_string(),
-            Token::Double(x) => short(&x.to_string()),
-        }
+        let Ok(Some(text)) = self.text() else { return self.kind().into() };
+        let short =
+            text.char_indices().nth(MAX_CHARS).map_or(text.to_string(), |(end, _)| format!("{}…", &text[..end]));
+        if let Token::Text(_) = self { format!("{short:?}") } else { short }
     }
+}
+
+pub fn nanoseconds(seconds: i64, nanos: i32) -> i128 {
+    i128::from(seconds) * i128::from(SECOND) + i128::from(nanos)
+}
+
+/// Whole microseconds are divided at once, which gives the float that their digits would.
+pub fn in_seconds(nanos: i128) -> f64 {
+    let second = i128::from(SECOND);
+    if nanos % 1000 == 0 {
+        (nanos / 1000) as f64 / 1e6
+    } else {
+        (nanos / second) as f64 + (nanos % second) as f64 / second as f64
+    }
+}
+
+/// It may have decimals that are all zero.
+fn whole_number(text: &str) -> Option<i128> {
+    let (whole, fraction) = text.trim().split_once('.').unwrap_or((text.trim(), ""));
+    whole.parse().ok().filter(|_| fraction.bytes().all(|digit| digit == b'0'))
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().fold(String::new(), |mut text, byte| {
+        _ = write!(text, "{byte:02x}");
+        text
+    })
+}
+
+pub fn uuid(bytes: &[u8; 16]) -> String {
+    [0..4, 4..6, 6..8, 8..10, 10..16].map(|group| hex(&bytes[group])).join("-")
+}
+
+fn decimal_digits(unscaled: &[u8], scale: i32) -> String {
+    let digits = IBig::from_be_bytes(unscaled).to_string();
+    let (sign, digits) = digits.split_at(usize::from(digits.starts_with('-')));
+    let Ok(scale @ 1..) = usize::try_from(scale) else {
+        return format!("{sign}{digits}{}", "0".repeat(scale.unsigned_abs() as usize));
+    };
+    let padded = format!("{digits:0>width$}", width = scale + 1);
+    let (whole, fraction) = padded.split_at(padded.len() - scale);
+    format!("{sign}{whole}.{fraction}")
+}
+
+/// MySQL's may be negative, or over a day.
+fn time_of_day(nanos: i128) -> String {
+    let sign = if nanos < 0 { "-" } else { "" };
+    let seconds = nanos.abs() / i128::from(SECOND);
+    let fraction = format!(".{:09}", nanos.abs() % i128::from(SECOND));
+    let fraction = fraction.trim_end_matches('0').trim_end_matches('.');
+    format!("{sign}{:02}:{:02}:{:02}{fraction}", seconds / 3600, seconds / 60 % 60, seconds % 60)
 }
 
 /// Most readings. With so few digits both numbers are exact, so their quotient is the nearest float.

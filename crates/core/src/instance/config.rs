@@ -4,7 +4,7 @@ use super::topics;
 use crate::checkpoint::TopicId;
 use crate::data::{Nanos, Offset, Phase};
 use crate::dataflow::Execution;
-use crate::format::avro::Schemas;
+use crate::format::schemas::Schemas;
 use crate::lang::expr::time::Start;
 use crate::plan::Plan;
 use crate::task::{CheckpointPolicy, TaskOptions};

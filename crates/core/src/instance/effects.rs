@@ -81,6 +81,8 @@ pub enum ReadEffect {
     TrueEnds(Vec<TopicPartition>, Answer<Vec<Offset>>),
     /// The first committed record at or after an offset.
     Fetch(TopicPartition, Offset, Answer<Fetched>),
+    /// The names of all topics that this user may see.
+    Topics(Answer<Vec<String>>),
     /// Waits for a source topic to exist, and finds where each of its partitions is to be read from.
     FirstOffsets(String, Start, Answer<Vec<Offset>>),
     /// Gives a warming task its sources' records until it has drained. Those that have been deleted are passed over.

@@ -189,19 +189,13 @@ async fn topics_without_history(
     edit: &Edit,
 ) -> Result<Vec<String>, RunError> {
     let mut lost = Vec::new();
-    for (id, (source, lookback)) in old.topology.sources.iter().zip(&edit.dropped_lookback.sources).enumerate() {
+    for (id, lookback) in edit.dropped_lookback.sources.iter().enumerate() {
         let Some(lookback) = *lookback else { continue };
-        let exists = loop {
-            match instance.port.ask(|reply| AdminEffect::TopicExists(source.topic.clone(), reply)).await {
-                Some(exists) => break exists,
-                None => instance.sleep(LOOK_EVERY).await?,
-            }
-        };
-        let topic = format!("`{}`", source.topic);
-        if !lost.contains(&topic) && !(exists && instance.topics().has_history((old, id), position, lookback).await?) {
-            lost.push(topic);
-        }
+        let lacking = instance.topics().without_history((old, id), position, lookback).await?;
+        lost.extend(lacking.iter().map(|topic| format!("`{topic}`")));
     }
+    lost.sort_unstable();
+    lost.dedup();
     Ok(lost)
 }
 

@@ -6,7 +6,7 @@ use super::machine::Port;
 use super::reconfigure::{Change, StoredLayout};
 use super::state_log::{Found, StateLog};
 use super::{CancelToken, Config, Damage, Machine, ReadEffect, RunError};
-use crate::checkpoint::{Layout, Upload};
+use crate::checkpoint::{FORMAT, Layout, Upload};
 use crate::dataflow::SinkBatch;
 use crate::lang::expr::time::Start;
 use crate::plan::stages::PhysicalPlan;
@@ -57,8 +57,10 @@ impl SettleJob {
         for (id, source) in plan.topology.sources.iter().enumerate().filter(|_| !is_for_reset) {
             // For a source that has been read before, only partitions that are new since are without an offset.
             let start = if settled.knows(id) { Start::Earliest } else { source.start.unwrap_or(config.start) };
-            for (partition, first) in (0..).zip(topics.offsets(&source.topic, start).await?) {
-                settled.start_reading(id, partition, first);
+            for topic in topics.of(source).await? {
+                for (partition, first) in (0..).zip(topics.offsets(&topic, start).await?) {
+                    settled.start_reading(id, &topic, partition, first);
+                }
             }
         }
         let exchange = config.exchange_topic(*tasks).into_iter().cycle().zip(0..*tasks as i32).collect();
@@ -84,8 +86,10 @@ impl SettleJob {
         };
         let physical = PhysicalPlan::new(plan, layout.tasks);
         let mut tasks = Vec::new();
+        let mut format = FORMAT;
         for number in 0..layout.tasks {
             let (Found::State(stored), _) = log.settled_state(number, Some(*layout)).await? else { return Ok(None) };
+            format = format.min(stored.format);
             let (task, _) = log.rebuild(&physical, number, options.clone(), *stored).await?;
             tasks.push(task);
         }
@@ -100,6 +104,8 @@ impl SettleJob {
         while let Some((number, recall)) = settling.run().map_err(damage)? {
             settling.recalled(log.recall(&physical, (number, *layout), options.clone(), recall).await?);
         }
-        Ok(Some(settling.finish(&self.change.edit).map_err(damage)?))
+        let (mut settled, written) = settling.finish(&self.change.edit).map_err(damage)?;
+        settled.upgrade(format).map_err(damage)?;
+        Ok(Some((settled, written)))
     }
 }

@@ -4,7 +4,7 @@ use super::history::Topics;
 use super::warming::Warmer;
 use super::{Config, Machine, ReadEffect, Step};
 use crate::data::Nanos;
-use crate::format::avro::Schemas;
+use crate::format::schemas::Schemas;
 use crate::lang::expr::time::Start;
 use crate::plan::{Edit, Plan};
 use crate::task::Settled;

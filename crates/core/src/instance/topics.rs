@@ -1,4 +1,7 @@
-//! The names of a group's internal topics.
+//! The names of a group's topics.
+
+use crate::lang::topology::Source;
+use std::collections::BTreeSet;
 
 /// A topic's name and a partition's number.
 pub type TopicPartition = (String, i32);
@@ -25,4 +28,23 @@ pub fn task_topic(group: &str, tasks: usize) -> String {
 pub fn is_internal_topic(group: &str, topic: &str) -> bool {
     let tasks = topic.rsplit('-').next().and_then(|count| count.parse().ok());
     topic == task_topic(group, tasks.unwrap_or(1))
+}
+
+/// Whether it is an internal topic of the group, or that of its dead letters.
+pub fn is_own_topic(group: &str, topic: &str) -> bool {
+    is_internal_topic(group, topic) || topic == crate::lang::topology::dead_letter_topic(group)
+}
+
+/// The topics that some sources name, and those among the `existing` that their patterns match. Sorted, and each once.
+pub fn topics_read_by<'s>(
+    sources: impl IntoIterator<Item = &'s Source>,
+    existing: &[String],
+    group: &str,
+) -> Vec<String> {
+    let mut topics = BTreeSet::new();
+    for source in sources {
+        topics.extend(source.topics.named());
+        topics.extend(existing.iter().filter(|topic| source.topics.contains(topic) && !is_own_topic(group, topic)));
+    }
+    topics.into_iter().cloned().collect()
 }

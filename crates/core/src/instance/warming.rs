@@ -11,7 +11,7 @@ use crate::lang::expr::time::Start;
 use crate::lang::topology::Source;
 use crate::plan::{Edit, Lookback, Plan, Rebuild};
 use crate::task::{Position, Settled, Task};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 /// How far it stays behind a running group at first. It cannot go back, as that can for a correction.
@@ -66,7 +66,7 @@ impl Warmer {
         let mut warmed = task.into_warmed();
         // It passes over records that were deleted. The group must not, if it has yet to read them.
         for offset in warmed.offsets_mut() {
-            let read = self.read_before(position, offset.source, offset.partition);
+            let read = self.read_before(position, offset.source, (&offset.topic, offset.partition));
             offset.next_offset = read.map_or(offset.next_offset, |read| read.next_offset.min(offset.next_offset));
         }
         settled.join(warmed, &rebuild.state, &self.edit);
@@ -98,15 +98,20 @@ impl Warmer {
         }
     }
 
-    /// The source that had a new one's name and topic.
+    /// The source that had a new one's name.
     fn predecessor(&self, source: &Source) -> Option<usize> {
-        self.old.topology.sources.iter().position(|old| (&old.name, &old.topic) == (&source.name, &source.topic))
+        self.old.topology.sources.iter().position(|old| old.name == source.name)
     }
 
     /// How far a new source's predecessor has read a partition.
-    fn read_before<'p>(&self, position: &'p Position, source: usize, partition: i32) -> Option<&'p SourceOffset> {
+    fn read_before<'p>(
+        &self,
+        position: &'p Position,
+        source: usize,
+        (topic, partition): (&str, i32),
+    ) -> Option<&'p SourceOffset> {
         let predecessor = self.predecessor(&self.new.topology.sources[source])?;
-        position.offsets.iter().find(|read| (read.source, read.partition) == (predecessor, partition))
+        position.offsets.iter().find(|read| read.source == predecessor && read.is_in(topic, partition))
     }
 
     /// State that only has other rows now is built anew if that can be done whole. Otherwise it is better kept.
@@ -120,7 +125,7 @@ impl Warmer {
             let Some(lookback) = lookback.filter(|_| all.state != new.state) else { continue };
             let is_whole = match self.predecessor(source) {
                 _ if topics.config.warm_from > earliest_time(position, lookback) => false,
-                Some(old) => topics.has_history((&self.old, old), position, lookback).await?,
+                Some(old) => topics.without_history((&self.old, old), position, lookback).await?.is_empty(),
                 None => true,
             };
             if !is_whole {
@@ -138,18 +143,21 @@ impl Warmer {
         let rebuild = self.choose(topics, position).await?;
         let sources = &self.new.topology.sources;
         let ends = self.ends(topics, position, &rebuild.lookback).await?;
+        let topics_read: BTreeSet<&str> = ends.keys().map(|(topic, _)| topic.as_str()).collect();
         let mut offsets = Vec::new();
         let mut is_all_read = true;
         for (id, source) in sources.iter().enumerate() {
-            // The sources of one topic start together, or the later would hold time back while the earlier is read.
-            let of_topic =
-                sources.iter().zip(&rebuild.lookback.sources).filter(|(other, _)| other.topic == source.topic);
-            let lookback = of_topic.filter_map(|(_, lookback)| *lookback).max();
-            let from = earliest_time(position, lookback.unwrap_or_default());
-            let from = from.max(topics.config.warm_from.min(position.frontier));
-            is_all_read &= source.is_table || (lookback.is_some() && from.is_none());
-            if lookback.is_some() {
-                offsets.extend(self.first_offsets(topics, position, id, from, &ends).await?);
+            is_all_read &= source.is_table || topics_read.iter().any(|topic| source.topics.contains(topic));
+            for topic in topics_read.iter().filter(|topic| source.topics.contains(topic)) {
+                // The sources of one topic start together, or the later would hold time back while the earlier is read.
+                let lookback =
+                    self.new.topology.sources_of(topic).filter_map(|(id, _)| rebuild.lookback.sources[id]).max();
+                let from = earliest_time(position, lookback.unwrap_or_default());
+                // Reading begins `max_future` earlier, and must take in all the phases that have not run.
+                let bound = topics.config.warm_from.map(|time| time.saturating_add(source.max_future));
+                let from = from.max(bound.min(position.frontier));
+                is_all_read &= source.is_table || from.is_none();
+                offsets.extend(self.first_offsets(topics, position, (id, topic), from, &ends).await?);
             }
         }
         // The first phase follows from the records only if all are read. To run phases that no state needs costs time.
@@ -164,20 +172,22 @@ impl Warmer {
         &self,
         topics: &Topics<'_, Effect, Event>,
         position: &Position,
-        id: usize,
+        (id, topic): (usize, &str),
         from: Option<Nanos>,
         ends: &BTreeMap<(String, i32), Offset>,
     ) -> Result<Vec<SourceOffset>, RunError> {
         let source = &self.new.topology.sources[id];
-        let predecessor = self.predecessor(source);
-        let start = if predecessor.is_some() { Start::Earliest } else { source.start.unwrap_or(topics.config.start) };
-        let starts = topics.offsets(&source.topic, start).await?;
-        let needed = topics.offsets_from(source, from).await?;
+        let was_read =
+            self.predecessor(source).is_some_and(|old| self.old.topology.sources[old].topics.contains(topic));
+        let start = if was_read { Start::Earliest } else { source.start.unwrap_or(topics.config.start) };
+        let starts = topics.offsets(topic, start).await?;
+        let needed = topics.offsets_from(source, topic, from).await?;
         let offset = |(partition, (start, needed)): (i32, (Offset, Offset))| {
-            let first_offset = self.read_before(position, id, partition).map_or(start, |read| read.first_offset);
-            let end = ends.get(&(source.topic.clone(), partition)).copied().unwrap_or(start);
+            let first_offset =
+                self.read_before(position, id, (topic, partition)).map_or(start, |read| read.first_offset);
+            let end = ends.get(&(topic.to_string(), partition)).copied().unwrap_or(start);
             let next_offset = needed.min(end).max(first_offset).max(start);
-            SourceOffset { first_offset, ..SourceOffset::at(id, partition, next_offset) }
+            SourceOffset { first_offset, ..SourceOffset::at(id, topic, partition, next_offset) }
         };
         Ok((0..).zip(starts.into_iter().zip(needed)).map(offset).collect())
     }
@@ -191,15 +201,14 @@ impl Warmer {
     ) -> Result<BTreeMap<(String, i32), Offset>, RunError> {
         let mut ends = BTreeMap::new();
         for (source, _) in self.new.topology.sources.iter().zip(&lookback.sources).filter(|(_, span)| span.is_some()) {
-            let topic = &source.topic;
-            let is_known = self.old.topology.source_topics().contains(&topic.as_str());
-            for (partition, end) in (0..).zip(topics.offsets(topic, Start::Latest).await?) {
-                let is_here = |read: &&SourceOffset| {
-                    read.partition == partition && self.old.topology.sources[read.source].topic == *topic
-                };
-                let read_to = position.offsets.iter().filter(is_here).map(|read| read.next_offset).min();
-                let end = if is_known { end.min(read_to.unwrap_or(Offset::ZERO)) } else { end };
-                ends.insert((topic.clone(), partition), end);
+            for topic in topics.of(source).await? {
+                let is_known = self.old.topology.reads(&topic);
+                for (partition, end) in (0..).zip(topics.offsets(&topic, Start::Latest).await?) {
+                    let reads = position.offsets.iter().filter(|read| read.is_in(&topic, partition));
+                    let read_to = reads.map(|read| read.next_offset).min();
+                    let end = if is_known { end.min(read_to.unwrap_or(Offset::ZERO)) } else { end };
+                    ends.insert((topic.clone(), partition), end);
+                }
             }
         }
         Ok(ends)

@@ -1,10 +1,11 @@
 //! What becomes of a group's state when its topology is edited. State is kept wherever a fingerprint stays, and the rest
 //! is built from the source topics.
 
+use super::fingerprint::type_name;
 use super::lookback::makers_of_rows;
 use super::{Column, ColumnId, Fingerprint, Lookback, Op, Plan, SourceColumn, UNBOUNDED};
-use crate::data::duration;
-use crate::lang::expr::functions::Family;
+use crate::data::{Array, duration};
+use crate::lang::expr::functions::{Family, PhasesFn};
 use crate::lang::topology::{Each, Level, Sink, Source, Trigger};
 use std::collections::{BTreeSet, HashSet};
 use std::fmt;
@@ -74,6 +75,21 @@ fn has_state(plan: &Plan, column: &Column) -> bool {
 fn fingerprints(plan: &Plan) -> HashSet<Fingerprint> {
     let columns = plan.columns.iter().map(|column| column.fingerprint);
     columns.chain(plan.input_ports.iter().map(|input_port| input_port.fingerprint)).collect()
+}
+
+/// The functions that have stored ids, and would read floats. A source converts its own fields.
+fn ids_that_become_floats(old: &Plan, new: &Plan) -> HashSet<Fingerprint> {
+    let stores_ids = |plan: &Plan, column: &Column| match &column.op {
+        Op::Timed { function, .. } if function.is(PhasesFn::Changed) => {
+            matches!(plan.columns[column.inputs[1]].empty, Array::Id(_))
+        }
+        Op::Timed { .. } => matches!(column.empty, Array::Id(_)),
+        _ => false,
+    };
+    let of_old = old.columns.iter().filter(|column| stores_ids(old, column));
+    let of_old: HashSet<_> = of_old.map(|column| column.fingerprint).collect();
+    let others = new.columns.iter().filter(|column| !stores_ids(new, column));
+    others.map(|column| column.fingerprint).filter(|print| of_old.contains(print)).collect()
 }
 
 impl Rebuild {
@@ -167,8 +183,9 @@ impl Edit {
             before.into_iter().filter(|(name, print)| !new_names.contains(name) && !new_prints.contains(print));
         edit.removed = removed.map(|(name, _)| name).collect();
 
-        let known = fingerprints(old);
-        let staying = fingerprints(new);
+        let unreadable = ids_that_become_floats(old, new);
+        let known = &fingerprints(old) - &unreadable;
+        let staying = &fingerprints(new) - &unreadable;
         edit.drop_sources(old, &staying);
         edit.drop_functions(old, &staying);
         edit.dropped_lookback = Rebuild::of(old, &staying, &[]).lookback;
@@ -254,7 +271,7 @@ impl Edit {
 /// Whether both write each row's present value, and equal values give equal records.
 fn are_comparable(old: &Sink, new: &Sink) -> bool {
     let shape = |sink: &Sink| {
-        let fields: Vec<_> = sink.fields.iter().map(|(name, term)| (name.clone(), term.ty)).collect();
+        let fields: Vec<_> = sink.fields.iter().map(|(name, term)| (name.clone(), type_name(term.ty))).collect();
         (sink.trigger, sink.tombstones, sink.format, sink.key_format, sink.framing as u8, fields)
     };
     old.trigger == Trigger::Change && shape(old) == shape(new)

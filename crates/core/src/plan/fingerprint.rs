@@ -5,7 +5,8 @@ use crate::data::{Type, Value};
 use crate::lang::expr::functions::{Function, PhasesFn};
 use crate::lang::expr::{Literals, WindowKind};
 use crate::lang::topology::{
-    Field, FieldType, Grouping, Level, Model, Node, Path, Side, Source, Term, TermKind, TimeFormat, Tolerance, Topology,
+    Field, FieldType, Grouping, KeyFormat, Level, Model, Node, Path, Side, Source, Term, TermKind, TimeFormat,
+    Tolerance, Topology,
 };
 use petgraph::graph::{DiGraph, NodeIndex};
 use serde::{Deserialize, Serialize};
@@ -37,7 +38,7 @@ impl Fingerprint {
 
 pub fn type_name(ty: Type) -> &'static str {
     match ty {
-        Type::Number => "number",
+        Type::Number | Type::Id => "number",
         Type::Bool => "bool",
         Type::Text => "text",
         Type::List(_) => "list",
@@ -48,6 +49,14 @@ pub fn model_parts(model: &Model) -> (bool, bool, f64) {
     match model.tolerance {
         Tolerance::Absolute(amount) => (model.is_linear, false, amount),
         Tolerance::Relative(share) => (model.is_linear, true, share),
+    }
+}
+
+fn time_format_name(format: &TimeFormat) -> String {
+    match format {
+        TimeFormat::Auto => "auto".to_string(),
+        TimeFormat::Unit(power) => power.to_string(),
+        TimeFormat::Pattern(pattern) => pattern.clone(),
     }
 }
 
@@ -106,11 +115,7 @@ impl<'a> Fingerprints<'a> {
     /// Leaves out the settings that only decide when phases close, so that they can be tuned at any time.
     fn source(&self, id: usize, source: &Source) -> Fingerprint {
         let key: Vec<_> = source.key.iter().map(|(name, path)| (name, path.to_string())).collect();
-        let time_format = match &source.time_format {
-            TimeFormat::Auto => "auto".to_string(),
-            TimeFormat::Unit(power) => power.to_string(),
-            TimeFormat::Pattern(pattern) => pattern.clone(),
-        };
+        let time_format = time_format_name(&source.time_format);
         let time = (source.time.as_ref().map(ToString::to_string), time_format, source.timezone.iana_name());
         let filters = [&source.filter, &source.delete_when].map(|term| term.as_ref().map(|term| self.term(term)));
         let windows =
@@ -118,13 +123,17 @@ impl<'a> Fingerprints<'a> {
         let print = Fingerprint::of((
             "source",
             &source.name,
-            &source.topic,
+            source.topics.to_string(),
             self.topology.phase.0,
             key,
             time,
             filters,
             windows,
         ));
+        // These count only where they are set, so that the state of format 1 keeps its names.
+        let is_key_plain = source.key_format == KeyFormat::Text || source.key_format.format().is_some();
+        let reading = (&source.unnest, &source.columns, (!is_key_plain).then(|| source.key_format.name()));
+        let print = if reading == (&None, &Vec::new(), None) { print } else { Fingerprint::of((print, reading)) };
         let computed_key = source.key.iter().filter_map(|(_, path)| match path {
             Path::Computed(name) => Some(self.field(id, source.field_named(name)?)),
             _ => None,
@@ -147,10 +156,16 @@ impl<'a> Fingerprints<'a> {
     }
 
     pub fn field(&self, source: usize, field: usize) -> Fingerprint {
-        let (ty, path, default) = field_parts(&self.topology.sources[source].fields[field]);
-        match self.computed.get(&(source, field)) {
+        let settings = &self.topology.sources[source].fields[field];
+        let (ty, path, default) = field_parts(settings);
+        let print = match self.computed.get(&(source, field)) {
             Some(expr) => Fingerprint::of(("computed field", self.sources[source], ty, expr, default)),
             None => Fingerprint::of(("field", self.sources[source], (ty, path, default))),
+        };
+        // Not `invalid`, which changes no value that was taken.
+        match (settings.scale, settings.time_format.as_ref().map(time_format_name)) {
+            (None, None) => print,
+            reading => Fingerprint::of((print, reading)),
         }
     }
 

@@ -12,6 +12,7 @@ pub fn json(value: &Value) -> Json {
         Value::Null => Json::Null,
         Value::Number(x) if x.abs() < 1e15 && x.fract() == 0.0 => (*x as i64).into(),
         Value::Number(x) => (*x).into(),
+        Value::Id(id) => serde_json::Number::from_i128(id.whole()).map_or(id.near.into(), Json::Number),
         Value::Bool(flag) => (*flag).into(),
         Value::Text(text) => text.as_str().into(),
     }

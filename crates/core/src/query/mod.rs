@@ -16,6 +16,7 @@ pub use verdict::{Probe, RecordId};
 pub use words::{key_text, since_text, value_text};
 
 use crate::data::{Phase, Value, key};
+use crate::dataflow::RecordPlace;
 use crate::lang::expr::{Fault, time};
 use crate::lang::topology::{KeyId, Level, Topology};
 use crate::plan::stages::{PhysicalPlan, Route};
@@ -179,15 +180,15 @@ impl Inquiry<'_> {
         let (stage, route) = &self.physical.source_routes[source][0];
         let question = Question::LastRecord { source, stage: *stage, key: row.key.clone() };
         let found = self.views.ask(route.tasks(&row.key, self.physical.tasks).start, &question)?.rows.pop();
-        let Some((nanos, partition, offset)) = found.and_then(|found| found.record) else {
+        let Some(RecordPlace { time: nanos, topic, partition, offset }) = found.and_then(|found| found.record) else {
             return Ok(Entry { note: Some(format!("`{}` remembers no record of this key", settings.name)), ..entry });
         };
         let length = self.topology().phase;
         let is_old =
             settings.stale_after.is_some_and(|window| self.phase - length.containing(nanos) >= length.count(window));
         entry.note = is_old.then(|| "its record is older than `stale_after`".into());
-        entry.record =
-            Some(Record { topic: settings.topic.clone(), partition, offset, time: time::show(nanos), place: None });
+        let topic = topic.map_or_else(|| settings.topics.to_string(), String::from);
+        entry.record = Some(Record { topic, partition, offset, time: time::show(nanos), place: None });
         Ok(entry)
     }
 

@@ -1,8 +1,8 @@
 //! What one task can say from its own views. Columns go by fingerprint, since instances whose files differ in layout
 //! number them differently.
 
-use crate::data::{Nanos, Offset, Phase, Value, key};
-use crate::dataflow::{Rows, Slot, View};
+use crate::data::{Phase, Value, key};
+use crate::dataflow::{RecordPlace, Rows, Slot, View};
 use crate::plan::stages::{PhysicalPlan, StageId};
 use crate::plan::{ColumnId, Fingerprint, Op, Portion};
 use serde::{Deserialize, Serialize};
@@ -55,8 +55,7 @@ pub struct Row {
     pub key: String,
     pub value: Value,
     pub since: Since,
-    /// Its event time, partition and offset.
-    pub record: Option<(Nanos, i32, Offset)>,
+    pub record: Option<RecordPlace>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

@@ -64,16 +64,14 @@ fn call(name: &str, args: Vec<Term>) -> Term {
 }
 
 /// Gives the source one more field, and returns the condition that it has this value.
-fn has_at(topology: &mut Topology, source: usize, path: Path, value: f64) -> Term {
+fn has_at(topology: &mut Topology, source: usize, path: Path, value: Value) -> Term {
     let settings = &mut topology.sources[source];
-    let term = |kind| Term { kind, ty: Type::Number, level: settings.level, span: 0..0 };
-    let sides = vec![
-        term(TermKind::Field { source, field: settings.fields.len() }),
-        term(TermKind::Literal(Value::Number(value))),
-    ];
+    let ty = if matches!(value, Value::Text(_)) { FieldType::Text } else { FieldType::Number };
+    let term = |kind| Term { kind, ty: ty.value_type(), level: settings.level, span: 0..0 };
+    let sides = vec![term(TermKind::Field { source, field: settings.fields.len() }), term(TermKind::Literal(value))];
     // Fields are sorted by name, and this one must come last.
     let name = format!("{}{}", char::MAX, settings.fields.len());
-    settings.fields.push(Field { name, ty: FieldType::Number, path, expr: None, default: Value::Null, span: 0..0 });
+    settings.fields.push(Field::new(&name, ty, path));
     call("==", sides)
 }
 
@@ -87,10 +85,15 @@ impl Probe {
             )));
         };
         let mut topology = original.clone();
-        let of_topic = each.sources().iter().filter(|&&source| original.sources[source].topic == record.topic);
+        let of_topic = each.sources().iter().filter(|&&source| original.sources[source].topics.contains(&record.topic));
         let is_that_record = |&source: &usize| {
-            let partition = has_at(&mut topology, source, Path::Partition, record.partition.into());
-            call("and", vec![partition, has_at(&mut topology, source, Path::Offset, record.offset.0 as f64)])
+            let place = [
+                (Path::Topic, Value::Text(record.topic.as_str().into())),
+                (Path::Partition, Value::Number(record.partition.into())),
+                (Path::Offset, Value::Number(record.offset.0 as f64)),
+            ];
+            let [topic, partition, offset] = place.map(|(path, value)| has_at(&mut topology, source, path, value));
+            call("and", vec![topic, call("and", vec![partition, offset])])
         };
         let Some(condition) = of_topic.map(is_that_record).reduce(|one, other| call("or", vec![one, other])) else {
             return Err(BadQuestion(format!(

@@ -121,6 +121,7 @@ impl Network {
                     None => Fetched::Trimmed,
                 }));
             }
+            ReadEffect::Topics(reply) => reply.send(Ok(vec!["in".into()])),
             ReadEffect::FirstOffsets(_, start, reply) => {
                 let partitions = self.scenario.partitions.iter().enumerate();
                 let arrived =

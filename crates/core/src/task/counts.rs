@@ -4,9 +4,11 @@ use super::sources::Rejection;
 use super::{CorrectionCounts, DeadLetter, Gauges, Task};
 use crate::data::{Nanos, Offset, Phase};
 use crate::dataflow::{SchedulerCounts, Tally};
+use crate::format::Presence;
 use crate::lang::topology::{Node, Source, TermKind};
 use crate::plan::{Author, Plan};
 use crate::time::PartitionWatermark;
+use smol_str::SmolStr;
 use std::collections::BTreeMap;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -51,6 +53,7 @@ impl LateCause {
 /// One record that was turned away, to show beside a count.
 #[derive(Debug, Clone)]
 pub struct Example {
+    pub topic: SmolStr,
     pub partition: i32,
     pub offset: Offset,
     /// It goes into logs, so it quotes nothing of the record.
@@ -58,18 +61,20 @@ pub struct Example {
 }
 
 /// The newest record of a partition, as of a late one.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Leap {
     /// How far it was ahead of the late record.
     pub by: Nanos,
+    pub topic: SmolStr,
     pub partition: i32,
     /// Unless it came before a restore.
     pub offset: Option<Offset>,
 }
 
 impl Leap {
-    pub(super) fn beyond(time: Nanos, watermark: &PartitionWatermark, partition: i32) -> Self {
-        Self { by: watermark.newest().unwrap_or(time).saturating_sub(time), partition, offset: watermark.newest_offset }
+    pub(super) fn beyond(time: Nanos, watermark: &PartitionWatermark, (topic, partition): (&str, i32)) -> Self {
+        let by = watermark.newest().unwrap_or(time).saturating_sub(time);
+        Self { by, topic: topic.into(), partition, offset: watermark.newest_offset }
     }
 }
 
@@ -84,15 +89,18 @@ pub struct SourceCounts {
     pub worst_leap: Leap,
     /// By `Reason`, each with its most recent example.
     pub turned_away: [(u64, Option<Example>); 3],
-    /// By field: whether any record had it.
-    pub had_field: Vec<bool>,
+    /// By field.
+    pub presence: Vec<Presence>,
+    /// By field: the values of a wrong type that were taken as null.
+    pub invalid: Vec<u64>,
     /// Records that a later one of their phase hid from a sink which reads only the last.
     pub hidden: u64,
 }
 
 impl SourceCounts {
     pub fn new(source: &Source) -> Self {
-        Self { had_field: vec![false; source.fields.len()], ..Self::default() }
+        let fields = source.fields.len();
+        Self { presence: vec![Presence::Unknown; fields], invalid: vec![0; fields], ..Self::default() }
     }
 
     pub(super) fn count_late(&mut self, cause: LateCause, leap: Leap) {
@@ -103,14 +111,21 @@ impl SourceCounts {
     }
 
     fn note_leap(&mut self, leap: Leap) {
-        self.worst_leap = if leap.by > self.worst_leap.by { leap } else { self.worst_leap };
+        if leap.by > self.worst_leap.by {
+            self.worst_leap = leap;
+        }
     }
 
     pub(super) fn count_rejection(&mut self, letter: &DeadLetter, rejection: &Rejection) {
         let (count, example) = &mut self.turned_away[rejection.reason as usize];
         *count += 1;
         let cause = rejection.cause.without_value.clone();
-        *example = Some(Example { partition: letter.partition, offset: letter.record.offset, cause });
+        *example = Some(Example {
+            topic: letter.topic.as_str().into(),
+            partition: letter.partition,
+            offset: letter.record.offset,
+            cause,
+        });
     }
 }
 
@@ -191,12 +206,15 @@ impl Counts {
             own.filtered += other.filtered;
             own.hidden += other.hidden;
             own.skipped_tombstones += other.skipped_tombstones;
-            own.note_leap(other.worst_leap);
+            own.note_leap(other.worst_leap.clone());
             for (own, other) in own.late.iter_mut().zip(other.late) {
                 *own += other;
             }
-            for (own, other) in own.had_field.iter_mut().zip(&other.had_field) {
-                *own |= other;
+            for (own, other) in own.presence.iter_mut().zip(&other.presence) {
+                *own = other.max(own).clone();
+            }
+            for (own, other) in own.invalid.iter_mut().zip(&other.invalid) {
+                *own += other;
             }
             for ((count, example), (more, theirs)) in own.turned_away.iter_mut().zip(&other.turned_away) {
                 *count += more;

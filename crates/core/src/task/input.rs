@@ -5,7 +5,7 @@ use super::stage_run::StageRun;
 use super::{PartitionId, Task};
 use crate::checkpoint::{Corrupt, Drain, Entry, OVERDUE, TopicId};
 use crate::data::{BatchSlice, Nanos, Offset, Phase, PhasedBatch};
-use crate::format::avro::{SchemaRef, Schemas};
+use crate::format::schemas::{SchemaRef, Schemas};
 use crate::format::{Decoded, RawRecords};
 use crate::plan::stages::StageId;
 use crate::time::OPEN_RECORDS_BUDGET;
@@ -28,6 +28,11 @@ pub enum IngestError {
          lost: raise that, or use a shorter `phase` or `grace`"
     )]
     TooMuchOpen { records: usize, limit: usize },
+    #[error(
+        "the elements of one batch of Kafka records take over {limit} bytes (--max-open-bytes). Nothing is lost: raise \
+         that, or read fewer or shorter fields"
+    )]
+    TooManyElements { limit: usize },
 }
 
 impl Task {
@@ -44,6 +49,11 @@ impl Task {
     /// partitions' ids must be asked for again.
     pub fn identify_topic(&mut self, topic: &str, id: TopicId) -> bool {
         self.sources.inputs.identify_topic(topic, id)
+    }
+
+    /// All the topics that its sources now have. All partitions' ids must then be asked for again.
+    pub fn set_existing_topics(&mut self, existing: &[String], now: Nanos) {
+        self.sources.inputs.set_existing_topics(existing, now);
     }
 
     /// Each partition's topic, number and next offset.
@@ -117,6 +127,9 @@ impl Task {
         self.stages.check_keys(&self.physical, self.options.execution.max_keys)?;
         self.check_open_bytes()?;
         let decoded = self.sources.decode(batches, &self.options.execution, now);
+        if decoded.iter().flatten().any(|decoded| decoded.is_cut_short) {
+            return Err(IngestError::TooManyElements { limit: self.options.execution.max_open_bytes });
+        }
         let missing: Vec<_> = decoded.iter().flatten().flat_map(|decoded| &decoded.missing_schemas).cloned().collect();
         if !missing.is_empty() {
             // Time must not pass these records by while they wait.

@@ -6,6 +6,7 @@
 //! that has read the history (`warming.rs`).
 
 use super::correction::Corrections;
+use super::wrapped_keys::unwrap_keys;
 use super::{Commit, LocalGroup, Position, Recall, Task, TaskOptions, Warmed};
 use crate::checkpoint::{Corrupt, FIRST_VERSION, Reading, Section, SectionWriter, Sections, SourceOffset, StateRecord};
 use crate::data::{Batch, BatchSlice, Nanos, Offset, Phase, PhasedBatch};
@@ -155,12 +156,22 @@ impl Settled {
         Position::new(&self.plan, self.frontier, &self.timeline, self.reading.offsets.clone())
     }
 
+    /// Before `edit`. `format` is the one that the state was stored in.
+    pub fn upgrade(&mut self, format: u16) -> Result<(), Corrupt> {
+        if format == 1 && unwrap_keys(&self.plan, &mut self.sections, &mut self.open)? {
+            self.renewed_sinks = (0..self.plan.topology.sinks.len()).collect();
+        }
+        Ok(())
+    }
+
     /// Carries over to another topology what it can use.
     pub fn edit(&mut self, plan: &Arc<Plan>, edit: &Edit) {
         let old = std::mem::replace(&mut self.plan, plan.clone());
         let before = &old.topology;
         let after = &plan.topology;
-        self.renewed_sinks.clone_from(&edit.renewed_sinks);
+        let has_renamed_rows = !self.renewed_sinks.is_empty();
+        self.renewed_sinks =
+            if has_renamed_rows { (0..after.sinks.len()).collect() } else { edit.renewed_sinks.clone() };
         let is_ended = |column: &&Column| matches!(column.op, Op::Sink(sink) if edit.ended_alerts.iter().any(|&(ended, _)| ended == sink));
         let ended: Vec<_> = old.columns.iter().filter(is_ended).map(|column| column.fingerprint).collect();
         self.sections.retain(|section| !ended.contains(&section.fingerprint()));
@@ -173,7 +184,7 @@ impl Settled {
         self.open = self.open.iter().filter_map(refitted).collect();
         let carried = |offset: &SourceOffset| Some(SourceOffset { source: heir(offset.source)?, ..offset.clone() });
         self.reading.offsets = self.reading.offsets.iter().filter_map(carried).collect();
-        self.reading.topic_ids.retain(|topic, _| after.source_topics().contains(&topic.as_str()));
+        self.reading.topic_ids.retain(|topic, _| after.reads(topic));
         if after.phase != before.phase {
             self.timeline = Timeline::default();
         }
@@ -208,9 +219,9 @@ impl Settled {
     }
 
     /// Unless the source already has an offset in that partition.
-    pub fn start_reading(&mut self, source: usize, partition: i32, next_offset: Offset) {
-        if !self.reading.offsets.iter().any(|offset| (offset.source, offset.partition) == (source, partition)) {
-            self.reading.offsets.push(SourceOffset::at(source, partition, next_offset));
+    pub fn start_reading(&mut self, source: usize, topic: &str, partition: i32, next_offset: Offset) {
+        if !self.reading.offsets.iter().any(|offset| offset.source == source && offset.is_in(topic, partition)) {
+            self.reading.offsets.push(SourceOffset::at(source, topic, partition, next_offset));
         }
     }
 
@@ -222,12 +233,10 @@ impl Settled {
         exchange_ends: &[Offset],
     ) -> Result<Vec<Task>, Corrupt> {
         let epoch = self.epoch.map_or(0, |epoch| epoch.wrapping_add(1));
-        let sources = &self.plan.topology.sources;
         let task = |number: usize| {
             let mut task =
                 Task::new(physical, number, epoch, TaskOptions { emit_from: self.emit_from, ..options.clone() });
-            let is_own =
-                |offset: &&SourceOffset| physical.reader_of(&sources[offset.source].topic, offset.partition) == number;
+            let is_own = |offset: &&SourceOffset| physical.reader_of(&offset.topic, offset.partition) == number;
             let offsets = self.reading.offsets.iter().filter(is_own).cloned().collect();
             task.sources.inputs.restore(&Reading {
                 offsets,
@@ -304,7 +313,11 @@ fn refit(slices: &PhasedBatch, old: &Plan, new: &Plan, source: usize) -> PhasedB
     let field = |&id: &usize| {
         let is_same = |&other: &usize| old.columns[other].fingerprint == new.columns[id].fingerprint;
         let kept = old.input_ports[before.source].fields.iter().position(is_same);
-        before.fields[kept.expect("a source with a new field is read again")].clone()
+        let values = &before.fields[kept.expect("a source with a new field is read again")];
+        // One by one, since a number may become an id, or cease to be one.
+        let mut converted = new.columns[id].empty.clone();
+        (0..values.len()).for_each(|row| converted.push(&values.value(row)));
+        converted
     };
     let fields = new.input_ports[source].fields.iter().map(field).collect();
     let batch = Arc::new(Batch { source, fields, ..Batch::clone(before) });

@@ -32,6 +32,7 @@ mod task_loop;
 #[cfg(test)]
 pub mod tests;
 mod warming;
+mod wrapped_keys;
 
 pub use crate::time::partitions::PartitionId;
 pub use checkpoint::{CheckpointPolicy, Commit, MarkerKind};
@@ -51,7 +52,7 @@ pub use warming::{Position, Warmed};
 use crate::checkpoint::{InputTime, Layout};
 use crate::data::{BatchSlice, Nanos, Offset, Phase};
 use crate::dataflow::{Execution, View};
-use crate::format::avro::Schemas;
+use crate::format::schemas::Schemas;
 use crate::plan::Plan;
 use crate::plan::stages::{PhysicalPlan, StageId};
 use crate::shuffle::Exchange;

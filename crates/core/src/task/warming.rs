@@ -61,13 +61,12 @@ impl Task {
         self.options.is_warming
     }
 
-    /// A warming task reads only those that its drain names.
-    pub fn topics_to_read(&self) -> Vec<&str> {
-        let mut topics = self.plan.topology.source_topics();
-        if let Some(drain) = self.sources.drain.as_ref().filter(|_| self.is_warming()) {
-            topics.retain(|topic| drain.ends.keys().any(|(named, ..)| named == topic));
-        }
-        topics
+    /// Those of a warming task, which reads only the topics that its drain names.
+    pub fn topics_to_warm_from(&self) -> Option<Vec<String>> {
+        let drain = self.sources.drain.as_ref().filter(|_| self.is_warming())?;
+        let mut topics: Vec<String> = drain.ends.keys().map(|(topic, ..)| topic.clone()).collect();
+        topics.dedup();
+        Some(topics)
     }
 
     /// Its next drain reads the records of the phases before `read_until`, as far as they are before these ends. It runs

@@ -18,6 +18,6 @@ mod watermark;
 pub use habits::Learnt;
 pub use idleness::IdlenessDetector;
 pub use open::{OPEN_RECORDS_BUDGET, OpenPhases};
-pub use reader::{Wait, WaitCause};
+pub use reader::{Reader, Wait, WaitCause};
 pub use timeline::Timeline;
 pub use watermark::{PartitionWatermark, TimesSeen};

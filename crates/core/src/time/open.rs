@@ -94,7 +94,9 @@ impl OpenPhases {
         let by_phase = self.phases.iter();
         let mut all: PhasedBatch =
             by_phase.flat_map(|(&phase, open)| open.slices.iter().map(move |slice| (phase, slice.clone()))).collect();
-        all.sort_by_key(|(_, BatchSlice { batch, rows })| (batch.source, batch.partition, batch.offsets[rows.start]));
+        all.sort_by(|(_, a), (_, b)| {
+            (a.batch.source, a.batch.position(a.rows.start)).cmp(&(b.batch.source, b.batch.position(b.rows.start)))
+        });
         all.chunk_by(|a, b| Arc::ptr_eq(&a.1.batch, &b.1.batch)).map(<[_]>::to_vec).collect()
     }
 }

@@ -11,6 +11,8 @@ use std::sync::Arc;
 /// How long after the first record of any source those of the others are waited for.
 const FIRST_RECORD_WITHIN: Nanos = Nanos::from_secs(60);
 
+const FORGET_TOPIC_AFTER: Nanos = Nanos::from_secs(86_400);
+
 pub type PartitionId = usize;
 
 pub struct Partition {
@@ -20,7 +22,9 @@ pub struct Partition {
     pub idleness: IdlenessDetector,
     /// Its driver has nothing more for it.
     pub is_exhausted: bool,
-    /// Whether it is exhausted or has reached the end of a drain, as of the last `time`.
+    /// Since when its topic, which only a pattern matches, is known to be gone.
+    pub gone_since: Option<Nanos>,
+    /// Whether it is exhausted, gone or has reached the end of a drain, as of the last `time`.
     pub has_ended: bool,
     /// Whether it was idle for some source, as of the last `time`.
     pub is_idle: bool,
@@ -99,9 +103,8 @@ impl Inputs {
     pub fn partition(&mut self, topic: &str, number: i32, start: impl Fn(usize) -> Offset) -> PartitionId {
         *self.ids.entry((topic.into(), number)).or_insert_with(|| {
             let topology = &self.plan.topology;
-            let sources = topology.sources.iter().enumerate().filter(|(_, source)| source.topic == topic);
-            let readers = sources.map(|(source, settings)| {
-                Reader::new(settings, topology.phase, SourceOffset::at(source, number, start(source)))
+            let readers = topology.sources_of(topic).map(|(source, settings)| {
+                Reader::new(settings, topology.phase, SourceOffset::at(source, topic, number, start(source)))
             });
             self.partitions.push(Partition {
                 topic: topic.into(),
@@ -109,6 +112,7 @@ impl Inputs {
                 readers: readers.collect(),
                 idleness: IdlenessDetector::default(),
                 is_exhausted: false,
+                gone_since: None,
                 has_ended: false,
                 is_idle: false,
                 held_at: Phase::MIN,
@@ -136,8 +140,19 @@ impl Inputs {
         is_another
     }
 
+    /// Time does not wait for any other topic. Its offsets are kept for a while, since a broker may only have left it out.
+    pub fn set_existing_topics(&mut self, existing: &[String], now: Nanos) {
+        for partition in &mut self.partitions {
+            partition.gone_since = partition.gone_since.or(Some(now)).filter(|_| !existing.contains(&partition.topic));
+        }
+        self.keep_partitions(|partition| partition.gone_since.is_none_or(|since| now - since < FORGET_TOPIC_AFTER));
+        self.topic_ids.retain(|topic, _| existing.contains(topic) || self.ids.keys().any(|(known, _)| known == topic));
+    }
+
+    /// Of the partitions that exist.
     pub fn positions(&self) -> impl Iterator<Item = (&str, i32, Offset)> {
-        self.partitions.iter().map(|partition| (partition.topic.as_str(), partition.number, partition.position()))
+        let existing = self.partitions.iter().filter(|partition| partition.gone_since.is_none());
+        existing.map(|partition| (partition.topic.as_str(), partition.number, partition.position()))
     }
 
     pub fn topic_id(&self, topic: &str) -> TopicId {
@@ -154,7 +169,7 @@ impl Inputs {
 
     /// The first phase that some partition has not closed, be it idle or ended.
     pub fn first_open(&self) -> Option<Phase> {
-        self.partitions.iter().map(Partition::first_open).min()
+        self.partitions.iter().filter(|partition| partition.gone_since.is_none()).map(Partition::first_open).min()
     }
 
     pub fn time(&mut self, now: Nanos, outlook: Outlook<'_>) -> InputTime {
@@ -168,7 +183,8 @@ impl Inputs {
                 let is_past_until = drain.until.is_some_and(|until| partition.first_open() >= until);
                 self.drain_end(partition, drain).is_some_and(|end| partition.position() >= end || is_past_until)
             };
-            let has_ended = partition.is_exhausted || outlook.drain.is_some_and(is_drained);
+            let has_ended =
+                partition.is_exhausted || partition.gone_since.is_some() || outlook.drain.is_some_and(is_drained);
             let mut own = InputTime::default();
             let mut longest: Option<Wait> = None;
             for reader in &partition.readers {
@@ -223,10 +239,9 @@ impl Inputs {
     }
 
     pub fn reading(&self) -> Reading {
-        let offsets = self
-            .partitions
-            .iter()
-            .flat_map(|partition| partition.readers.iter().map(|reader| reader.stored(partition.number)));
+        let offsets = self.partitions.iter().flat_map(|partition| {
+            partition.readers.iter().map(|reader| reader.stored(&partition.topic, partition.number))
+        });
         Reading {
             drained_to: self.drained_to,
             newest: self.newest,
@@ -247,7 +262,7 @@ impl Inputs {
         let plan = self.plan.clone();
         for stored @ &SourceOffset { source, partition, next_offset, .. } in &progress.offsets {
             let settings = &plan.topology.sources[source];
-            let id = self.partition(&settings.topic, partition, |_| next_offset);
+            let id = self.partition(&stored.topic, partition, |_| next_offset);
             for reader in self.partitions[id].readers.iter_mut().filter(|reader| reader.source == source) {
                 *reader = Reader::new(settings, plan.topology.phase, stored.clone());
             }

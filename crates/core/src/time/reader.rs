@@ -104,10 +104,18 @@ impl Reader {
         }
     }
 
-    pub fn stored(&self, partition: i32) -> SourceOffset {
+    pub fn stored(&self, topic: &str, partition: i32) -> SourceOffset {
         let Self { source, first_offset, next_offset, .. } = *self;
         let seen = self.watermark.seen().clone();
-        SourceOffset { source, partition, first_offset, next_offset, seen, learnt: self.habits.learnt() }
+        SourceOffset {
+            source,
+            topic: topic.into(),
+            partition,
+            first_offset,
+            next_offset,
+            seen,
+            learnt: self.habits.learnt(),
+        }
     }
 
     /// How far it has come, less the disorder that is waited for.

@@ -12,6 +12,7 @@ use inphase_core::lang::expr::time::Start;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::{Offset as Position, TopicPartitionList};
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 pub struct Cluster {
@@ -87,6 +88,15 @@ impl Cluster {
 
     pub fn topics(&self) -> KafkaResult<Vec<String>> {
         Ok(self.probe.fetch_metadata(None, REQUEST_TIMEOUT)?.topics().iter().map(|topic| topic.name().into()).collect())
+    }
+
+    /// Of all the topics that this user may see.
+    pub fn partition_counts(&self) -> KafkaResult<BTreeMap<String, usize>> {
+        let metadata = self.probe.fetch_metadata(None, REQUEST_TIMEOUT);
+        self.serve_events();
+        let metadata = metadata?;
+        let counts = metadata.topics().iter().map(|topic| (topic.name().to_string(), topic.partitions().len()));
+        Ok(counts.filter(|(_, count)| *count > 0).collect())
     }
 
     /// For a command that should not wait for brokers that are away.

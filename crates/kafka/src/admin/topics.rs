@@ -152,6 +152,13 @@ impl Admin {
         }
     }
 
+    /// False if this user may not know.
+    pub fn is_compacted(&self, topic: &str) -> bool {
+        let is_so = |policy: &str| policy.contains("compact");
+        self.describe(topic)
+            .is_ok_and(|described| setting(&described, "cleanup.policy").is_some_and(|policy| is_so(&policy)))
+    }
+
     /// Creates the sinks' topics and that of the dead letters, and checks that they take what will be written.
     pub fn create_outputs(&self, context: &Context<'_>, sinks: &[Sink]) -> Result<SizeLimits, RunError> {
         let dead_letters = context.settings.dead_letter_topic();

@@ -136,7 +136,7 @@ impl<'a> TaskDriver<'a> {
         let task = &mut self.task_loop.task;
         let sources = Sources::find(context, task, &interrupted)?;
         let consumer = fetch::open_consumer(context, sources.partitions.len())?;
-        let mut readers = Readers::start(context, &consumer, &sources.partitions, task, &interrupted)?;
+        let mut readers = Readers::start(context, &consumer, &sources, task, &interrupted)?;
         // So that a partition which has already reached the end of a drain is not read.
         task.advance(clock::now());
         self.warnings.forget_watermark_holder();

@@ -34,6 +34,9 @@ impl<'a> LogReader<'a> {
             ReadEffect::StableRange(partition, reply) => reply.send(self.stable_range(&partition)),
             ReadEffect::TrueEnds(partitions, reply) => reply.send(self.true_ends(&partitions)),
             ReadEffect::Fetch(partition, from, reply) => reply.send(self.fetch(partition, from)),
+            ReadEffect::Topics(reply) => {
+                reply.send(retry(&self.stop, "list the topics", || self.context.cluster.topics()))
+            }
             ReadEffect::FirstOffsets(topic, start, reply) => reply.send(self.first_offsets(&topic, start)),
             ReadEffect::Drain(task, reply) => reply.send(driver::drain(self.context, *task, &self.stop).map(Box::new)),
             ReadEffect::Close => {

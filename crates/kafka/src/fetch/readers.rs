@@ -3,7 +3,7 @@
 
 use super::queue::{Fetched, Queue, Signal};
 use super::resolver::Resolver;
-use super::sources::{self, MetadataUpdate};
+use super::sources::{self, MetadataUpdate, Sources};
 use crate::client::{Connection, Logger, REQUEST_TIMEOUT, explained, is_permanent, poll_past_logs, retry};
 use crate::context::Context;
 use anyhow::{Context as _, anyhow};
@@ -80,7 +80,7 @@ impl<'c> Readers<'c> {
     pub fn start(
         context: &'c Context<'c>,
         consumer: &'c BaseConsumer<Logger>,
-        partitions: &'c [TopicPartition],
+        Sources { partitions, edges, .. }: &'c Sources,
         task: &mut Task,
         stop: &CancelToken,
     ) -> Result<Self, RunError> {
@@ -98,7 +98,7 @@ impl<'c> Readers<'c> {
             held: None,
             resolved_at: None,
         };
-        let mut assignment = readers.find_positions(task, stop)?;
+        let mut assignment = readers.find_positions(task, edges)?;
         if let Some((topic, position)) =
             context.settings.exchange_topic(task.layout().tasks).zip(task.exchange_position())
         {
@@ -126,10 +126,10 @@ impl<'c> Readers<'c> {
         Ok(edges(Position::Beginning)?.into_iter().zip(edges(Position::End)?).collect())
     }
 
-    fn find_positions(&mut self, task: &mut Task, stop: &CancelToken) -> Result<TopicPartitionList, RunError> {
+    fn find_positions(&mut self, task: &mut Task, edges: &[(Offset, Offset)]) -> Result<TopicPartitionList, RunError> {
         let mut assignment = TopicPartitionList::new();
         let mut losses = Vec::new();
-        for ((topic, number), (begin, end)) in self.partitions.iter().zip(self.edges(self.partitions, stop)?) {
+        for ((topic, number), &(begin, end)) in self.partitions.iter().zip(edges) {
             // A partition that appears later holds nothing older than the first start, so all of it is wanted.
             let id = task.partition(topic, *number, |_| begin);
             let position = task.position(id);

@@ -2,7 +2,7 @@
 
 use crate::schemas::Catalogue;
 use crossbeam_channel::{Receiver, TryRecvError};
-use inphase_core::format::avro::{SchemaRef, Schemas};
+use inphase_core::format::schemas::{SchemaRef, Schemas};
 use inphase_core::instance::{CancelToken, RunError};
 use std::sync::Arc;
 

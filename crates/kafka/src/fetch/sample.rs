@@ -1,7 +1,7 @@
 //! The last records of a topic, to guess a topology from.
 
 use super::queue::owned;
-use crate::admin::Cluster;
+use crate::admin::{Admin, Cluster};
 use crate::client::{Connection, Logger, code_of, is_permanent};
 use crate::settings::Settings;
 use anyhow::{Context, Result, ensure};
@@ -15,7 +15,13 @@ use std::time::{Duration, Instant};
 const RECORDS: usize = 1000;
 const TIMEOUT: Duration = Duration::from_secs(15);
 
-pub fn sample(settings: &Settings, topic: &str) -> Result<Vec<OwnedRecord>> {
+pub struct Sample {
+    pub records: Vec<OwnedRecord>,
+    /// False if this user may not know.
+    pub is_compacted: bool,
+}
+
+pub fn sample(settings: &Settings, topic: &str) -> Result<Sample> {
     let logger = Logger::new(settings);
     let cluster = Cluster::new(settings, &logger, &CancelToken::default())?;
     ensure!(cluster.reach()?.iter().any(|name| name == topic), "there is no topic `{topic}` that this user may read");
@@ -31,6 +37,7 @@ pub fn sample(settings: &Settings, topic: &str) -> Result<Vec<OwnedRecord>> {
             Position::Offset((begin.max(end - RECORDS.div_ceil(count) as i64)).0),
         )?;
     }
+    let is_compacted = Admin::new(settings, &logger)?.is_compacted(topic);
     let consumer: Connection<BaseConsumer<_>> = Connection::open(settings, &settings.reader(&[]), logger)?;
     consumer.assign(&assignment)?;
 
@@ -47,5 +54,5 @@ pub fn sample(settings: &Settings, topic: &str) -> Result<Vec<OwnedRecord>> {
             Some(Err(_)) | None => {}
         }
     }
-    Ok(records)
+    Ok(Sample { records, is_compacted })
 }

@@ -25,6 +25,8 @@ pub struct Sources {
     all: Vec<TopicPartition>,
     /// Those that the task reads.
     pub partitions: Vec<TopicPartition>,
+    /// Where each of those begins and ends.
+    pub edges: Vec<(Offset, Offset)>,
     ids: BTreeMap<String, TopicId>,
     /// A task that drains needs no updates.
     is_watched: bool,
@@ -49,36 +51,47 @@ pub fn accept_loss(context: &Context<'_>, what: &str, option: &str, action: &str
 impl Sources {
     /// Waits for the topics, and makes sure that they are the ones that the task has been reading.
     pub fn find(context: &Context<'_>, task: &mut Task, stop: &CancelToken) -> Result<Self, RunError> {
-        let topics: Vec<String> = task.topics_to_read().into_iter().map(String::from).collect();
-        let all = context.cluster.wait_for_topics(&topics.iter().map(String::as_str).collect::<Vec<_>>(), stop)?;
-        // It is the group's tasks that must notice a topic which was made again.
-        let ids = if task.is_warming() {
-            BTreeMap::new()
-        } else {
-            retry(stop, "learn the source topics' ids", || context.source_ids())?
+        let own =
+            |all: &[TopicPartition]| all.iter().filter(|(topic, number)| task.reads(topic, *number)).cloned().collect();
+        let edges_of = |partitions: Vec<TopicPartition>| {
+            let edges = |which| context.cluster.edges(&partitions, which);
+            let edges: Vec<_> = edges(Position::Beginning)?.into_iter().zip(edges(Position::End)?).collect();
+            Ok((partitions, edges))
         };
+        // It is the group's tasks that must notice a topic which was made again.
+        if let Some(topics) = task.topics_to_warm_from() {
+            let all = context.cluster.wait_for_topics(&topics.iter().map(String::as_str).collect::<Vec<_>>(), stop)?;
+            let (partitions, edges) = retry(stop, "find the partitions' offsets", || edges_of(own(&all)))?;
+            return Ok(Self { all, partitions, edges, ids: BTreeMap::new(), is_watched: false });
+        }
+        let (all, (ids, (partitions, edges))) =
+            context.with_source_partitions(stop, |all| Ok((context.ids_of(all)?, edges_of(own(all))?)))?;
+        let mut topics: Vec<String> = all.iter().map(|(topic, _)| topic.clone()).collect();
+        topics.dedup();
+        task.set_existing_topics(&topics, clock::now());
         for (topic, id) in &ids {
             if task.identify_topic(topic, *id) {
                 let what = format!(
                     "the topic `{topic}` was deleted and made again, so whatever was unread in the old one is lost"
                 );
-                let option = "read the new one from its start";
-                let action = "Reading the new one from its start";
-                accept_loss(context, &what, option, action)?;
+                // Topics that a pattern matches are meant to come and go.
+                if context.plan.topology.named_topics().contains(&topic.as_str()) {
+                    accept_loss(
+                        context,
+                        &what,
+                        "read the new one from its start",
+                        "Reading the new one from its start",
+                    )?;
+                } else {
+                    tracing::warn!("{what}. Reading the new one from its start");
+                }
             }
         }
-        let partitions = all.iter().filter(|(topic, number)| task.reads(topic, *number)).cloned().collect();
-        Ok(Self { all, partitions, ids, is_watched: !context.settings.drains && !task.is_warming() })
+        Ok(Self { all, partitions, edges, ids, is_watched: !context.settings.drains })
     }
 
     fn have_changed(&self, context: &Context<'_>) -> KafkaResult<bool> {
-        for topic in context.plan.topology.source_topics() {
-            let known = self.all.iter().filter(|(name, _)| name == topic).count();
-            if context.cluster.partition_count(topic)? != Some(known) {
-                return Ok(true);
-            }
-        }
-        Ok(context.source_ids()? != self.ids)
+        Ok(context.source_partitions()? != self.all || context.ids_of(&self.all)? != self.ids)
     }
 
     /// Gives `read` updates for as long as it runs.

@@ -6,6 +6,7 @@
 mod quotient;
 mod wide;
 
+use crate::data::amount;
 use quotient::{DIVIDEND_BITS, DIVISOR_BITS, Leading};
 use serde::{Deserialize, Serialize};
 use std::ops::{AddAssign, Mul, Sub};
@@ -144,6 +145,20 @@ impl Exact {
     #[inline(never)]
     fn times_wide(&self, other: &Exact) -> Exact {
         (&Wide::from(self.clone()) * &other.clone().into()).into()
+    }
+
+    /// A million times `x`, where an amount counts as it is written.
+    #[inline]
+    pub fn millionths_of(x: f64) -> Self {
+        amount::millionths(x).map_or_else(|| &Self::from(x) * amount::MILLION, |count| Self::narrow(count, 0))
+    }
+
+    /// Of a sum of floats, as format 1 has them. If it is one amount, it becomes that amount as it is written.
+    pub fn in_millionths(&self) -> Self {
+        match amount::millionths(self.to_f64()) {
+            Some(count) => Self::narrow(count, 0),
+            None => self * amount::MILLION,
+        }
     }
 
     pub fn is_zero(&self) -> bool {

@@ -14,7 +14,8 @@ pub struct Statistic<S>(S);
 
 impl<S: Summary> Aggregate for Statistic<S> {
     type Item = f64;
-    type Summary = S;
+    /// With a byte that format 1 lacks.
+    type Summary = (S, u8);
     type Output = f64;
 
     fn item(args: Args<'_>) -> Option<f64> {
@@ -29,11 +30,15 @@ impl<S: Summary> Aggregate for Statistic<S> {
         self.0.value()
     }
 
-    fn summary(&self) -> S {
-        self.0.clone()
+    fn summary(&self) -> (S, u8) {
+        (self.0.clone(), 0)
     }
 
-    fn merge(&mut self, part: &S, times: i64) {
+    fn read_summary(bytes: &[u8]) -> Option<(S, u8)> {
+        postcard::from_bytes(bytes).or_else(|_| postcard::from_bytes(bytes).map(|old| (S::upgraded(old), 0))).ok()
+    }
+
+    fn merge(&mut self, (part, _): &(S, u8), times: i64) {
         self.0.merge(part, times);
     }
 }

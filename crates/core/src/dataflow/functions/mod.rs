@@ -27,7 +27,7 @@ use crate::data::{Array, PhaseLength, each_type};
 use crate::lang::expr::functions::{ClockFn, Family, PhasesFn, RecordsFn, RowsFn};
 use crate::lang::expr::{Literals, WindowKind};
 use crate::plan::{Column, ModelView, Op, PerRecord, Plan, Portion};
-use moments::{Deviation, Mean, Total};
+use moments::{Deviation, Mean, Sum};
 use sequence::ForSomeRecord;
 use std::marker::PhantomData;
 use windows::{Periods, Windowed};
@@ -73,7 +73,7 @@ fn of_clock(function: ClockFn, s: &Setup<'_>) -> Box<dyn Operator> {
 fn over_records(function: RecordsFn, result: &Array, s: &Setup<'_>) -> Box<dyn Operator> {
     match function {
         RecordsFn::Count => s.in_window(records::Count(s.n)),
-        RecordsFn::Sum => s.in_window(records::Statistic::<Total>::new(s.n, 0.0)),
+        RecordsFn::Sum => s.in_window(records::Statistic::<Sum>::new(s.n, 0.0)),
         RecordsFn::Avg => s.in_window(records::Statistic::<Mean>::new(s.n, f64::NAN)),
         RecordsFn::Stddev => s.in_window(records::Statistic::<Deviation>::new(s.n, f64::NAN)),
         RecordsFn::Any => s.in_window(records::Any { n: s.n, is_by_arrival: false }),
@@ -125,7 +125,7 @@ fn over_phases(function: PhasesFn, argument: &Array, result: &Array, s: &Setup<'
 
 fn aggregate(function: RowsFn, argument: &Array, portion: Portion) -> Box<dyn Operator> {
     match function {
-        RowsFn::Sum => across_rows::<groups::Statistic<Total>>(portion),
+        RowsFn::Sum => across_rows::<groups::Statistic<Sum>>(portion),
         RowsFn::Avg => across_rows::<groups::Statistic<Mean>>(portion),
         RowsFn::Stddev => across_rows::<groups::Statistic<Deviation>>(portion),
         RowsFn::Min => across_rows::<groups::Extreme<false>>(portion),

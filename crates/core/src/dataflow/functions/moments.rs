@@ -1,6 +1,6 @@
 //! Exact running sums, and the statistics that follow from them. Windows and groups share them.
 
-use crate::data::Cell;
+use crate::data::{Cell, amount};
 use crate::dataflow::exact::Exact;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -12,6 +12,39 @@ pub trait Summary: Default + Clone + Serialize + DeserializeOwned + Send + 'stat
     fn merge(&mut self, part: &Self, times: i64);
     /// Null if it is empty.
     fn value(&self) -> f64;
+
+    /// For one that was read from format 1.
+    fn upgraded(self) -> Self {
+        self
+    }
+}
+
+/// Of amounts as they are written, and of other numbers as they are.
+#[derive(Default, Clone, Serialize, Deserialize)]
+pub struct Sum {
+    count: i64,
+    millionths: Exact,
+}
+
+impl Summary for Sum {
+    fn add(&mut self, x: f64, times: i64) {
+        self.count += times;
+        self.millionths += &Exact::millionths_of(x) * times;
+    }
+
+    fn merge(&mut self, part: &Self, times: i64) {
+        self.count += part.count * times;
+        self.millionths += &part.millionths * times;
+    }
+
+    fn value(&self) -> f64 {
+        if self.count == 0 { f64::NULL } else { self.millionths.over(&amount::MILLION.into()) }
+    }
+
+    /// There it was a `Total`.
+    fn upgraded(self) -> Self {
+        Self { millionths: self.millionths.in_millionths(), ..self }
+    }
 }
 
 #[derive(Default, Clone, Serialize, Deserialize)]

@@ -70,6 +70,10 @@ impl<T> PhaseQueue<T> {
         self.entries.iter().map(|(_, value)| value)
     }
 
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.entries.iter_mut().map(|(_, value)| value)
+    }
+
     /// The phase in which the oldest entry leaves a window of `n` phases.
     #[inline]
     fn next_expiry(&self, n: i64) -> Wake {

@@ -25,6 +25,16 @@ impl<S: Default> Buckets<S> {
         add(&mut self.total);
     }
 
+    /// With each bucket converted, and a total that is added up anew.
+    pub fn map(mut self, convert: impl Fn(S) -> S, add: impl Fn(&mut S, &S)) -> Self {
+        self.total = S::default();
+        for bucket in self.by_phase.values_mut() {
+            *bucket = convert(std::mem::take(bucket));
+            add(&mut self.total, bucket);
+        }
+        self
+    }
+
     /// Drops what is no longer among the last `n` phases, and tells when more will go.
     pub fn expire(&mut self, phase: Phase, n: i64, remove: impl Fn(&mut S, S)) -> Wake {
         self.by_phase.expire(phase, n, |old| remove(&mut self.total, old))
@@ -94,7 +104,10 @@ impl<S: Summary> RowFunction for Statistic<S> {
 
     fn read_other_version(&self, version: StateVersion, stored: &mut Reader<'_>) -> Result<Numbers<S>, Corrupt> {
         match version {
-            FIRST_VERSION => Ok(Numbers { loose: PhaseQueue::default(), summaries: stored.take()? }),
+            FIRST_VERSION => {
+                let summaries = stored.take::<Buckets<S>>()?.map(S::upgraded, |total, part| total.merge(part, 1));
+                Ok(Numbers { loose: PhaseQueue::default(), summaries })
+            }
             _ => Err(unknown_version(version)),
         }
     }

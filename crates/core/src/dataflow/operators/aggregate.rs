@@ -23,6 +23,9 @@ pub trait Aggregate: Default + Send + 'static {
     type Summary: Serialize + DeserializeOwned + Send;
 
     fn summary(&self) -> Self::Summary;
+    fn read_summary(bytes: &[u8]) -> Option<Self::Summary> {
+        postcard::from_bytes(bytes).ok()
+    }
     /// `times` is as for `change`.
     fn merge(&mut self, summary: &Self::Summary, times: i64);
 }
@@ -81,7 +84,7 @@ impl<A: Aggregate> Fold<A> for Merged {
     type Output = A::Output;
 
     fn item(args: Args<'_>) -> Option<A::Summary> {
-        postcard::from_bytes(&args.get::<Text>(0)?.chars().map(|byte| byte as u8).collect::<Vec<_>>()).ok()
+        A::read_summary(&args.get::<Text>(0)?.chars().map(|byte| byte as u8).collect::<Vec<_>>())
     }
 
     fn change(group: &mut A, summary: &A::Summary, times: i64) {

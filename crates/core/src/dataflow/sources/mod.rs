@@ -2,6 +2,7 @@
 //! depends only on the sources' keys and fields, never on a node.
 
 mod foreign_key;
+mod last_record;
 mod phase_records;
 mod record_link;
 mod source;
@@ -16,8 +17,8 @@ use crate::data::{BatchSlice, Cell, Nanos, Phase, Text, Value, key};
 use crate::lang::topology::{Grouping, Level, Side};
 use crate::plan::{self, Op, Plan};
 use foreign_key::{ForeignKey, Part};
+pub use last_record::{LastRecords, RecordPlace};
 use record_link::{RecordLink, RecordPart};
-pub use source::LastRecords;
 use source::{FieldOutput, SourceSetup, SourceState};
 use std::collections::HashMap;
 use tables::{TableId, Tables};

@@ -45,13 +45,10 @@ pub fn unordered(
     records
 }
 
-/// In order of time, partition and offset.
+/// In order of time, topic, partition and offset.
 pub fn ordered(slices: &[BatchSlice], mut arrivals: Vec<Arrival>, (phase, length): (Phase, PhaseLength)) -> Records {
     let Some(first) = slices.first() else { return Records::default() };
-    let position = |arrival: &Arrival| {
-        let batch = &slices[arrival.slice as usize].batch;
-        (batch.partition, batch.offsets[arrival.row as usize])
-    };
+    let position = |arrival: &Arrival| slices[arrival.slice as usize].batch.position(arrival.row as usize);
     // A stable sort only has to merge the runs that are in order already, as a partition's mostly are.
     arrivals.sort_by(|a, b| a.time.cmp(&b.time).then_with(|| position(a).cmp(&position(b))));
 

@@ -1,9 +1,10 @@
 //! What one source remembers of each key: which record was its last, and until when that holds.
 
+use super::last_record::{Last, LastRecords, NO_RECORD, Partitions, RecordPlace};
 use super::phase_records::{self, Arrival};
 use super::tables::{TableId, Tables};
-use crate::checkpoint::{Corrupt, FIRST_VERSION, Section, SectionWriter, Sections};
-use crate::data::{BatchSlice, Cell, Nanos, Offset, Phase, PhaseLength, Value, each_type};
+use crate::checkpoint::{Corrupt, FIRST_VERSION, Section, SectionWriter, Sections, unknown_version};
+use crate::data::{Array, BatchSlice, Cell, Id, Nanos, Offset, Phase, PhaseLength, Value, each_type};
 use crate::dataflow::column::{Column, Input};
 use crate::dataflow::operators::Origin;
 use crate::dataflow::prefetch::prefetch;
@@ -13,41 +14,11 @@ use crate::dataflow::timers::Timers;
 use crate::plan::Fingerprint;
 use std::sync::Arc;
 
-/// Event time, partition and offset. The greatest is a key's last record.
-type Rank = (Nanos, i32, Offset);
-
-const NO_RECORD: u32 = u32::MAX;
 const ROWS_AHEAD: usize = 16;
 
-#[derive(Clone, Copy)]
-struct Last {
-    time: Nanos,
-    offset: Offset,
-    partition: i32,
-    /// Its place among this phase's records, until its fields have been written.
-    arrival: u32,
-}
-
-impl Default for Last {
-    fn default() -> Self {
-        Self { time: Nanos::MIN, offset: Offset::MIN, partition: i32::MIN, arrival: NO_RECORD }
-    }
-}
-
-impl Last {
-    fn rank(&self) -> Rank {
-        (self.time, self.partition, self.offset)
-    }
-}
-
-/// By slot, shared with a view.
-pub struct LastRecords(Arc<Vec<Last>>);
-
-impl LastRecords {
-    pub fn get(&self, slot: Slot) -> Option<Rank> {
-        self.0.get(slot as usize).map(Last::rank).filter(|rank| *rank != Last::default().rank())
-    }
-}
+/// The last record's time, partition and offset, and when the key goes stale and is forgotten. The record's topic follows
+/// if the source may have several.
+type SavedKey = (Nanos, i32, Offset, Option<Phase>, Option<Phase>);
 
 /// Its column is its state: a field that has gone stale never comes back without a new record.
 pub struct FieldOutput {
@@ -75,6 +46,7 @@ pub struct SourceState {
     /// `shared` has it between phases.
     last: Vec<Last>,
     shared: Arc<Vec<Last>>,
+    partitions: Partitions,
     is_remembered: Vec<bool>,
     staling: Timers,
     forgetting: Timers,
@@ -89,6 +61,7 @@ impl SourceState {
             setup,
             last: Vec::new(),
             shared: Arc::default(),
+            partitions: Partitions::default(),
             is_remembered: Vec::new(),
             staling,
             forgetting,
@@ -101,7 +74,7 @@ impl SourceState {
     }
 
     pub fn last_records(&self) -> LastRecords {
-        LastRecords(self.shared.clone())
+        LastRecords(self.shared.clone(), self.partitions.clone())
     }
 
     fn swap_shared(&mut self) {
@@ -192,7 +165,7 @@ impl SourceState {
         let mut outdated = Vec::new();
         for (place, (batch, row)) in records.enumerate().filter(|(_, (batch, row))| batch.times[*row] < start) {
             let last = tables.find(self.setup.table, batch.key(row)).and_then(|slot| self.last.get(slot as usize));
-            if last.is_some_and(|last| (batch.times[row], batch.partition, batch.offsets[row]) < last.rank()) {
+            if last.is_some_and(|last| !self.partitions.follows(batch, row, last)) {
                 outdated.push(place);
             }
         }
@@ -208,13 +181,12 @@ impl SourceState {
             let len = tables.all[self.setup.table].rows.len();
             self.last.resize(len, Last::default());
             self.is_remembered.resize(len, false);
+            let partition = self.partitions.number(batch.topic.as_ref(), batch.partition);
             for (arrival, row) in (first..).zip(rows.clone()) {
-                let time = batch.times[row];
-                let offset = batch.offsets[row];
-                let partition = batch.partition;
                 let last = &mut self.last[self.slots[arrival] as usize];
-                if (time, partition, offset) >= last.rank() {
-                    *last = Last { time, offset, partition, arrival: arrival as u32 };
+                if self.partitions.follows(batch, row, last) {
+                    *last =
+                        Last { time: batch.times[row], offset: batch.offsets[row], partition, arrival: arrival as u32 };
                 }
             }
         }
@@ -266,7 +238,12 @@ impl SourceState {
         let keys = slots.map(|slot: Slot| (slot, &tables.row(self.setup.table, slot).key));
         let mut writer = SectionWriter::new(self.setup.fingerprint, FIRST_VERSION);
         for (slot, key) in keys.clone() {
-            writer.put(key, &(self.shared[slot as usize].rank(), self.staling.due(slot), self.forgetting.due(slot)));
+            let RecordPlace { time, topic, partition, offset } = self.partitions.place(&self.shared[slot as usize]);
+            let saved: SavedKey = (time, partition, offset, self.staling.due(slot), self.forgetting.due(slot));
+            match topic {
+                Some(topic) => writer.put(key, &(saved, topic)),
+                None => writer.put(key, &saved),
+            }
         }
         let mut sections: Vec<_> = writer.finish().collect();
         for (index, field) in self.setup.fields.iter().enumerate() {
@@ -290,7 +267,13 @@ impl SourceState {
         outputs: &mut [Column],
     ) -> Result<(), Corrupt> {
         let table = self.setup.table;
-        sections.each(self.setup.fingerprint, |key, ((time, partition, offset), stale, forget): (Rank, _, _)| {
+        sections.each_encoded(self.setup.fingerprint, |key, version, mut saved| {
+            if version != FIRST_VERSION {
+                return Err(unknown_version(version));
+            }
+            let (time, partition, offset, stale, forget): SavedKey = saved.take()?;
+            let topic = (!saved.is_empty()).then(|| saved.take()).transpose()?;
+            let partition = self.partitions.number(topic.as_ref(), partition);
             let slot = tables.slot(table, key);
             *entry(Arc::make_mut(&mut self.shared), slot) = Last { time, offset, partition, arrival: NO_RECORD };
             entry(&mut self.is_remembered, slot);
@@ -304,15 +287,22 @@ impl SourceState {
         })?;
         for field in &self.setup.fields {
             let out = &mut outputs[field.output];
-            each_type!(&out.cells, T => sections.each(field.fingerprint, |key, value: T| {
+            let slot_of = |key: &str| {
                 match tables.find(table, key).filter(|&slot| self.is_remembered.get(slot as usize) == Some(&true)) {
-                    Some(slot) => out.set(slot, value),
                     // A new field was built from the topic, where the key may still be.
-                    None if origin.is_other_layout() => {}
-                    None => return Err(Corrupt::new("a field of a key that its source lacks")),
+                    None if !origin.is_other_layout() => Err(Corrupt::new("a field of a key that its source lacks")),
+                    found => Ok(found),
                 }
-                Ok(())
-            }))?;
+            };
+            match &out.cells {
+                // Before an edit, nothing may have computed with it.
+                Array::Number(_) => sections.each(field.fingerprint, |key, id: Id| {
+                    slot_of(key).map(|slot| slot.into_iter().for_each(|slot| out.set(slot, id.near)))
+                }),
+                other => each_type!(other, T => sections.each(field.fingerprint, |key, value: T| {
+                    slot_of(key).map(|slot| slot.into_iter().for_each(|slot| out.set(slot, T::clone(&value))))
+                })),
+            }?;
         }
         Ok(())
     }

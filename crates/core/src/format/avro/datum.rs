@@ -1,18 +1,11 @@
 //! Avro's binary encoding: reads a value, or passes over one.
 
 use super::schema::{Leaf, Schema, Type, TypeId};
+use crate::format::Flaw;
 use crate::format::token::Token;
-use dashu_int::IBig;
-use std::borrow::Cow;
-use std::fmt::Write;
 
 /// As deep as JSON may be.
 const MAX_DEPTH: usize = 200;
-/// Of a decimal: over 600 digits. Writing out a longer one would take long.
-const MAX_DECIMAL_BYTES: usize = 256;
-
-/// What is wrong with a datum.
-pub type Flaw = &'static str;
 
 const CUT_SHORT: Flaw = "it ends too early";
 
@@ -80,7 +73,7 @@ impl<'a> Datum<'a> {
     pub fn skip(&mut self, schema: &Schema, ty: TypeId, depth: usize) -> Result<(), Flaw> {
         match &schema.types[ty] {
             (_, Some(size)) => self.take(*size).map(drop),
-            (Type::Leaf(Leaf::Long | Leaf::Time { .. }) | Type::Enum(_), _) => self.long().map(drop),
+            (Type::Leaf(Leaf::Long | Leaf::Count(_)) | Type::Enum(_), _) => self.long().map(drop),
             (Type::Leaf(Leaf::Rest), _) => self.take(self.0.len()).map(drop),
             (Type::Leaf(_), _) => self.bytes(None).map(drop),
             (nested, _) => self.skip_nested(schema, nested, depth + 1),
@@ -120,50 +113,18 @@ impl<'a> Datum<'a> {
                 _ => return Err("it has a bool that is neither 0 nor 1"),
             },
             Leaf::Long => Token::Long(self.long()?),
-            // By its shortest digits, so that 0.1 is what it is in JSON, and not 0.10000000149.
-            Leaf::Float => {
-                Token::Double(ryu::Buffer::new().format(f32::from_le_bytes(self.array()?)).parse().unwrap_or(f64::NAN))
-            }
+            Leaf::Float => Token::float(f32::from_le_bytes(self.array()?)),
             Leaf::Double => Token::Double(f64::from_le_bytes(self.array()?)),
-            Leaf::Bytes(size) => text_or_hex(self.bytes(size)?),
-            Leaf::Rest => text_or_hex(self.take(self.0.len())?),
-            Leaf::Decimal { size, scale } => decimal(self.bytes(size)?, scale.into())?,
+            Leaf::String => Token::utf8(self.bytes(None)?),
+            Leaf::Bytes(size) => Token::Bytes(self.bytes(size)?),
+            Leaf::Rest => Token::Bytes(self.take(self.0.len())?),
+            Leaf::Decimal { size, scale } => Token::decimal(self.bytes(size)?, scale.into())?,
             Leaf::BigDecimal => {
                 let mut inner = Datum(self.bytes(None)?);
-                decimal(inner.bytes(None)?, inner.long()?)?
+                Token::decimal(inner.bytes(None)?, inner.long()?)?
             }
-            Leaf::Uuid => {
-                let digits = hex(self.take(16)?);
-                Token::Text([0..8, 8..12, 12..16, 16..20, 20..32].map(|group| &digits[group]).join("-").into())
-            }
-            Leaf::Time { unit, is_local } => Token::Time { count: self.long()?, unit, is_local },
+            Leaf::Uuid => Token::Uuid(self.take(16)?.try_into().map_err(|_| CUT_SHORT)?),
+            Leaf::Count(count) => count.token(self.long()?),
         })
     }
-}
-
-#[inline(always)]
-fn text_or_hex(bytes: &[u8]) -> Token<'_> {
-    Token::Text(str::from_utf8(bytes).map_or_else(|_| hex(bytes).into(), Cow::Borrowed))
-}
-
-pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().fold(String::new(), |mut text, byte| {
-        _ = write!(text, "{byte:02x}");
-        text
-    })
-}
-
-/// As its digits, which a number field then reads, and a text field keeps.
-fn decimal(unscaled: &[u8], scale: i64) -> Result<Token<'static>, Flaw> {
-    if unscaled.len() > MAX_DECIMAL_BYTES || scale.unsigned_abs() > 1000 {
-        return Err("it has a decimal over the limit of 256 bytes, or of a scale over 1,000");
-    }
-    let digits = IBig::from_be_bytes(unscaled).to_string();
-    let (sign, digits) = digits.split_at(usize::from(digits.starts_with('-')));
-    let Ok(scale @ 1..) = usize::try_from(scale) else {
-        return Ok(Token::Text(format!("{sign}{digits}{}", "0".repeat(scale.unsigned_abs() as usize)).into()));
-    };
-    let padded = format!("{digits:0>width$}", width = scale + 1);
-    let (whole, fraction) = padded.split_at(padded.len() - scale);
-    Ok(Token::Text(format!("{sign}{whole}.{fraction}").into()))
 }

@@ -1,20 +1,16 @@
-//! Avro: writer schemas, plans that read a few paths of a datum and skip the rest, the framings that say which
-//! schema a datum has, and sinks' records.
+//! Avro: writer schemas, plans that read a few paths of a datum and skip the rest, and sinks' records.
 
 mod canonical;
 mod datum;
-mod framing;
+mod node;
 mod plan;
-mod scanner;
 mod schema;
-mod schemas;
 #[cfg(test)]
 mod tests;
 mod write;
 
 pub use datum::Datum;
-pub use framing::{SINGLE_OBJECT, SchemaId, Side, Subject, confluent_prefix};
-pub use scanner::{Plans, ScanError, Scanner};
+pub(super) use node::Node;
+pub(super) use plan::ReadPlan;
 pub use schema::Schema;
-pub use schemas::{Lookup, SchemaRef, Schemas};
 pub use write::AvroEncoder;

@@ -4,6 +4,7 @@
 //! that Kafka Connect writes have.
 
 use super::canonical;
+use crate::format::connect::{self, Count, DAY};
 use serde_json::{Map, Value};
 use std::collections::HashMap;
 
@@ -16,7 +17,8 @@ pub enum Leaf {
     Long,
     Float,
     Double,
-    /// A string or bytes, or of a fixed size.
+    String,
+    /// Perhaps of a fixed size.
     Bytes(Option<usize>),
     /// All the bytes that are left, with no length before them.
     Rest,
@@ -27,11 +29,7 @@ pub enum Leaf {
     /// Bytes that hold their own scale.
     BigDecimal,
     Uuid,
-    /// In units of so many nanoseconds. One that is local names no instant until it is given a zone.
-    Time {
-        unit: i64,
-        is_local: bool,
-    },
+    Count(Count),
 }
 
 #[derive(Debug)]
@@ -49,6 +47,8 @@ pub struct Schema {
     /// Each with its number of bytes, if all its values have the same.
     pub types: Vec<(Type, Option<usize>)>,
     pub root: TypeId,
+    /// The records that are Debezium's decimals with a scale of their own.
+    pub variable_decimals: Vec<TypeId>,
     /// For single-object encoding. The first is the one to write. Only `parse_with_fingerprint` gives any.
     pub fingerprints: Vec<[u8; 8]>,
 }
@@ -57,6 +57,7 @@ pub struct Schema {
 struct Parser {
     types: Vec<(Type, Option<usize>)>,
     names: HashMap<String, TypeId>,
+    variable_decimals: Vec<TypeId>,
 }
 
 impl Schema {
@@ -67,7 +68,7 @@ impl Schema {
         for text in references.iter().map(String::as_str).chain([text]) {
             root = parser.parse(&parse_json(text)?, "")?;
         }
-        Ok(Schema { types: parser.types, root, fingerprints: Vec::new() })
+        Ok(Schema { types: parser.types, root, variable_decimals: parser.variable_decimals, fingerprints: Vec::new() })
     }
 
     /// Confluent's serializers write the datum of a schema that is just `"bytes"` without its length.
@@ -77,25 +78,6 @@ impl Schema {
             self.types[self.root] = (Type::Leaf(Leaf::Rest), None);
         }
         self
-    }
-
-    /// The first paths to values through records and unions, down to some depth.
-    pub fn paths(&self, depth: usize, most: usize) -> Vec<String> {
-        let mut paths = Vec::new();
-        let mut stack = vec![(self.root, String::new(), depth)];
-        for _ in 0..most * 10 {
-            let Some((ty, path, depth)) = stack.pop() else { break };
-            match &self.types[ty].0 {
-                Type::Record(fields) if depth > 0 => {
-                    let inner = |name: &String| if path.is_empty() { name.clone() } else { format!("{path}.{name}") };
-                    stack.extend(fields.iter().rev().map(|(name, field)| (*field, inner(name), depth - 1)));
-                }
-                Type::Union(branches) => stack.extend(branches.iter().map(|&branch| (branch, path.clone(), depth))),
-                Type::Leaf(_) | Type::Enum(_) if !path.is_empty() => paths.push(path),
-                _ => {}
-            }
-        }
-        paths
     }
 
     pub fn parse_with_fingerprint(text: &str) -> Result<Schema, String> {
@@ -114,21 +96,25 @@ fn text<'j>(object: &'j Map<String, Value>, name: &str) -> Option<&'j str> {
 
 /// A logical type that is unknown, or does not fit, leaves the plain one.
 fn logical(plain: Leaf, object: &Map<String, Value>) -> Leaf {
-    const DAY: i64 = 86_400_000_000_000;
-    let time = |unit, is_local| Leaf::Time { unit, is_local };
-    let scale = object.get("scale").map_or(Some(0), |scale| scale.as_u64().or_else(|| scale.as_str()?.parse().ok()));
+    let time = |unit, is_local| Leaf::Count(Count::Time { unit, is_local });
+    let time_of_day = |unit| Leaf::Count(Count::TimeOfDay { unit });
+    let of_connect = object.get("connect.parameters").and_then(|parameters| parameters.get("scale"));
+    let scale = object.get("scale").or(of_connect).map_or(Some(0), connect::whole_number);
     match (plain, text(object, "logicalType").or(text(object, "connect.name")).unwrap_or_default()) {
-        (Leaf::Bytes(size), "decimal") => {
-            scale.filter(|&scale| scale <= 1000).map_or(plain, |scale| Leaf::Decimal { size, scale: scale as u32 })
+        (Leaf::Bytes(size), "decimal" | connect::DECIMAL) => {
+            let scale = scale.filter(|scale| (0..=1000).contains(scale));
+            scale.map_or(plain, |scale| Leaf::Decimal { size, scale: scale as u32 })
         }
         (Leaf::Bytes(None), "big-decimal") => Leaf::BigDecimal,
         (Leaf::Bytes(Some(16)), "uuid") => Leaf::Uuid,
-        (Leaf::Long, "date" | "io.debezium.time.Date") => time(DAY, true),
+        (Leaf::Long, "date") => time(DAY, true),
+        (Leaf::Long, "time-millis") => time_of_day(1_000_000),
+        (Leaf::Long, "time-micros") => time_of_day(1000),
         (Leaf::Long, name) => match name.strip_prefix("local-").map_or((name, false), |name| (name, true)) {
             ("timestamp-millis", is_local) => time(1_000_000, is_local),
             ("timestamp-micros", is_local) => time(1000, is_local),
             ("timestamp-nanos", is_local) => time(1, is_local),
-            _ => plain,
+            _ => Count::named(name).map_or(plain, Leaf::Count),
         },
         _ => plain,
     }
@@ -141,7 +127,8 @@ fn primitive(name: &str) -> Option<Leaf> {
         "int" | "long" => Leaf::Long,
         "float" => Leaf::Float,
         "double" => Leaf::Double,
-        "bytes" | "string" => Leaf::Bytes(None),
+        "string" => Leaf::String,
+        "bytes" => Leaf::Bytes(None),
         _ => return None,
     })
 }
@@ -219,6 +206,9 @@ impl Parser {
             }
             let size = fields.iter().try_fold(0_usize, |size, (_, field)| size.checked_add(self.types[*field].1?));
             self.types[id] = (Type::Record(fields), size);
+            if [name.as_deref(), text(object, "connect.name")].contains(&Some(connect::VARIABLE_DECIMAL)) {
+                self.variable_decimals.push(id);
+            }
         }
         Ok(id)
     }

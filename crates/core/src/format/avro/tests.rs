@@ -1,22 +1,40 @@
 //! Datums are written by apache-avro, and read by our plans.
 
 use super::plan::ReadPlan;
-use super::schema::Schema;
+use super::{Node, Schema};
+use crate::format::connect::{DECIMAL, VARIABLE_DECIMAL};
+use crate::format::document::Paths;
 use crate::format::token::Token;
+use crate::format::walk::{Rows, walk};
+use crate::lang::expr::time::Context;
+use crate::lang::topology::TimeFormat;
 use apache_avro::types::Value;
 use apache_avro::writer::datum::GenericDatumWriter;
+use bumpalo::Bump;
 use jiff::tz::TimeZone;
 use serde_json::json;
 use std::sync::Arc;
 
-fn plan(schema: &serde_json::Value, paths: &[&str]) -> ReadPlan {
-    let paths: Vec<_> = paths.iter().map(ToString::to_string).collect();
-    ReadPlan::new(Arc::new(Schema::parse(&schema.to_string(), &[]).unwrap()), &paths).unwrap()
+/// By a walk, and by the flat plan if there is one. They must agree.
+fn read_both<'a>(
+    schema: Schema,
+    paths: &[&str],
+    bytes: &'a [u8],
+    arena: &'a Bump,
+) -> Result<Vec<Token<'a>>, &'static str> {
+    let (schema, paths) = (Arc::new(schema), Paths::new(paths.iter().map(ToString::to_string).collect(), None));
+    let mut rows = Rows::default();
+    let walked = Node::new(&schema, bytes, arena).and_then(|node| walk(node, paths.tree(), arena, &mut rows));
+    let walked = walked.map(|()| rows.get(0).to_vec());
+    let mut tokens = vec![Token::Missing; paths.all.len()];
+    if let Some(Ok(())) = ReadPlan::new(&schema, &paths).map(|plan| plan.read(bytes, &mut tokens, arena)) {
+        assert!(walked.as_ref().map_or(true, |walked| texts(walked) == texts(&tokens)), "{walked:?} and {tokens:?}");
+    }
+    walked
 }
 
 fn read<'a>(schema: &serde_json::Value, paths: &[&str], bytes: &'a [u8]) -> Result<Vec<Token<'a>>, &'static str> {
-    let mut tokens = vec![Token::Missing; paths.len()];
-    plan(schema, paths).read(bytes, &mut tokens).map(|()| tokens)
+    read_both(Schema::parse(&schema.to_string(), &[]).unwrap(), paths, bytes, Box::leak(Box::default()))
 }
 
 fn written(schema: &serde_json::Value, value: Value) -> Vec<u8> {
@@ -73,21 +91,8 @@ const NESTED_PATHS: [&str; 13] = [
 #[test]
 fn paths_go_through_records_unions_arrays_and_maps() {
     let (schema, bytes) = nested();
-    let expected = [
-        "-2",
-        "null",
-        "missing",
-        "5",
-        "3",
-        "missing",
-        "an object or an array",
-        "é",
-        "0.5",
-        "missing",
-        "green",
-        "true",
-        "0.1",
-    ];
+    let expected =
+        ["-2", "null", "missing", "5", "3", "missing", "an array", "é", "0.5", "missing", "green", "true", "0.1"];
     assert_eq!(texts(&read(&schema, &NESTED_PATHS, &bytes).unwrap()), expected);
     for (path, expected) in NESTED_PATHS.into_iter().zip(expected) {
         assert_eq!(texts(&read(&schema, &[path], &bytes).unwrap()), [expected], "{path} alone");
@@ -108,22 +113,39 @@ fn logical_types_read_as_text_as_numbers_and_as_times() {
         ("local-timestamp-micros", 0, "1970-01-01T00:00:00", -3600.0),
         ("local-timestamp-nanos", 0, "1970-01-01T00:00:00", -3600.0),
         ("date", 1, "1970-01-02", 82_800.0),
+        ("time-millis", 3_600_500, "01:00:00.5", 3600.5),
+        ("io.debezium.time.MicroTime", 1_000_000, "00:00:01", 1.0),
+        ("io.debezium.time.MicroTimestamp", 0, "1970-01-01T00:00:00", -3600.0),
+        ("io.debezium.time.Timestamp", 1500, "1970-01-01T00:00:01.5", -3598.5),
+        ("org.apache.kafka.connect.data.Timestamp", 1500, "1970-01-01T00:00:01.5Z", 1.5),
+        ("org.apache.kafka.connect.data.Date", 1, "1970-01-02", 82_800.0),
         ("some-day-to-be-invented", 7, "7", 7.0),
     ] {
         let bytes = long(count);
-        let tokens = read(&json!({"type": "long", "logicalType": name}), &[""], &bytes).unwrap();
-        assert_eq!((&*texts(&tokens)[0], tokens[0].seconds(false, &oslo)), (text, Ok(seconds)), "{name}");
+        let attribute = if name.contains('.') { "connect.name" } else { "logicalType" };
+        let tokens = read(&json!({"type": "long", attribute: name}), &[""], &bytes).unwrap();
+        assert_eq!(
+            (&*texts(&tokens)[0], tokens[0].seconds(false, &[&TimeFormat::Auto], &Context::in_zone(&oslo))),
+            (text, Ok(seconds)),
+            "{name}"
+        );
         assert_eq!(tokens[0].number(false), Ok(count as f64));
     }
 
     let fixed = |size: usize, logical: &str| json!({"type": "fixed", "name": "F", "size": size, "logicalType": logical, "scale": 3});
+    let parts = json!([{"name": "scale", "type": "int"}, {"name": "value", "type": "bytes"}]);
+    let variable = json!({"type": "record", "name": VARIABLE_DECIMAL, "fields": parts});
     for (schema, bytes, text) in [
         (json!({"type": "bytes", "logicalType": "decimal", "scale": 2}), &[4, 0x30, 0x39][..], "123.45"),
         (json!({"type": "bytes", "logicalType": "decimal"}), &[2, 0x80], "-128"),
         (fixed(2, "decimal"), &[0xff, 0xfb], "-0.005"),
         (json!({"type": "bytes", "logicalType": "big-decimal"}), &[6, 2, 7, 3], "700"),
         (fixed(16, "uuid"), &[0xab; 16], "abababab-abab-abab-abab-abababababab"),
-        (json!("bytes"), &[4, 0xff, 0], "ff00"),
+        (json!("bytes"), &[2, 0xff], "ff"),
+        (json!("bytes"), &[4, b'f', b'f'], "6666"),
+        (json!("string"), &[2, 0xff], "unreadable"),
+        (json!({"type": "bytes", "connect.name": DECIMAL, "connect.parameters": {"scale": "1"}}), &[2, 15], "1.5"),
+        (variable, &[4, 4, 0x30, 0x39], "123.45"),
     ] {
         assert_eq!(texts(&read(&schema, &[""], bytes).unwrap()), [text]);
     }
@@ -146,8 +168,11 @@ fn an_unused_field_blocks_nothing() {
 fn limits_are_named() {
     let chain = json!({"type": "record", "name": "R", "fields": [{"name": "a", "type": ["null", "R", "R"]}]});
     assert_eq!(read(&chain, &[], &[2; 1000]), Err("it is nested deeper than the limit of 200"));
-    let schema = Arc::new(Schema::parse(&chain.to_string(), &[]).unwrap());
-    assert!(ReadPlan::new(schema, &[["a"; 40].join(".")]).is_err_and(|why| why.contains("limit of 100,000")));
+    let long_way = [[2; 39].as_slice(), &[0]].concat();
+    assert_eq!(read(&chain, &[&["a"; 40].join(".")], &long_way), Ok(vec![Token::Null]));
+    let nothings = json!({"type": "array", "items": "null"});
+    let many = [written(&json!("long"), Value::Long(i64::MAX)), vec![0]].concat();
+    assert!(read(&nothings, &["5"], &many).is_err_and(|why| why.contains("limit of 20,000,000")));
 }
 
 #[test]
@@ -156,12 +181,12 @@ fn no_schema_and_no_datum_causes_a_panic() {
     let mut read_whole = 0;
     crate::fuzz::run(|random| {
         let text = String::from_utf8_lossy(&crate::fuzz::mutated(schema.to_string().as_bytes(), random)).into_owned();
-        let schema = Schema::parse(&text, &[]).or_else(|_| Schema::parse(&schema.to_string(), &[])).unwrap();
-        let Ok(plan) = ReadPlan::new(Arc::new(schema), &NESTED_PATHS.map(String::from)) else { return };
-        for datum in (0..20).map(|_| crate::fuzz::mutated(&bytes, random)) {
-            let mut tokens = vec![Token::Missing; NESTED_PATHS.len()];
-            read_whole += usize::from(plan.read(&datum, &mut tokens).is_ok());
-            tokens.iter().for_each(|token| _ = (token.text(), token.seconds(false, &TimeZone::UTC)));
+        for datum in (0..5).map(|_| crate::fuzz::mutated(&bytes, random)) {
+            let schema = Schema::parse(&text, &[]).or_else(|_| Schema::parse(&schema.to_string(), &[])).unwrap();
+            let arena = Bump::new();
+            let Ok(tokens) = read_both(schema, &NESTED_PATHS, &datum, &arena) else { continue };
+            read_whole += 1;
+            tokens.iter().for_each(|token| _ = token.seconds(false, &[&TimeFormat::Auto], &Context::utc()));
         }
     });
     assert!(read_whole > 100);

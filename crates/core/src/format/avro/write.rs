@@ -1,7 +1,7 @@
 //! A sink's rows as Avro, and the schemas that they have.
 
 use crate::checkpoint::put_signed;
-use crate::data::{Type, Value, key};
+use crate::data::{Id, Type, Value, key};
 use crate::lang::topology::{Sink, Topology, Trigger};
 use serde_json::json;
 
@@ -12,7 +12,7 @@ fn push_text(out: &mut Vec<u8>, text: &str) {
 
 fn schema_of(ty: Type) -> serde_json::Value {
     match ty {
-        Type::Number => json!("double"),
+        Type::Number | Type::Id => json!("double"),
         Type::Bool => json!("boolean"),
         Type::Text => json!("string"),
         Type::List(element) => json!({"type": "array", "items": schema_of(*element)}),
@@ -76,7 +76,7 @@ impl AvroEncoder {
             put_signed(out, i64::from(*value != Value::Null));
             match value {
                 Value::Null => {}
-                Value::Number(x) => out.extend(x.to_le_bytes()),
+                Value::Number(x) | Value::Id(Id { near: x, .. }) => out.extend(x.to_le_bytes()),
                 Value::Bool(flag) => out.push(u8::from(*flag)),
                 Value::Text(json) if matches!(ty, Type::List(_)) => push_list(out, json),
                 Value::Text(text) => push_text(out, text),

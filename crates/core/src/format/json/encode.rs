@@ -17,6 +17,7 @@ fn push_value(out: &mut Vec<u8>, value: &Value) {
             out.extend(itoa::Buffer::new().format(*x as i64).bytes())
         }
         Value::Number(x) => out.extend(ryu::Buffer::new().format(*x).bytes()),
+        Value::Id(id) => out.extend(itoa::Buffer::new().format(id.whole()).bytes()),
         Value::Text(text) => push_json_text(out, text),
     }
 }

@@ -4,10 +4,10 @@
 //! A document that has a valid one's text around valid scalars is valid, and has the same structure. Anything
 //! else, even an escape in a string, is left to the parser.
 
+use super::scanner::Found;
 use super::template::ByteTemplates;
 use crate::data::short;
 use crate::format::token::Token;
-use std::borrow::Cow;
 use std::ops::Range;
 
 const MAX_LAYOUTS: usize = 3;
@@ -18,6 +18,8 @@ struct Piece {
     before: Box<[u8]>,
     /// Which token the scalar after it is.
     token: Option<usize>,
+    /// Whether a path goes on past that scalar, so that as text it would have to be read as JSON.
+    is_passed: bool,
 }
 
 struct MemberOrder {
@@ -50,9 +52,9 @@ impl MemberOrders {
         found.inspect(|layout| self.templates.learn(text, layout.scalars(text.as_bytes()), tokens.len())).is_some()
     }
 
-    /// `text` must be valid JSON in which the tokens began at the second number of their `places`.
-    pub fn learn(&mut self, text: &str, tokens: &[Token<'_>], places: &[(usize, usize)]) {
-        if self.room == 0 || tokens.contains(&Token::Nested) {
+    /// `text` must be valid JSON in which the tokens were found.
+    pub fn learn(&mut self, text: &str, tokens: &[Token<'_>], Found { places, passed }: &Found) {
+        if self.room == 0 || tokens.iter().any(|token| matches!(token, Token::Nested(_))) {
             return;
         }
         let bytes = text.as_bytes();
@@ -69,6 +71,7 @@ impl MemberOrders {
                 pieces.push(Piece {
                     before: bytes[piece_start..at].into(),
                     token: places.iter().position(|place| place.1 == at),
+                    is_passed: passed.contains(&at),
                 });
                 piece_start = end;
             }
@@ -85,9 +88,9 @@ impl MemberOrder {
     fn read<'a>(&self, text: &'a str, tokens: &mut [Token<'a>]) -> Option<()> {
         let bytes = text.as_bytes();
         let mut at = 0;
-        for Piece { before, token } in &self.pieces {
+        for Piece { before, token, is_passed } in &self.pieces {
             let start = at + before.len();
-            if !short::equal(bytes.get(at..start)?, before) {
+            if !short::equal(bytes.get(at..start)?, before) || (*is_passed && bytes.get(start) == Some(&b'"')) {
                 return None;
             }
             at = scalar_end(bytes, start)?;
@@ -101,7 +104,7 @@ impl MemberOrder {
 
     /// Of a document that it has read: where each is, and which token.
     fn scalars(&self, bytes: &[u8]) -> impl Iterator<Item = (Range<usize>, Option<usize>)> {
-        self.pieces.iter().scan(0, move |at, Piece { before, token }| {
+        self.pieces.iter().scan(0, move |at, Piece { before, token, .. }| {
             let start = *at + before.len();
             *at = scalar_end(bytes, start)?;
             Some((start..*at, *token))
@@ -113,7 +116,7 @@ impl MemberOrder {
 #[inline(always)]
 pub fn token_at(text: &str, Range { start, end }: Range<usize>) -> Option<Token<'_>> {
     Some(match *text.as_bytes().get(start)? {
-        b'"' => Token::Text(Cow::Borrowed(text.get(start + 1..end - 1)?)),
+        b'"' => Token::Text(text.get(start + 1..end - 1)?),
         b'n' => Token::Null,
         first @ (b't' | b'f') => Token::Bool(first == b't'),
         _ => Token::Number(text.get(start..end)?),

@@ -141,7 +141,7 @@ mod tests {
             let mut tokens = vec![Token::Null; 7];
             if str::from_utf8(&bytes).is_ok_and(|other| template.read(other, &mut tokens).is_some()) {
                 let parsed: serde_json::Value = serde_json::from_slice(&bytes).unwrap();
-                assert_eq!(tokens[0], Token::Text(parsed["a\""].as_str().unwrap().into()));
+                assert_eq!(tokens[0], Token::Text(parsed["a\""].as_str().unwrap()));
                 assert_eq!(tokens[2].number(false).ok(), parsed["b"][1].as_f64());
                 assert_eq!((&tokens[4], &tokens[6]), (&Token::Bool(true), &Token::Missing));
                 fits += usize::from(byte != text.as_bytes()[at]);

@@ -1,6 +1,6 @@
 //! How a record says which schema it was written with.
 
-use super::datum::hex;
+use crate::format::token::uuid;
 use std::fmt;
 
 /// What single-object encoding begins with.
@@ -16,9 +16,7 @@ impl fmt::Display for SchemaId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             SchemaId::Number(number) => write!(f, "{number}"),
-            SchemaId::Guid(bytes) => {
-                f.write_str(&[0..4, 4..6, 6..8, 8..10, 10..16].map(|group| hex(&bytes[group])).join("-"))
-            }
+            SchemaId::Guid(bytes) => f.write_str(&uuid(bytes)),
         }
     }
 }
@@ -53,10 +51,11 @@ impl fmt::Display for Subject {
 }
 
 impl SchemaId {
-    pub fn from_header(value: &[u8]) -> Option<Self> {
+    /// With what follows it, which for Protobuf says which message it is.
+    pub fn from_header(value: &[u8]) -> Option<(Self, &[u8])> {
         match value.split_first()? {
-            (0, id) => Some(Self::Number(u32::from_be_bytes(*id.first_chunk()?))),
-            (1, guid) => Some(Self::Guid(*guid.first_chunk()?)),
+            (0, id) => id.split_first_chunk().map(|(id, rest)| (Self::Number(u32::from_be_bytes(*id)), rest)),
+            (1, guid) => guid.split_first_chunk().map(|(guid, rest)| (Self::Guid(*guid), rest)),
             _ => None,
         }
     }

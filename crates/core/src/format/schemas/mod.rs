@@ -3,7 +3,14 @@
 //! Decoding never waits for a registry. If a record names a schema that is not here, its batch is not taken, and the
 //! driver is told which schemas to `add` before it offers the batch again.
 
-use super::{Schema, SchemaId, Subject};
+mod framing;
+mod scanner;
+
+pub use framing::{SINGLE_OBJECT, SchemaId, Side, Subject, confluent_prefix};
+pub(super) use scanner::{Plans, ScanError, Scanner, Value};
+
+use super::{avro, protobuf};
+use crate::lang::topology::{Format, SchemaFile};
 use parking_lot::RwLock;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,10 +22,25 @@ pub struct SchemaRef {
     pub subject: Subject,
 }
 
+#[derive(Debug, Clone)]
+pub enum Schema {
+    Avro(Arc<avro::Schema>),
+    /// With the message of those records that name none.
+    Protobuf(Arc<protobuf::Schema>, protobuf::MessageId),
+}
+
+impl Schema {
+    pub fn format(&self) -> Format {
+        if let Schema::Avro(_) = self { Format::Avro } else { Format::Protobuf }
+    }
+}
+
+pub type SchemaFiles = HashMap<SchemaFile, Schema>;
+
 /// What a registry has answered for a `SchemaRef`.
 #[derive(Debug, Clone)]
 pub enum Lookup {
-    Avro(Arc<Schema>),
+    Schema(Schema),
     /// It is a JSON Schema, so the bytes are JSON.
     Json,
     /// Why its records are dead letters.
@@ -28,14 +50,13 @@ pub enum Lookup {
 /// The default has none, and no registry. That suits files, which say themselves what they hold.
 #[derive(Default)]
 pub struct Schemas {
-    /// By the path that the topology gives.
-    files: HashMap<String, Arc<Schema>>,
+    files: SchemaFiles,
     has_registry: bool,
     registered: RwLock<HashMap<SchemaRef, Lookup>>,
 }
 
 impl Schemas {
-    pub fn new(files: HashMap<String, Arc<Schema>>, has_registry: bool) -> Self {
+    pub fn new(files: SchemaFiles, has_registry: bool) -> Self {
         Self { files, has_registry, registered: RwLock::default() }
     }
 
@@ -48,8 +69,8 @@ impl Schemas {
         self.has_registry
     }
 
-    pub fn file(&self, path: &str) -> Option<Arc<Schema>> {
-        self.files.get(path).cloned()
+    pub fn file(&self, file: &SchemaFile) -> Option<Schema> {
+        self.files.get(file).cloned()
     }
 
     pub fn registered(&self, reference: &SchemaRef) -> Option<Lookup> {
@@ -60,7 +81,7 @@ impl Schemas {
         self.registered.write().insert(reference, lookup);
     }
 
-    /// So that they are asked for again. An id may be registered later, and bytes that are not Avro can name any number.
+    /// So that they are asked for again. An id may be registered later, and other bytes can seem to name any.
     pub fn forget_unusable(&self) {
         self.registered.write().retain(|_, lookup| !matches!(lookup, Lookup::Unusable(_)));
     }

@@ -1,11 +1,13 @@
 //! Cuts an expression into tokens.
 
 use super::{Fault, Span};
-use crate::data::{Nanos, duration};
+use crate::data::{Id, Nanos, duration};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Token<'a> {
     Number(f64),
+    /// A whole number that a float might not hold.
+    Id(Id),
     Duration(Nanos),
     Text(&'a str),
     /// A name, a keyword or `source.field`.
@@ -90,6 +92,9 @@ fn token(text: &str, first: char) -> Result<(Token<'_>, usize), Fault> {
 }
 
 fn quantity(word: &str) -> Result<Token<'static>, Fault> {
+    if let Some(id) = word.parse().ok().map(Id::from_whole).filter(|id| id.is_long()) {
+        return Ok(Token::Id(id));
+    }
     match word.parse::<f64>() {
         Ok(number) if number.is_finite() => Ok(Token::Number(number)),
         Ok(_) => Err(Fault::new(0..word.len(), format!("`{word}` is too large for a number"))),

@@ -1,7 +1,7 @@
 //! Plain functions of numbers and bools, each as a loop over arrays of equal length.
 
 use super::Literals;
-use crate::data::{Array, Cell, Truth, each_type, finite};
+use crate::data::{Array, Cell, Id, Truth, amount, each_type, finite};
 
 pub type Kernel = fn(&Arguments<'_>, &mut Array);
 
@@ -67,9 +67,9 @@ numeric! {
 }
 
 numeric! {
-    add: |x, y| x + y;
-    subtract: |x, y| x - y;
-    multiply: |x, y| x * y;
+    add: |x, y| amount::add(x, y);
+    subtract: |x, y| amount::add(x, -y);
+    multiply: |x, y| amount::multiply(x, y);
     divide: |x, y| x / y;
     remainder: |x, y| x % y;
     atan2: |y, x| libm::atan2(y, x);
@@ -81,10 +81,12 @@ pub fn round(args: &Arguments<'_>, out: &mut Array) {
     if args.args.len() == 1 {
         return args.map(out, |x: &f64| finite(x.round()));
     }
-    args.zip(out, |x: &f64, &digits| {
-        let scale = libm::pow(10.0, digits);
-        finite((x * scale).round() / scale)
-    });
+    args.zip(out, |&x: &f64, &digits| finite(amount::round(x, digits)));
+}
+
+/// For a number that meets an id.
+pub fn as_id(args: &Arguments<'_>, out: &mut Array) {
+    args.map(out, |&x: &f64| Id::from(x));
 }
 
 #[inline]

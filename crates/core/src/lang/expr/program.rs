@@ -1,8 +1,8 @@
 //! A plain expression as a flat list of steps, each of which fills one register for many rows at once.
 
 use super::Literals;
-use super::plain::{Arguments, Kernel};
-use crate::data::{Array, Cell, Type, Value, each_type, finite};
+use super::plain::{self, Arguments, Kernel};
+use crate::data::{Array, Cell, Type, Value, amount, each_type, finite};
 
 pub type Register = usize;
 pub type Summand = (f64, Option<Register>);
@@ -34,16 +34,45 @@ pub struct Registers(Vec<Array>);
 /// As many sums as stay in the processor's registers.
 const LANES: usize = 16;
 
+#[inline(always)]
+fn values_of<const N: usize>(register: Option<Register>, registers: &[Array], row: usize) -> &[f64] {
+    register.map_or(&[1.0; N][..], |register| &registers[register].cells()[row..row + N])
+}
+
 #[inline]
 fn add_up<const N: usize>(summands: &[Summand], registers: &[Array], first_row: usize, out: &mut [[f64; N]]) {
+    let are_weights_short = summands.iter().all(|(weight, _)| weight.to_bits() & amount::LOW_BITS == 0);
     for (row, out) in (first_row..).step_by(N).zip(out) {
-        let mut sums = [0.0; N];
-        for &(weight, register) in summands {
-            let values = register.map_or(&[1.0; N][..], |register| &registers[register].cells()[row..row + N]);
-            sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += weight * value);
-        }
-        *out = sums.map(finite);
+        let in_floats = are_weights_short.then(|| add_floats(summands, registers, row)).flatten();
+        *out = in_floats.unwrap_or_else(|| add_amounts(summands, registers, row)).map(finite);
     }
+}
+
+/// `None` if the sums of amounts might differ from these.
+#[inline(always)]
+fn add_floats<const N: usize>(summands: &[Summand], registers: &[Array], row: usize) -> Option<[f64; N]> {
+    let mut sums = [0.0_f64; N];
+    let mut bits = 0;
+    for &(weight, register) in summands {
+        for (sum, value) in sums.iter_mut().zip(values_of::<N>(register, registers, row)) {
+            let product = weight * value;
+            bits |= sum.to_bits() | value.to_bits() | product.to_bits();
+            *sum += product;
+        }
+    }
+    (bits & amount::LOW_BITS == 0).then_some(sums)
+}
+
+#[inline(never)]
+fn add_amounts<const N: usize>(summands: &[Summand], registers: &[Array], row: usize) -> [f64; N] {
+    let mut sums = [0.0; N];
+    for (index, &(weight, register)) in summands.iter().enumerate() {
+        for (sum, &value) in sums.iter_mut().zip(values_of::<N>(register, registers, row)) {
+            let product = amount::multiply(weight, value);
+            *sum = if index == 0 { product } else { amount::add(*sum, product) };
+        }
+    }
+    sums
 }
 
 impl Program {
@@ -63,6 +92,10 @@ impl Program {
 
     pub fn call(&mut self, kernel: Kernel, args: Vec<Register>, literals: &Literals) -> Register {
         self.push(Step::Call { kernel, args, literals: Box::new(literals.clone()) })
+    }
+
+    pub fn as_id(&mut self, number: Register) -> Register {
+        self.call(plain::as_id, vec![number], &Literals::default())
     }
 
     /// The same, bit for bit, as a step for each operator, in one pass.

@@ -201,6 +201,7 @@ impl<'a> Parser<'a> {
         }
         self.next += 1;
         let kind = match token {
+            Token::Id(id) => ExprKind::Literal(Value::Id(id)),
             Token::Number(number) => ExprKind::Literal(Value::Number(number)),
             Token::Duration(nanos) => ExprKind::Duration(nanos),
             Token::Text(text) => ExprKind::Literal(Value::Text(text.into())),

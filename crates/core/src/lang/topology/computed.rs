@@ -2,7 +2,8 @@
 
 use super::FieldType;
 use super::check::{Checker, Names, Scope};
-use super::source::{DeclaredExpr, DeclaredSource};
+use super::field::DeclaredExpr;
+use super::source::DeclaredSource;
 use crate::data::{Nanos, PhaseLength, Type};
 use crate::lang::expr::Fault;
 use crate::lang::expr::syntax::Expr;

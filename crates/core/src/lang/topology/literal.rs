@@ -1,5 +1,6 @@
 //! Reads the arguments that must be written out, such as windows and regexes.
 
+use crate::data::Id;
 use crate::data::{Nanos, PhaseLength, Value, duration};
 use crate::lang::expr::functions::Param;
 use crate::lang::expr::relevance::Terms;
@@ -38,7 +39,9 @@ pub fn read(arg: &Expr, param: Param, literals: &mut Literals) -> Result<(), Mis
         (Param::Count(limit), _) => literals.number = Some(count(arg, limit)? as f64),
         (Param::Fraction, &ExprKind::Literal(Value::Number(q))) if q <= 1.0 => literals.number = Some(q),
         (Param::Fraction, _) => return expected("a number from 0 to 1, written out,"),
-        (Param::Floor, &ExprKind::Literal(Value::Number(floor))) => literals.number = Some(floor),
+        (Param::Floor, &ExprKind::Literal(Value::Number(floor) | Value::Id(Id { near: floor, .. }))) => {
+            literals.number = Some(floor)
+        }
         (Param::Floor, _) => return expected("a number that is not negative, written out,"),
         (_, ExprKind::Literal(Value::Text(text))) => {
             literals.texts.push(text.to_string());

@@ -5,10 +5,13 @@ mod check;
 mod computed;
 mod diagnostics;
 mod document;
+mod field;
+mod ids;
 mod level;
 mod literal;
 mod node;
 mod order;
+mod path;
 mod reads;
 mod record_sources;
 mod record_warnings;
@@ -17,21 +20,26 @@ mod source;
 mod term;
 #[cfg(test)]
 mod tests;
+mod topics;
 mod warnings;
 
 pub use diagnostics::Diagnostics;
 pub use document::topic_name_fault;
+pub use field::{Field, FieldType, MAX_SCALE};
 pub use level::{KeyId, Level};
 pub use node::{Model, Node, Tolerance};
+pub use path::Path;
 pub use reads::{Read, reads};
 pub use sink::{Each, Framing, Sink, Trigger};
-pub use source::{Field, FieldType, Format, IdleAfter, LatePolicy, Path, Source, TimeFormat};
+pub use source::{Format, IdleAfter, KeyFormat, LatePolicy, SchemaFile, Source, TimeFormat};
 pub use term::{Grouping, Side, Term, TermKind};
+pub use topics::Topics;
 
 use super::expr::Fault;
 use crate::data::{PhaseLength, duration};
 use check::{Checker, Names};
 use document::Document;
+use std::collections::BTreeSet;
 
 pub const MAX_BYTES: usize = 16 << 20;
 pub const MAX_NODES: usize = 100_000;
@@ -58,9 +66,11 @@ impl Topology {
     /// There is a topology exactly when the diagnostics hold no error.
     pub fn load(text: &str) -> (Option<Topology>, Diagnostics) {
         let mut diagnostics = Diagnostics::default();
-        let topology = read(text, &mut diagnostics).filter(|_| diagnostics.errors.is_empty());
-        if let Some(topology) = &topology {
+        let mut topology = read(text, &mut diagnostics).filter(|_| diagnostics.errors.is_empty());
+        if let Some(topology) = &mut topology {
+            topics::exclude_own(topology);
             diagnostics.warnings = warnings::find(topology);
+            ids::mark(topology);
         }
         (topology, diagnostics)
     }
@@ -83,12 +93,23 @@ impl Topology {
         !self.sources[source].is_table || self.sources.iter().all(|source| source.is_table)
     }
 
-    /// The topics that sources read, each once.
-    pub fn source_topics(&self) -> Vec<&str> {
-        let mut topics: Vec<&str> = self.sources.iter().map(|source| source.topic.as_str()).collect();
-        topics.sort_unstable();
-        topics.dedup();
-        topics
+    /// The topics that sources name, each once. A pattern names none.
+    pub fn named_topics(&self) -> Vec<&str> {
+        let named = self.sources.iter().flat_map(|source| source.topics.named());
+        named.map(String::as_str).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    pub fn has_topic_pattern(&self) -> bool {
+        self.sources.iter().any(|source| source.topics.named().is_empty())
+    }
+
+    /// Each with its number.
+    pub fn sources_of<'t>(&'t self, topic: &'t str) -> impl Iterator<Item = (usize, &'t Source)> {
+        self.sources.iter().enumerate().filter(move |(_, source)| source.topics.contains(topic))
+    }
+
+    pub fn reads(&self, topic: &str) -> bool {
+        self.sources_of(topic).next().is_some()
     }
 
     #[cfg(test)]

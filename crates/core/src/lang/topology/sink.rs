@@ -2,7 +2,6 @@
 
 use super::check::{Checker, Scope};
 use super::document::{Document, Item, Table};
-use super::source::FORMATS;
 use super::{Format, Level, Term};
 use crate::data::{Nanos, Type};
 use crate::lang::expr::syntax::Expr;
@@ -62,7 +61,7 @@ impl Each {
     }
 }
 
-/// How an Avro record says which schema it has.
+/// How a record of Avro or Protobuf says which schema it has.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Framing {
     Registry,
@@ -136,10 +135,19 @@ pub(super) fn declare(document: &mut Document<'_>, item: Item<'_>) -> DeclaredSi
     const FRAMINGS: [(&str, Framing); 3] =
         [("registry", Framing::Registry), ("single-object", Framing::SingleObject), ("bare", Framing::Bare)];
     let [format, key_format] = ["format", "key_format"]
-        .map(|name| get(name).and_then(|item| document.choice(item, &FORMATS)).unwrap_or(Format::Json));
-    if let Some(item) = get("framing").or(get("key_format")).filter(|_| format != Format::Avro) {
-        let fault = Fault::new(item.name_span(), format!("`{}` is for Avro", item.name));
-        document.faults.push(fault.help("add `format = \"avro\"`"));
+        .map(|name| get(name).and_then(|item| document.choice(item, &Format::ALL[..3])).unwrap_or(Format::Json));
+    let framing = get("framing").and_then(|item| document.choice(item, &FRAMINGS)).unwrap_or(Framing::Registry);
+    if let Some(item) = get("framing").or(get("key_format")).filter(|_| !format.has_schema()) {
+        let fault = Fault::new(item.name_span(), format!("`{}` is for Avro and Protobuf", item.name));
+        document.faults.push(fault.help("add `format = \"avro\"`, or `format = \"protobuf\"`"));
+    } else if let Some(item) = get("key_format").filter(|_| key_format.has_schema() && key_format != format) {
+        let message = format!("the keys of a sink that is {0} are text or {0}", format.title());
+        document.faults.push(Fault::new(item.span(), message));
+    } else if let Some(item) = get("framing").filter(|_| (framing, format) == (Framing::SingleObject, Format::Protobuf))
+    {
+        document
+            .faults
+            .push(Fault::new(item.span(), "only Avro has single objects").help("write `registry` or `bare`"));
     }
     DeclaredSink {
         name: item.name.into(),
@@ -147,7 +155,7 @@ pub(super) fn declare(document: &mut Document<'_>, item: Item<'_>) -> DeclaredSi
         topic: topic.and_then(|item| document.topic_name(item)).unwrap_or_default(),
         format,
         key_format,
-        framing: get("framing").and_then(|item| document.choice(item, &FRAMINGS)).unwrap_or(Framing::Registry),
+        framing,
         trigger,
         condition: get("alert").or(get("when")).and_then(|item| document.expression(item)),
         each,
@@ -254,11 +262,12 @@ pub(super) fn check(sink: &DeclaredSink, checker: &mut Checker<'_>) -> Sink {
     let mut seen = HashSet::new();
     let is_unfit = |name: &str| {
         let is_word = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        sink.format == Format::Avro && !(is_word && name.starts_with(|c: char| !c.is_ascii_digit()))
+        sink.format.has_schema() && !(is_word && name.starts_with(|c: char| !c.is_ascii_digit()))
     };
     let own = (sink.name.as_str(), &sink.span, "rename the sink");
     for (name, span, help) in keys.clone().chain(members.clone()).chain([own]).filter(|(name, ..)| is_unfit(name)) {
-        let message = format!("`{name}` cannot be a name in Avro, which takes only ASCII letters, digits and `_`");
+        let format = sink.format.title();
+        let message = format!("`{name}` cannot be a name in {format}, which takes only ASCII letters, digits and `_`");
         checker.faults.push(Fault::new(span.clone(), message).help(help));
     }
     for (name, span, help) in keys.chain(members) {

@@ -1,23 +1,28 @@
 //! A source's settings.
 
-use super::document::{Document, Item, is_word};
-use super::{Level, Term};
-use crate::data::{Array, Nanos, Type, Value, duration};
+use super::document::{Document, Item, Table};
+use super::field::{self, DeclaredExpr};
+use super::{Field, Level, Path, Term, Topics, path, topics};
+use crate::data::{Array, Nanos, duration};
 use crate::lang::expr::syntax::Expr;
 use crate::lang::expr::time::Start;
 use crate::lang::expr::{Fault, Span, time};
 use jiff::tz::TimeZone;
-use std::collections::BTreeMap;
-use std::fmt;
+use std::collections::{BTreeMap, HashSet};
 
 #[derive(Debug, Clone)]
 pub struct Source {
     pub name: String,
-    pub topic: String,
+    pub topics: Topics,
     pub format: Format,
-    /// Files of Avro schemas, from the topology's folder, for records that name none.
-    pub schema: Option<String>,
-    pub key_schema: Option<String>,
+    pub key_format: KeyFormat,
+    /// For records that name no schema.
+    pub schema: Option<SchemaFile>,
+    pub key_schema: Option<SchemaFile>,
+    /// The names of the cells of CSV.
+    pub columns: Vec<String>,
+    /// The path of the arrays whose elements are the records.
+    pub unnest: Option<String>,
     pub level: Level,
     /// In the order of the level's names.
     pub key: Vec<(String, Path)>,
@@ -57,13 +62,82 @@ pub enum IdleAfter {
     Never,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Format {
     Json,
     Avro,
+    Protobuf,
+    Csv,
+    Influx,
 }
 
-pub(super) const FORMATS: [(&str, Format); 2] = [("json", Format::Json), ("avro", Format::Avro)];
+impl Format {
+    pub(super) const ALL: [(&str, Format); 5] = [
+        ("json", Format::Json),
+        ("avro", Format::Avro),
+        ("protobuf", Format::Protobuf),
+        ("csv", Format::Csv),
+        ("influx", Format::Influx),
+    ];
+
+    /// As a topology writes it.
+    pub fn name(self) -> &'static str {
+        Self::ALL[self as usize].0
+    }
+
+    /// As people write it.
+    pub fn title(self) -> &'static str {
+        ["JSON", "Avro", "Protobuf", "CSV", "line protocol"][self as usize]
+    }
+
+    pub fn has_schema(self) -> bool {
+        matches!(self, Format::Avro | Format::Protobuf)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum KeyFormat {
+    /// Or JSON. Where payloads have schemas, or paths go into the key, one that names a schema is read by that.
+    Text,
+    Long,
+    Int,
+    Uuid,
+    Avro,
+    Protobuf,
+}
+
+impl KeyFormat {
+    const ALL: [(&str, KeyFormat); 6] = [
+        ("text", KeyFormat::Text),
+        ("long", KeyFormat::Long),
+        ("int", KeyFormat::Int),
+        ("uuid", KeyFormat::Uuid),
+        ("avro", KeyFormat::Avro),
+        ("protobuf", KeyFormat::Protobuf),
+    ];
+
+    pub fn name(self) -> &'static str {
+        Self::ALL[self as usize].0
+    }
+
+    /// If it is one that has schemas.
+    pub fn format(self) -> Option<Format> {
+        match self {
+            KeyFormat::Avro => Some(Format::Avro),
+            KeyFormat::Protobuf => Some(Format::Protobuf),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct SchemaFile {
+    /// From the topology's folder.
+    pub path: String,
+    pub format: Format,
+    /// Of Protobuf. `None` will do if the file has only one.
+    pub message: Option<String>,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum LatePolicy {
@@ -79,81 +153,6 @@ pub enum TimeFormat {
     Pattern(String),
 }
 
-#[derive(Debug, Clone)]
-pub struct Field {
-    pub name: String,
-    pub ty: FieldType,
-    pub path: Path,
-    /// For a computed field: a plain term on the source's other fields.
-    pub expr: Option<Term>,
-    pub default: Value,
-    pub span: Span,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum FieldType {
-    Number,
-    Bool,
-    Text,
-    Time,
-}
-
-impl FieldType {
-    pub fn value_type(self) -> Type {
-        match self {
-            FieldType::Number | FieldType::Time => Type::Number,
-            FieldType::Bool => Type::Bool,
-            FieldType::Text => Type::Text,
-        }
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Path {
-    Member(String),
-    Value,
-    Key,
-    KeyMember(String),
-    Header(String),
-    /// The computed field of this name.
-    Computed(String),
-    /// The record's own place in its topic. No topology can name these; `why` finds a record by them.
-    Partition,
-    Offset,
-}
-
-impl Path {
-    fn parse(text: &str) -> Result<Path, String> {
-        Ok(match text.split_once('.') {
-            _ if !(1..=1024).contains(&text.len()) => {
-                return Err("a path is from 1 to the limit of 1024 bytes long".into());
-            }
-            _ if text == "$value" => Path::Value,
-            _ if text == "$key" => Path::Key,
-            Some(("$key", rest)) => Path::KeyMember(rest.into()),
-            Some(("$header", rest)) => Path::Header(rest.into()),
-            Some(("$" | "$value", rest)) => {
-                return Err(format!("members of the payload need no prefix: write `{rest}`"));
-            }
-            _ => Path::Member(text.into()),
-        })
-    }
-}
-
-impl fmt::Display for Path {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Path::Member(path) | Path::Computed(path) => f.write_str(path),
-            Path::Value => f.write_str("$value"),
-            Path::Key => f.write_str("$key"),
-            Path::Partition => f.write_str("its partition"),
-            Path::Offset => f.write_str("its offset"),
-            Path::KeyMember(path) => write!(f, "$key.{path}"),
-            Path::Header(name) => write!(f, "$header.{name}"),
-        }
-    }
-}
-
 /// A source whose level and conditions are still to be filled in.
 pub(super) struct DeclaredSource {
     pub source: Source,
@@ -163,17 +162,17 @@ pub(super) struct DeclaredSource {
     pub computed: BTreeMap<String, DeclaredExpr>,
 }
 
-/// A computed field's expression, with what is declared of its type.
-pub(super) struct DeclaredExpr {
-    pub expr: Expr,
-    pub ty: Option<FieldType>,
-}
-
-const SETTINGS: [&str; 20] = [
+const SETTINGS: [&str; 26] = [
     "topic",
+    "topic_pattern",
     "format",
+    "key_format",
     "schema",
+    "message",
     "key_schema",
+    "key_message",
+    "columns",
+    "unnest",
     "key",
     "time",
     "time_format",
@@ -196,10 +195,10 @@ pub(super) fn declare(document: &mut Document<'_>, item: Item<'_>) -> DeclaredSo
     let source = Source::named(document.identifier(item), item.name_span());
     let mut declared = DeclaredSource { source, filter: None, delete_when: None, computed: BTreeMap::new() };
     if let Some(table) = document.table(item, &format!("source `{}`", item.name), &SETTINGS) {
-        document.required(&table, "topic", "topic = \"readings\"");
         for setting in SETTINGS.iter().filter_map(|name| table.get(name)) {
             apply(document, setting, &mut declared);
         }
+        check_together(document, &table, &declared.source);
     }
     for (_, path) in &mut declared.source.key {
         if let Path::Member(name) = path
@@ -214,21 +213,28 @@ pub(super) fn declare(document: &mut Document<'_>, item: Item<'_>) -> DeclaredSo
 fn apply(document: &mut Document<'_>, item: Item<'_>, declared: &mut DeclaredSource) -> Option<()> {
     let source = &mut declared.source;
     match item.name {
-        "topic" => source.topic = document.topic_name(item)?,
-        "format" => source.format = document.choice(item, &FORMATS)?,
-        "schema" | "key_schema" if source.format != Format::Avro => {
-            let fault = Fault::new(item.name_span(), format!("`{}` is for Avro", item.name));
-            return document.fail(fault.help("add `format = \"avro\"`"));
+        "topic" => source.topics = topics::named(document, item)?,
+        "topic_pattern" => source.topics = topics::pattern(document, item)?,
+        "format" => source.format = document.choice(item, &Format::ALL)?,
+        "key_format" => source.key_format = document.choice(item, &KeyFormat::ALL)?,
+        "schema" => source.schema = Some(schema_file(document, item, Some(source.format), "format")?),
+        "key_schema" => {
+            let unless_said = (source.key_format == KeyFormat::Text).then_some(source.format);
+            let format = source.key_format.format().or(unless_said);
+            source.key_schema = Some(schema_file(document, item, format, "key_format")?);
         }
-        "schema" => source.schema = Some(document.text(item)?.into()),
-        "key_schema" => source.key_schema = Some(document.text(item)?.into()),
+        "message" => name_message(document, item, &mut source.schema, "schema")?,
+        "key_message" => name_message(document, item, &mut source.key_schema, "key_schema")?,
+        "columns" => source.columns = columns(document, item)?,
+        "unnest" => source.unnest = Some(path::of_array(document, item)?),
         "key" => source.key = key(document, item)?,
-        "time" => source.time = Some(path(document, item)?),
-        "time_format" => source.time_format = document.parsed(item, TIME_FORMATS, time_format)?,
+        "time" => source.time = Some(path::declare(document, item)?).filter(|path| *path != Path::Timestamp),
+        "time_format" => source.time_format = time_format(document, item)?,
         "timezone" => source.timezone = document.parsed(item, time::HOW_TO_NAME_A_ZONE, time::zone)?,
         "fields" => {
             let entries = item.entries().or_else(|| document.expected(item, "a table such as { rms = \"number\" }"))?;
-            source.fields = entries.into_iter().map(|entry| field(document, entry, &mut declared.computed)).collect();
+            let declare = |entry| field::declare(document, entry, &mut declared.computed);
+            source.fields = entries.into_iter().map(declare).collect();
             source.fields.sort_by(|a, b| a.name.cmp(&b.name));
         }
         "where" => declared.filter = document.expression(item),
@@ -281,19 +287,75 @@ fn duration_or_never(document: &mut Document<'_>, item: Item<'_>, least: Nanos) 
 
 const TIME_FORMATS: &str = "write `auto`, `s`, `ms`, `us`, `ns`, or a strftime pattern such as `%d/%m/%Y %H:%M`";
 
-fn time_format(text: &str) -> Result<TimeFormat, String> {
-    Ok(match text {
-        "auto" => TimeFormat::Auto,
-        "s" => TimeFormat::Unit(9),
-        "ms" => TimeFormat::Unit(6),
-        "us" => TimeFormat::Unit(3),
-        "ns" => TimeFormat::Unit(0),
-        _ => time::check_pattern(text).map(|()| TimeFormat::Pattern(text.into()))?,
+pub(super) fn time_format(document: &mut Document<'_>, item: Item<'_>) -> Option<TimeFormat> {
+    document.parsed(item, TIME_FORMATS, |text| {
+        Ok(match text {
+            "auto" => TimeFormat::Auto,
+            "s" => TimeFormat::Unit(9),
+            "ms" => TimeFormat::Unit(6),
+            "us" => TimeFormat::Unit(3),
+            "ns" => TimeFormat::Unit(0),
+            _ => time::check_pattern(text).map(|()| TimeFormat::Pattern(text.into()))?,
+        })
     })
 }
 
-fn path(document: &mut Document<'_>, item: Item<'_>) -> Option<Path> {
-    document.parsed(item, "a path is `a.b.0.c`, `$key`, `$key.id`, `$header.name` or `$value`", Path::parse)
+/// `setting` is the one that gives the format.
+fn schema_file(
+    document: &mut Document<'_>,
+    item: Item<'_>,
+    format: Option<Format>,
+    setting: &str,
+) -> Option<SchemaFile> {
+    let Some(format) = format.filter(|format| format.has_schema()) else {
+        let fault = Fault::new(item.name_span(), format!("`{}` is for Avro and Protobuf", item.name));
+        return document.fail(fault.help(format!("add `{setting} = \"avro\"`, or `{setting} = \"protobuf\"`")));
+    };
+    Some(SchemaFile { path: document.text(item)?.into(), format, message: None })
+}
+
+/// `setting` is the one that gives the file.
+fn name_message(
+    document: &mut Document<'_>,
+    item: Item<'_>,
+    file: &mut Option<SchemaFile>,
+    setting: &str,
+) -> Option<()> {
+    let Some(file) = file.as_mut().filter(|file| file.format == Format::Protobuf) else {
+        let fault = Fault::new(item.name_span(), format!("`{}` is for Protobuf with a `{setting}` file", item.name));
+        return document.fail(fault.help("a record from a registry names its message itself"));
+    };
+    file.message = Some(document.text(item)?.into());
+    Some(())
+}
+
+fn columns(document: &mut Document<'_>, item: Item<'_>) -> Option<Vec<String>> {
+    let items = item.elements().filter(|items| !items.is_empty());
+    let items = items.or_else(|| document.expected(item, "a list of names, such as [\"id\", \"x\"]"))?;
+    let names: Vec<&str> = items.iter().map(|&item| document.text(item)).collect::<Option<_>>()?;
+    let mut seen = HashSet::new();
+    match names.iter().find(|name| !name.is_empty() && !seen.insert(**name)) {
+        Some(name) => document.fail(Fault::new(item.span(), format!("two columns are named `{name}`"))),
+        None => Some(names.into_iter().map(String::from).collect()),
+    }
+}
+
+/// The settings that need or exclude each other.
+fn check_together(document: &mut Document<'_>, table: &Table<'_>, source: &Source) {
+    match (table.get("topic"), table.get("topic_pattern")) {
+        (Some(_), Some(pattern)) => {
+            document
+                .faults
+                .push(Fault::new(pattern.name_span(), "a source has a `topic` or a `topic_pattern`, not both"));
+        }
+        (None, None) => _ = document.required(table, "topic", "topic = \"readings\""),
+        _ => {}
+    }
+    if source.format == Format::Csv {
+        document.required(table, "columns", "columns = [\"id\", \"x\"]");
+    } else if let Some(columns) = table.get("columns") {
+        document.faults.push(Fault::new(columns.name_span(), "`columns` is for CSV").help("add `format = \"csv\"`"));
+    }
 }
 
 fn key(document: &mut Document<'_>, item: Item<'_>) -> Option<Vec<(String, Path)>> {
@@ -303,7 +365,7 @@ fn key(document: &mut Document<'_>, item: Item<'_>) -> Option<Vec<(String, Path)
         _ => return document.expected(item, "a list such as [\"machine\"], or a table such as { machine = \"$key\" }"),
     };
     let mut key: Vec<_> =
-        named.into_iter().filter_map(|(name, e)| Some((name.to_string(), path(document, e)?))).collect();
+        named.into_iter().filter_map(|(name, e)| Some((name.to_string(), path::declare(document, e)?))).collect();
     key.sort_by(|a, b| a.0.cmp(&b.0));
     if let Some(pair) = key.windows(2).find(|pair| pair[0].0 == pair[1].0) {
         return document.fail(Fault::new(item.span(), format!("the key has `{}` twice", pair[0].0)));
@@ -311,61 +373,16 @@ fn key(document: &mut Document<'_>, item: Item<'_>) -> Option<Vec<(String, Path)
     Some(key)
 }
 
-fn field(document: &mut Document<'_>, item: Item<'_>, computed: &mut BTreeMap<String, DeclaredExpr>) -> Field {
-    use FieldType::{Bool, Number, Text, Time};
-    const TYPES: [(&str, FieldType); 4] = [("number", Number), ("bool", Bool), ("text", Text), ("time", Time)];
-    let name = item.name;
-    let mut field = Field {
-        name: name.into(),
-        ty: Number,
-        path: Path::Member(name.into()),
-        expr: None,
-        default: Value::Null,
-        span: item.name_span(),
-    };
-    if !is_word(name) {
-        let fault = Fault::new(item.name_span(), format!("expressions could not refer to a field named `{name}`"));
-        document
-            .faults
-            .push(fault.help(format!("name it with letters, digits and `_`, as in `x = {{ path = {name:?} }}`")));
-    }
-    if item.as_str().is_some() {
-        field.ty = document.choice(item, &TYPES).unwrap_or(Number);
-    } else if let Some(table) = document.table(item, &format!("field `{name}`"), &["type", "path", "expr", "default"]) {
-        let declared_type = table.get("type").and_then(|ty| document.choice(ty, &TYPES));
-        field.ty = declared_type.unwrap_or(Number);
-        if let Some(expr) = table.get("expr") {
-            if let Some(path) = table.get("path") {
-                document.faults.push(Fault::new(path.name_span(), "a field has a `path` or an `expr`, and not both"));
-            }
-            field.path = Path::Computed(name.into());
-            // Its type is not known yet, so its default is checked with its expression.
-            let default =
-                |item: Item<'_>| item.scalar().or_else(|| document.expected(item, "a number, a bool or text"));
-            field.default = table.get("default").and_then(default).unwrap_or(Value::Null);
-            if let Some(expr) = document.expression(expr) {
-                computed.insert(name.into(), DeclaredExpr { expr, ty: declared_type });
-            }
-            return field;
-        }
-        field.path = table.get("path").and_then(|item| path(document, item)).unwrap_or(field.path);
-        if let Some(default) = table.get("default") {
-            let ty = field.ty.value_type();
-            let value = default.scalar().filter(|value| value.ty() == Some(ty));
-            field.default =
-                value.or_else(|| document.expected(default, &format!("{ty}, like its field"))).unwrap_or(Value::Null);
-        }
-    }
-    field
-}
-
 impl Source {
     /// With the default of every setting.
     pub fn named(name: String, span: Span) -> Self {
         Source {
             name,
-            topic: String::new(),
+            topics: Topics::Named(Vec::new()),
             format: Format::Json,
+            key_format: KeyFormat::Text,
+            columns: Vec::new(),
+            unnest: None,
             schema: None,
             key_schema: None,
             level: Level::GLOBAL,
@@ -389,6 +406,12 @@ impl Source {
             max_future: Nanos::from_secs(60),
             span,
         }
+    }
+
+    /// Those of the time, the key and the fields, with each alternative by itself.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        let of_key = self.key.iter().map(|(_, path)| path);
+        self.time.iter().chain(of_key).chain(self.fields.iter().map(|field| &field.path)).flat_map(Path::alternatives)
     }
 
     pub fn field_named(&self, name: &str) -> Option<usize> {

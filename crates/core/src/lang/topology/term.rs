@@ -106,6 +106,14 @@ impl Term {
         }
     }
 
+    pub(super) fn children_mut(&mut self) -> &mut [Term] {
+        match &mut self.kind {
+            TermKind::Call { args, .. } | TermKind::By { args, .. } => args,
+            TermKind::At { operand, .. } | TermKind::Top { operand, .. } => std::slice::from_mut(operand),
+            _ => &mut [],
+        }
+    }
+
     /// This term and all those inside it, parents first and from left to right.
     pub fn walk(&self) -> impl Iterator<Item = &Term> {
         let mut stack = vec![self];
@@ -155,7 +163,12 @@ impl Term {
             TermKind::Literal(value) => program.constant(value, self.ty),
             TermKind::Records(_) => program.constant(&Value::Bool(true), Type::Bool),
             TermKind::Call { function: Function { family: Family::Plain(kernel), .. }, args, literals } => {
-                let args = args.iter().map(|arg| arg.compile(program, input)).collect();
+                let has_id = args.iter().any(|arg| arg.ty == Type::Id);
+                let compile = |arg: &Term| match arg.compile(program, input) {
+                    number if has_id && arg.ty == Type::Number => program.as_id(number),
+                    other => other,
+                };
+                let args = args.iter().map(compile).collect();
                 program.call(*kernel, args, literals)
             }
             _ => unreachable!("whatever is not plain is an input"),

@@ -46,14 +46,14 @@ fn spans_for_records(topology: &Topology) -> HashSet<&Span> {
 /// A job that reads what it writes can go round for ever, and `replay` would not show that.
 fn feedback(topology: &Topology, warnings: &mut Vec<Fault>) {
     for source in &topology.sources {
-        for sink in topology.sinks.iter().filter(|sink| sink.topic == source.topic) {
+        for sink in topology.sinks.iter().filter(|sink| source.topics.contains(&sink.topic)) {
             let message = format!(
                 "sink `{}` writes to `{}`, which source `{}` reads, so the job feeds itself",
                 sink.name, sink.topic, source.name
             );
             warnings.push(Fault::new(sink.span.clone(), message).help("give the sink another topic"));
         }
-        if source.topic == super::dead_letter_topic(&topology.name) {
+        if source.topics.contains(&super::dead_letter_topic(&topology.name)) {
             let message = format!("source `{}` reads this job's dead letters, so the job feeds itself", source.name);
             warnings.push(Fault::new(source.span.clone(), message).help("read them in a job with another `name`"));
         }

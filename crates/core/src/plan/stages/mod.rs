@@ -157,8 +157,11 @@ impl PhysicalPlan {
 
     /// The task that reads a partition. Topics begin at different tasks, so that small ones spread out too.
     pub fn reader_of(&self, topic: &str, partition: i32) -> usize {
-        let topics = self.plan.topology.source_topics();
-        let first = topics.partition_point(|&other| other < topic) * self.tasks / topics.len();
+        let named = self.plan.topology.named_topics();
+        let first = match named.binary_search(&topic) {
+            Ok(place) => place * self.tasks / named.len(),
+            Err(_) => (xxhash_rust::xxh3::xxh3_64(topic.as_bytes()) % self.tasks as u64) as usize,
+        };
         (first + partition.unsigned_abs() as usize) % self.tasks
     }
 }

@@ -2,10 +2,13 @@
 
 use super::Sources;
 use crate::data::{Batch, BatchSlice, Nanos, Offset, Phase, PhasedBatch};
-use crate::format::{Cause, DecodeStatus, Decoded, Encoding, NO_TIME, OwnedRecord, RawRecords};
+use crate::format::{
+    Cause, Circumstances, DecodeStatus, Decoded, Decoder, Encoding, NO_TIME, OwnedRecord, Presence, RawRecords,
+};
 use crate::lang::expr::time;
 use crate::lang::topology::LatePolicy;
 use crate::task::{LateCause, Leap, PartitionId, Reason, TaskOptions};
+use crate::time::Reader;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
@@ -24,6 +27,8 @@ pub struct Rejection {
     pub source: usize,
     pub reason: Reason,
     pub cause: Cause,
+    /// Whether only some of the record's elements were turned away.
+    pub is_partial: bool,
 }
 
 /// What has become of one batch of a partition's records.
@@ -51,6 +56,7 @@ impl Sources {
         let mut rejected: BTreeMap<usize, Vec<Rejection>> = BTreeMap::new();
         let mut batches = Vec::new();
         for (reader, decoded) in decoded.into_iter().enumerate() {
+            let decoded = self.complete(reader, records, decoded, to);
             batches.push(self.assign_for_reader(reader, records, decoded, &mut rejected, to));
         }
 
@@ -58,7 +64,8 @@ impl Sources {
         partition.records += records.len() as u64;
         let mut dead_letters = Vec::new();
         for (index, rejections) in rejected {
-            partition.turned_away += u64::from(rejections.len() == partition.readers.len());
+            let whole = rejections.iter().filter(|rejection| !rejection.is_partial).count();
+            partition.turned_away += u64::from(whole == partition.readers.len());
             let letter = DeadLetter {
                 topic: partition.topic.clone(),
                 partition: partition.number,
@@ -73,16 +80,46 @@ impl Sources {
         Assigned { batches, dead_letters }
     }
 
+    /// Does what could not be done side by side with other batches, and notes what the records' fields were like.
+    fn complete(
+        &mut self,
+        reader: usize,
+        records: &impl RawRecords,
+        mut decoded: Decoded,
+        to: &Assignment<'_>,
+    ) -> Decoded {
+        let partition = &self.inputs.partitions[to.partition];
+        let decoder = &self.decoders[&partition.topic][reader];
+        let Reader { source, watermark, .. } = &partition.readers[reader];
+        let newest = watermark.newest();
+        if decoded.relied_on_newest.is_some_and(|assumed| assumed != newest) {
+            decoded = decoder.decode(records, Circumstances { newest, ..Circumstances::new(partition.number, to.now) });
+        }
+        let counts = &mut self.counts[*source];
+        for (field, (presence, &had)) in counts.presence.iter_mut().zip(&decoded.had_field).enumerate() {
+            if had {
+                *presence = Presence::Seen;
+            } else if *presence == Presence::Unknown {
+                *presence = decoder.absence(records, field);
+            }
+        }
+        for &(_, field) in decoded.invalid.iter().filter(|(row, _)| decoded.statuses[*row] == DecodeStatus::Taken) {
+            counts.invalid[field] += 1;
+        }
+        decoded
+    }
+
     fn assign_for_reader(
         &mut self,
         reader: usize,
         records: &impl RawRecords,
-        Decoded { mut batch, statuses, had_field, .. }: Decoded,
+        Decoded { mut batch, statuses, origins, .. }: Decoded,
         rejected: &mut BTreeMap<usize, Vec<Rejection>>,
         &Assignment { partition: id, first_open: floor, final_to, options, now }: &Assignment<'_>,
     ) -> PhasedBatch {
         let inputs = &mut self.inputs;
         let partition = &mut inputs.partitions[id];
+        let decoder = &self.decoders[&partition.topic][reader];
         let reader = &mut partition.readers[reader];
         let source = reader.source;
         let length = self.plan.topology.phase;
@@ -92,9 +129,6 @@ impl Sources {
         // With no checkpoint to keep them for, records of phases that will never run are dropped.
         let horizon =
             options.until.filter(|_| options.checkpoints.is_none() && !options.is_warming).unwrap_or(Phase::MAX);
-        for (ever, had) in counts.had_field.iter_mut().zip(had_field) {
-            *ever |= had;
-        }
 
         // Files' offsets may start again, where several make up one partition.
         let taken_to = if options.checkpoints.is_some() || matches!(records.encoding(), Encoding::Declared) {
@@ -108,8 +142,8 @@ impl Sources {
         let mut times = reader.begin_batch(now);
         let mut latest_of_late = Phase::MIN;
         let mut runs: Vec<(Phase, Range<usize>)> = Vec::new();
+        let mut refusals = Vec::new();
         for (row, &status) in statuses.iter().enumerate().skip(first) {
-            let mut reject = |reason, cause| rejected.entry(row).or_default().push(Rejection { source, reason, cause });
             // A record without a time has the least of all, and so moves no watermark either.
             if batch.times[row] > preload_until {
                 reader.observe(batch.times[row], batch.offsets[row], &mut times);
@@ -132,9 +166,10 @@ impl Sources {
                         let closed_to = watermark.first_open().max(floor);
                         phase = if cause == LateCause::Disorder { watermark.phase_of_late().max(floor) } else { floor };
                         if !is_preloaded {
-                            counts.count_late(cause, Leap::beyond(time, watermark, partition.number));
+                            counts
+                                .count_late(cause, Leap::beyond(time, watermark, (&partition.topic, partition.number)));
                             if settings.late == LatePolicy::DeadLetter {
-                                reject(Reason::Late, cause_of_late(cause, time, length.start(closed_to)));
+                                refusals.push((row, Refusal::Late(cause, length.start(closed_to))));
                                 continue;
                             }
                         }
@@ -148,11 +183,11 @@ impl Sources {
                 }
                 DecodeStatus::Taken | DecodeStatus::Skipped => counts.skipped_tombstones += 1,
                 DecodeStatus::Filtered => counts.filtered += 1,
-                DecodeStatus::Future => reject(Reason::Future, self.decoders[source].explain(records, row, status)),
-                DecodeStatus::Malformed(_) => {
-                    reject(Reason::Malformed, self.decoders[source].explain(records, row, status))
-                }
+                DecodeStatus::Future | DecodeStatus::Malformed(_) => refusals.push((row, Refusal::Unread(status))),
             }
+        }
+        for (index, rejection) in rejections(decoder, records, (&batch, &origins), &refusals) {
+            rejected.entry(index).or_default().push(rejection);
         }
         reader.end_batch(&times, settings, &partition.idleness, now);
 
@@ -172,6 +207,45 @@ impl Sources {
         }
         slices_of(batch, runs)
     }
+}
+
+/// Why a row was not taken.
+#[derive(Clone, Copy)]
+enum Refusal {
+    Unread(DecodeStatus),
+    /// With the time before which phases were closed.
+    Late(LateCause, Nanos),
+}
+
+/// One for each Kafka record that has a refused row, with that record's index. `origins` are as in `Decoded`.
+fn rejections<'a>(
+    decoder: &'a Decoder,
+    records: &'a impl RawRecords,
+    (batch, origins): (&'a Batch, &'a [u32]),
+    refusals: &'a [(usize, Refusal)],
+) -> impl Iterator<Item = (usize, Rejection)> {
+    let record_of = move |row: usize| origins.get(row).map_or(row, |&index| index as usize);
+    refusals.chunk_by(move |a, b| record_of(a.0) == record_of(b.0)).map(move |refused| {
+        let (row, refusal) = refused[0];
+        let index = record_of(row);
+        let element = batch.element(row) as usize;
+        let (reason, cause) = match refusal {
+            Refusal::Late(cause, closed_before) => {
+                (Reason::Late, cause_of_late(cause, batch.times[row], closed_before))
+            }
+            Refusal::Unread(status) => {
+                let reason = if status == DecodeStatus::Future { Reason::Future } else { Reason::Malformed };
+                (reason, decoder.explain(records, (index, element), status))
+            }
+        };
+        let elements = element + (row..batch.len()).take_while(|&later| record_of(later) == index).count();
+        let cause = match (elements, refused.len()) {
+            (1, _) => cause,
+            (_, 1) => cause.after(&format!("element {} of {elements}, while the others count: ", element + 1)),
+            (_, bad) => cause.after(&format!("{bad} elements of {elements}, first element {}: ", element + 1)),
+        };
+        (index, Rejection { source: batch.source, reason, cause, is_partial: refused.len() < elements })
+    })
 }
 
 fn cause_of_late(cause: LateCause, time: Nanos, closed_before: Nanos) -> Cause {

@@ -8,17 +8,22 @@ use super::SourceCounts;
 use crate::checkpoint::Drain;
 use crate::data::{Nanos, Offset};
 use crate::dataflow::Execution;
-use crate::format::avro::Schemas;
-use crate::format::{Decoded, Decoder, RawRecords};
+use crate::format::schemas::Schemas;
+use crate::format::{Circumstances, Decoded, Decoder, RawRecords};
 use crate::plan::Plan;
+use crate::time::Reader;
 use crate::time::partitions::{Inputs, PartitionId};
 use rayon::prelude::*;
+use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 pub struct Sources {
     plan: Arc<Plan>,
-    /// By source, like `counts`.
-    decoders: Vec<Decoder>,
+    schemas: Arc<Schemas>,
+    /// By topic, in the order of a partition's readers. A registry keeps each topic's schemas apart.
+    decoders: HashMap<String, Vec<Decoder>>,
+    /// By source.
     counts: Vec<SourceCounts>,
     pub inputs: Inputs,
     /// Where reading ends, if it does.
@@ -30,7 +35,8 @@ impl Sources {
         let sources = &plan.topology.sources;
         Self {
             plan: plan.clone(),
-            decoders: sources.iter().enumerate().map(|(id, source)| Decoder::new(id, source, schemas)).collect(),
+            schemas: schemas.clone(),
+            decoders: HashMap::new(),
             counts: sources.iter().map(SourceCounts::new).collect(),
             inputs: Inputs::new(plan.clone()),
             drain: None,
@@ -47,15 +53,25 @@ impl Sources {
 
     /// For each batch, its records as each source of its partition reads them. It uses several threads if that pays.
     pub fn decode<R: RawRecords>(
-        &self,
+        &mut self,
         batches: &mut [(PartitionId, R)],
         execution: &Execution,
         now: Nanos,
     ) -> Vec<Vec<Decoded>> {
+        for topic in batches.iter().map(|(id, _)| &self.inputs.partitions[*id].topic) {
+            if !self.decoders.contains_key(topic) {
+                let decoder = |(id, source)| Decoder::new(id, source, topic, &self.schemas);
+                self.decoders.insert(topic.clone(), self.plan.topology.sources_of(topic).map(decoder).collect());
+            }
+        }
+        let room = AtomicUsize::new(execution.max_open_bytes);
         let decode = |(id, records): &mut (PartitionId, R)| -> Vec<Decoded> {
             let partition = &self.inputs.partitions[*id];
-            let decoders = partition.readers.iter().map(|reader| &self.decoders[reader.source]);
-            decoders.map(|decoder| decoder.decode(records, partition.number, now)).collect()
+            let decode_for = |(reader, decoder): (&Reader, &Decoder)| {
+                let newest = reader.watermark.newest();
+                decoder.decode(records, Circumstances { partition: partition.number, now, newest, room: Some(&room) })
+            };
+            partition.readers.iter().zip(&self.decoders[&partition.topic]).map(decode_for).collect()
         };
         let records: usize = batches.iter().map(|(_, records)| records.len()).sum();
         match &execution.pool {

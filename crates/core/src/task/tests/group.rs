@@ -57,7 +57,7 @@ impl Group {
     fn begin_layout(&mut self, mut settled: Settled, plan: &Arc<Plan>, tasks: usize) {
         for source in 0..plan.input_ports.len() {
             for number in 0..self.partitions.len() {
-                settled.start_reading(source, number as i32, Offset::ZERO);
+                settled.start_reading(source, "in", number as i32, Offset::ZERO);
             }
         }
         let shared =
@@ -87,6 +87,11 @@ impl Group {
     }
 
     pub fn migrate(&mut self, plan: &Arc<Plan>, tasks: usize) {
+        self.migrate_from(self.stored_state(0).format, plan, tasks);
+    }
+
+    /// As if its state were of that format.
+    pub fn migrate_from(&mut self, format: u16, plan: &Arc<Plan>, tasks: usize) {
         self.restore();
         let old = self.tasks[0].plan.clone();
         for number in 0..self.tasks.len() {
@@ -94,6 +99,7 @@ impl Group {
         }
         let edit = Arc::new(Edit::between(&old, plan));
         let (mut settled, written) = super::settle(std::mem::take(&mut self.tasks), &self.states, &edit);
+        settled.upgrade(format).unwrap();
         edit_and_warm(&mut settled, [&old, plan], &edit, &self.partitions);
         self.note(&old, &written);
         self.begin_layout(settled, plan, tasks);

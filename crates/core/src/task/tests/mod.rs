@@ -2,6 +2,7 @@
 
 mod corrections;
 mod damage;
+mod data;
 mod divergence;
 mod editing;
 pub mod fixture;
@@ -56,6 +57,7 @@ pub fn options(execution: Execution) -> TaskOptions {
 pub fn records(partition: &[Value], Offset(from): Offset, count: usize) -> OwnedRecords {
     let record = |(offset, value): (i64, &Value)| OwnedRecord {
         offset: Offset(offset),
+        key: value["$key"].as_str().map(Into::into),
         payload: Some(value.to_string().into()),
         ..OwnedRecord::default()
     };
@@ -158,7 +160,7 @@ impl<'a> Driver<'a> {
         for (source, number) in
             (0..plan.input_ports.len()).flat_map(|id| (0..partitions.len() as i32).map(move |n| (id, n)))
         {
-            settled.start_reading(source, number, Offset::ZERO);
+            settled.start_reading(source, "in", number, Offset::ZERO);
         }
         let physical = PhysicalPlan::new(plan, 1);
         let log = settled.share_out(&physical, &options, &[]).unwrap().remove(0).into_first_commit().0.collect();
@@ -354,7 +356,7 @@ fn a_journal_entry_that_is_cut_short_is_refused() {
     }
     let entry = writer.finish(&driver.task.progress());
     let read =
-        |bytes: &[u8]| crate::checkpoint::Entry::<crate::checkpoint::Progress>::read(bytes, &driver.task.physical);
+        |bytes: &[u8]| crate::checkpoint::Entry::<crate::checkpoint::Progress>::read(bytes, &driver.task.physical, 2);
     assert_eq!(read(&entry).unwrap().batches[0].1[0].1.batch.key(0), "3");
     assert!((0..entry.len()).all(|len| read(&entry[..len]).is_err()));
 }

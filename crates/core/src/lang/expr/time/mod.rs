@@ -1,10 +1,16 @@
 //! Points in time as text, read to nanoseconds since the Unix epoch. They are 128 bits wide here, so that a
 //! caller can tell "far in the future" from "unreadable".
 
+mod dates;
+mod local;
+mod patterns;
+
+pub use dates::from_parts;
+pub use local::Context;
+pub use patterns::{by_pattern, check_pattern, lacks_year};
+
 use crate::data::Nanos;
 use jiff::Timestamp;
-use jiff::civil::DateTime;
-use jiff::fmt::strtime::{self, BrokenDownTime};
 use jiff::tz::{Offset, TimeZone};
 use std::str::FromStr;
 
@@ -32,7 +38,7 @@ impl FromStr for Start {
 
 /// A time given in a flag or a setting.
 pub fn argument(text: &str) -> Result<Nanos, String> {
-    let nanos = auto(text.trim(), None, &TimeZone::UTC).and_then(|nanos| i64::try_from(nanos).ok());
+    let nanos = auto(text.trim(), None, &Context::utc()).and_then(|nanos| i64::try_from(nanos).ok());
     nanos
         .map(Nanos)
         .ok_or_else(|| format!("`{text}` is not a time between 1678 and 2262, such as `2026-01-31T08:00:00Z`"))
@@ -56,9 +62,9 @@ pub fn show(nanos: Nanos) -> String {
 }
 
 /// A date, or an epoch number in units of 10^`unit` ns or else in the unit that its magnitude suggests.
-pub fn auto(text: &str, unit: Option<u32>, zone: &TimeZone) -> Option<i128> {
+pub fn auto(text: &str, unit: Option<u32>, context: &Context<'_>) -> Option<i128> {
     if text.as_bytes().get(4) == Some(&b'-') && text.as_bytes()[3].is_ascii_digit() {
-        date(text.as_bytes(), zone)
+        dates::date(text.as_bytes(), context)
     } else {
         epoch(text, unit)
     }
@@ -85,10 +91,10 @@ fn on_utc_clock(count: i64, unit: i64) -> Option<Timestamp> {
 
 /// `count` units of `unit` nanoseconds since the epoch, or since the clocks of a zone showed that time.
 #[inline]
-pub fn from_count(count: i64, unit: i64, zone: Option<&TimeZone>) -> Option<i128> {
-    match zone {
+pub fn from_count(count: i64, unit: i64, local: Option<&Context<'_>>) -> Option<i128> {
+    match local {
         None => Some(i128::from(count) * i128::from(unit)),
-        Some(zone) => Some(place(Offset::UTC.to_datetime(on_utc_clock(count, unit)?), None, zone)),
+        Some(context) => Some(context.place(Offset::UTC.to_datetime(on_utc_clock(count, unit)?))),
     }
 }
 
@@ -122,93 +128,12 @@ fn epoch(text: &str, unit: Option<u32>) -> Option<i128> {
     Some(if mantissa.starts_with('-') { -nanos - i128::from(digits.any(|digit| digit != b'0')) } else { nanos })
 }
 
-/// Takes exactly `count` digits off the front.
-fn digits(rest: &mut &[u8], count: usize) -> Option<i32> {
-    let taken = rest.split_off(..count)?;
-    taken.iter().try_fold(0, |n, digit| digit.is_ascii_digit().then(|| n * 10 + i32::from(digit - b'0')))
-}
-
-fn skip(rest: &mut &[u8], any_of: &[u8]) -> bool {
-    rest.first().is_some_and(|byte| any_of.contains(byte)) && rest.split_off_first().is_some()
-}
-
-/// `YYYY-MM-DD[ HH:MM[:SS[.f]]][offset]`. Written out because this runs for each record.
-fn date(mut rest: &[u8], zone: &TimeZone) -> Option<i128> {
-    let rest = &mut rest;
-    let after = |rest: &mut &[u8], separator: u8| skip(rest, &[separator]).then(|| digits(rest, 2))?;
-    let year = digits(rest, 4)?;
-    let month = after(rest, b'-')?;
-    let day = after(rest, b'-')?;
-    let mut hour = 0;
-    let mut minute = 0;
-    let mut second = 0;
-    let mut nanos = 0;
-    if skip(rest, b"Tt ") {
-        hour = digits(rest, 2)?;
-        minute = after(rest, b':')?;
-        if skip(rest, b":") {
-            // A leap second counts as the one before it.
-            second = digits(rest, 2).map(|second| if second == 60 { 59 } else { second })?;
-            if skip(rest, b".,") {
-                let count = rest.iter().take_while(|digit| digit.is_ascii_digit()).count();
-                let mut fraction = rest.split_off(..count).filter(|fraction| !fraction.is_empty())?;
-                nanos = digits(&mut fraction, count.min(9))? * 10_i32.pow(9 - count.min(9) as u32);
-            }
-        }
-    }
-    let local =
-        DateTime::new(year as i16, month as i8, day as i8, hour as i8, minute as i8, second as i8, nanos).ok()?;
-    let offset = match rest.trim_ascii_start() {
-        [] => None,
-        b"Z" | b"z" | b"UTC" => Some(Offset::UTC),
-        [sign @ (b'+' | b'-'), tail @ ..] => {
-            let mut tail = tail;
-            let hours = digits(&mut tail, 2)?;
-            let minutes = if skip(&mut tail, b":") || !tail.is_empty() { digits(&mut tail, 2)? } else { 0 };
-            let seconds = (hours * 3600 + minutes * 60) * if *sign == b'-' { -1 } else { 1 };
-            Some(Offset::from_seconds(seconds).ok().filter(|_| tail.is_empty() && minutes < 60)?)
-        }
-        _ => return None,
-    };
-    Some(place(local, offset, zone))
-}
-
-/// Where clocks change, "compatible" takes the offset from before the change, in a gap and in a fold.
-fn place(local: DateTime, offset: Option<Offset>, zone: &TimeZone) -> i128 {
-    let placed = match offset {
-        Some(offset) => offset.to_timestamp(local),
-        None => zone.to_ambiguous_timestamp(local).compatible(),
-    };
-    // Only the last hours of the year 9999, a common stand-in for "never", have no timestamp.
-    placed.unwrap_or(Timestamp::MAX).as_nanosecond()
-}
-
-pub fn by_pattern(text: &str, pattern: &str, zone: &TimeZone) -> Option<i128> {
-    let parts = BrokenDownTime::parse(pattern, text).ok()?;
-    if let Some(time) = parts.timestamp() {
-        return Some(time.as_nanosecond());
-    }
-    let named = parts.iana_time_zone().map(TimeZone::get).transpose().ok()?;
-    Some(place(parts.to_datetime().ok()?, parts.offset(), named.as_ref().unwrap_or(zone)))
-}
-
-/// A pattern is usable if it reads back what it writes.
-pub fn check_pattern(pattern: &str) -> Result<(), String> {
-    let sample = Timestamp::constant(1_700_000_000, 0).to_zoned_datetime(TimeZone::UTC);
-    let written =
-        strtime::format(pattern, &sample).map_err(|error| format!("`{pattern}` is not a pattern: {error}"))?;
-    match by_pattern(&written, pattern, &TimeZone::UTC) {
-        Some(_) => Ok(()),
-        None => Err(format!("`{pattern}` cannot read a whole date")),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn read(text: &str) -> Option<i128> {
-        auto(text, None, &zone("Europe/Oslo").unwrap())
+        auto(text, None, &Context::in_zone(&zone("Europe/Oslo").unwrap()))
     }
 
     #[test]
@@ -226,7 +151,7 @@ mod tests {
         ] {
             assert_eq!(read(text), Some(nanos), "{text}");
         }
-        assert_eq!(auto("7", Some(6), &TimeZone::UTC), Some(7_000_000));
+        assert_eq!(auto("7", Some(6), &Context::utc()), Some(7_000_000));
     }
 
     #[test]
@@ -240,14 +165,76 @@ mod tests {
     }
 
     #[test]
-    fn no_time_and_no_pattern_causes_a_panic() {
-        const TEXTS: [&str; 5] =
-            ["2021-10-31T02:30:00.5+02:00", "9999-12-31 23:59", "-1.5e11", "31/10/2021 02:30", "1h30m"];
+    fn zones_are_read_as_java_and_go_write_them() {
+        for text in [
+            "2025-06-02T12:00+02:00[Europe/Paris]",
+            "2025-06-02T13:00[Europe/Helsinki]",
+            "2025-06-02T10:00Z[UTC]",
+            "2025-06-02T10:00:00.000GMT",
+            "2025-06-02 10:00:00 UTC",
+            "2025-06-02 10:00:00 +0000 UTC",
+            "2025-06-02 13:00:00 +0300 +03",
+            "2025-06-02 03:00:00 -0700 PDT m=+0.000123",
+        ] {
+            assert_eq!(read(text), read("2025-06-02T10:00:00Z"), "{text}");
+        }
+        for text in ["2025-06-02T10:00[Mars/Olympus]", "2025-06-02 10:00 CEST", "2025-06-02 10:00 +0200 and so on"] {
+            assert_eq!(read(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn an_abbreviation_is_one_of_the_zone_and_settles_a_repeated_hour() {
         let oslo = zone("Europe/Oslo").unwrap();
+        let by = |text: &str| by_pattern(text, "%d %b %Y %H:%M %Z", &Context::in_zone(&oslo));
+        assert_eq!(by("31 Oct 2021 02:30 CEST"), read("2021-10-31T00:30Z"));
+        assert_eq!(by("31 Oct 2021 02:30 CET"), read("2021-10-31T01:30Z"));
+        assert_eq!(by("01 Jun 2021 02:30 CET"), read("2021-06-01T01:30Z"));
+        assert_eq!(by("01 Jun 2021 02:30 GMT"), read("2021-06-01T02:30Z"));
+        assert_eq!(by("01 Jun 2021 02:30 PDT"), None);
+    }
+
+    #[test]
+    fn a_missing_year_is_the_nearest_to_the_sending() {
+        let by = |text: &str, sent: Option<&str>| {
+            let sent_millis = sent.map(|sent| (read(sent).unwrap() / 1_000_000) as i64);
+            by_pattern(text, "%b %e %H:%M", &Context { sent_millis, ..Context::utc() })
+        };
+        assert_eq!(by("Dec 31 23:59", Some("2025-01-01T00:00Z")), read("2024-12-31T23:59Z"));
+        assert_eq!(by("Jan  1 00:01", Some("2024-12-31T23:59Z")), read("2025-01-01T00:01Z"));
+        assert_eq!(by("Feb 29 12:00", Some("2025-03-01T00:00Z")), read("2024-02-29T12:00Z"));
+        assert_eq!(by("Jan  1 00:01", None), None);
+    }
+
+    #[test]
+    fn a_repeated_time_is_the_nearest_to_the_newest_and_the_earlier_in_a_tie() {
+        let oslo = zone("Europe/Oslo").unwrap();
+        for (newest, reading) in [("00:59", "00:30"), ("01:00", "00:30"), ("01:01", "01:30")] {
+            let newest = read(&format!("2021-10-31T{newest}Z")).map(|nanos| Nanos(nanos as i64));
+            let context = Context { newest, ..Context::in_zone(&oslo) };
+            assert_eq!(auto("2021-10-31 02:30", None, &context), read(&format!("2021-10-31T{reading}Z")));
+        }
+    }
+
+    #[test]
+    fn no_time_and_no_pattern_causes_a_panic() {
+        const TEXTS: [&str; 8] = [
+            "2021-10-31 02:30:00 +0200 CEST m=+1",
+            "2021-10-31T02:30[Europe/Oslo]",
+            "Oct 31 02:30 CET",
+            "2021-10-31T02:30:00.5+02:00",
+            "9999-12-31 23:59",
+            "-1.5e11",
+            "31/10/2021 02:30",
+            "1h30m",
+        ];
+        let oslo = zone("Europe/Oslo").unwrap();
+        let oslo = Context { sent_millis: Some(0), ..Context::in_zone(&oslo) };
         let mut read = 0;
         crate::fuzz::run(|random| {
-            let [text, pattern] = [TEXTS[random.usize(..TEXTS.len())], "%d/%m/%Y %H:%M"]
-                .map(|text| String::from_utf8_lossy(&crate::fuzz::mutated(text.as_bytes(), random)).into_owned());
+            let [text, pattern] =
+                [TEXTS[random.usize(..TEXTS.len())], ["%d/%m/%Y %H:%M", "%b %e %H:%M %Z"][random.usize(..2)]]
+                    .map(|text| String::from_utf8_lossy(&crate::fuzz::mutated(text.as_bytes(), random)).into_owned());
             read += usize::from(auto(&text, random.choice([None, Some(0), Some(9)]).flatten(), &oslo).is_some());
             _ = (check_pattern(&pattern), by_pattern(&text, &pattern, &oslo), crate::data::duration::parse(&text));
             _ = from_count(random.i64(..) >> random.u8(..64), 1000, Some(&oslo));
