@@ -57,7 +57,7 @@ fn a_bad_record_goes_to_the_dead_letters_once_and_whole() {
     assert_eq!(headers(broken), [origin, reasons].concat());
     assert_eq!(
         headers(mistyped).last().unwrap(),
-        r#"inphase.cause=the field `x`, at `x`, is "many", which is not a number"#
+        r#"inphase.cause=the field `x`, at `x`, is "many", which is not a number. Set the field's `type`, or `invalid = "null"`"#
     );
 }
 

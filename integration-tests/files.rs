@@ -164,7 +164,20 @@ fn a_file_that_is_not_utf_8_is_refused_until_its_encoding_is_named() {
             assert!(replay(&format!("--encoding {encoding}")).expect(0, &[]).out.contains("\"Москва\""));
         }
     }
+    let folder = with_topology("in.csv", b"t,id,x\n0,\xfd,1\n");
+    folder.run("replay t.toml --input in=in.csv --encoding shift_jis").expect(1, &["line 2 is not Shift_JIS"]);
+    folder.run("replay t.toml --input in=in.csv --encoding ascii").expect(1, &["line 2 is not UTF-8"]);
     with_topology("t.toml", utf16(TOPOLOGY)).run("check t.toml").expect(2, &["line 1 is not UTF-8"]);
+}
+
+#[test]
+fn an_unnest_that_finds_nothing_and_a_topic_that_is_passed_over_get_a_warning() {
+    let folder = with_topology("in.jsonl", LINES).with("t.toml", TOPOLOGY.replace("time =", "unnest = 'itms'\ntime ="));
+    folder.run("replay t.toml --input in=in.jsonl").expect(0, &["none of 2 records had an element at `itms`"]);
+    let both = ["a", "b"].map(|topic| dump(0, 0, r#"{"t": 0, "id": 1}"#).replace("elsewhere", topic)).concat();
+    let folder = with_topology("dump", both).with("t.toml", TOPOLOGY.replace("topic = \"in\"", "topic_pattern = '.'"));
+    folder.run("replay t.toml --input a=dump").expect(0, &["add --input b=dump", "read 1 record"]);
+    folder.run("replay t.toml --input a=dump b=dump").expect(0, &["read 2 records"]);
 }
 
 #[test]

@@ -71,6 +71,7 @@ fn maxwells_and_canals_events_are_too() {
         maxwell("insert", 0, row(1, 5)),
         maxwell("update", 1, row(2, 6)),
         maxwell("delete", 2, row(1, 5)),
+        json!({"database": "d", "table": "other", "type": "delete", "ts": T + 3, "data": {"id": 2}}),
     ];
     assert_eq!(of_lines(events).1, changes());
     let canal = |kind: &str, second: i64, data: Value| json!({"data": data, "database": "d", "table": "t", "es": (T + second) * 1000, "id": second, "isDdl": false, "pkNames": ["id"], "type": kind});
@@ -124,6 +125,42 @@ fn long_ids_are_text_and_no_array_is_left_out_without_a_word() {
     let (_, rows) =
         of_lines([json!({"site": "n", "batch": [{"ts": T, "id": "a", "x": 2}, {"ts": T, "id": "b", "x": 3}]})]);
     assert_eq!(rows.iter().map(|row| &row["x"]).collect::<Vec<_>>(), [2, 3]);
+}
+
+#[test]
+fn an_outbox_row_an_empty_text_and_a_flattened_delete_are_read_as_what_they_are() {
+    let outbox = json!({"schema": null, "payload": {"ts": T, "id": 1, "payload": "{\"amount\": 5}"}});
+    assert_eq!(of_lines([outbox]).1, [json!({"payload_id": "1", "payload_payload_amount": 5})]);
+    let flat = |second: i64, is_deleted: &str| json!({"ts": T + second, "id": 1, "note": "", "phone": "+4712345678", "__deleted": is_deleted});
+    let written = json!({"id": "1", "note": "", "phone": "+4712345678"});
+    assert_eq!(of_lines([flat(0, "false"), flat(1, "true")]).1, [written, json!({"id": "1", "$deleted": true})]);
+}
+
+/// With the part of OpenTelemetry's schema that the record uses.
+#[test]
+fn opentelemetrys_protobuf_is_read_by_its_own_names() {
+    let schema = "syntax = 'proto3';
+        message LogsData { repeated ResourceLogs resource_logs = 1; }
+        message ResourceLogs { Resource resource = 1; repeated ScopeLogs scope_logs = 2; }
+        message Resource { repeated KeyValue attributes = 1; }
+        message ScopeLogs { repeated LogRecord log_records = 2; }
+        message LogRecord { fixed64 time_unix_nano = 1; AnyValue body = 5; }
+        message KeyValue { string key = 1; AnyValue value = 2; }
+        message AnyValue { oneof value { string string_value = 1; int64 int_value = 3; } }";
+    let field = |number: u8, inside: &[u8]| [&[number << 3 | 2, inside.len() as u8], inside].concat();
+    let resource = field(1, &[field(1, b"service.name"), field(2, &field(1, b"cart"))].concat());
+    let log = [&[9], &(T * 1_000_000_000).to_le_bytes()[..], &field(5, &field(1, b"boom"))].concat();
+    let payload = field(1, &[field(1, &resource), field(2, &field(2, &log))].concat());
+    // As kcat writes bytes.
+    let escaped =
+        payload.iter().flat_map(|&byte| if byte < 0x80 { format!("\\u{byte:04x}").into() } else { vec![byte] });
+    let line =
+        [&br#"{"topic":"in","partition":0,"offset":0,"payload":""#[..], &escaped.collect::<Vec<_>>(), b"\"}"].concat();
+    let folder = Folder::new().with("in.jsonl", line).with("logs.proto", schema);
+    assert_eq!(
+        guess(&folder, "--schema logs.proto --message LogsData").1,
+        [json!({"service_name": "cart", "body": "boom"})]
+    );
 }
 
 #[test]

@@ -106,7 +106,7 @@ struct Spooled {
 }
 
 /// A dump of one topic stands for `topic` whatever it was called; a dump of several must have it.
-pub fn split(lines: RecordStream, topic: &str) -> Result<Vec<Part>> {
+pub fn split(lines: RecordStream, topic: &str, pass_over: &dyn Fn(&str)) -> Result<Vec<Part>> {
     let mut spool = tempfile::tempfile().context("no temporary file can be made")?;
     let mut partitions: BTreeMap<(String, i32), Spooled> = BTreeMap::new();
     for line in lines {
@@ -127,6 +127,7 @@ pub fn split(lines: RecordStream, topic: &str) -> Result<Vec<Part>> {
     if topics.len() > 1 && !topics.contains(topic) {
         bail!("it is a dump of the topics {topics:?}, and none of them is `{topic}`");
     }
+    topics.iter().filter(|other| topics.len() > 1 && *other != topic).for_each(|other| pass_over(other));
     let spool = Rc::new(spool);
     let wanted = partitions.into_iter().filter(|((name, _), _)| topics.len() == 1 || name == topic);
     let part = |((_, partition), Spooled { blocks, rest })| {

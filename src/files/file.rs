@@ -14,7 +14,9 @@ use std::path::Path;
 pub type Stream = Box<dyn BufRead>;
 
 /// How to read one topic's files.
-pub struct Reading {
+pub struct Reading<'a> {
+    /// It is told of each other topic that a dump has.
+    pub pass_over: &'a dyn Fn(&str),
     /// Those of a table that its sources read.
     pub columns: Vec<Column>,
     pub decimal_mark: Option<DecimalMark>,
@@ -72,15 +74,18 @@ fn first_bytes(stream: impl Read + 'static) -> io::Result<(Vec<u8>, Stream)> {
 }
 
 /// Stops at the first record that is not text.
-fn only_text(records: RecordStream) -> RecordStream {
-    let check = |record: OwnedRecord| match (&record.payload, &record.flaw) {
-        (Some(payload), None) => text::require(payload, record.offset.0).map(|()| record),
-        _ => Ok(record),
+fn only_text(records: RecordStream, encoding: Option<&'static encoding_rs::Encoding>) -> RecordStream {
+    let check = move |record: OwnedRecord| {
+        if let (Some(payload), None) = (&record.payload, &record.flaw) {
+            text::require(payload, record.offset.0)?;
+            encoding.map_or(Ok(()), |encoding| text::require_decoded(payload, record.offset.0, encoding))?;
+        }
+        Ok(record)
     };
     Box::new(records.map(move |record| record.and_then(check)))
 }
 
-pub fn open(path: &Path, topic: &str, reading: &Reading) -> Result<Vec<Part>> {
+pub fn open(path: &Path, topic: &str, reading: &Reading<'_>) -> Result<Vec<Part>> {
     let raw: Box<dyn Read> = if path.as_os_str() == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
     let (mut magic, mut stream) = first_bytes(reading.progress.wrap_read(raw))?;
     if magic.starts_with(&[0x1f, 0x8b]) {
@@ -106,11 +111,12 @@ pub fn open(path: &Path, topic: &str, reading: &Reading) -> Result<Vec<Part>> {
     let opens_objects = more[start.len()..].trim_ascii_start().starts_with(b"{");
     let name = path.to_string_lossy().to_lowercase();
     let extension = name.trim_end_matches(".gz").rsplit_once('.').map(|(_, extension)| extension);
-    let part = |records, encoding| Ok(vec![Part { partition: None, records: only_text(records), encoding }]);
+    let part =
+        |records, encoding| Ok(vec![Part { partition: None, records: only_text(records, reading.encoding), encoding }]);
     let names_column = |column: &Column| table::names(first_line, &column.name);
     // A dump has its records' bytes as they are, so only that need not be text.
     if !matches!(extension, Some("csv" | "tsv")) && dump::is_envelope(first_line) {
-        return dump::split(json::lines(stream), topic);
+        return dump::split(json::lines(stream), topic, reading.pass_over);
     }
     text::require(start.strip_suffix(b"\n").unwrap_or_default(), 1)?;
     match (extension, first_line) {

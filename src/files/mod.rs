@@ -9,6 +9,7 @@ pub mod output;
 mod table;
 mod text;
 
+use crate::cli::common::say;
 use anyhow::{Context, Result};
 use file::Reading;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -52,6 +53,7 @@ pub struct ReadOptions {
 /// The first records of a file, with what they are in.
 pub fn sample(path: &Path, topic: &str, encoding: Option<&'static encoding_rs::Encoding>) -> Result<OwnedRecords> {
     let reading = Reading {
+        pass_over: &|_| {},
         columns: Vec::new(),
         decimal_mark: None,
         encoding,
@@ -182,9 +184,17 @@ impl FileSources {
         for (index, Input { topic, path }) in inputs.iter().enumerate() {
             let file = if path.as_os_str() == "-" { "standard input".into() } else { path.display().to_string() };
             let place = inputs[..index].iter().filter(|earlier| earlier.topic == *topic).count() as i32;
+            let pass_over = |other: &str| {
+                if plan.topology.reads(other) && inputs.iter().all(|input| input.topic != other) {
+                    say(format_args!(
+                        "warning: {file} also has `{other}`. To read that too, add --input {other}={file}"
+                    ));
+                }
+            };
             let first_source = plan.topology.sources_of(topic).next();
             let format = first_source.map_or(Format::Json, |(_, source)| source.format);
             let reading = Reading {
+                pass_over: &pass_over,
                 columns: file::columns(&plan.topology, topic),
                 decimal_mark,
                 encoding,

@@ -1,11 +1,13 @@
 //! Bytes to text. A file is UTF-8, or what its byte order mark or `--encoding` says.
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use std::io::Read;
 
 pub fn encoding(name: &str) -> Result<&'static Encoding, String> {
+    // The library takes that name for Windows-1252, as browsers do.
+    let name = if name.to_lowercase().ends_with("ascii") { "utf-8" } else { name };
     Encoding::for_label_no_replacement(name.as_bytes())
         .ok_or_else(|| "write an encoding's name, such as utf-8, utf-16le, windows-1252 or shift_jis".into())
 }
@@ -31,4 +33,12 @@ pub fn require(bytes: &[u8], line: i64) -> Result<()> {
              `--encoding windows-1252` or `--encoding utf-16le`"
         )
     })
+}
+
+/// The library puts U+FFFD for bytes that an encoding does not have. Only one of Unicode's could really hold that.
+pub fn require_decoded(text: &[u8], line: i64, encoding: &'static Encoding) -> Result<()> {
+    let is_garbled = str::from_utf8(text).is_ok_and(|text| text.contains(char::REPLACEMENT_CHARACTER));
+    let name = encoding.name();
+    ensure!(!is_garbled || name.starts_with("UTF-"), "line {line} is not {name}, which --encoding says that it is");
+    Ok(())
 }

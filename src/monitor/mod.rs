@@ -197,7 +197,7 @@ impl Observer {
                     warned.insert((id, kind), (Instant::now(), now.clone()));
                 }
             }
-            if now.records >= if is_last { 1 } else { RECORDS_BEFORE_ABSENCE }
+            if now.records + now.without_elements >= if is_last { 1 } else { RECORDS_BEFORE_ABSENCE }
                 && !std::mem::replace(&mut checked_fields[id], true)
             {
                 for notice in &notices::absent_fields(source, now) {

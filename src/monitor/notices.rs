@@ -79,7 +79,7 @@ fn out_of_order(source: &Source, leap: &Leap, place: impl Fn(&str, i32, Offset) 
     format!("out of order by up to {by}, where `grace` is {grace}{record}. Raise `grace`, or remove it")
 }
 
-/// The declared fields that none of the records had.
+/// The declared fields, or the array, that none of the records had.
 pub fn absent_fields(source: &Source, counts: &SourceCounts) -> Vec<String> {
     let notice = |(field, presence): (&Field, &Presence)| {
         let Presence::Absent(advice) = presence else { return None };
@@ -90,5 +90,9 @@ pub fn absent_fields(source: &Source, counts: &SourceCounts) -> Vec<String> {
             records(counts.records)
         ))
     };
-    source.fields.iter().zip(&counts.presence).filter_map(notice).collect()
+    let unnest = source.unnest.as_ref().filter(|_| counts.records == 0 && counts.without_elements > 0).map(|path| {
+        let all = records(counts.without_elements);
+        format!("source `{}`: none of {all} had an element at `{path}`, so none counts. Check `unnest`", source.name)
+    });
+    source.fields.iter().zip(&counts.presence).filter_map(notice).chain(unnest).collect()
 }

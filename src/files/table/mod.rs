@@ -48,7 +48,7 @@ struct Table {
     row: ByteRecord,
 }
 
-pub fn rows(mut stream: Stream, reading: &Reading) -> Result<RecordStream> {
+pub fn rows(mut stream: Stream, reading: &Reading<'_>) -> Result<RecordStream> {
     let mut sample = Vec::new();
     (&mut stream).take(SAMPLE_BYTES).read_to_end(&mut sample)?;
     let Some(header) = Header::find(&sample, &reading.columns)? else { return Ok(Box::new(std::iter::empty())) };

@@ -5,11 +5,14 @@ use super::draft::{Column, Draft, quoted};
 use super::guess::{column, key_members, of_kafka_key, opened};
 use super::members::{Member, Members, joined, words};
 use inphase_core::format::sample::Tree;
+use std::collections::BTreeMap;
 
 struct Shape {
     name: &'static str,
     /// The members that all its events have.
     marks: &'static [&'static str],
+    /// The members that say which table it is.
+    table: [&'static str; 2],
     /// Where the row is, and where it is instead in a delete.
     rows: &'static [&'static str],
     /// The first that most events have.
@@ -22,6 +25,7 @@ const SHAPES: [Shape; 3] = [
     Shape {
         name: "Debezium",
         marks: &["op", "source"],
+        table: ["source.db", "source.table"],
         rows: &["after", "before"],
         // Not `source.ts_ms`, which some connectors leave at zero in a snapshot.
         times: &["ts_ms"],
@@ -30,6 +34,7 @@ const SHAPES: [Shape; 3] = [
     Shape {
         name: "Canal",
         marks: &["isDdl", "type", "table"],
+        table: ["database", "table"],
         rows: &["data"],
         times: &["es", "ts"],
         operation: ("type", &["INSERT", "UPDATE", "DELETE"]),
@@ -37,6 +42,7 @@ const SHAPES: [Shape; 3] = [
     Shape {
         name: "Maxwell",
         marks: &["database", "table", "type", "ts"],
+        table: ["database", "table"],
         rows: &["data"],
         times: &["ts"],
         operation: ("type", &["insert", "bootstrap-insert", "update", "delete"]),
@@ -80,6 +86,14 @@ fn likely_key<'m>(columns: &[&'m Member], rows: usize) -> Vec<&'m Member> {
 impl Shape {
     fn draft(&self, events: &[&Tree], keys: &[&Tree]) -> Draft {
         let start = self.rows[0];
+        // Rows of different tables may have one key, so it takes only the table with the most events.
+        let table_of = |event: &Tree| self.table.map(|path| event.get(path).text().unwrap_or_default().to_string());
+        let mut tables: BTreeMap<[String; 2], usize> = BTreeMap::new();
+        events.iter().for_each(|event| *tables.entry(table_of(event)).or_default() += 1);
+        let table = tables.iter().max_by_key(|(_, count)| **count).map(|(table, _)| table.clone()).unwrap_or_default();
+        let (events, keys): (Vec<&Tree>, Vec<&Tree>) =
+            events.iter().zip(keys).filter(|(event, _)| table_of(event) == table).unzip();
+        let events = &events[..];
         let row_of = |event: &&'_ Tree| self.rows.iter().position(|path| *event.get(path) != Tree::Null);
         let rows: Vec<&Tree> =
             events.iter().filter_map(|event| Some(event.get(self.rows[row_of(event)?]))).flat_map(opened).collect();
@@ -103,12 +117,28 @@ impl Shape {
         if draft.key.is_empty() {
             let key = of_row.unwrap_or_else(|| likely_key(&columns, rows.len()));
             draft.key = key.iter().map(|member| self.key_column(member)).collect();
+            // The tombstone after a delete has nothing but its Kafka key.
+            for column in &mut draft.key {
+                let in_key = keys.all.iter().find(|member| column.label.strip_prefix('.') == Some(&member.path));
+                column.paths.extend(in_key.map(|member| joined("$key", &member.path)));
+            }
             columns.retain(|member| key.iter().all(|key| key.path != member.path));
         }
 
         let (operation, changes) = self.operation;
         let listed = changes.iter().map(|change| format!("'{change}'")).collect::<Vec<_>>().join(", ");
-        draft.settings.push(("where", quoted(&format!("change in ({listed})"))));
+        let mut condition = format!("change in ({listed})");
+        // Only Debezium has a topic for each table by default.
+        if tables.len() > 1 || self.name != "Debezium" {
+            draft.notes.push("It reads one table. Copy the source for another.".into());
+            for ((name, path), value) in ["from_database", "from_table"].into_iter().zip(self.table).zip(&table) {
+                if !value.is_empty() && !value.contains('\'') {
+                    condition += &format!(" and {name} == '{value}'");
+                    draft.helpers.push(Column::new(name, path, "text"));
+                }
+            }
+        }
+        draft.settings.push(("where", quoted(&condition)));
         draft.settings.push(("delete_when", quoted(&format!("change == '{}'", changes[changes.len() - 1]))));
         draft.helpers.push(Column::new("change", operation, "text"));
         let has =

@@ -8,6 +8,8 @@ use inphase_core::format::sample::Tree;
 use std::collections::HashSet;
 
 const MAX_KEY_NAMES: usize = 3;
+/// As many as a topology may have key names.
+const MAX_PARTS_OF_KAFKA_KEY: usize = 62;
 
 /// Members that every record has and that repeat, for as long as each tells more rows apart.
 pub fn key_members<'m>(members: &[&'m Member], records: usize) -> Vec<&'m Member> {
@@ -18,8 +20,9 @@ pub fn key_members<'m>(members: &[&'m Member], records: usize) -> Vec<&'m Member
     };
     let mut candidates: Vec<_> = members.iter().copied().filter(fits).collect();
     // An id that never repeats names the record, and not what the record is about.
-    candidates
-        .sort_by_key(|member| (member.distinct() == records, !is_named(member), std::cmp::Reverse(member.distinct())));
+    candidates.sort_by_key(|member| {
+        (member.distinct() == 1, member.distinct() == records, !is_named(member), std::cmp::Reverse(member.distinct()))
+    });
     let Some(&first) = candidates.first() else { return Vec::new() };
     let pairs = |other: &Member| first.values.iter().zip(&other.values).collect::<HashSet<_>>().len();
     // The others are those that the first belongs to, as a machine does to a plant.
@@ -52,7 +55,7 @@ pub fn column(member: &Member, start: &str) -> Column {
 
 /// The members of the Kafka key that every record has. The only one may be the whole key.
 pub fn of_kafka_key(keys: &Members, records: usize) -> Vec<(&Member, Column)> {
-    let whole = keys.all.iter().filter(|member| member.values.len() >= records).take(MAX_KEY_NAMES);
+    let whole = keys.all.iter().filter(|member| member.values.len() >= records).take(MAX_PARTS_OF_KAFKA_KEY);
     whole.map(|member| (member, Column::new(&member.path, &joined("$key", &member.path), "text"))).collect()
 }
 
@@ -106,6 +109,12 @@ pub fn plain(sample: &Sample) -> Draft {
     let time = find_time(&rest, rows.len());
     rest.retain(|member| time.is_none_or(|time| time.path != member.path));
 
+    // Debezium's transform that flattens an event marks a delete so.
+    for marker in rest.extract_if(.., |member| member.path == "__deleted") {
+        draft.helpers.push(Column::new("deleted", &marker.path, "bool"));
+        draft.settings.push(("delete_when", quoted("deleted")));
+    }
+
     let own_keys = key_members(&rest, rows.len());
     let kafka_keys = Members::of(&sample.keys);
     let mut key = of_kafka_key(&kafka_keys, rows.len());
@@ -127,6 +136,6 @@ pub fn plain(sample: &Sample) -> Draft {
     draft.time = time.map(|time| column(time, ""));
     draft.key = key.into_iter().map(|(_, column)| column).collect();
     draft.fields = rest.into_iter().map(|member| column(member, &unnest)).collect();
-    draft.has_deletes = sample.is_compacted;
+    draft.has_deletes = sample.is_compacted || !draft.helpers.is_empty();
     draft
 }

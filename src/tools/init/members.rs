@@ -1,5 +1,7 @@
 //! The members that a sample's records have, and what each seems to be.
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use inphase_core::format::sample::{Kind, Tree};
 use inphase_core::lang::expr::time::{self, Context};
 use std::collections::HashSet;
@@ -85,12 +87,19 @@ impl Members {
         }
     }
 
-    /// So that no array is left out without a word.
+    /// So that no array is left out without a word, and no decimal is taken for text.
     pub fn notes(&self) -> impl Iterator<Item = String> {
-        self.arrays.iter().map(|(path, has_objects)| {
+        let is_short_base64 = |value: &str| value.len() <= 16 && BASE64_STANDARD.decode(value).is_ok();
+        let decimals = self.all.iter().filter(move |member| {
+            member.known().all(is_short_base64) && member.known().any(|value| value.ends_with('='))
+        });
+        let decimals = decimals
+            .map(|member| format!("If `{}` is Connect's decimal, make it a number with a `scale`.", member.path));
+        let arrays = self.arrays.iter().map(|(path, has_objects)| {
             let rest = if *has_objects { ".NAME" } else { "" };
             format!("`{path}` is an array. `{path}.0{rest}` reads one element, and `unnest` makes each a record.")
-        })
+        });
+        arrays.chain(decimals)
     }
 }
 
@@ -112,11 +121,14 @@ pub fn nanos(value: &str) -> Option<i64> {
     time::auto(value, None, &Context::utc())?.try_into().ok()
 }
 
-/// Such as 02100, or an id of many digits. As a number it would not be written as it was.
+/// Such as 02100, a phone number, 12E3 or an id of many digits. As a number it would not be written as it was.
 fn is_code(value: &str) -> bool {
-    let digits = value.strip_prefix('-').unwrap_or(value);
-    let is_padded = digits.len() > 1 && digits.starts_with('0');
-    digits.bytes().all(|byte| byte.is_ascii_digit()) && (is_padded || digits.len() > MAX_DIGITS)
+    let digits = value.strip_prefix(['-', '+']).unwrap_or(value);
+    let is_padded = (digits.len() > 1 && digits.starts_with('0')) || (digits.len() > 6 && value.starts_with('+'));
+    let is_whole = digits.bytes().all(|byte| byte.is_ascii_digit());
+    let has_letter = !is_whole && digits.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    (is_whole && (is_padded || digits.len() > MAX_DIGITS))
+        || (has_letter && digits.starts_with(|c: char| c.is_ascii_digit()))
 }
 
 impl Member {
@@ -149,6 +161,7 @@ impl Member {
         // Debezium writes a date as days, which without its schema would be read as seconds.
         let is_small = |value: &str| value.parse::<f64>().is_ok_and(|x| x.abs() < 1e8);
         match self {
+            _ if self.known().next().is_none() => "text",
             _ if self.known().all(|value| ["true", "false"].contains(&&*value.to_lowercase())) => "bool",
             _ if self.is_time() && !self.known().all(is_small) => "time",
             _ if self.is_number() => "number",

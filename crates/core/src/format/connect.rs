@@ -149,6 +149,10 @@ pub fn split_envelope(text: &str) -> Option<(&str, &str)> {
     parts[0].zip(parts[1]).filter(|_| jiter.finish().is_ok())
 }
 
+pub fn names_envelope(path: &str) -> bool {
+    matches!(path.split(['.', '[']).next(), Some("payload" | "schema"))
+}
+
 pub struct Envelope<'a> {
     pub payload: &'a str,
     /// By slot.
@@ -172,8 +176,7 @@ pub struct Envelopes<'p, 'a> {
 
 impl<'p, 'a> Envelopes<'p, 'a> {
     pub fn new(paths: &'p [String]) -> Self {
-        let names_envelope = |path: &String| matches!(path.split(['.', '[']).next(), Some("payload" | "schema"));
-        Self { paths, are_named_by_paths: paths.iter().any(names_envelope), known: Vec::new() }
+        Self { paths, are_named_by_paths: paths.iter().any(|path| names_envelope(path)), known: Vec::new() }
     }
 
     /// Whether it has only the members of one, whatever their values.

@@ -3,7 +3,7 @@
 //! The contract takes a record step by step, and stops at the first step that fails or filters it. Here every
 //! step is done for the whole batch, and each record's earliest failure is weighed afterwards.
 
-use super::connect;
+use super::connect::{self, Logical};
 use super::cursor::{Cursor, Location, Reading};
 use super::document::Opened;
 use super::raw::{Encoding, RawRecords};
@@ -79,6 +79,8 @@ pub struct Decoded {
     pub statuses: Vec<DecodeStatus>,
     /// By row: the index of its Kafka record. It is empty if each gave one.
     pub origins: Vec<u32>,
+    /// How many Kafka records gave no row.
+    pub without_elements: usize,
     /// By field: whether any record had it.
     pub had_field: Vec<bool>,
     /// The row and the field of each value of a wrong type that was taken as null.
@@ -183,6 +185,7 @@ impl Decoder {
                 batch: Batch { topic, ..Batch::new(self.id, self.source.format_of_fields(), partition, len) },
                 statuses: Vec::with_capacity(len),
                 origins: Vec::new(),
+                without_elements: 0,
                 had_field: vec![false; self.fields.len()],
                 invalid: Vec::new(),
                 relied_on_newest: None,
@@ -203,6 +206,7 @@ impl Decoder {
 
         let Pass { cursor, context, mut decoded, mut failures, .. } = pass;
         if !uneven.is_empty() {
+            decoded.without_elements = uneven.iter().filter(|(_, rows)| *rows == 0).count();
             number_elements(&mut decoded, len, uneven);
         }
         if !self.computed.is_empty() {
@@ -303,7 +307,8 @@ impl Decoder {
         for (index, (place, field)) in self.fields.iter().zip(&self.source.fields).enumerate() {
             let mut token = cursor.find(place);
             if let Some(scale) = field.scale {
-                token = connect::decimal(token, scale.into(), cursor.arena).unwrap_or(token);
+                token = connect::decimal(token, scale.into(), cursor.arena)
+                    .unwrap_or_else(|| Logical::VariableDecimal.apply(token, cursor.arena));
             }
             let column = &mut decoded.batch.fields[index];
             decoded.had_field[index] |= !matches!(token, Token::Missing | Token::Unreadable);

@@ -307,7 +307,11 @@ impl<'p, 'a> Document<'p, 'a> {
                     .unwrap_or((*fault).into())
             }
             Some(Failure::NotKeyFormat) => {
-                format!("is not what `key_format = \"{}\"` says: it has {} bytes", key_format.name(), bytes.len())
+                format!(
+                    "is not what `key_format = \"{}\"` says: it has {} bytes. Any text is read as `text`",
+                    key_format.name(),
+                    bytes.len()
+                )
             }
             Some(Failure::Scan(error)) if is_key && key_format == KeyFormat::Text => {
                 format!("{}. If it is a binary number, set `key_format`", error.explain(format))

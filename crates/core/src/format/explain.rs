@@ -69,11 +69,13 @@ fn wanted_time(format: &TimeFormat, has_timestamp: bool) -> String {
 
 /// The type that a field wants, and what would let it take this token.
 fn wanted_by(field: &Field, token: Token<'_>, arena: &Bump) -> String {
-    let is_padded = matches!(token, Token::Text(text) if text.ends_with('=') || text.len() == 4);
-    let may_be_decimal = (is_padded || matches!(token, Token::Bytes(_))) && connect::decimal(token, 0, arena).is_some();
+    let is_no_word = matches!(token, Token::Text(text) if text.bytes().skip(1).any(|byte| !byte.is_ascii_lowercase()));
+    let may_be_decimal =
+        (is_no_word || matches!(token, Token::Bytes(_))) && connect::decimal(token, 0, arena).is_some();
     let remedy = match (field.ty, token) {
         (FieldType::Time, _) => return "a time. Set the field's `time_format`, or `invalid = \"null\"`".into(),
         (_, Token::Nested(json)) if json.starts_with('[') => "Name an element in its `path`, or set `unnest`",
+        (_, Token::Nested(json)) if json.contains("\"scale\"") => "If it is Debezium's decimal, set any `scale`",
         (_, Token::Nested(_)) => "Name a member in its `path`",
         (FieldType::Number | FieldType::Id, _) if may_be_decimal && field.scale.is_none() => {
             "If it is Connect's decimal, set the field's `scale`. Otherwise set its `type`, or `invalid = \"null\"`"
@@ -159,6 +161,19 @@ impl Decoder {
         Presence::Absent(why.unwrap_or("Check its spelling, or give its `path`".into()))
     }
 
+    /// For a path that is spelt right, and yet begins elsewhere than it seems to.
+    fn misleading_path(&self, payload: &[u8], path: &Path) -> Option<String> {
+        let Path::Member(path) = path else { return None };
+        let after_unnest = self.source.unnest.as_ref().and_then(|unnest| path.strip_prefix(&format!("{unnest}.")));
+        if after_unnest.is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit())) {
+            return Some("A path through the array of `unnest` reads the present element, and needs no index".into());
+        }
+        let starts_at_envelope = |other: &Path| matches!(other, Path::Member(other) if connect::names_envelope(other));
+        let is_enveloped = str::from_utf8(payload).ok().and_then(connect::split_envelope).is_some();
+        (is_enveloped && !connect::names_envelope(path) && self.source.paths().any(starts_at_envelope))
+            .then(|| format!("Another path begins at Connect's envelope, so this one must too: `payload.{path}`"))
+    }
+
     /// Why a path finds nothing in a row, unless the record just has no such member.
     fn why_nothing(&self, records: &impl RawRecords, row: Row, path: &Path) -> Option<String> {
         let raw = records.get(row.0);
@@ -172,6 +187,9 @@ impl Decoder {
             }
             other => other.alternatives().first()?,
         };
+        if let Some(advice) = self.misleading_path(raw.payload.unwrap_or_default(), path) {
+            return Some(advice);
+        }
         let reading = self.of_beginnings.get_or_init(|| {
             let all: Vec<_> = self.source.paths().flat_map(beginnings).collect();
             Reading::new(&self.source, &self.reading.topic, all.iter(), &self.schemas)

@@ -5,7 +5,7 @@ use super::token::Token;
 use super::walk::{Node, Shape, Visited};
 use bumpalo::Bump;
 use csv_core::ReadRecordResult;
-use influxdb_line_protocol::{FieldValue, ParsedLine, parse_lines};
+use influxdb_line_protocol::{FieldValue, ParsedLine, parse_lines, split_lines};
 
 /// A line's values by name, or why it has none. That follows "the payload".
 pub type Line<'l, 'a> = Result<&'l [(&'l str, Token<'a>)], &'static str>;
@@ -38,23 +38,28 @@ impl<'a> Node<'a> for Cells<'_, 'a> {
 
 pub fn influx<'a>(bytes: &[u8], arena: &'a Bump, visit: &mut dyn FnMut(Line<'_, 'a>) -> Visited) -> Visited {
     let mut cells = Vec::new();
-    // Line by line, so that one which is broken costs no other. A quoted field may not hold a line break.
-    for line in bytes.split(|&byte| byte == b'\n') {
-        let Ok(line) = str::from_utf8(line.trim_ascii()) else {
-            visit(Err("has a line that is not UTF-8"))?;
-            continue;
-        };
+    let mut read = |line: &[u8]| {
+        let Ok(line) = str::from_utf8(line.trim_ascii()) else { return visit(Err("has a line that is not UTF-8")) };
         match parse_lines(line).next() {
-            None => {}
-            Some(Err(_)) => visit(Err("has a line that is not line protocol, as `format = \"influx\"` says it is"))?,
+            None => Ok(()),
+            Some(Err(_)) => visit(Err("has a line that is not line protocol, as `format = \"influx\"` says it is")),
             Some(Ok(parsed)) => {
                 cells.clear();
                 name_parts(&parsed, arena, &mut cells);
-                visit(Ok(&cells))?;
+                visit(Ok(&cells))
             }
         }
-    }
-    Ok(())
+    };
+    // A quoted field may hold a line break. But a quote that is never closed must cost no other line.
+    let Some(text) = str::from_utf8(bytes).ok().filter(|text| text.contains('"')) else {
+        return bytes.split(|&byte| byte == b'\n').try_for_each(read);
+    };
+    split_lines(text).try_for_each(|line| {
+        match line.contains('\n') && !parse_lines(line.trim()).all(|line| line.is_ok()) {
+            true => line.lines().try_for_each(|line| read(line.as_bytes())),
+            false => read(line.as_bytes()),
+        }
+    })
 }
 
 /// As Telegraf's JSON has them.

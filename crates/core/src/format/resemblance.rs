@@ -36,6 +36,7 @@ pub fn advice(bytes: &[u8], declared: Format) -> Option<String> {
             "looks like a whole Avro container file, which only `replay` reads".into()
         }
         Format::Json | Format::Influx => format!("looks like {title}; {set}"),
+        Format::Csv if declared == Format::Influx => return None,
         Format::Csv => format!("is not {}. If it is CSV, {set} and `columns`", declared.title()),
         _ if confluent_prefix(bytes).is_some() => {
             format!("looks like {title} from a schema registry; {set}, and pass --schema-registry")

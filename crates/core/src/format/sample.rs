@@ -114,7 +114,10 @@ impl<'a> Builder<'a> {
         let text = str::from_utf8(unprefixed(bytes)).ok()?;
         let (schema, payload) = split_envelope(text).unwrap_or(("null", text));
         let json = Json::new(payload, self.arena).or_else(|| Json::inside(payload, self.arena))?;
-        Some(self.tree(json, &serde_json::from_str(schema).unwrap_or_default(), 0))
+        let tree = self.tree(json, &serde_json::from_str(schema).unwrap_or_default(), 0);
+        // A path that begins with either word begins at the envelope.
+        let needs_envelope = payload.len() < text.len() && (tree.has("payload") || tree.has("schema"));
+        Some(if needs_envelope { Tree::Object(vec![("payload".into(), tree)]) } else { tree })
     }
 
     fn of_value(&mut self, value: &Value<'_, 'a>) -> Option<Tree> {

@@ -204,6 +204,8 @@ fn each_line_is_a_record_and_a_bad_one_costs_no_other() {
         ["cpu c,d 1.5 7", "m n null q \"r\" null", "big null 18446744073709551615 null"]
     );
     assert!(rows[1].contains("not line protocol"), "{rows:?}");
+    assert_eq!(influx.rows("m x=\"a\nm x=9\nb\" 2"), ["m null a\nm x=9\nb 2"]);
+    assert_eq!(influx.rows("m x=\"open\nm x=9")[1], "m null 9 null");
 
     let csv = Reader::new("format = 'csv'\ncolumns = ['x', 'id']\nkey = ['id']\nfields = { x = 'number' }");
     let rows = csv.rows("x,id\r\n4,\"a, \"\"b\"\"\"\n\nNA, c \n1,2,3\n5,d");
@@ -223,6 +225,22 @@ fn a_time_field_takes_its_own_format_or_else_the_sources_where_that_fits() {
 }
 
 #[test]
+fn the_last_day_of_9999_and_infinity_are_times() {
+    let reader = Reader::new("fields = { a = { path = 'x', type = 'time' }, b = { path = 'x', type = 'text' } }");
+    for (name, count, read) in [
+        ("Date", 2_932_896, "253402214400 9999-12-31"),
+        ("MicroTimestamp", 253_402_300_799_000_000, "253402300799 9999-12-31T23:59:59"),
+        ("Timestamp", 9_223_372_036_825_200_000_i64, "9223372036825200 infinity"),
+    ] {
+        let schema = json!({"fields": [{"field": "x", "name": format!("io.debezium.time.{name}")}]});
+        assert_eq!(reader.rows(json!({"schema": schema, "payload": {"x": count}}).to_string()), [read]);
+    }
+    assert_eq!(reader.rows(r#"{"x": "9999-12-31T23:59:59Z"}"#), ["253402300799 9999-12-31T23:59:59Z"]);
+    let in_millis = Reader::new("time_format = 'ms'\nfields = { a = 'time', b = 'time' }");
+    assert_eq!(in_millis.rows(r#"{"a": 1000, "b": 1750000000000000}"#), ["1 1750000000"]);
+}
+
+#[test]
 fn a_value_that_may_be_invalid_is_null_and_counted() {
     let reader = Reader::new("fields = { x = { invalid = 'null' }, y = { scale = 1 } }");
     let (_, decoded) = reader.decode(
@@ -230,6 +248,7 @@ fn a_value_that_may_be_invalid_is_null_and_counted() {
     );
     assert_eq!((decoded.invalid, decoded.statuses), (vec![(0, 0)], vec![DecodeStatus::Taken; 2]));
     assert_eq!(reader.rows(r#"{"x": [], "y": "Dw=="}"#), ["null 1.5"]);
+    assert_eq!(reader.rows(r#"{"y": {"scale": 3, "value": "Dw=="}}"#), ["null 0.015"]);
     reader.assert_refuses("{", "not JSON");
 }
 

@@ -102,11 +102,11 @@ impl<'a> Token<'a> {
             Token::Decimal { unscaled, scale } => decimal_digits(unscaled, scale).into(),
             Token::Bytes(bytes) => hex(bytes).into(),
             Token::Uuid(bytes) => uuid(bytes).into(),
-            Token::Time { count, unit, is_local } => time::show_count(count, unit, is_local).ok_or(Mismatch)?.into(),
-            Token::TimeOfDay { count, unit } => time_of_day(i128::from(count) * i128::from(unit)).into(),
-            Token::Instant { seconds, nanos } => {
-                jiff::Timestamp::new(seconds, nanos).map_err(|_| Mismatch)?.to_string().into()
+            Token::Time { count, unit, is_local } => {
+                time::show_exactly(i128::from(count) * i128::from(unit), unit, is_local).into()
             }
+            Token::TimeOfDay { count, unit } => time_of_day(i128::from(count) * i128::from(unit)).into(),
+            Token::Instant { seconds, nanos } => time::show_exactly(nanoseconds(seconds, nanos), 1, false).into(),
             Token::Nested(_) | Token::Unreadable => return Err(Mismatch),
         }))
     }
@@ -160,7 +160,11 @@ impl<'a> Token<'a> {
         if let Token::TimeOfDay { count, unit } = *self {
             return Ok(in_seconds(i128::from(count) * i128::from(unit)));
         }
-        let nanos = formats.iter().find_map(|format| self.instant(format, context));
+        let mut readings = formats.iter().filter_map(|format| self.instant(format, context));
+        let nanos = match readings.next() {
+            Some(first) if !time::is_in_calendar(first) => readings.next().or(Some(first)),
+            first => first,
+        };
         nanos.map_or_else(|| self.parse(is_tabular, |_| None), |nanos| Ok(in_seconds(nanos)))
     }
 
@@ -170,7 +174,7 @@ impl<'a> Token<'a> {
         let text = match (*self, format) {
             (Token::Number(text) | Token::Text(text), _) => Cow::Borrowed(text),
             (Token::Time { count, unit, is_local }, _) => {
-                return time::from_count(count, unit, is_local.then_some(context));
+                return Some(time::from_count(count, unit, is_local.then_some(context)));
             }
             (Token::Instant { seconds, nanos }, _) => return Some(nanoseconds(seconds, nanos)),
             (Token::Long(whole), TimeFormat::Auto) => return Some(time::whole_epoch(whole, None)),

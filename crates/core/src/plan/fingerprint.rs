@@ -60,9 +60,11 @@ fn time_format_name(format: &TimeFormat) -> String {
     }
 }
 
-fn field_parts(field: &Field) -> (&'static str, String, &Value) {
+fn field_parts(field: &Field) -> (&'static str, String, Value) {
     let ty = if field.ty == FieldType::Time { "time" } else { type_name(field.ty.value_type()) };
-    (ty, field.path.to_string(), &field.default)
+    // As a float, which is what format 1 had.
+    let default = if let Value::Id(id) = field.default { Value::Number(id.near) } else { field.default.clone() };
+    (ty, field.path.to_string(), default)
 }
 
 pub struct Fingerprints<'a> {

@@ -82,6 +82,8 @@ impl Leap {
 pub struct SourceCounts {
     pub records: u64,
     pub filtered: u64,
+    /// Kafka records that had no element, and so gave no record.
+    pub without_elements: u64,
     pub skipped_tombstones: u64,
     /// By `LateCause`.
     pub late: [u64; 3],
@@ -204,6 +206,7 @@ impl Counts {
         for (own, other) in self.sources.iter_mut().zip(&other.sources) {
             own.records += other.records;
             own.filtered += other.filtered;
+            own.without_elements += other.without_elements;
             own.hidden += other.hidden;
             own.skipped_tombstones += other.skipped_tombstones;
             own.note_leap(other.worst_leap.clone());

@@ -2,7 +2,7 @@
 
 use super::reader::{Reader, Situation};
 use super::{IdlenessDetector, Timeline, Wait};
-use crate::checkpoint::{Drain, InputTime, Reading, SourceOffset, TopicId};
+use crate::checkpoint::{Drain, Idle, InputTime, Reading, SourceOffset, TopicId};
 use crate::data::{Nanos, Offset, Phase};
 use crate::plan::Plan;
 use std::collections::{BTreeMap, HashMap};
@@ -204,6 +204,10 @@ impl Inputs {
             partition.is_idle = own.idle.is_some();
             partition.held_at = own.held_at.unwrap_or(Phase::MAX);
             partition.wait = longest;
+        }
+        // Topics may yet come to match a pattern, so to have none is not the end of input.
+        if time.has_ended() && outlook.drain.is_none() && self.plan.topology.has_topic_pattern() {
+            time.idle = Some(Idle { quiet_for: now.saturating_sub(self.moved_at), longest_wait: Nanos::from_secs(1) });
         }
         time
     }

@@ -27,7 +27,7 @@ use crate::data::{Array, PhaseLength, each_type};
 use crate::lang::expr::functions::{ClockFn, Family, PhasesFn, RecordsFn, RowsFn};
 use crate::lang::expr::{Literals, WindowKind};
 use crate::plan::{Column, ModelView, Op, PerRecord, Plan, Portion};
-use moments::{Deviation, Mean, Sum};
+use moments::{Average, Deviation, Mean, Sum};
 use sequence::ForSomeRecord;
 use std::marker::PhantomData;
 use windows::{Periods, Windowed};
@@ -74,7 +74,7 @@ fn over_records(function: RecordsFn, result: &Array, s: &Setup<'_>) -> Box<dyn O
     match function {
         RecordsFn::Count => s.in_window(records::Count(s.n)),
         RecordsFn::Sum => s.in_window(records::Statistic::<Sum>::new(s.n, 0.0)),
-        RecordsFn::Avg => s.in_window(records::Statistic::<Mean>::new(s.n, f64::NAN)),
+        RecordsFn::Avg => s.in_window(records::Statistic::<Average>::new(s.n, f64::NAN)),
         RecordsFn::Stddev => s.in_window(records::Statistic::<Deviation>::new(s.n, f64::NAN)),
         RecordsFn::Any => s.in_window(records::Any { n: s.n, is_by_arrival: false }),
         RecordsFn::Arrived => s.in_window(records::Any { n: s.n, is_by_arrival: true }),
@@ -126,7 +126,7 @@ fn over_phases(function: PhasesFn, argument: &Array, result: &Array, s: &Setup<'
 fn aggregate(function: RowsFn, argument: &Array, portion: Portion) -> Box<dyn Operator> {
     match function {
         RowsFn::Sum => across_rows::<groups::Statistic<Sum>>(portion),
-        RowsFn::Avg => across_rows::<groups::Statistic<Mean>>(portion),
+        RowsFn::Avg => across_rows::<groups::Statistic<Average>>(portion),
         RowsFn::Stddev => across_rows::<groups::Statistic<Deviation>>(portion),
         RowsFn::Min => across_rows::<groups::Extreme<false>>(portion),
         RowsFn::Max => across_rows::<groups::Extreme<true>>(portion),

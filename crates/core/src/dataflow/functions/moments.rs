@@ -47,6 +47,28 @@ impl Summary for Sum {
     }
 }
 
+/// So that it agrees with the sum.
+#[derive(Default, Clone, Serialize, Deserialize)]
+pub struct Average(Sum);
+
+impl Summary for Average {
+    fn add(&mut self, x: f64, times: i64) {
+        self.0.add(x, times);
+    }
+
+    fn merge(&mut self, part: &Self, times: i64) {
+        self.0.merge(&part.0, times);
+    }
+
+    fn value(&self) -> f64 {
+        self.0.millionths.over(&(&Exact::from(self.0.count) * amount::MILLION))
+    }
+
+    fn upgraded(self) -> Self {
+        Self(self.0.upgraded())
+    }
+}
+
 #[derive(Default, Clone, Serialize, Deserialize)]
 pub struct Total {
     pub count: i64,

@@ -12,5 +12,5 @@ mod write;
 pub(super) use node::Node;
 pub(super) use plan::ReadPlan;
 pub use schema::{MessageId, Schema};
-pub(super) use wire::{is_message, skip_indexes};
+pub(super) use wire::is_message;
 pub use write::ProtobufEncoder;

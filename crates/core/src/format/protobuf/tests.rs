@@ -120,6 +120,7 @@ fn maps_and_repeated_fields_are_indexed_selected_and_unnested() {
 fn what_does_not_fit_is_refused() {
     reader("", &["id"]).assert_refuses([0x10, 1], "another type than the schema says");
     reader("", &["id"]).assert_refuses(&order()[..5], "ends too early");
+    reader("", &["id"]).assert_refuses([0, 0, 0, 0, 9, 2, 2], "another message than `message`");
     reader("", &["thing.x"]).assert_refuses([0x7a, 0], "neither the schema nor its imports define");
 }
 

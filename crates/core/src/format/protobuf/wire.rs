@@ -104,7 +104,3 @@ pub fn each_index(bytes: &mut &[u8], mut visit: impl FnMut(usize) -> Result<(), 
         _ => Err("it does not say which message it is"),
     }
 }
-
-pub fn skip_indexes(bytes: &mut &[u8]) -> Result<(), Flaw> {
-    each_index(bytes, |_| Ok(()))
-}

@@ -214,10 +214,10 @@ fn unframe_local<'s, 'a>(compiled: &'s Compiled, bytes: &'a [u8]) -> Result<Valu
     match (&compiled.schema, confluent_prefix(bytes)) {
         (Schema::Protobuf(_, message), None) => Ok(Value { message: *message, ..bare }),
         // No bare message begins with a zero.
-        (Schema::Protobuf(_, message), Some((_, mut bytes))) => {
-            protobuf::skip_indexes(&mut bytes).map_err(|flaw| ScanError::Misfit(Origin::File, flaw))?;
-            Ok(Value { message: *message, bytes, ..bare })
-        }
+        (Schema::Protobuf(schema, message), Some((_, mut bytes))) => match schema.take_indexes(&mut bytes) {
+            Ok(named) if named == *message => Ok(Value { message: named, bytes, ..bare }),
+            _ => Err(ScanError::Misfit(Origin::FileDespiteId, "it says that it is another message than `message`")),
+        },
         (Schema::Avro(_), Some(_)) => Ok(Value { origin: Origin::FileDespiteId, ..bare }),
         (Schema::Avro(schema), None) => match bytes.strip_prefix(&SINGLE_OBJECT).and_then(<[u8]>::split_first_chunk) {
             Some((print, bytes)) if schema.fingerprints.contains(print) => Ok(Value { bytes, ..bare }),

@@ -3,7 +3,7 @@
 pub mod functions;
 mod lexer;
 mod literals;
-mod plain;
+pub mod plain;
 mod program;
 pub mod relevance;
 pub mod syntax;

@@ -84,6 +84,10 @@ pub fn round(args: &Arguments<'_>, out: &mut Array) {
     args.zip(out, |&x: &f64, &digits| finite(amount::round(x, digits)));
 }
 
+pub fn as_float(args: &Arguments<'_>, out: &mut Array) {
+    args.map(out, |id: &Id| id.near);
+}
+
 /// For a number that meets an id.
 pub fn as_id(args: &Arguments<'_>, out: &mut Array) {
     args.map(out, |&x: &f64| Id::from(x));

@@ -1,7 +1,7 @@
 //! A plain expression as a flat list of steps, each of which fills one register for many rows at once.
 
 use super::Literals;
-use super::plain::{self, Arguments, Kernel};
+use super::plain::{Arguments, Kernel};
 use crate::data::{Array, Cell, Type, Value, amount, each_type, finite};
 
 pub type Register = usize;
@@ -92,10 +92,6 @@ impl Program {
 
     pub fn call(&mut self, kernel: Kernel, args: Vec<Register>, literals: &Literals) -> Register {
         self.push(Step::Call { kernel, args, literals: Box::new(literals.clone()) })
-    }
-
-    pub fn as_id(&mut self, number: Register) -> Register {
-        self.call(plain::as_id, vec![number], &Literals::default())
     }
 
     /// The same, bit for bit, as a step for each operator, in one pass.

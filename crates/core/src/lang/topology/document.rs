@@ -1,6 +1,6 @@
 //! Typed reading of TOML that keeps each value's place, and goes on after a fault so as to report them all.
 
-use crate::data::{Nanos, Value, duration, finite};
+use crate::data::{Id, Nanos, Value, duration, finite};
 use crate::lang::expr::syntax::{Expr, KEYWORDS};
 use crate::lang::expr::{Fault, Span, syntax};
 use toml::Spanned;
@@ -52,6 +52,12 @@ impl<'a> Item<'a> {
 
     pub fn elements(&self) -> Option<Vec<Item<'a>>> {
         Some(self.value.get_ref().as_array()?.iter().map(|value| Item { value, ..*self }).collect())
+    }
+
+    /// A whole number that a float might not hold.
+    pub fn long_id(&self) -> Option<Id> {
+        let whole = self.value.get_ref().as_integer()?;
+        Some(Id::from_whole(i128::from_str_radix(whole.as_str(), whole.radix()).ok()?)).filter(|id| id.is_long())
     }
 
     /// A finite number, a bool or text.

@@ -120,7 +120,7 @@ fn read_from_record(document: &mut Document<'_>, table: &Table<'_>, field: &mut 
     }
     if let Some(default) = table.get("default") {
         let ty = field.ty.value_type();
-        let value = default.scalar().filter(|value| value.ty() == Some(ty));
+        let value = default.long_id().map(Value::Id).or(default.scalar()).filter(|value| value.ty() == Some(ty));
         field.default =
             value.or_else(|| document.expected(default, &format!("{ty}, like its field"))).unwrap_or(Value::Null);
     }

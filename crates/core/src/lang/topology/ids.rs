@@ -21,9 +21,12 @@ enum Use {
 enum Name {
     Field(usize, usize),
     Node(usize),
+    /// Any that is long.
+    Literal,
 }
 
-fn use_by(term: &Term) -> Use {
+/// Of the operand with this index.
+fn use_by(term: &Term, operand: usize) -> Use {
     let (TermKind::Call { function, .. } | TermKind::By { function, .. }) = &term.kind else {
         return if matches!(term.kind, TermKind::At { .. }) { Use::PassesOn } else { Use::Computes };
     };
@@ -34,8 +37,17 @@ fn use_by(term: &Term) -> Use {
         (Family::Plain(_), "if" | "coalesce" | "each")
         | (Family::OverRecords(RecordsFn::Before | RecordsFn::First | RecordsFn::Last), _)
         | (Family::OverPhases(PhasesFn::Prev | PhasesFn::Delay | PhasesFn::LastKnown), _) => Use::PassesOn,
+        (Family::AcrossRows(RowsFn::ArgMax | RowsFn::ArgMin), _) if operand == 0 => Use::PassesOn,
         _ => Use::Computes,
     }
+}
+
+fn operands(term: &Term, with_use: Use) -> impl Iterator<Item = &Term> {
+    term.children()
+        .iter()
+        .enumerate()
+        .filter(move |(index, _)| use_by(term, *index) == with_use)
+        .map(|(_, child)| child)
 }
 
 fn name_of(term: &Term) -> Option<Name> {
@@ -50,7 +62,8 @@ fn name_of(term: &Term) -> Option<Name> {
 fn passed_on(term: &Term, names: &mut Vec<Name>) {
     if term.ty == Type::Number {
         names.extend(name_of(term));
-        term.children().iter().filter(|_| use_by(term) == Use::PassesOn).for_each(|child| passed_on(child, names));
+        names.extend(long_literal(term).map(|_| Name::Literal));
+        operands(term, Use::PassesOn).for_each(|child| passed_on(child, names));
     }
 }
 
@@ -64,26 +77,17 @@ fn reachable(mut stack: Vec<Name>, edges: &HashMap<Name, Vec<Name>>) -> HashSet<
     reached
 }
 
-fn terms_mut(topology: &mut Topology) -> impl Iterator<Item = &mut Term> {
-    let of_sources = topology.sources.iter_mut().flat_map(|source| {
-        let computed = source.fields.iter_mut().flat_map(|field| &mut field.expr);
-        computed.chain(&mut source.filter).chain(&mut source.delete_when)
+fn terms(topology: &Topology) -> impl Iterator<Item = &Term> {
+    let of_sources = topology.sources.iter().flat_map(|source| {
+        source.fields.iter().flat_map(|field| &field.expr).chain(&source.filter).chain(&source.delete_when)
     });
-    let of_nodes = topology
-        .nodes
-        .iter_mut()
-        .flat_map(|node| node.iteration.iter_mut().map(|iteration| &mut iteration.start).chain([&mut node.expr]));
-    let of_sinks = topology
-        .sinks
-        .iter_mut()
-        .flat_map(|sink| sink.fields.iter_mut().map(|(_, term)| term).chain(&mut sink.condition));
-    of_sources.chain(of_nodes).chain(of_sinks)
+    of_sources.chain(topology.graph_terms())
 }
 
-fn find_ids(topology: &mut Topology) -> HashSet<Name> {
+fn find_ids(topology: &Topology) -> HashSet<Name> {
     let mut computed_with = Vec::new();
-    for term in terms_mut(topology).flat_map(|term| term.walk()).filter(|term| use_by(term) == Use::Computes) {
-        term.children().iter().for_each(|operand| passed_on(operand, &mut computed_with));
+    for term in terms(topology).flat_map(Term::walk) {
+        operands(term, Use::Computes).for_each(|operand| passed_on(operand, &mut computed_with));
     }
     let mut read_from_records = Vec::new();
     let mut origins: HashMap<Name, Vec<Name>> = HashMap::new();
@@ -109,10 +113,11 @@ fn find_ids(topology: &mut Topology) -> HashSet<Name> {
 
     let computed_with = reachable(computed_with, &origins);
     let mut heirs: HashMap<Name, Vec<Name>> = HashMap::new();
-    for (&heir, origins) in &origins {
+    for (&heir, origins) in origins.iter().filter(|(heir, _)| !computed_with.contains(heir)) {
         origins.iter().for_each(|&origin| heirs.entry(origin).or_default().push(heir));
     }
     read_from_records.retain(|field| !computed_with.contains(field));
+    read_from_records.push(Name::Literal);
     reachable(read_from_records, &heirs)
 }
 
@@ -129,20 +134,34 @@ fn long_literal(term: &Term) -> Option<Id> {
     }
 }
 
-fn retype(term: &mut Term, ids: &HashSet<Name>) {
-    if let TermKind::Literal(value @ Value::Id(_)) = &mut term.kind {
-        *value = Value::Number(crate::data::Cell::from_value(value));
+/// `keeps_literal` is whether its value is wanted with all its digits, even if that is only a literal's.
+fn retype(term: &mut Term, ids: &HashSet<Name>, keeps_literal: bool) {
+    let literal = long_literal(term);
+    if let Some(id) = literal.filter(|_| keeps_literal) {
+        term.kind = TermKind::Literal(Value::Id(id));
+        term.ty = Type::Id;
+        return;
     }
-    let literals: Vec<_> = term.children().iter().map(long_literal).collect();
-    term.children_mut().iter_mut().for_each(|child| retype(child, ids));
-    let has_id = term.children().iter().any(|child| child.ty == Type::Id);
-    for (child, literal) in term.children_mut().iter_mut().zip(literals).filter(|_| has_id) {
-        if let Some(id) = literal {
-            child.kind = TermKind::Literal(Value::Id(id));
-            child.ty = Type::Id;
-        }
+    if let (TermKind::Literal(value), Some(id)) = (&mut term.kind, literal) {
+        *value = Value::Number(id.near);
     }
-    if (has_id && use_by(term) == Use::PassesOn) || name_of(term).is_some_and(|name| ids.contains(&name)) {
+    let is_id = |child: &Term| {
+        let mut names = Vec::new();
+        passed_on(child, &mut names);
+        names.iter().any(|name| *name != Name::Literal && ids.contains(name))
+    };
+    let meets_id = term.children().iter().any(is_id);
+    for index in 0..term.children().len() {
+        let keeps_literal = match use_by(term, index) {
+            Use::Computes => false,
+            Use::Inspects => meets_id,
+            Use::PassesOn => meets_id || keeps_literal,
+        };
+        retype(&mut term.children_mut()[index], ids, keeps_literal);
+    }
+    if operands(term, Use::PassesOn).any(|child| child.ty == Type::Id)
+        || name_of(term).is_some_and(|name| ids.contains(&name))
+    {
         term.ty = Type::Id;
     }
 }
@@ -150,11 +169,25 @@ fn retype(term: &mut Term, ids: &HashSet<Name>) {
 /// The topology must have no errors.
 pub fn mark(topology: &mut Topology) {
     let ids = find_ids(topology);
-    terms_mut(topology).for_each(|term| retype(term, &ids));
-    for name in ids {
-        match name {
-            Name::Field(source, field) => topology.sources[source].fields[field].ty = FieldType::Id,
-            Name::Node(id) => topology.nodes[id].ty = Type::Id,
+    for (id, source) in topology.sources.iter_mut().enumerate() {
+        for (index, field) in source.fields.iter_mut().enumerate() {
+            let is_id = ids.contains(&Name::Field(id, index));
+            field.ty = if is_id { FieldType::Id } else { field.ty };
+            field.expr.iter_mut().for_each(|expr| retype(expr, &ids, is_id));
         }
+        source.filter.iter_mut().chain(&mut source.delete_when).for_each(|term| retype(term, &ids, false));
+    }
+    for (id, node) in topology.nodes.iter_mut().enumerate() {
+        let is_id = ids.contains(&Name::Node(id));
+        node.ty = if is_id { Type::Id } else { node.ty };
+        retype(&mut node.expr, &ids, is_id);
+        node.iteration.iter_mut().for_each(|iteration| retype(&mut iteration.start, &ids, false));
+    }
+    for sink in &mut topology.sinks {
+        sink.fields
+            .iter_mut()
+            .map(|(_, term)| term)
+            .chain(&mut sink.condition)
+            .for_each(|term| retype(term, &ids, true));
     }
 }

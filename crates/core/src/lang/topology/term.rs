@@ -3,7 +3,7 @@
 use super::{KeyId, Level};
 use crate::data::{Type, Value};
 use crate::lang::expr::functions::{Family, Function};
-use crate::lang::expr::{Literals, Program, Register, Span, Summand};
+use crate::lang::expr::{Literals, Program, Register, Span, Summand, plain};
 use smol_str::SmolStr;
 
 #[derive(Debug, Clone)]
@@ -164,9 +164,13 @@ impl Term {
             TermKind::Records(_) => program.constant(&Value::Bool(true), Type::Bool),
             TermKind::Call { function: Function { family: Family::Plain(kernel), .. }, args, literals } => {
                 let has_id = args.iter().any(|arg| arg.ty == Type::Id);
-                let compile = |arg: &Term| match arg.compile(program, input) {
-                    number if has_id && arg.ty == Type::Number => program.as_id(number),
-                    other => other,
+                // A float may have been rounded, so an id that it is compared with is rounded too.
+                let is_rounded = |arg: &Term| arg.ty == Type::Number && !arg.is_constant();
+                let rounds = has_id && self.ty == Type::Bool && args.iter().any(is_rounded);
+                let compile = |arg: &Term| match (arg.compile(program, input), arg.ty) {
+                    (id, Type::Id) if rounds => program.call(plain::as_float, vec![id], literals),
+                    (number, Type::Number) if has_id && !rounds => program.call(plain::as_id, vec![number], literals),
+                    (other, _) => other,
                 };
                 let args = args.iter().map(compile).collect();
                 program.call(*kernel, args, literals)

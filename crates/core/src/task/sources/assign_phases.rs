@@ -96,6 +96,7 @@ impl Sources {
             decoded = decoder.decode(records, Circumstances { newest, ..Circumstances::new(partition.number, to.now) });
         }
         let counts = &mut self.counts[*source];
+        counts.without_elements += decoded.without_elements as u64;
         for (field, (presence, &had)) in counts.presence.iter_mut().zip(&decoded.had_field).enumerate() {
             if had {
                 *presence = Presence::Seen;

@@ -68,6 +68,34 @@ fn an_id_keeps_its_digits_wherever_nothing_computes_with_it() {
 }
 
 #[test]
+fn an_id_equals_its_own_digits_wherever_they_come_from() {
+    let fields = "named = 's.x == vip', other = 's.x == near', computed = 's.x == number(s.peer)', top = 'arg_max(s.x, time(s)) by ()'";
+    let nodes = "vip = '1234567890123456789'\nnear = 'if(true, 1234567890123456790, 0)'";
+    let record = json!({"t": 0, "id": "a", "x": 1_234_567_890_123_456_789_i64, "peer": "1234567890123456789"});
+    for tasks in [1, 3] {
+        let written =
+            output(&format!("{nodes}\n{}", sink(&format!("fields = {{ {fields} }}"))), tasks, vec![record.clone()]);
+        let got = ["named", "other", "computed", "top"].map(|name| &written[0][name]);
+        assert_eq!(json!(got), json!([true, false, true, record["x"]]));
+    }
+}
+
+#[test]
+fn every_kind_of_window_sums_and_averages_as_on_paper() {
+    let records = || [10.1, 20.2, -30.3].iter().enumerate().map(|(t, x)| json!({"t": t, "id": "a", "x": x})).collect();
+    for window in ["1m", "tumbling(1m)", "session(1m)", "records(3)", "since(s.x > 99)", "forever"] {
+        let written = output(
+            &sink(&format!("fields = {{ sum = 'sum(s.x, {window})', avg = 'avg(s.x, {window})' }}")),
+            1,
+            records(),
+        );
+        let pairs: Value = written.iter().map(|record| json!([record["sum"], record["avg"]])).collect();
+        assert_eq!(pairs, json!([[10.1, 10.1], [30.3, 15.15], [0, 0]]), "{window}");
+    }
+    assert_eq!(output(&sink("fields = { up = 'increase(abs(s.x), 1m)' }"), 1, records())[2]["up"], 20.2);
+}
+
+#[test]
 fn an_edit_that_begins_or_ceases_to_compute_with_an_id_keeps_its_value() {
     let shown = plan(&sink("fields = { x = 's.x', before = 'prev(s.x)' }"));
     let computed = plan(&sink("fields = { x = 's.x / 2', before = 'prev(s.x)' }"));

@@ -56,7 +56,7 @@ fn in_zone(local: DateTime, suffix: &str, context: &Context<'_>) -> Option<i128>
     // Go adds the zone's abbreviation, and then the reading of its monotonic clock.
     let mut words = offset.split(' ');
     let offset = utc_offset(words.next()?.as_bytes())?;
-    let is_abbreviation = |word: &str| word.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'+' | b'-'));
+    let is_abbreviation = |word: &str| word.starts_with(|c: char| matches!(c, 'A'..='Z' | '+' | '-'));
     let is_go = words.next().is_none_or(is_abbreviation) && words.all(|word| word.starts_with("m="));
     is_go.then(|| at_offset(local, offset))
 }

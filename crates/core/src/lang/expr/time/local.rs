@@ -1,7 +1,6 @@
 //! Finds the instant that a local time means.
 
 use crate::data::Nanos;
-use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 use std::cell::Cell;
@@ -17,9 +16,11 @@ pub struct Context<'z> {
     pub has_met_fold: Cell<bool>,
 }
 
+pub(super) const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
+
+/// Not by way of a timestamp, which the last hours of 9999 lack. They are a common stand-in for "never".
 pub(super) fn at_offset(local: DateTime, offset: Offset) -> i128 {
-    // Only the last hours of the year 9999, a common stand-in for "never", have no timestamp.
-    offset.to_timestamp(local).unwrap_or(Timestamp::MAX).as_nanosecond()
+    local.duration_since(EPOCH).as_nanos() - i128::from(offset.seconds()) * 1_000_000_000
 }
 
 impl<'z> Context<'z> {

@@ -10,8 +10,9 @@ pub use local::Context;
 pub use patterns::{by_pattern, check_pattern, lacks_year};
 
 use crate::data::Nanos;
-use jiff::Timestamp;
-use jiff::tz::{Offset, TimeZone};
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
 use std::str::FromStr;
 
 pub const HOW_TO_NAME_A_ZONE: &str = "use an IANA name such as `Europe/Oslo`, or `UTC`";
@@ -85,27 +86,31 @@ pub fn whole_epoch(whole: i64, unit: Option<u32>) -> i128 {
     i128::from(whole) * i128::from(10_i64.pow(unit.unwrap_or(unit_by_magnitude(digits.into()))))
 }
 
-fn on_utc_clock(count: i64, unit: i64) -> Option<Timestamp> {
-    Timestamp::from_nanosecond(i128::from(count) * i128::from(unit)).ok()
+/// `None` beyond the year 9999.
+fn on_utc_clock(nanos: i128) -> Option<DateTime> {
+    local::EPOCH.checked_add(SignedDuration::try_from_nanos_i128(nanos)?).ok()
+}
+
+pub fn is_in_calendar(nanos: i128) -> bool {
+    on_utc_clock(nanos).is_some()
 }
 
 /// `count` units of `unit` nanoseconds since the epoch, or since the clocks of a zone showed that time.
 #[inline]
-pub fn from_count(count: i64, unit: i64, local: Option<&Context<'_>>) -> Option<i128> {
-    match local {
-        None => Some(i128::from(count) * i128::from(unit)),
-        Some(context) => Some(context.place(Offset::UTC.to_datetime(on_utc_clock(count, unit)?))),
-    }
+pub fn from_count(count: i64, unit: i64, local: Option<&Context<'_>>) -> i128 {
+    let nanos = i128::from(count) * i128::from(unit);
+    // No zone matters to a time beyond the calendar, such as a database's infinity.
+    local.and_then(|context| Some(context.place(on_utc_clock(nanos)?))).unwrap_or(nanos)
 }
 
-/// As RFC 3339, with no offset if it is local, and as a date alone if it counts days.
-pub fn show_count(count: i64, unit: i64, is_local: bool) -> Option<String> {
-    let time = on_utc_clock(count, unit)?;
-    Some(match Offset::UTC.to_datetime(time) {
-        local if unit > crate::data::duration::SECOND => local.date().to_string(),
-        local if is_local => local.to_string(),
-        _ => time.to_string(),
-    })
+/// As RFC 3339, with no offset if it is local, and as a date alone if its unit is a day.
+pub fn show_exactly(nanos: i128, unit: i64, is_local: bool) -> String {
+    match on_utc_clock(nanos) {
+        None => (if nanos < 0 { "-infinity" } else { "infinity" }).into(),
+        Some(time) if unit > crate::data::duration::SECOND => time.date().to_string(),
+        Some(time) if is_local => time.to_string(),
+        Some(time) => format!("{time}Z"),
+    }
 }
 
 /// Works on the digits, since the float nearest to 0.3 lies in the phase before the one that 0.3 names.
@@ -172,6 +177,7 @@ mod tests {
             "2025-06-02T10:00Z[UTC]",
             "2025-06-02T10:00:00.000GMT",
             "2025-06-02 10:00:00 UTC",
+            "2025-06-02 20:00:00 +1000 ChST",
             "2025-06-02 10:00:00 +0000 UTC",
             "2025-06-02 13:00:00 +0300 +03",
             "2025-06-02 03:00:00 -0700 PDT m=+0.000123",
