@@ -225,3 +225,25 @@ fn a_header_whose_name_is_not_text_stops_neither_forward_nor_init() {
     let mut init = process::inphase(scene.folder.path());
     process::finish(init.args(["init", "--topic", &scene.topic("out"), "-b", &scene.kafka.address])).expect(0, &[]);
 }
+
+#[test]
+fn a_correction_reaches_a_webhook_and_alertmanager() {
+    let scene = Scene::new(&TOPOLOGY.replace("grace = \"0s\"", ""), &[("in", 1), ("out", 1)]);
+    happen(&scene, &[(0, "a", 0), (9, "a", 9)]);
+    happen(&scene, &[(2, "a", 9), (4, "a", 0)]);
+    let hook = Server::start(|_| (200, String::new()));
+    scene.operate("forward", &format!("--sink high --drain --webhook http://{}/", hook.address)).expect(0, &[]);
+    let requests = hook.requests();
+    let is_correction: Vec<_> = requests.iter().map(|one| one.headers.contains_key("inphase-correction")).collect();
+    assert_eq!(is_correction, [false, true, true, true]);
+    assert_eq!(requests[0].body, requests[3].body);
+    assert_ne!(requests[0].headers["idempotency-key"], requests[3].headers["idempotency-key"]);
+
+    let [port] = free_ports();
+    let manager = Monitor::alertmanager(scene.folder.path(), port, &hook.address);
+    // The correction resolves it at a time before that at which it last fired.
+    happen(&scene, &[(10, "b", 9), (20, "b", 9), (30, "b", 0), (40, "b", 9)]);
+    happen(&scene, &[(15, "b", 0)]);
+    scene.operate("forward", &format!("--sink high --drain --alertmanager http://127.0.0.1:{port}/")).expect(0, &[]);
+    assert_eq!(manager.json("/api/v2/alerts").as_array().unwrap().len(), 2);
+}

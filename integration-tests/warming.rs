@@ -105,7 +105,8 @@ fn state_may_be_dropped_without_a_flag_while_its_history_is_there() {
         scene.set_topology(&over(window));
         scene.send("in", 0, &json!({"t": sent, "id": "a"}));
         sent += 1;
-        scene.drain(flags);
+        // Otherwise the group's journal would have what the topic lacks.
+        scene.drain(&format!("{flags} --correct-within 0s"));
         scene.output("out").last().unwrap()["n"].as_i64().unwrap()
     };
     scene.kafka.delete_before(&scene.topic("in"), 0, 500);
@@ -132,7 +133,7 @@ fn warm_from_bounds_what_is_read() {
     scene.drain("");
     scene.set_topology(&topology("fields = { n = 'count(s, 1d)' }"));
     send(&scene, 100);
-    scene.drain("--warm-from 1970-01-01T01:30:00Z");
+    assert!(scene.drain("--warm-from 1970-01-01T01:30:00Z").log.contains("--warm-from leaves out"));
     assert_eq!(scene.output("out").last().unwrap()["n"], 11);
 }
 
@@ -148,4 +149,32 @@ fn the_alerts_of_a_sink_that_is_renamed_or_of_a_group_that_is_reset_are_resolved
     assert_eq!(alerts(&scene), ["a firing", "a resolved", "a firing"]);
     scene.operate("reset", "--yes").expect(0, &["has no state"]);
     assert_eq!(alerts(&scene), ["a firing", "a resolved", "a firing", "a resolved"]);
+}
+
+#[test]
+fn the_rest_of_a_drains_last_phase_counts_at_its_own_time_after_an_edit_and_a_rescale() {
+    let text = topology("alert = 's.x > 5'").replace("'1s'", "'1h'");
+    let mut scene = Scene::new(&text, &[("in", 1)]);
+    scene.send("in", 0, &json!({"t": 0, "id": "a", "x": 0, "y": 0}));
+    scene.drain("");
+    let wider = text.replace("x = 'number'", "x = 'number', y = 'number'");
+    scene.set_topology(&format!("{wider}[sinks.n]\ntopic = \"n\"\nfields = {{ n = 'sum(s.y, 1d)' }}"));
+    scene.operate("rescale", "--tasks 3").expect(0, &[]);
+    send_all(&scene, "in", [(60, 9), (3700, 0)].into_iter().map(|(t, x)| json!({"t": t, "id": "a", "x": x, "y": 1})));
+    assert!(!scene.drain("").log.contains("came late"));
+    assert_eq!(alerts(&scene), ["a firing", "a resolved"]);
+    assert_eq!(scene.output("n").last().unwrap()["n"], 2);
+}
+
+#[test]
+fn state_is_kept_whole_if_a_source_that_is_read_again_has_lost_its_last_records() {
+    let text = topology("fields = { n = 'count(s, 1d)' }");
+    let mut scene = Scene::new(&text, &[("in", 1)]);
+    send_all(&scene, "in", (0..10).map(|time| json!({"t": time, "id": "a"})));
+    scene.drain("");
+    scene.kafka.delete_before(&scene.topic("in"), 0, 8);
+    scene.set_topology(&text.replace("x = 'number'", "x = 'number', y = 'number'"));
+    scene.send("in", 0, &json!({"t": 10, "id": "a"}));
+    assert!(scene.drain("").log.contains("no longer has all the records"));
+    assert_eq!(scene.output("out").last().unwrap()["n"], 11);
 }

@@ -114,8 +114,18 @@ impl Client {
 
     /// A POST if there is a body, which comes after its content type. Gives the status and the answer.
     pub fn call(&self, url: &str, body: Option<(&str, &[u8])>) -> Result<(u16, Vec<u8>), ureq::Error> {
+        self.call_with(&[], url, body)
+    }
+
+    pub fn call_with(
+        &self,
+        headers: &[(&str, &str)],
+        url: &str,
+        body: Option<(&str, &[u8])>,
+    ) -> Result<(u16, Vec<u8>), ureq::Error> {
         const MOST_BYTES: u64 = 64 << 20;
         let request = ureq::http::Request::builder().uri(url);
+        let request = headers.iter().fold(request, |request, &(name, value)| request.header(name, value));
         let request = self.authorization.iter().fold(request, |request, value| request.header("Authorization", value));
         let mut response = match body {
             Some((kind, bytes)) => {

@@ -24,7 +24,8 @@ pub struct Alertmanager {
     /// Those that every alert has.
     labels: BTreeMap<String, String>,
     repeat_every: Nanos,
-    firing: BTreeMap<SmolStr, Json>,
+    /// Each with its start.
+    firing: BTreeMap<SmolStr, (Nanos, Json)>,
     repeated_at: Option<Nanos>,
 }
 
@@ -35,6 +36,13 @@ pub fn label_name(name: &str) -> String {
         false => format!("_{:x}", u32::from(c)),
     };
     name.char_indices().map(allowed).collect()
+}
+
+/// A correction can resolve an alert at a time before it fired, which Alertmanager would refuse.
+fn ended(mut alert: Json, start: Nanos, end: Nanos) -> Json {
+    alert["startsAt"] = time::show(start).into();
+    alert["endsAt"] = time::show(end.max(start)).into();
+    alert
 }
 
 impl Alertmanager {
@@ -51,19 +59,18 @@ impl Alertmanager {
         let mut news = Vec::new();
         let now = clock::now();
         for Delivery { batch, is_history, .. } in records {
-            let mut alert = self.alert(batch, now);
+            // With a time ahead of its clock, Alertmanager would not resolve it until then.
+            let time = self.topology.phase.start(batch.phase).min(now);
+            let mut alert = self.alert(batch, time);
             let row = &batch.rows.read()[0];
             if row.status == Status::Firing {
+                let earlier = self.firing.insert(row.key.clone(), (time, alert.clone()));
                 // With another severity it has other labels, and so is another alert to Alertmanager.
-                let earlier = self.firing.insert(row.key.clone(), alert.clone());
-                if let Some(mut earlier) = earlier.filter(|earlier| earlier["labels"] != alert["labels"] && !is_history)
-                {
-                    earlier["endsAt"] = alert["startsAt"].clone();
-                    news.push(earlier);
-                }
+                let replaced = earlier.filter(|(_, earlier)| earlier["labels"] != alert["labels"] && !is_history);
+                news.extend(replaced.map(|(start, earlier)| ended(earlier, start, time)));
             } else {
-                alert["endsAt"] = alert["startsAt"].clone();
-                alert["startsAt"] = self.firing.remove(&row.key).unwrap_or_else(|| alert.clone())["startsAt"].take();
+                let start = self.firing.remove(&row.key).map_or(time, |(start, _)| start);
+                alert = ended(alert, start, time);
             }
             news.extend((!is_history).then_some(alert));
         }
@@ -71,12 +78,12 @@ impl Alertmanager {
         // Until then, one that seems to be firing may yet turn out to be resolved.
         if has_caught_up && self.repeated_at.is_none_or(|at| (now - at).abs() >= self.repeat_every) {
             self.repeated_at = Some(now);
-            self.post(&self.firing.values().cloned().collect::<Vec<_>>(), stop)?;
+            self.post(&self.firing.values().map(|(_, alert)| alert.clone()).collect::<Vec<_>>(), stop)?;
         }
         Ok(())
     }
 
-    fn alert(&self, SinkBatch { sink, phase, rows, .. }: &SinkBatch, now: Nanos) -> Json {
+    fn alert(&self, SinkBatch { sink, rows, .. }: &SinkBatch, start: Nanos) -> Json {
         let sink = &self.topology.sinks[*sink];
         let row = &rows.read()[0];
         let mut labels = self.labels.clone();
@@ -91,12 +98,11 @@ impl Alertmanager {
         let fields = sink.fields.iter().zip(fields).filter(|(_, value)| **value != Value::Null);
         let annotations: Map<_, _> =
             fields.map(|((name, _), value)| (label_name(name), value.to_string().into())).collect();
-        // With a time ahead of its clock, Alertmanager would not resolve it until then.
-        json!({"labels": labels, "annotations": annotations, "startsAt": time::show(self.topology.phase.start(*phase).min(now))})
+        json!({"labels": labels, "annotations": annotations, "startsAt": time::show(start)})
     }
 
     fn post(&self, alerts: &[Json], stop: &CancelToken) -> Result<(), RunError> {
-        alerts.chunks(ALERTS_IN_A_POST).try_for_each(|some| self.endpoint.post(|| self.body(some.to_vec()), stop))
+        alerts.chunks(ALERTS_IN_A_POST).try_for_each(|some| self.endpoint.post(&[], || self.body(some.to_vec()), stop))
     }
 
     /// Their life counts from now, since an outage may have outlasted it.

@@ -27,12 +27,17 @@ impl Endpoint {
 
     /// An answer that no retry would change is a failure, and so the record stays to be delivered. Each attempt
     /// asks for the body anew.
-    pub fn post(&self, mut body: impl FnMut() -> Vec<u8>, stop: &CancelToken) -> Result<(), RunError> {
+    pub fn post(
+        &self,
+        headers: &[(&str, &str)],
+        mut body: impl FnMut() -> Vec<u8>,
+        stop: &CancelToken,
+    ) -> Result<(), RunError> {
         let host = self.host();
         let mut warnings = Throttle::default();
         let mut pause = Duration::from_millis(100);
         while !stop.is_cancelled() {
-            let cause = match self.client.call(&self.url, Some(("application/json", &body()))) {
+            let cause = match self.client.call_with(headers, &self.url, Some(("application/json", &body()))) {
                 Ok((200..300, _)) => return Ok(()),
                 Ok((status, answer)) => {
                     let complaint = http::complaint(status, &String::from_utf8_lossy(&answer));

@@ -65,7 +65,11 @@ fn deliver(topology: &Topology, sink: usize, route: Route, stop: &CancelToken) -
         match &mut target {
             Target::Webhook(endpoint) => {
                 for (index, record) in records.iter().enumerate() {
-                    if let Err(error) = endpoint.post(|| encoders.lines(&record.batch).trim_ascii_end().into(), stop) {
+                    let id = format!("{topic}:{}:{}", record.partition, record.offset);
+                    let mut headers = vec![("Idempotency-Key", id.as_str())];
+                    headers.extend(record.is_correction.then_some(("Inphase-Correction", "true")));
+                    let body = || encoders.lines(&record.batch).trim_ascii_end().into();
+                    if let Err(error) = endpoint.post(&headers, body, stop) {
                         for left in &records[index..] {
                             follower.hold_back(left.partition, left.offset);
                         }

@@ -11,13 +11,14 @@ use inphase_core::instance::{CancelToken, RunError};
 use inphase_core::lang::topology::{
     Field, FieldType, Format, Framing, Path, SchemaFile, Sink, Source, Term, TermKind, Topics, Topology, Trigger,
 };
-use inphase_kafka::{Catalogue, Followed, SINK_HEADER};
+use inphase_kafka::{CORRECTION_HEADER, Catalogue, Followed, SINK_HEADER};
 use std::sync::Arc;
 
 pub struct Delivery {
     /// Of one row.
     pub batch: SinkBatch,
     pub is_history: bool,
+    pub is_correction: bool,
     pub partition: i32,
     pub offset: Offset,
 }
@@ -148,8 +149,9 @@ impl<'a> SinkReader<'a> {
                     let row = SinkRow { key: decoded.batch.key(index).into(), status, time, identity: 0, fields };
                     let phase = self.topology.phase.containing(decoded.batch.times[index]);
                     let batch = SinkBatch::new(self.sink, phase, vec![row]);
-                    let offset = one.record.offset;
-                    rows.push(Delivery { batch, is_history: one.is_history, partition: one.partition, offset });
+                    let Followed { is_history, partition, .. } = *one;
+                    let is_correction = one.record.headers.iter().any(|(name, _)| name == CORRECTION_HEADER);
+                    rows.push(Delivery { batch, is_history, is_correction, partition, offset: one.record.offset });
                 }
                 Err(why) => tracing::warn!(
                     "offset {} of partition {} of `{}` is no record of the sink `{}`, and is passed over: {why}",

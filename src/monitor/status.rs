@@ -34,6 +34,7 @@ fn wait_in_words(Wait { time, cause }: Wait) -> String {
         WaitCause::Disorder => format!("{time}, for records that are out of order"),
         WaitCause::Stall => format!("up to {time}, since it is usually busy and has stalled"),
         WaitCause::Quiet => format!("{time}, for records on their way; it is usually quiet"),
+        WaitCause::Lag => format!("{time}, since its records are usually old when they come"),
     }
 }
 

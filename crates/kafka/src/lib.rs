@@ -20,4 +20,4 @@ pub use fetch::{Followed, Follower, Place, sample};
 pub use group::Directory;
 pub use schemas::{Catalogue, SchemaRegistry};
 pub use settings::{Settings, property_fault};
-pub use transactions::SINK_HEADER;
+pub use transactions::{CORRECTION_HEADER, SINK_HEADER};

@@ -64,12 +64,14 @@ pub struct CorrectionProgress {
     pub paused_for: Option<Phase>,
     /// A record for a phase before this one is late, however it came.
     pub final_to: Phase,
+    /// The layout before this one has written the output of the phases before this one.
+    pub written_to: Phase,
 }
 
 impl CorrectionProgress {
     /// As a layout begins at this phase.
     pub fn first(frontier: Phase) -> Self {
-        Self { revision: 0, rewound_to: Phase::MAX, paused_for: None, final_to: frontier }
+        Self { revision: 0, rewound_to: Phase::MAX, paused_for: None, final_to: frontier, written_to: Phase::MIN }
     }
 }
 

@@ -7,6 +7,7 @@ use super::reconfigure::{Change, StoredLayout};
 use super::state_log::{Found, StateLog};
 use super::{CancelToken, Config, Damage, Machine, ReadEffect, RunError};
 use crate::checkpoint::{FORMAT, Layout, Upload};
+use crate::data::Nanos;
 use crate::dataflow::SinkBatch;
 use crate::lang::expr::time::Start;
 use crate::plan::stages::PhysicalPlan;
@@ -42,14 +43,19 @@ impl SettleJob {
     }
 
     async fn prepare(&mut self, port: &Port<ReadEffect>) -> Result<Option<NewLayout>, RunError> {
-        let warmer = self.change.warmer.take();
+        let mut warmer = self.change.warmer.take();
         let config = &self.config;
         let Change { plan, edit, tasks, is_for_reset, .. } = &*self.change;
         let options = TaskOptions { until: None, ..config.task_options(self.incarnation) };
-        let Some((mut settled, written)) = self.settle(port, &options).await? else { return Ok(None) };
+        let not_before = warmer.as_ref().and_then(|warmer| warmer.has_run_to().max(config.warm_from));
+        let Some((mut settled, written)) = self.settle(port, &options, not_before).await? else { return Ok(None) };
         let topics = Topics { port, config };
         let position = settled.position();
-        settled.edit(plan, edit);
+        let damage = |what| Damage::corrupt(&config.state_topic(), 0, what);
+        if let Some(warmer) = &mut warmer {
+            warmer.check_overlap(&topics, &position, &mut settled).await?;
+        }
+        settled.edit(plan, edit).map_err(damage)?;
         if let Some(warmer) = warmer {
             warmer.finish(&topics, &position, &mut settled).await?;
         }
@@ -65,17 +71,18 @@ impl SettleJob {
         }
         let exchange = config.exchange_topic(*tasks).into_iter().cycle().zip(0..*tasks as i32).collect();
         let exchange_ends = port.ask(|reply| ReadEffect::TrueEnds(exchange, reply)).await?;
-        let new_tasks = settled
-            .share_out(&PhysicalPlan::new(plan, *tasks), &options, &exchange_ends)
-            .map_err(|what| Damage::corrupt(&config.state_topic(), 0, what))?;
+        let new_tasks =
+            settled.share_out(&PhysicalPlan::new(plan, *tasks), &options, &exchange_ends).map_err(damage)?;
         let layout = new_tasks[0].layout();
         Ok(Some(NewLayout { layout, tasks: new_tasks.into_iter().map(Task::into_first_commit).collect(), written }))
     }
 
+    /// The new layout will not resume before the time `not_before`.
     async fn settle(
         &self,
         port: &Port<ReadEffect>,
         options: &TaskOptions,
+        not_before: Option<Nanos>,
     ) -> Result<Option<(Settled, Vec<SinkBatch>)>, RunError> {
         let config = &self.config;
         let log = StateLog::new(port, &config.group, &self.stop);
@@ -87,10 +94,13 @@ impl SettleJob {
         let physical = PhysicalPlan::new(plan, layout.tasks);
         let mut tasks = Vec::new();
         let mut format = FORMAT;
+        // Only phases that give the same output when they are run again can be.
+        let mut can_overlap = plan.topology.phase == self.change.plan.topology.phase && !self.change.is_for_reset;
         for number in 0..layout.tasks {
             let (Found::State(stored), _) = log.settled_state(number, Some(*layout)).await? else { return Ok(None) };
             format = format.min(stored.format);
-            let (task, _) = log.rebuild(&physical, number, options.clone(), *stored).await?;
+            let (task, restored) = log.rebuild(&physical, number, options.clone(), *stored).await?;
+            can_overlap &= format == FORMAT && !restored.has_diverged;
             tasks.push(task);
         }
         // Only now is it certain that no task's last owner can send any more.
@@ -104,7 +114,15 @@ impl SettleJob {
         while let Some((number, recall)) = settling.run().map_err(damage)? {
             settling.recalled(log.recall(&physical, (number, *layout), options.clone(), recall).await?);
         }
+        let overlap = can_overlap.then(|| settling.overlap(not_before)).flatten();
         let (mut settled, written) = settling.finish(&self.change.edit).map_err(damage)?;
+        if let Some((phase, recalls)) = overlap {
+            let mut tasks = Vec::new();
+            for (number, recall) in recalls.into_iter().enumerate() {
+                tasks.push(log.recall(&physical, (number, *layout), options.clone(), recall).await?);
+            }
+            settled.add_earlier(tasks, phase);
+        }
         settled.upgrade(format).map_err(damage)?;
         Ok(Some((settled, written)))
     }

@@ -224,6 +224,7 @@ impl<'a, Effect: From<ReadEffect>, Event> StateLog<'a, Effect, Event> {
         let mut frontier = Phase::MAX;
         let mut timeline = Timeline::default();
         let mut offsets = Vec::new();
+        let mut drained_to = Phase::MIN;
         for task in 0..layout.tasks {
             let new = || LogReader::new(Tail::LastSnapshot);
             let log = self.read_tail(&self.partition(task), new, LogReader::push, LogReader::has_ending).await?;
@@ -234,12 +235,13 @@ impl<'a, Effect: From<ReadEffect>, Event> StateLog<'a, Effect, Event> {
             };
             frontier = end.progress.frontiers.into_iter().fold(frontier, Phase::min);
             timeline.merge(&end.timeline, plan.topology.phase);
+            drained_to = drained_to.max(end.progress.reading.drained_to);
             offsets.extend(end.progress.reading.offsets);
         }
         if offsets.iter().any(|offset| offset.source >= plan.topology.sources.len()) {
             return Err(Damage::corrupt(&self.topic, 0, Corrupt::new("an offset of an unknown source")).into());
         }
-        Ok(Some(Position::new(plan, frontier, &timeline, offsets)))
+        Ok(Some(Position::new(plan, [frontier, drained_to], &timeline, offsets)))
     }
 
     async fn tail(&self, partition: &TopicPartition) -> Result<Tail, RunError> {
@@ -284,7 +286,7 @@ impl<'a, Effect: From<ReadEffect>, Event> StateLog<'a, Effect, Event> {
         options: TaskOptions,
         stored: StoredState,
     ) -> Result<(Task, Restored), RunError> {
-        let (task, restored) = self.replay(physical, number, options, stored).await?;
+        let (task, restored) = self.replay(physical, number, options, stored, None).await?;
         if restored.has_diverged {
             tracing::warn!(
                 "the journal of task {number} now gives other output than when it was written, as it can after an \
@@ -301,7 +303,7 @@ impl<'a, Effect: From<ReadEffect>, Event> StateLog<'a, Effect, Event> {
         physical: &Arc<PhysicalPlan>,
         (number, layout): (usize, Layout),
         options: TaskOptions,
-        Recall { base, last_marker, uncommitted }: Recall,
+        Recall { base, last_marker, uncommitted, stop_at }: Recall,
     ) -> Result<Task, RunError> {
         let partition = self.partition(number);
         let damage = |what| Damage::corrupt(&self.topic, number, what);
@@ -314,7 +316,7 @@ impl<'a, Effect: From<ReadEffect>, Event> StateLog<'a, Effect, Event> {
         uncommitted.iter().try_for_each(|record| log.push(&record.0)).map_err(damage)?;
         let stored = log.finish().map_err(damage)?.and_then(|stored| stored.up_to(last_marker));
         let stored = stored.ok_or_else(|| damage(Corrupt::new("less of its journal than was written")))?;
-        Ok(self.replay(physical, number, options, stored).await?.0)
+        Ok(self.replay(physical, number, options, stored, stop_at).await?.0)
     }
 
     async fn replay(
@@ -323,10 +325,11 @@ impl<'a, Effect: From<ReadEffect>, Event> StateLog<'a, Effect, Event> {
         number: usize,
         options: TaskOptions,
         stored: StoredState,
+        stop_at: Option<Phase>,
     ) -> Result<(Task, Restored), RunError> {
         let damage = |what| Damage::corrupt(&self.topic, number, what);
         let mut progress = ProgressLog { task: number, step: "replaying its journal", told_at: self.port.now() };
-        let mut replay = JournalReplay::begin(physical, number, options, stored).map_err(damage)?;
+        let mut replay = JournalReplay::begin_up_to(physical, number, options, stored, stop_at).map_err(damage)?;
         while !replay.is_done() {
             replay.replay_next().map_err(damage)?;
             // A long journal takes minutes, so the clock and the stop token are looked at after each entry.

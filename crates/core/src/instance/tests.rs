@@ -43,18 +43,22 @@ pub fn config(plan: &Arc<Plan>) -> Config {
 /// `partitions` are those of the topic `in`.
 pub fn edit_and_warm(settled: &mut Settled, [old, new]: [&Arc<Plan>; 2], edit: &Arc<Edit>, partitions: &[Vec<Value>]) {
     let position = settled.position();
-    settled.edit(new, edit);
-    let Some(warmer) = Warmer::new(old, new, edit) else { return };
+    let Some(mut warmer) = Warmer::new(old, new, edit) else { return settled.edit(new, edit).unwrap() };
+    let edit = edit.clone();
     let config = config(new);
     let mut edited = std::mem::replace(settled, Settled::nothing(new, Default::default()));
     let mut machine = Machine::<ReadEffect, Infallible, _>::new(Instant::now(), async move |port| {
-        warmer.finish(&Topics { port: &port, config: &config }, &position, &mut edited).await.map(|()| edited)
+        let topics = Topics { port: &port, config: &config };
+        warmer.check_overlap(&topics, &position, &mut edited).await?;
+        edited.edit(&config.plan, &edit).unwrap();
+        warmer.finish(&topics, &position, &mut edited).await.map(|()| edited)
     });
     let records: Vec<&[Value]> = partitions.iter().map(Vec::as_slice).collect();
     *settled = loop {
         match machine.poll(Instant::now()) {
             Step::Effect(ReadEffect::FirstOffsets(_, start, reply)) => reply.send(Ok(first_offsets(&records, start))),
             Step::Effect(ReadEffect::Drain(task, reply)) => reply.send(Ok(Box::new(drain(*task, partitions)))),
+            Step::Effect(ReadEffect::Topics(reply)) => reply.send(Ok(vec!["in".into()])),
             Step::Done(result) => break result.ok().unwrap(),
             Step::Effect(_) | Step::Sleep(_) => unreachable!(),
         }

@@ -6,16 +6,19 @@
 use super::history::{Topics, earliest_time};
 use super::{ReadEffect, RunError};
 use crate::checkpoint::SourceOffset;
-use crate::data::{Nanos, Offset, Phase};
+use crate::data::{Nanos, Offset, Phase, PhasedBatch};
 use crate::lang::expr::time::Start;
 use crate::lang::topology::Source;
-use crate::plan::{Edit, Lookback, Plan, Rebuild};
+use crate::plan::{Edit, InputPort, Lookback, Plan, Rebuild};
 use crate::task::{Position, Settled, Task};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-/// How far it stays behind a running group at first. It cannot go back, as that can for a correction.
+/// How far it stays behind a running group at least, at first. It cannot go back, as that can for a correction.
 const FIRST_MARGIN: Nanos = Nanos::from_secs(5);
+/// At least, as a rule.
+const JOURNAL_BYTES_OF_A_RECORD: u64 = 20;
 
 pub(super) struct Warmer {
     old: Arc<Plan>,
@@ -33,20 +36,58 @@ impl Warmer {
         (!edit.new_and_affected.lookback.is_empty()).then_some(warmer)
     }
 
-    /// Comes close to where a group is that may still be running.
+    /// The start of the first phase that it has not run, if it has run any.
+    pub fn has_run_to(&self) -> Option<Nanos> {
+        let frontier = self.task.as_ref()?.0.frontier();
+        (frontier > Phase::MIN).then(|| self.new.topology.phase.start(frontier))
+    }
+
+    /// Comes close to where the new layout would resume, behind a group that may still be running.
     pub async fn follow<Effect: From<ReadEffect>, Event>(
         &mut self,
         topics: &Topics<'_, Effect, Event>,
         position: &Position,
     ) -> Result<(), RunError> {
         let length = self.new.topology.phase;
-        let until = position.frontier.map_or(Phase::MIN, |time| length.containing(time.saturating_sub(self.margin)));
-        let (task, rebuild) = self.drain_to(topics, position, [until; 2]).await?;
-        self.task = Some((Box::new(task), rebuild));
+        let behind = |span| position.frontier.map_or(Phase::MIN, |time| length.containing(time.saturating_sub(span)));
+        let [close, far] = [self.margin, self.margin.max(position.overlap.span)].map(behind);
+        let mut warming = self.drain_to(topics, position, [far; 2]).await?;
+        // The overlap will be shorter, and all that is left to run then makes the pause longer.
+        if warming.0.records_left() * JOURNAL_BYTES_OF_A_RECORD > position.overlap.max_bytes {
+            self.task = Some(warming);
+            warming = self.drain_to(topics, position, [close; 2]).await?;
+        }
+        self.task = Some(warming);
         Ok(())
     }
 
-    /// Runs up to where the group has stopped, and gives it the state. `settled` has been edited since `position`.
+    /// Gives the overlap up unless the sources that are read again still have just the records that the group had in
+    /// it. Retention or compaction may have taken some. `settled` has not been edited.
+    pub async fn check_overlap<Effect: From<ReadEffect>, Event>(
+        &mut self,
+        topics: &Topics<'_, Effect, Event>,
+        position: &Position,
+        settled: &mut Settled,
+    ) -> Result<(), RunError> {
+        let Some(((resume_at, had), time)) = settled.earlier().zip(position.frontier) else { return Ok(()) };
+        let old_number =
+            |port: &InputPort| self.old.input_ports.iter().position(|old| old.fingerprint == port.fingerprint);
+        let reread = self.new.input_ports.iter().filter(|port| self.edit.rereads[port.number]);
+        let pairs: Vec<_> = reread.filter_map(|port| Some((old_number(port)?, port.number))).collect();
+        if pairs.is_empty() {
+            return Ok(());
+        }
+        let frontier = self.new.topology.phase.containing(time);
+        let warming = self.drain_to(topics, position, [frontier, resume_at]).await?;
+        let found = warming.0.open_records();
+        self.task = Some(warming);
+        if pairs.iter().any(|&(old, new)| digest(had, old, frontier) != digest(&found, new, frontier)) {
+            settled.drop_earlier();
+        }
+        Ok(())
+    }
+
+    /// Runs up to where the new layout resumes, and gives it the state. `settled` has been edited since `position`.
     pub async fn finish<Effect: From<ReadEffect>, Event>(
         mut self,
         topics: &Topics<'_, Effect, Event>,
@@ -56,7 +97,8 @@ impl Warmer {
         let length = self.new.topology.phase;
         let [last, frontier] =
             position.frontier.map_or([Phase::MIN; 2], |time| [length.containing(time), length.first_from(time)]);
-        let (mut task, rebuild) = self.drain_to(topics, position, [frontier, last]).await?;
+        let (task, rebuild) = self.drain_to(topics, position, [frontier, last.min(settled.resumes_at())]).await?;
+        let mut task = *task;
         // With another phase length, the group may have stopped within a phase. No sink has had the rest of that.
         if let Some(time) = position.frontier.filter(|_| last < frontier) {
             task.put_off_records_from(time);
@@ -79,19 +121,19 @@ impl Warmer {
         topics: &Topics<'_, Effect, Event>,
         position: &Position,
         [read_until, run_until]: [Phase; 2],
-    ) -> Result<(Task, Rebuild), RunError> {
+    ) -> Result<(Box<Task>, Rebuild), RunError> {
         loop {
             let (mut task, rebuild) = match self.task.take() {
                 Some((task, rebuild)) => (*task, rebuild),
-                None => self.begin(topics, position).await?,
+                None => self.begin(topics, position, run_until).await?,
             };
             if rebuild.lookback.is_empty() {
-                return Ok((task, rebuild));
+                return Ok((Box::new(task), rebuild));
             }
             task.warm_to(&self.ends(topics, position, &rebuild.lookback).await?, read_until, run_until);
             let task = topics.drain(task).await?;
             if !task.has_run_too_far() {
-                return Ok((task, rebuild));
+                return Ok((Box::new(task), rebuild));
             }
             tracing::info!("records have come for phases that the edit has already run, so it reads the history again");
             self.margin = self.margin.saturating_add(self.margin).saturating_add(self.margin);
@@ -135,12 +177,39 @@ impl Warmer {
         Ok(all.clone())
     }
 
+    async fn warn_of_missing_history<Effect: From<ReadEffect>, Event>(
+        &self,
+        topics: &Topics<'_, Effect, Event>,
+        position: &Position,
+        lookback: &Lookback,
+    ) -> Result<(), RunError> {
+        const EFFECT: &str =
+            "What the edit adds or changes is built without them, so its alerts may differ for a while";
+        for (source, span) in self.new.topology.sources.iter().zip(&lookback.sources) {
+            let Some((span, old)) = span.zip(self.predecessor(source)) else { continue };
+            if topics.config.warm_from > earliest_time(position, span) {
+                tracing::warn!("--warm-from leaves out earlier records of the source `{}`. {EFFECT}", source.name);
+                continue;
+            }
+            for topic in topics.without_history((&self.old, old), position, span).await? {
+                tracing::warn!("`{topic}` no longer has all the records that the group has read. {EFFECT}");
+            }
+        }
+        Ok(())
+    }
+
+    /// Its state will be right from the phase `right_from` on.
     async fn begin<Effect: From<ReadEffect>, Event>(
         &self,
         topics: &Topics<'_, Effect, Event>,
         position: &Position,
+        right_from: Phase,
     ) -> Result<(Task, Rebuild), RunError> {
         let rebuild = self.choose(topics, position).await?;
+        self.warn_of_missing_history(topics, position, &rebuild.lookback).await?;
+        let frontier = position.frontier;
+        let position =
+            &Position { frontier: frontier.map(|_| self.new.topology.phase.start(right_from)), ..position.clone() };
         let sources = &self.new.topology.sources;
         let ends = self.ends(topics, position, &rebuild.lookback).await?;
         let topics_read: BTreeSet<&str> = ends.keys().map(|(topic, _)| topic.as_str()).collect();
@@ -155,7 +224,7 @@ impl Warmer {
                 let from = earliest_time(position, lookback.unwrap_or_default());
                 // Reading begins `max_future` earlier, and must take in all the phases that have not run.
                 let bound = topics.config.warm_from.map(|time| time.saturating_add(source.max_future));
-                let from = from.max(bound.min(position.frontier));
+                let from = from.max(bound.min(frontier));
                 is_all_read &= source.is_table || from.is_none();
                 offsets.extend(self.first_offsets(topics, position, (id, topic), from, &ends).await?);
             }
@@ -213,4 +282,16 @@ impl Warmer {
         }
         Ok(ends)
     }
+}
+
+/// Of which of a source's records are in which of the phases before `frontier`.
+fn digest(open: &[PhasedBatch], source: usize, frontier: Phase) -> u64 {
+    let mut digest = 0_u64;
+    // Tables' records wait under the last phase until the first is known.
+    for (phase, slice) in open.iter().flatten().filter(|(phase, _)| *phase < frontier || *phase == Phase::MAX) {
+        for row in slice.rows.clone().filter(|_| slice.batch.source == source) {
+            digest = digest.wrapping_add(xxh3_64_with_seed(&phase.0.to_le_bytes(), slice.batch.identity(row)));
+        }
+    }
+    digest
 }

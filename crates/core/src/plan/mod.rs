@@ -22,7 +22,7 @@ pub use vertices::{Shape, VertexId};
 
 use crate::checkpoint::FORMAT;
 use crate::data::Array;
-use crate::lang::expr::functions::{Family, Function, PhasesFn};
+use crate::lang::expr::functions::{ClockFn, Family, Function, PhasesFn};
 use crate::lang::expr::{Literals, Program};
 use crate::lang::topology::{Grouping, KeyId, Level, Model, Topology, Trigger};
 use std::sync::Arc;
@@ -191,6 +191,15 @@ pub struct Loop {
 impl Plan {
     pub fn new(topology: Topology) -> Arc<Plan> {
         Self::with_choices(topology, None)
+    }
+
+    /// Whether something may have to be computed phase after phase while no record comes.
+    pub fn may_work_in_every_phase(&self) -> bool {
+        self.columns.iter().any(|column| match &column.op {
+            Op::Timed { function, .. } => matches!(function.family, Family::Clock(ClockFn::Now | ClockFn::Every)),
+            &Op::Sink(sink) => self.topology.sinks[sink].trigger == Trigger::When,
+            _ => false,
+        })
     }
 
     /// Makes its own choices unless it is given those of a stored plan.

@@ -80,11 +80,11 @@ fn post(outbox: &mut [EntryWriter], stage: StageId, route: &Route, batch: &Phase
 }
 
 impl Exchange {
-    /// As a layout begins: nothing is on its way, and every stage is at `frontier`.
-    pub fn new(physical: &Arc<PhysicalPlan>, task: usize, epoch: u32, frontier: Phase) -> Self {
+    /// As a layout begins: nothing is on its way, every stage is at `resume_at`, and has all records before `frontier`.
+    pub fn new(physical: &Arc<PhysicalPlan>, task: usize, epoch: u32, [resume_at, frontier]: [Phase; 2]) -> Self {
         let time = InputTime::held_at(frontier);
-        let frontiers = vec![frontier; physical.stages.len()];
-        let correction = CorrectionReport::first(frontier);
+        let frontiers = vec![resume_at; physical.stages.len()];
+        let correction = CorrectionReport::first(resume_at);
         let report = ProgressReport { promised: frontier, frontiers, time, drain: None, correction };
         Self {
             physical: physical.clone(),

@@ -56,7 +56,7 @@ fields = { v = "moving_max(s2.x - sum(s3.x) by (unit), 2s) + prev(count(s1.x) by
 pub enum Input {
     /// Time waits long enough for every record, so nothing is corrected.
     Orderly,
-    /// Records come at any time, and runs and drains take turns.
+    /// Records come at any time, and runs, drains, edits and rescales take turns.
     Disorderly,
     /// As `Orderly`, with one random edit.
     Edited,
@@ -143,7 +143,7 @@ impl Scenario {
         let plan = Plan::new(Topology::valid(&text));
         Self {
             input: Input::Disorderly,
-            plans: [plan.clone(), plan],
+            plans: [plan.clone(), if random.bool() { plan } else { Plan::new(Topology::valid(&(text + ADDITION))) }],
             arrivals: partitions.iter_mut().map(|records| delivery::disorderly(records, has_grace, random)).collect(),
             partitions,
             // The records are either of the present, or long past.
@@ -207,6 +207,7 @@ impl Scenario {
     ) -> Result<(), String> {
         let plan = &self.plans[0];
         let (mut replay, replayed) = run_undisturbed(plan, &self.partitions, Some(self.end));
+        let written = written.filter(|batch| batch.sink < plan.topology.sinks.len());
         promise::check_sinks(plan, (&replay, &replayed), written)?;
         promise::check_state(plan, &replay.last_views()[0], &stored.last_views()[0])
     }

@@ -8,7 +8,7 @@ use crate::data::{Offset, Phase};
 use crate::dataflow::{Occasion, SinkBatch};
 use crate::instance::{self, CancelToken, RunError, topics};
 use crate::plan::stages::PhysicalPlan;
-use crate::task::tests::{options, rebuild, serial};
+use crate::task::tests::{options, rebuild, run_overlap, serial};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -121,8 +121,8 @@ impl World {
 
     fn run_disorderly(&mut self) -> Result<(), String> {
         self.run_until(Self::has_read_all)?;
-        // No correction goes back past a rescale. But one that is due or under way must be made before it.
         self.network.has_faults = false;
+        self.edition = 0;
         self.processes = Default::default();
         if self.network.random.bool() {
             let tasks = self.network.random.usize(1..=6);
@@ -140,7 +140,8 @@ impl World {
         let log = kafka.topics.log(&(topics::state_topic(GROUP), 0));
         let records: Vec<_> = log.read(log.stable_range().start).unwrap().map(|(_, value)| value).collect();
         let stored = LogReader::read_all(records.into_iter()).unwrap().unwrap();
-        let (task, _) = rebuild(&PhysicalPlan::new(&scenario.plans[0], 1), 0, options(serial()), stored).unwrap();
+        let (mut task, _) = rebuild(&PhysicalPlan::new(&scenario.plans[0], 1), 0, options(serial()), stored).unwrap();
+        run_overlap(&mut task);
         scenario.check_corrected(self.written(), task)
     }
 
@@ -283,9 +284,10 @@ impl World {
             (8 | 9, _) => network.kafka.group.rebalance(&network.kafka.topics, 0.5, &mut network.random),
             (10, _) => network.kafka.transactions.expire(Duration::MAX),
             (11 | 12, _) => self.markers_are_slow_until = now + network.up_to(8000),
-            // Runs and drains take turns as a rolling edit's plans do.
-            (13 | 14, _) if network.scenario.input == Input::Disorderly => {
+            // Runs and drains take turns with a rolling edit's plans, which may be the same.
+            (13 | 15, _) if network.scenario.input == Input::Disorderly => {
                 self.edition = 1 - self.edition;
+                self.has_been_edited = true;
                 network.scenario.drains = self.edition == 1;
             }
             (13, _) if network.scenario.input == Input::Orderly => {

@@ -4,8 +4,8 @@ use super::Task;
 use crate::data::{Nanos, Phase};
 use crate::lang::topology::Level;
 use crate::plan::Author;
-use crate::time::Wait;
 use crate::time::partitions::{Partition, PartitionId};
+use crate::time::{Wait, WaitCause};
 use std::collections::BTreeMap;
 
 #[derive(Debug, Clone)]
@@ -66,7 +66,9 @@ impl Task {
     }
 
     fn is_held_by(&self, partition: &Partition) -> bool {
-        !partition.has_ended && !partition.is_idle && partition.held_at <= self.closed_to()
+        let lags = partition.wait.is_some_and(|wait| wait.cause == WaitCause::Lag);
+        let is_awaited = !partition.is_idle && partition.held_at <= self.closed_to();
+        !partition.has_ended && (is_awaited || (lags && partition.limit <= self.closed_to()))
     }
 
     /// Also gives the nanoseconds that have gone into each part of the graph.

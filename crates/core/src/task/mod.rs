@@ -25,6 +25,7 @@ mod migration;
 mod output;
 mod report;
 mod restore;
+mod settling;
 mod sources;
 mod stage_run;
 mod stages;
@@ -41,10 +42,11 @@ pub use counts::{Counts, LateCause, Leap, NodeCounts, Reason, SourceCounts};
 pub use gauges::{Gauges, PartitionGauges, WatermarkHolder};
 pub use input::IngestError;
 pub use local_group::LocalGroup;
-pub use migration::{Settled, Settling};
+pub use migration::Settled;
 pub use output::Encoders;
 pub use report::{Activity, Committed, Report, TaskQuery};
 pub use restore::{JournalReplay, Restored};
+pub use settling::{Overlap, Settling};
 pub use sources::DeadLetter;
 pub use task_loop::{TaskEffect, TaskLoop};
 pub use warming::{Position, Warmed};
@@ -115,7 +117,7 @@ impl Task {
             number,
             layout,
             sources: Sources::new(plan, &options.schemas),
-            exchange: (physical.tasks > 1).then(|| Exchange::new(physical, number, epoch, Phase::MIN)),
+            exchange: (physical.tasks > 1).then(|| Exchange::new(physical, number, epoch, [Phase::MIN; 2])),
             stages: Stages::new(physical, &options),
             checkpoints: Checkpoints::new(physical, layout, &options),
             corrections: Corrections::new(Phase::MIN),
@@ -180,7 +182,10 @@ impl Task {
             let told = self.exchange.as_ref().map(|exchange| exchange.closed_to(id));
             let closed_to = match stage.rerun_end() {
                 Some(end) => told.unwrap_or(end).min(end),
-                None => told.unwrap_or(closed_to).min(self.options.until.unwrap_or(Phase::MAX)),
+                None => {
+                    let until = self.options.until.unwrap_or(Phase::MAX).max(stage.written_to);
+                    told.unwrap_or(closed_to.max(stage.written_to)).min(until)
+                }
             };
             stage.closed_to = closed_to.max(stage.frontier);
         }
@@ -235,7 +240,7 @@ impl Task {
         stage.frontier < stage.closed_to
             && !self.stages.has_much_output()
             && !self.checkpoints.has_backlog()
-            && self.corrections.may_run_phases()
+            && (self.corrections.may_run_phases() || stage.frontier < stage.written_to)
             // In a correction no stage runs on before all have caught up, so none may wait for room.
             && (stage.rerun_end().is_some() || self.exchange.as_ref().is_none_or(|exchange| exchange.may_run(id)))
     }

@@ -82,11 +82,23 @@ impl JournalReplay {
         options: TaskOptions,
         stored: StoredState,
     ) -> Result<Self, Corrupt> {
+        Self::begin_up_to(physical, number, options, stored, None)
+    }
+
+    /// With `stop_at`, the records from that phase on stay in open phases.
+    pub fn begin_up_to(
+        physical: &Arc<PhysicalPlan>,
+        number: usize,
+        options: TaskOptions,
+        stored: StoredState,
+        stop_at: Option<Phase>,
+    ) -> Result<Self, Corrupt> {
         let manifest = &stored.manifest;
         let options = TaskOptions { emit_from: manifest.emit_from, ..options };
         let mut task = Task::new(physical, number, manifest.layout.epoch, options);
         task.load_snapshot(stored.snapshot(physical)?, stored.format)?;
-        if stored.journal.iter().filter_map(|entry| entry.outline.rewound_to).any(|phase| phase < task.farthest()) {
+        let rewinds = stored.journal.iter().filter_map(|entry| entry.outline.rewound_to).chain(stop_at);
+        if rewinds.min().is_some_and(|phase| task.stages.iter().any(|stage| phase < stage.frontier)) {
             return Err(Corrupt::new("a correction from before its snapshot"));
         }
 
@@ -102,7 +114,8 @@ impl JournalReplay {
             *ahead = ahead.before(&entry);
             Some((entry, *ahead))
         };
-        let unplayed = stored.journal.into_iter().rev().scan(Ahead::END, with_ahead).collect();
+        let end = stop_at.map_or(Ahead::END, |limit| Ahead { limit, has_rewind: true, is_correcting: false });
+        let unplayed = stored.journal.into_iter().rev().scan(end, with_ahead).collect();
         Ok(Self { task, restored, format: stored.format, unplayed, repair: Repair::default() })
     }
 
@@ -148,6 +161,7 @@ impl Task {
             self.stages.iter_mut().zip(&open.ending.progress.frontiers).zip(&snapshot.stages)
         {
             stage.frontier = frontier;
+            stage.written_to = open.ending.correction.written_to;
             stage.load(sections, Vec::new(), &open.ending.timeline, Origin::Snapshot)?;
         }
         self.replay(open, Ahead { is_correcting: false, ..Ahead::END }, false).map(drop)

@@ -34,6 +34,8 @@ pub struct StageRun {
     pub frontier: Phase,
     /// The first phase that is not closed, as of the last `advance`.
     pub closed_to: Phase,
+    /// An earlier layout has written the output of the phases before this one. Only a correction adds to that.
+    pub written_to: Phase,
     /// The first with records that it has run.
     pub first_phase: Option<Phase>,
     /// The frontiers at which to take a view.
@@ -56,6 +58,7 @@ impl StageRun {
             emit_from,
             frontier: Phase::MIN,
             closed_to: Phase::MIN,
+            written_to: Phase::MIN,
             first_phase: None,
             wanted_views: BTreeSet::new(),
             ahead: 1,
@@ -86,9 +89,10 @@ impl StageRun {
         Ok(exported)
     }
 
-    /// The first phase whose output the sinks have not been given. In a correction, that is ahead of `frontier`.
+    /// The first phase whose output the sinks have not been given. In a correction, and as a layout begins, that is
+    /// ahead of `frontier`.
     pub fn published_frontier(&self) -> Phase {
-        self.rerun_end().unwrap_or(self.frontier)
+        self.rerun_end().unwrap_or(self.frontier).max(self.written_to)
     }
 
     pub fn rerun_end(&self) -> Option<Phase> {
@@ -221,6 +225,7 @@ impl StageRun {
         loop {
             match (self.engine.next_event()?, &mut self.rerun) {
                 (Event::Written(batches), Some(rerun)) => rerun.take(batches),
+                (Event::Written(batches), None) if batches.iter().all(|batch| batch.phase < self.written_to) => {}
                 (event, _) => return Some(event),
             }
         }

@@ -68,7 +68,7 @@ impl Stages {
         self.iter().any(StageRun::is_busy)
     }
 
-    /// Whether each has been given all the phases that it had run before a correction.
+    /// Whether each has been given all the phases whose output has been written.
     pub fn have_rerun(&self) -> bool {
         self.iter().all(|stage| stage.frontier >= stage.published_frontier())
     }

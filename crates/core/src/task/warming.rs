@@ -2,7 +2,7 @@
 //!
 //! It is drained again and again, each time up to where the group has got to. It waits for watermarks as `replay` does.
 
-use super::{LateCause, Task, TaskOptions};
+use super::{LateCause, Overlap, Task, TaskOptions};
 use crate::checkpoint::{Drain, Reading, Section, SourceOffset, TopicId};
 use crate::data::{BatchSlice, Nanos, Offset, Phase, PhasedBatch};
 use crate::plan::Plan;
@@ -19,15 +19,22 @@ pub struct Position {
     /// The start of the first phase of all, once that is known.
     pub start: Option<Nanos>,
     pub offsets: Vec<SourceOffset>,
+    pub overlap: Overlap,
 }
 
 impl Position {
-    pub fn new(plan: &Plan, frontier: Phase, timeline: &Timeline, offsets: Vec<SourceOffset>) -> Self {
+    pub fn new(
+        plan: &Plan,
+        [frontier, drained_to]: [Phase; 2],
+        timeline: &Timeline,
+        offsets: Vec<SourceOffset>,
+    ) -> Self {
         let length = plan.topology.phase;
         Self {
             frontier: (frontier > Phase::MIN).then(|| length.start(frontier)),
             start: (timeline.start < frontier).then(|| length.start(timeline.start)),
             offsets,
+            overlap: Overlap::at(frontier, drained_to),
         }
     }
 }
@@ -87,6 +94,16 @@ impl Task {
     pub fn has_run_too_far(&self) -> bool {
         let is_missed = |late: [u64; 3]| late[LateCause::Idleness as usize] + late[LateCause::Drain as usize] > 0;
         self.sources.counts().iter().any(|counts| is_missed(counts.late))
+    }
+
+    /// How many records before its drain's ends it has not run, about.
+    pub fn records_left(&self) -> u64 {
+        let unread = |id| self.drain_end(id).map_or(0, |end| end.since(self.position(id)).max(0) as u64);
+        (0..self.sources.inputs.partitions.len()).map(unread).sum::<u64>() + self.stages[0].open.records() as u64
+    }
+
+    pub fn open_records(&self) -> Vec<PhasedBatch> {
+        self.stages[0].open.batches()
     }
 
     /// The newest time that a source has seen in each of its partitions.

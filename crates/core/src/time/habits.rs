@@ -12,8 +12,10 @@ const PERIOD: Nanos = Nanos::from_secs(300);
 const MAX_DISORDER: Nanos = Nanos::from_secs(120);
 /// The same for their age. A partition that is further behind the others is not waited for either.
 pub const MAX_LAG: Nanos = Nanos::from_secs(900);
+/// A silence that is longer than this, and than the wait for their age, ends the habit of old records.
+const MAX_PAUSE: Nanos = Nanos::from_secs(61);
 
-/// The greatest value that has come on two occasions lately. One straggler teaches nothing.
+/// What has come on several occasions lately. One straggler teaches nothing.
 #[derive(Debug, Clone, Default)]
 struct Habit {
     /// Of this period and the one before: the greatest values of two occasions, the greater first.
@@ -21,17 +23,21 @@ struct Habit {
     period_began: Option<Nanos>,
     /// The occasion that is going on: when it began, and its greatest value.
     occasion: Option<(Nanos, Nanos)>,
+    /// Of the occasions before that one, the latest first.
+    recent: [Nanos; 6],
 }
 
 impl Habit {
     fn known(value: Nanos) -> Self {
-        Self { greatest: [[Nanos::ZERO; 2], [value; 2]], ..Self::default() }
+        Self { greatest: [[Nanos::ZERO; 2], [value; 2]], recent: [value; 6], ..Self::default() }
     }
 
     fn observe(&mut self, value: Nanos, now: Nanos) {
         if let Some((_, last)) = self.occasion.take_if(|(began, _)| now.saturating_sub(*began).abs() >= OCCASION) {
             let [first, second] = self.greatest[0];
             self.greatest[0] = [first.max(last), second.max(first.min(last))];
+            self.recent.rotate_right(1);
+            self.recent[0] = last;
         }
         let (_, greatest) = self.occasion.get_or_insert((now, value));
         *greatest = value.max(*greatest);
@@ -42,18 +48,30 @@ impl Habit {
         }
     }
 
+    fn current(&self) -> Nanos {
+        self.occasion.map_or(Nanos::ZERO, |(_, value)| value)
+    }
+
+    /// The greatest value that two occasions have reached.
     fn value(&self) -> Nanos {
         let [[a, b], [c, d]] = self.greatest;
-        let mut all = [a, b, c, d, self.occasion.map_or(Nanos::ZERO, |(_, value)| value)];
+        let mut all = [a, b, c, d, self.current()];
         all.sort_unstable();
         all[all.len() - 2]
     }
 
-    /// With room for a record that is a little worse than any so far.
-    fn wait(&self) -> Nanos {
-        let value = self.value();
-        value.saturating_add(value / 4)
+    /// The greatest value that most of the last seven occasions have reached.
+    fn usual_value(&self) -> Nanos {
+        let [a, b, c, d, e, f] = self.recent;
+        let mut all = [a, b, c, d, e, f, self.current()];
+        all.sort_unstable();
+        all[all.len() / 2]
     }
+}
+
+/// With room for a record that is a little worse than any so far.
+fn with_margin(value: Nanos) -> Nanos {
+    value.saturating_add(value / 4)
 }
 
 /// What is stored of the habits, in milliseconds, so that a restart need not learn them again.
@@ -90,36 +108,51 @@ impl Sample {
 pub struct Habits {
     disorder: Habit,
     age: Habit,
+    /// Whether the partition's records follow each other closely in event time.
+    is_dense: bool,
 }
 
 impl Habits {
     pub fn new(Learnt { disorder, age }: Learnt) -> Self {
         let [disorder, age] = [disorder, age].map(|millis| Habit::known(Nanos::from_millis(millis.into())));
-        Self { disorder, age }
+        Self { disorder, age, is_dense: false }
     }
 
     pub fn learnt(&self) -> Learnt {
-        let [disorder, age] = [&self.disorder, &self.age].map(|habit| habit.value().as_millis() as u32);
+        let [disorder, age] = [self.disorder.value(), self.age()].map(|value| value.as_millis() as u32);
         Learnt { disorder, age }
     }
 
     /// `absent_at` is a time at which the partition did not have these records yet. Unlike the time of reading them,
     /// it does not blame the producer for this task's own delays.
-    pub fn observe(&mut self, sample: &Sample, absent_at: Option<Nanos>, max_age: Nanos) {
+    pub fn observe(&mut self, sample: &Sample, absent_at: Option<Nanos>, is_dense: bool) {
+        self.is_dense = is_dense;
         self.disorder.observe(sample.disorder, sample.now);
-        if let Some(age) = absent_at.map(|at| at.saturating_sub(sample.oldest)).filter(|&age| age <= max_age) {
+        if let Some(age) = absent_at.map(|at| at.saturating_sub(sample.oldest)).filter(|&age| age <= MAX_LAG) {
             self.age.observe(age.max(Nanos::ZERO), sample.now);
         }
     }
 
     /// How far behind the partition's front to stay.
     pub fn wait_for_disorder(&self) -> Nanos {
-        self.disorder.wait()
+        with_margin(self.disorder.value())
     }
 
     /// How far behind the clock to stay.
     pub fn wait_for_age(&self) -> Nanos {
-        self.age.wait()
+        with_margin(self.age())
+    }
+
+    /// A few old records in a quiet partition are no lag.
+    fn age(&self) -> Nanos {
+        if self.is_dense { self.age.value() } else { self.age.usual_value() }
+    }
+
+    /// A producer that has stopped must not delay all output for good.
+    pub fn note_silence(&mut self, silence: Nanos) {
+        if silence > self.wait_for_age().max(MAX_PAUSE) {
+            self.age = Habit::default();
+        }
     }
 }
 

@@ -30,6 +30,8 @@ pub struct Partition {
     pub is_idle: bool,
     /// The first phase that it kept open, as of the last `time`.
     pub held_at: Phase,
+    /// While it is idle: the first phase for which its records may be on their way, as of the last `time`.
+    pub limit: Phase,
     /// The longest of its sources' waits, as of the last `time`.
     pub wait: Option<Wait>,
     pub records: u64,
@@ -44,6 +46,13 @@ impl Partition {
     /// By its watermarks, which a live run does not wait for.
     pub fn first_open(&self) -> Phase {
         self.readers.iter().map(|reader| reader.watermark.first_open()).min().unwrap_or(Phase::MAX)
+    }
+
+    fn note_silence(&mut self, now: Nanos) {
+        let position = self.position();
+        for reader in &mut self.readers {
+            reader.note_silence(&self.idleness, position, now);
+        }
     }
 
     /// Whether that moved it.
@@ -116,6 +125,7 @@ impl Inputs {
                 has_ended: false,
                 is_idle: false,
                 held_at: Phase::MIN,
+                limit: Phase::MAX,
                 wait: None,
                 records: 0,
                 turned_away: 0,
@@ -178,6 +188,7 @@ impl Inputs {
         }
         let mut time = InputTime { newest: self.newest, front: self.front_with_leaps(), ..InputTime::default() };
         for id in 0..self.partitions.len() {
+            self.partitions[id].note_silence(now);
             let partition = &self.partitions[id];
             let is_drained = |drain: &Drain| {
                 let is_past_until = drain.until.is_some_and(|until| partition.first_open() >= until);
@@ -203,6 +214,7 @@ impl Inputs {
             partition.has_ended = has_ended;
             partition.is_idle = own.idle.is_some();
             partition.held_at = own.held_at.unwrap_or(Phase::MAX);
+            partition.limit = own.limit.unwrap_or(Phase::MAX);
             partition.wait = longest;
         }
         // Topics may yet come to match a pattern, so to have none is not the end of input.

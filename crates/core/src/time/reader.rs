@@ -15,7 +15,7 @@ const MAX_STALL: Nanos = Nanos::from_secs(61);
 /// `grace` is waited for on a quiet partition too, up to this.
 const MAX_QUIET_GRACE: Nanos = Nanos::from_secs(10);
 /// Tables' rows often bear old times, and must hold nothing up for long.
-const MAX_AGE_IN_A_TABLE: Nanos = Nanos::from_secs(60);
+const MAX_AGE_IN_A_TABLE: Nanos = Nanos::from_millis(500);
 /// Old records that keep coming for this long are a stream, and no longer a file that was loaded.
 const STREAMS_AFTER: Nanos = Nanos::from_secs(3);
 
@@ -33,6 +33,8 @@ pub enum WaitCause {
     Stall,
     /// It is usually quiet. Its records take this long to come.
     Quiet,
+    /// Its records are usually old when they come.
+    Lag,
 }
 
 impl WaitCause {
@@ -45,6 +47,7 @@ impl WaitCause {
             WaitCause::Disorder => "disorder",
             WaitCause::Stall => "stall",
             WaitCause::Quiet => "quiet",
+            WaitCause::Lag => "lag",
         }
     }
 }
@@ -137,16 +140,21 @@ impl Reader {
         batch.newest = batch.newest.max(Some(time));
     }
 
-    pub fn end_batch(&mut self, batch: &BatchTimes, settings: &Source, idleness: &IdlenessDetector, now: Nanos) {
+    pub fn end_batch(&mut self, batch: &BatchTimes, idleness: &IdlenessDetector, now: Nanos) {
         let Some(newest) = batch.newest else { return };
-        let max_age = if settings.is_table { MAX_AGE_IN_A_TABLE } else { MAX_LAG };
-        self.habits.observe(&batch.sample, idleness.read_up_to(), max_age);
+        self.habits.observe(&batch.sample, idleness.read_up_to(), self.watermark.front().is_dense());
         self.last_record_at = now;
         if newest > batch.front_before {
             self.last_advance_at = now;
         }
         if idleness.is_keeping_up(now) {
             self.first_live_at.get_or_insert(now);
+        }
+    }
+
+    pub fn note_silence(&mut self, idleness: &IdlenessDetector, position: Offset, now: Nanos) {
+        if let Some((since, until)) = idleness.silence(self.last_record_at, position, now) {
+            self.habits.note_silence(until - since);
         }
     }
 
@@ -222,10 +230,13 @@ impl Reader {
 
     /// It has nothing that was sent before `until`, less the time that its records take to come.
     fn quiet(&self, situation: &Situation<'_>, until: Nanos) -> (InputTime, Wait) {
-        let age = self.habits.wait_for_age().saturating_add(MIN_AGE);
+        let max_learnt = if situation.settings.is_table { MAX_AGE_IN_A_TABLE } else { Nanos::MAX };
+        let learnt = self.habits.wait_for_age().min(max_learnt);
+        let age = learnt.saturating_add(MIN_AGE);
+        let cause = if learnt > MIN_AGE { WaitCause::Lag } else { WaitCause::Quiet };
         let limit = Some(situation.length.containing(until.saturating_sub(age)));
         let run_on_after = situation.settings.grace.map_or(MIN_AGE, |grace| grace.clamp(MIN_AGE, MAX_QUIET_GRACE));
-        (InputTime { limit, ..idle(situation, until, run_on_after) }, Wait { time: Some(age), cause: WaitCause::Quiet })
+        (InputTime { limit, ..idle(situation, until, run_on_after) }, Wait { time: Some(age), cause })
     }
 }
 

@@ -69,6 +69,15 @@ impl Timeline {
     pub fn first_affected(&self, phase: Phase, closed_to: Phase, length: PhaseLength) -> Phase {
         self.gap_from(phase, closed_to, length).map_or(phase, |gap| gap.start.min(phase))
     }
+
+    /// About how many phases a correction would run for a record in this one.
+    pub fn phases_to_rerun(&self, phase: Phase, closed_to: Phase, length: PhaseLength) -> i64 {
+        let from = self.first_affected(phase, closed_to, length);
+        let mut with_record = self.clone();
+        with_record.add(phase, length);
+        let overlap = |&(first, last): &(Phase, Phase)| last.min(closed_to).0.saturating_sub(first.max(from).0).max(0);
+        with_record.spans.iter().map(overlap).fold(0, i64::saturating_add)
+    }
 }
 
 #[cfg(test)]

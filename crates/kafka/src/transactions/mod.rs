@@ -7,6 +7,6 @@ mod thread;
 mod transactor;
 
 pub use dead_letter::REASON_HEADER;
-pub use records::SINK_HEADER;
+pub use records::{CORRECTION_HEADER, SINK_HEADER};
 pub use thread::ProducerThread;
 pub use transactor::Transactor;

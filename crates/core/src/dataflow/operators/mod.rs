@@ -15,6 +15,8 @@ mod per_row;
 mod plain;
 mod saved;
 mod sink;
+mod sink_state;
+pub mod takeover;
 mod top;
 mod waiting;
 mod written;
@@ -24,7 +26,7 @@ pub use delay::delay;
 pub use export::Exported;
 pub use per_row::{Args, Record, RowFunction, Wake, per_row};
 pub use saved::{Origin, Repair, Saved};
-pub use sink::save_told;
+pub use sink_state::save_told;
 pub use written::{Occasion, SinkBatch, SinkRow, SinkRows, Status};
 
 use super::column::{Column, Input};

@@ -16,12 +16,12 @@ pub enum Origin<'a> {
     /// This very stage, whose journal gave other output when it was replayed than when it was written.
     Diverged(&'a Repair),
     /// Another layout, where the rows and what is computed of them may have differed.
-    OtherLayout { renewed_sinks: &'a [usize] },
+    OtherLayout,
 }
 
 impl Origin<'_> {
     pub fn is_other_layout(self) -> bool {
-        matches!(self, Origin::OtherLayout { .. })
+        matches!(self, Origin::OtherLayout)
     }
 }
 

@@ -1,5 +1,7 @@
 //! Decides which rows a sink writes in a phase.
 
+use super::sink_state::SavedRow;
+use super::takeover::{SinkState, Takeover};
 use super::{Operator, Origin, Saved, SinkBatch, SinkRow, Status};
 use crate::checkpoint::{Corrupt, SectionWriter};
 use crate::data::{Cell, Phase, Text, Truth, Value};
@@ -8,26 +10,6 @@ use crate::dataflow::slots::{Slot, SlotSet};
 use crate::lang::topology::{Sink, Trigger};
 use foldhash::{HashMap, HashSet};
 use smol_str::SmolStr;
-
-/// What is saved of a row.
-#[derive(serde::Serialize, serde::Deserialize)]
-enum SavedRow {
-    Retraction,
-    Renewal,
-    /// A retraction, for an alert that fired in this phase.
-    Resolution(Phase),
-    /// The severity that an alert was last written with.
-    Severity(SmolStr),
-    /// The fields that a renewed row was last written with.
-    Told(Vec<Value>),
-}
-
-/// State for a sink after an edit, so that it writes only the rows which then differ from these.
-pub fn save_told(rows: Vec<SinkRow>, writer: &mut SectionWriter) {
-    for SinkRow { key, fields, .. } in rows {
-        writer.put(&key, &SavedRow::Told(fields));
-    }
-}
 
 pub struct SinkOperator {
     sink: usize,
@@ -49,6 +31,8 @@ pub struct SinkOperator {
     told: HashMap<Slot, Vec<Value>>,
     /// After an edit, and until the next phase: the keys of rows that the edit removed while they were owed a retraction.
     orphans: Vec<SmolStr>,
+    /// After an edit, and until it has run the phases that its predecessor wrote.
+    takeover: Option<Takeover>,
     last_phase: Option<Phase>,
     dirty: SlotSet,
 }
@@ -69,6 +53,7 @@ impl SinkOperator {
             renewed,
             told: HashMap::default(),
             orphans,
+            takeover: None,
             last_phase: None,
             dirty,
         }
@@ -100,6 +85,34 @@ impl SinkOperator {
         self.note_retraction(key, slot, inputs);
         if self.trigger == Trigger::Alert {
             self.fired_at.insert(slot, fired_at);
+        }
+    }
+
+    /// `phase` is the last that has run.
+    fn load_row(&mut self, (key, row): (SmolStr, SavedRow), slot: Option<Slot>, phase: Phase, inputs: &[Input<'_>]) {
+        let has_retractions = self.tombstones || self.trigger == Trigger::Alert;
+        match row {
+            SavedRow::Renewal => self.renewed.extend(slot),
+            SavedRow::Told(fields) => self.told.extend(slot.map(|slot| (slot, fields))),
+            SavedRow::Severity(severity) if self.has_severity => self.severities.extend(slot.zip(Some(severity))),
+            SavedRow::Retraction if has_retractions => self.owe_retraction(&key, slot, phase, inputs),
+            SavedRow::Resolution(fired_at) if has_retractions => self.owe_retraction(&key, slot, fired_at, inputs),
+            _ => {}
+        }
+    }
+
+    /// If it is due by the phase `next`: goes on from what the predecessor told, and looks at every row again.
+    fn take_over_by(&mut self, next: Phase, inputs: &[Input<'_>]) {
+        let Some(Takeover { inherited, .. }) = self.takeover.take_if(|takeover| takeover.at <= next) else { return };
+        // A `when` sink keeps its own too, since a correction may have written those rows.
+        if self.trigger != Trigger::When {
+            (self.retractions, self.fired_at, self.severities) = Default::default();
+        }
+        let slots: HashMap<&str, Slot> = inputs[0].keys().map(|(slot, key)| (key, slot)).collect();
+        self.renewed.extend(slots.values());
+        for row in inherited {
+            let slot = slots.get(row.0.as_str()).copied();
+            self.load_row(row, slot, next - 1, inputs);
         }
     }
 
@@ -153,7 +166,8 @@ impl SinkOperator {
 impl Operator for SinkOperator {
     fn run(&mut self, phase: Phase, inputs: &[Input<'_>], out: &mut Column) {
         let rows = inputs[0];
-        // A gap in the records may have passed that phase by.
+        // A gap in the records may have passed the phase before the takeover by, or the first that writes.
+        self.take_over_by(phase, inputs);
         let is_first = phase == self.emit_from
             || (phase > self.emit_from && self.last_phase.is_some_and(|last| last < self.emit_from));
         let is_writing = phase >= self.emit_from;
@@ -193,9 +207,12 @@ impl Operator for SinkOperator {
         self.told = HashMap::default();
         // Stable, since an orphan's key may be back already.
         written.sort_by(|a, b| a.key.cmp(&b.key));
-        if !written.is_empty() {
+        // Its takeover will put every row's value right.
+        let is_silent = self.trigger == Trigger::Change && self.takeover.is_some();
+        if !written.is_empty() && !is_silent {
             out.written.push(SinkBatch::new(self.sink, phase, written));
         }
+        self.take_over_by(phase + 1, inputs);
     }
 
     fn next_wake(&self) -> Option<Phase> {
@@ -203,7 +220,9 @@ impl Operator for SinkOperator {
         if !self.renewed.is_empty() || !self.orphans.is_empty() {
             return Some(next);
         }
-        (next <= self.emit_from || !self.holding.is_empty()).then_some(next.max(self.emit_from))
+        let writes_at = (next <= self.emit_from || !self.holding.is_empty()).then_some(next.max(self.emit_from));
+        let takes_over_after = self.takeover.as_ref().map(|takeover| next.max(takeover.at - 1));
+        writes_at.into_iter().chain(takes_over_after).min()
     }
 
     fn alerts(&self) -> Option<(usize, &HashMap<Slot, Phase>)> {
@@ -252,6 +271,9 @@ impl Operator for SinkOperator {
         for (key, fields) in self.told.iter().filter_map(|(&slot, fields)| Some((rows.key(slot)?, fields))) {
             writer.put(key, &SavedRow::Told(fields.clone()));
         }
+        if let Some(takeover) = &self.takeover {
+            takeover.save(writer);
+        }
     }
 
     fn restore(
@@ -266,28 +288,17 @@ impl Operator for SinkOperator {
             self.holding.extend(inputs[1].changed.iter().filter(|&slot| inputs[1].get::<Truth>(slot).is_true()));
         }
         let repair = if let Origin::Diverged(repair) = saved.origin { repair.sinks.get(&self.sink) } else { None };
-        let is_renewed = match saved.origin {
-            // To look at an alert again writes nothing unless its condition is no longer as it was.
-            Origin::OtherLayout { renewed_sinks } => {
-                self.trigger == Trigger::Alert || renewed_sinks.contains(&self.sink)
-            }
-            Origin::Snapshot | Origin::Diverged(_) => repair.is_some(),
-        };
-        if is_renewed {
+        // To look at an alert again writes nothing unless its condition is no longer as it was.
+        if repair.is_some() || (saved.origin.is_other_layout() && self.trigger == Trigger::Alert) {
             self.renewed.extend(inputs[0].changed.iter());
         }
-        let is_in_doubt = |key: &str| repair.is_some_and(|alerts| alerts.contains_key(key));
-        let has_retractions = self.tombstones || self.trigger == Trigger::Alert;
-        saved.each_by_key(|key, slot, pending| match pending {
-            SavedRow::Renewal => self.renewed.extend(slot),
-            SavedRow::Told(fields) => self.told.extend(slot.map(|slot| (slot, fields))),
-            _ if !has_retractions || is_in_doubt(key) => {}
-            SavedRow::Severity(severity) => {
-                self.severities.extend(slot.filter(|_| self.has_severity).map(|slot| (slot, severity)));
-            }
-            SavedRow::Retraction => self.owe_retraction(key, slot, phase, inputs),
-            SavedRow::Resolution(fired_at) => self.owe_retraction(key, slot, fired_at, inputs),
-        })?;
+        let SinkState { own, takeover } = SinkState::read(saved.sections, saved.column.fingerprint)?;
+        for row in own.into_iter().filter(|(key, _)| !repair.is_some_and(|alerts| alerts.contains_key(key))) {
+            let slot = saved.slot(&row.0);
+            self.load_row(row, slot, phase, inputs);
+        }
+        self.takeover = takeover;
+        self.take_over_by(phase + 1, inputs);
         for (key, _) in repair.into_iter().flatten().filter(|(_, is_firing)| **is_firing) {
             self.owe_retraction(key, saved.slot(key), phase, inputs);
         }

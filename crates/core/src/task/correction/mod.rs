@@ -55,6 +55,8 @@ pub struct Recall {
     pub last_marker: u64,
     /// In a migration: the task's state records that are not in Kafka.
     pub uncommitted: Vec<StateRecord>,
+    /// In a migration: the first phase not to run.
+    pub stop_at: Option<Phase>,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -72,6 +74,8 @@ pub(super) struct Corrections {
     rewound_to: Phase,
     /// A record for an earlier phase is late.
     final_to: Phase,
+    /// As in `CorrectionProgress`.
+    written_to: Phase,
     pub overdue: OpenPhases,
     /// By sink and identity, each with its phase.
     withdrawn: HashMap<(usize, u64), Phase>,
@@ -86,12 +90,13 @@ pub(super) struct Corrections {
 
 impl Corrections {
     pub fn new(frontier: Phase) -> Self {
-        let CorrectionProgress { revision, rewound_to, final_to, .. } = CorrectionProgress::first(frontier);
+        let CorrectionProgress { revision, rewound_to, final_to, written_to, .. } = CorrectionProgress::first(frontier);
         Self {
             state: State::Idle,
             revision,
             rewound_to,
             final_to,
+            written_to,
             overdue: OpenPhases::default(),
             withdrawn: HashMap::default(),
             unmarked: Vec::new(),
@@ -104,7 +109,8 @@ impl Corrections {
 
     pub fn progress(&self) -> CorrectionProgress {
         let paused_for = if let State::Paused(phase) = self.state { Some(phase) } else { None };
-        CorrectionProgress { revision: self.revision, rewound_to: self.rewound_to, paused_for, final_to: self.final_to }
+        let Self { revision, rewound_to, final_to, written_to, .. } = *self;
+        CorrectionProgress { revision, rewound_to, paused_for, final_to, written_to }
     }
 
     pub fn restore(&mut self, progress: CorrectionProgress, withdrawn: Vec<Withdrawn>, is_correcting: bool) {
@@ -116,6 +122,7 @@ impl Corrections {
         self.revision = progress.revision;
         self.rewound_to = progress.rewound_to;
         self.final_to = progress.final_to;
+        self.written_to = progress.written_to;
         self.withdrawn.extend(withdrawn.into_iter().map(|record| ((record.sink, record.identity), record.phase)));
     }
 
@@ -253,6 +260,7 @@ impl Task {
 
     fn may_pause(&self) -> bool {
         self.corrections.state == State::Pausing
+            && self.stages.have_rerun()
             && !self.stages.is_busy()
             && !self.checkpoints.has_marker()
             && !self.checkpoints.has_backlog()
@@ -331,7 +339,20 @@ impl Task {
     /// Once the entry that notes the rewind is committed.
     pub fn recall(&self) -> Recall {
         let base = self.checkpoints.reach.last_base().place;
-        Recall { base, last_marker: self.checkpoints.last_marker(), uncommitted: Vec::new() }
+        Recall { base, last_marker: self.checkpoints.last_marker(), uncommitted: Vec::new(), stop_at: None }
+    }
+
+    /// The first phase that it can go back to by reading no more than so many bytes of its state.
+    pub(super) fn reach_within(&self, max_bytes: u64) -> Phase {
+        let snapshot_bytes = self.checkpoints.since_snapshot().snapshot_bytes as u64;
+        let base =
+            max_bytes.checked_sub(snapshot_bytes).and_then(|left| self.checkpoints.reach.first_base_within(left));
+        base.map_or(Phase::MAX, |base| base.frontier.max(self.corrections.final_to))
+    }
+
+    /// For its state as of a phase that is within its reach.
+    pub(super) fn recall_of(&self, phase: Phase) -> Recall {
+        Recall { base: self.checkpoints.reach.base_for(phase).place, stop_at: Some(phase), ..self.recall() }
     }
 
     /// Takes the stages of this same task, as it has been restored from what `recall` names.

@@ -68,13 +68,23 @@ impl Reach {
         if !self.allows_corrections() {
             return Phase::MAX;
         }
-        let fits = |base: &&Base| self.journal_bytes.saturating_sub(base.journal_bytes) <= self.max_bytes;
-        let by_size = self.history.bases.iter().find(fits).copied().unwrap_or_else(|| self.last_base());
+        let by_size = self.first_base_within(self.max_bytes).unwrap_or_else(|| self.last_base());
         by_size.frontier.max(self.history.aged_to.unwrap_or(Phase::MIN))
     }
 
     pub fn first_base(&self) -> Base {
         self.history.bases.first().copied().unwrap_or(NO_BASE)
+    }
+
+    /// The first that no more than so many bytes of journal have followed.
+    pub fn first_base_within(&self, max_bytes: u64) -> Option<Base> {
+        let fits = |base: &&Base| self.journal_bytes.saturating_sub(base.journal_bytes) <= max_bytes;
+        self.history.bases.iter().find(fits).copied()
+    }
+
+    /// The last that has not run this phase.
+    pub fn base_for(&self, phase: Phase) -> Base {
+        self.history.bases.iter().rfind(|base| base.frontier <= phase).copied().unwrap_or(NO_BASE)
     }
 
     pub fn last_base(&self) -> Base {

@@ -13,6 +13,9 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+/// Where phases without records cost time too, one stray date must not stop all output for minutes.
+const MAX_RERUN_PHASES: i64 = 1_000_000;
+
 /// A record that one or more sources turned away.
 #[derive(Debug, Clone, PartialEq)]
 pub struct DeadLetter {
@@ -137,6 +140,11 @@ impl Sources {
         } else {
             Offset::MIN
         };
+        let is_restless = self.plan.topology.starts_phases(source) && self.plan.may_work_in_every_phase();
+        let is_within_reach = |phase: Phase| {
+            let is_too_long = is_restless && inputs.timeline.phases_to_rerun(phase, floor, length) > MAX_RERUN_PHASES;
+            inputs.timeline.first_affected(phase, floor, length) >= final_to && !is_too_long
+        };
         let first = batch.offsets.iter().take_while(|&&offset| offset < taken_to).count();
         counts.records += (batch.len() - first) as u64;
         let [_, latest_before] = reader.watermark.reached();
@@ -159,7 +167,7 @@ impl Sources {
                     let mut phase = if is_preloaded { watermark.first_open() } else { watermark.phase_of(time) };
                     let late = match phase {
                         own if own < watermark.first_open() => Some(LateCause::Disorder),
-                        own if own >= floor || inputs.timeline.first_affected(own, floor, length) >= final_to => None,
+                        own if own >= floor || is_within_reach(own) => None,
                         own if own < inputs.drained_to => Some(LateCause::Drain),
                         _ => Some(LateCause::Idleness),
                     };
@@ -190,7 +198,7 @@ impl Sources {
         for (index, rejection) in rejections(decoder, records, (&batch, &origins), &refusals) {
             rejected.entry(index).or_default().push(rejection);
         }
-        reader.end_batch(&times, settings, &partition.idleness, now);
+        reader.end_batch(&times, &partition.idleness, now);
 
         inputs.newest = inputs.newest.max(reader.watermark.newest());
         // A record that reaches no open phase, such as a bad one, must not move idle time.

@@ -165,3 +165,46 @@ fn rows_dated_1970_that_come_later_bring_no_years_of_phases() {
         assert_eq!(live.group.brief(), ["02 out old firing 1800000002 correction"]);
     }
 }
+
+/// A group runs for 20 s with one calm record, and changes its layout. Records from before that then come.
+fn written_after_a_change(sinks: [&str; 2]) -> Vec<String> {
+    let [before, after] = sinks.map(|sink| plan(&format!("[sinks.out]\ntopic = 'out'\n{sink}")));
+    let [one, several] = [(1, 1), (2, 3)].map(|tasks| {
+        let mut live = Live::new(&before, tasks.0, 1);
+        live.send(0, 0.0, 0.0, "a", 0);
+        live.run_to(20);
+        live.group.migrate(&after, tasks.1);
+        live.group.migrate(&after, tasks.1);
+        live.group.output();
+        live.send(0, 21.0, 3.0, "a", 9);
+        live.send(0, 21.0, 6.0, "a", 1);
+        live.run_to(30);
+        assert_eq!(live.late(), 0);
+        live.group.brief()
+    });
+    assert_eq!(one, several);
+    one
+}
+
+#[test]
+fn a_correction_reaches_past_a_rescale_and_an_edit() {
+    let missed = ["03 out a firing correction", "06 out a resolved correction"];
+    let hot = "alert = 's.x > 5'";
+    assert_eq!(written_after_a_change([hot, hot]), missed);
+    assert_eq!(written_after_a_change([hot, &format!("{hot}\n[nodes]\nn = 'count(s, 1h)'")]), missed);
+    assert_eq!(written_after_a_change(["alert = 's.x > 50'", "alert = 'sum(s.x, 3s) > 5'"]), missed);
+    let each = |x: i64| format!("each = 's'\nwhen = 's.x > {x}'\nfields = ['s.x']");
+    assert_eq!(written_after_a_change([&each(50), &each(5)]), ["03 out a 9 correction"]);
+}
+
+#[test]
+fn a_stray_date_is_late_only_if_its_correction_would_work_through_years_of_phases() {
+    const YEAR: f64 = 365.0 * 86_400.0;
+    for (alert, years, late) in [("now() - time(s) < 30", 4.0, 1), ("now() - time(s) < 30", 6.0, 0), ("true", 4.0, 0)] {
+        let mut live = Live::new(&plan(&format!("[sinks.out]\ntopic = 'out'\nalert = 's.x > 5 and {alert}'")), 1, 1);
+        live.stream(0, "a", 0..20, |time| time);
+        live.send(0, 8.0, -years * YEAR, "stray", 0);
+        assert!(live.longest_delay(12..20) <= 1);
+        assert_eq!(live.late(), late, "{alert}, {years} years");
+    }
+}

@@ -98,7 +98,8 @@ impl Group {
             self.receive(number, usize::MAX);
         }
         let edit = Arc::new(Edit::between(&old, plan));
-        let (mut settled, written) = super::settle(std::mem::take(&mut self.tasks), &self.states, &edit);
+        let overlaps = format > 1 && old.topology.phase == plan.topology.phase;
+        let (mut settled, written) = super::settle(std::mem::take(&mut self.tasks), &self.states, &edit, overlaps);
         settled.upgrade(format).unwrap();
         edit_and_warm(&mut settled, [&old, plan], &edit, &self.partitions);
         self.note(&old, &written);

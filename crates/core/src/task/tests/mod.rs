@@ -14,7 +14,7 @@ mod waiting;
 
 use super::*;
 use crate::checkpoint::Corrupt;
-use crate::checkpoint::{LogReader, StateRecord, StoredState};
+use crate::checkpoint::{LogReader, StateRecord, StoredState, Tail};
 use crate::data::{Nanos, Offset};
 use crate::dataflow::{Policy, SinkBatch, SinkRow};
 use crate::format::{OwnedRecord, OwnedRecords};
@@ -102,14 +102,39 @@ pub fn stored(log: &[StateRecord]) -> StoredState {
 
 /// The state of tasks that have received all their messages, and what they write in coming to rest. `logs` are their
 /// state partitions.
-pub fn settle(tasks: Vec<Task>, logs: &[Vec<StateRecord>], edit: &Edit) -> (Settled, Vec<SinkBatch>) {
+pub fn settle(tasks: Vec<Task>, logs: &[Vec<StateRecord>], edit: &Edit, overlaps: bool) -> (Settled, Vec<SinkBatch>) {
     let physical = tasks[0].physical.clone();
+    let epoch = tasks[0].layout.epoch;
+    let recalled = |(number, recall): (usize, Recall)| {
+        let mut log = LogReader::new(Tail::Base(epoch, recall.base));
+        for record in logs[number][recall.base.offset.0 as usize..].iter().chain(&recall.uncommitted) {
+            log.push(&record.0).unwrap();
+        }
+        let stored = log.finish().unwrap().unwrap();
+        let mut replay =
+            JournalReplay::begin_up_to(&physical, number, options(serial()), stored, recall.stop_at).unwrap();
+        while !replay.is_done() {
+            replay.replay_next().unwrap();
+        }
+        replay.finish().unwrap().0
+    };
     let mut settling = Settling::new(tasks);
-    while let Some((number, recall)) = settling.run().unwrap() {
-        let stored = stored(&[&logs[number][..], &recall.uncommitted].concat());
-        settling.recalled(rebuild(&physical, number, options(serial()), stored).unwrap().0);
+    while let Some(recall) = settling.run().unwrap() {
+        settling.recalled(recalled(recall));
     }
-    settling.finish(edit).unwrap()
+    let overlap = settling.overlap(None).filter(|_| overlaps);
+    let (mut settled, written) = settling.finish(edit).unwrap();
+    if let Some((phase, recalls)) = overlap {
+        settled.add_earlier(recalls.into_iter().enumerate().map(recalled).collect(), phase);
+    }
+    (settled, written)
+}
+
+/// For a task that is the only one: runs the phases that an earlier layout has written.
+pub fn run_overlap(task: &mut Task) {
+    let stage = &mut task.stages[0];
+    stage.closed_to = stage.published_frontier();
+    stage.catch_up(stage.closed_to, &task.sources.inputs.timeline, drop);
 }
 
 /// A sink's row as a task that is the only one now has it.

@@ -1,6 +1,8 @@
 //! How long a live run waits under default settings.
 
 use super::live::{Live, plan};
+use crate::lang::topology::Topology;
+use crate::plan::Plan;
 use crate::time::WaitCause;
 use serde_json::json;
 
@@ -136,4 +138,40 @@ fn a_source_without_a_record_is_waited_for_once() {
         live.group.restore();
         assert!(live.longest_delay(70..99) <= 1);
     }
+}
+
+#[test]
+fn a_few_old_records_in_a_quiet_partition_hold_nothing_up() {
+    for age in [45.0, 600.0] {
+        beside_a_busy_partition(60, |mut live| {
+            for at in [10.0, 14.0, 30.0] {
+                live.send(1, at, at - age, "old", 0);
+            }
+            assert!(live.longest_delay(5..60) <= 2, "{age}");
+        });
+    }
+}
+
+#[test]
+fn a_table_of_old_rows_holds_nothing_up() {
+    let table = "[sources.limits]\ntopic = 'in'\nkey = ['id']\ntime = 't'\ntable = true";
+    let text = format!("name = 'test'\nphase = '1s'\n{table}\n{}", SILENT.replace("(s,", "(limits,"));
+    let mut live = Live::new(&Plan::new(Topology::valid(&text)), 1, 2);
+    live.stream(0, "current", 0..60, |time| time);
+    live.stream(1, "old", -40..15, |time| time + 45.0);
+    assert!(live.longest_delay(5..60) <= 2);
+}
+
+#[test]
+fn a_lag_is_no_longer_waited_for_once_its_records_have_stopped() {
+    beside_a_busy_partition(150, |mut live| {
+        for n in 0..6 {
+            live.send(1, 10.0 * f64::from(n) + 20.0, 10.0 * f64::from(n), "seldom", 0);
+        }
+        assert!(live.longest_delay(100..110) >= 20);
+        assert_eq!(cause(&mut live, 1), WaitCause::Lag);
+        let (task, id) = live.group.reader(1);
+        assert!(task.counts().gauges.partitions[id].holds_time);
+        assert!(live.longest_delay(135..149) <= 1);
+    });
 }
