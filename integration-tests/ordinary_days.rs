@@ -173,6 +173,10 @@ fn a_quiet_partition_and_a_table_hold_nothing_up() {
     for time in [1.0, 9.0, 16.0] {
         live.send_at(time, OTHER_PARTITION, live.record(time, "seldom", 0));
     }
+    for at in [5.0, 12.0] {
+        live.send_at(at, OTHER_PARTITION, live.record(at - 600.0, "old", 0));
+        live.send_at(at, ("limits", 0), live.record(at - 45.0, "old", 0));
+    }
     live.play_to(30.0);
     assert!(live.await_frontier(28.0) < 28.0 + NO_LONG_WAIT);
     assert!(live.instance.get("/").1.contains("it is usually quiet"));

@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 
 const KEYS: usize = 100_000;
 const FIRST_SECOND: usize = 1_700_000_000;
+/// What is kept for corrections has a benchmark of its own.
+const FLAGS: &str = "--instance-id a --correct-within 0s";
 
 /// Every reading differs from the last, so each window holds one for each of its phases.
 fn scene(windows: &[usize]) -> Scene {
@@ -40,7 +42,7 @@ fn megabytes(scene: &Scene, topic: &str) -> usize {
 
 /// From the start of the process until all its tasks run.
 fn restore(scene: &Scene, tasks: usize) -> (Running, f64) {
-    let (began, instance) = (Instant::now(), scene.start("--instance-id a"));
+    let (began, instance) = (Instant::now(), scene.start(FLAGS));
     instance.reaches("inphase_tasks", tasks as f64);
     (instance, began.elapsed().as_secs_f64())
 }
@@ -51,7 +53,7 @@ pub fn history() {
         "| records so far | restore after `kill -9`, seconds | state topic, most MB | exchange topic, most MB |\n| --- | --- | --- | --- |"
     );
     let (scene, mut sent) = (scene(&[10]), 0);
-    let mut instance = scene.start(&format!("--instance-id a --tasks {TASKS}"));
+    let mut instance = scene.start(&format!("{FLAGS} --tasks {TASKS}"));
     for phases in [30, 100, 200, 300] {
         let (mut state, mut exchange) = (0, 0);
         std::thread::scope(|scope| {
@@ -73,7 +75,7 @@ pub fn large() {
     const PHASES: usize = 330;
     let scene = scene(&(100..110).collect::<Vec<_>>());
     produce(&scene, 0..PHASES);
-    let instance = scene.start("--instance-id a");
+    let instance = scene.start(FLAGS);
     let (mut last, mut longest_gap) = (None, Duration::ZERO);
     while !has_run(&instance, PHASES) {
         let commits = instance.metric("inphase_commit_duration_seconds_count");
@@ -101,6 +103,6 @@ pub fn large() {
     let (instance, seconds) = restore(&scene, 1);
     println!("After that: running in {seconds:.1} s, with {:.0} MiB", peak_mib(instance.id()).unwrap());
     tell(&instance.kill(), "task 0");
-    scene.drain("--instance-id a");
+    scene.drain(FLAGS);
     assert_eq!(scene.output("out").len(), PHASES);
 }

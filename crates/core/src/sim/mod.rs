@@ -47,10 +47,10 @@ fn corrections_keep_their_promise_through_any_fault() {
         seeds_with(|tally| tally.withdrawn),
         seeds_with(|tally| tally.faults_in_corrections),
     ];
-    println!(
-        "of {} seeds, so many had corrected records, withdrawn ones, and faults in a correction: {met:?}",
-        tallies.len()
-    );
+    let across_layouts = seeds_with(|tally| tally.corrected_across_layouts);
+    println!("so many seeds had corrected records, withdrawn ones, and faults in a correction: {met:?}");
+    println!("so many had a correction that reached past an edit or a rescale: {across_layouts}");
+    assert!(across_layouts >= tallies.len() / 20);
     assert!(met.iter().all(|&seeds| seeds >= tallies.len() / 4), "{met:?}");
 }
 

@@ -28,6 +28,8 @@ pub struct Tally {
     pub corrected: usize,
     pub withdrawn: usize,
     pub faults_in_corrections: usize,
+    /// Batches that a correction wrote for phases of an earlier layout.
+    pub corrected_across_layouts: usize,
     /// Whether phases ran both before an edit and after it.
     pub has_edit_shown: bool,
 }
@@ -80,8 +82,25 @@ impl World {
             corrected,
             withdrawn,
             faults_in_corrections: self.faults_in_corrections,
+            corrected_across_layouts: self.corrected_across_layouts(),
             has_edit_shown: self.has_edit_shown,
         })
+    }
+
+    fn corrected_across_layouts(&self) -> usize {
+        let Network { sent, kafka, .. } = &self.network;
+        let mut layout_began_at = Phase::MIN;
+        let mut count = 0;
+        for sent in sent.iter().filter(|sent| kafka.transactions.is_committed(sent.transaction)) {
+            let commit = &sent.commit.commit;
+            let is_earlier = |batch: &&SinkBatch| batch.occasion != Occasion::First && batch.phase < layout_began_at;
+            count += commit.written.iter().filter(is_earlier).count();
+            // Only a migration writes a snapshot and needs nothing that is stored.
+            if commit.ends_snapshot && commit.state_offset.is_none() {
+                layout_began_at = commit.frontier;
+            }
+        }
+        count
     }
 
     fn run_orderly(&mut self) -> Result<(), String> {
