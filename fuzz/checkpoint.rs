@@ -17,11 +17,8 @@ static LOG: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
 });
 
 fn restore(log: Vec<Vec<u8>>) -> Result<(), Corrupt> {
-    let mut reader = LogReader::default();
-    for record in log {
-        reader.push(&StateRecord::resealed(record).0)?;
-    }
-    let Some(stored) = reader.finish()? else { return Ok(()) };
+    let records: Vec<_> = log.into_iter().map(StateRecord::resealed).collect();
+    let Some(stored) = LogReader::read_all(records.iter().map(|record| &record.0[..]))? else { return Ok(()) };
     let physical = PhysicalPlan::new(&stored.plan()?, 3);
     let options = TaskOptions::without_checkpoints(Execution::new(Policy::default(), 1).unwrap(), None);
     let mut replay = JournalReplay::begin(&physical, 0, options, stored)?;
