@@ -66,7 +66,9 @@ def produce(brokers, url, topic):
         (second.Outer.Reading, {"schema.id.serializer": id_in_header}, {**later, "t": "1970-01-01T00:00:03Z"}),
     ]:
         headers, conf = [], {**conf, **BY_TOPIC}
-        of_key, of_value = (SerializationContext(topic, side, headers) for side in (MessageField.KEY, MessageField.VALUE))
+        of_key, of_value = (
+            SerializationContext(topic, side, headers) for side in (MessageField.KEY, MessageField.VALUE)
+        )
         payload = ProtobufSerializer(kind, registry, conf)(ParseDict(value, kind()), of_value)
         producer.produce(topic, payload, ProtobufSerializer(key, registry, conf)(key(id=17), of_key), headers=headers)
     assert producer.flush(60) == 0
