@@ -28,6 +28,10 @@ fields = { x = "number" }
 topic = "out"
 when = "arrived(s) and id == '0'"
 fields = { mean = "moving_avg(s.x, 1h)", total = "sum(s.x, 1h)" }
+
+[sinks.high]
+topic = "high"
+alert = "sum(s.x, 1h) < 0"
 "#;
 
 #[derive(Clone, Copy)]
@@ -68,7 +72,7 @@ fn outage(tasks: usize, event: Event) -> f64 {
         let mut instances = vec![start("a")];
         await_shares(&instances, &[tasks]);
         if let Event::Edit = event {
-            scene.write_topology(&TOPOLOGY.replace("sum(s.x, 1h)", "sum(s.x, 2h)"));
+            scene.write_topology(&TOPOLOGY.replace("1h) < 0", "2h) < 0"));
             instances.push(start("b"));
             instances[1].becomes(200, "waiting");
         } else {

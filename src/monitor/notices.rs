@@ -32,7 +32,8 @@ pub fn notices(
         let why = match cause {
             LateCause::Disorder => out_of_order(source, &now.worst_leap, &place),
             LateCause::Idleness => format!(
-                "time had gone on without them, further than a correction reaches. Raise `--correct-within`{}",
+                "time had gone on without them, further than a correction reaches. Unless an edit came between, \
+                 raise `--correct-within`{}",
                 match source.idle_after {
                     IdleAfter::Fixed(wait) => format!(", or `idle_after` ({})", duration::show(wait)),
                     IdleAfter::Learnt => ", or set `idle_after` to wait for longer".into(),
@@ -40,7 +41,8 @@ pub fn notices(
                 }
             ),
             LateCause::Drain => "an earlier `--drain` or `--until` had closed their phases, further back than a \
-                                 correction reaches. Raise `--correct-within`, or drain only input that is complete"
+                                 correction reaches. Unless an edit came between, raise `--correct-within`, or drain \
+                                 only input that is complete"
                 .into(),
         };
         add(cause.name(), now.late[cause as usize] - before.late[cause as usize], format!("came late ({fate}): {why}"));

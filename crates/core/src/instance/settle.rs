@@ -114,7 +114,7 @@ impl SettleJob {
         while let Some((number, recall)) = settling.run().map_err(damage)? {
             settling.recalled(log.recall(&physical, (number, *layout), options.clone(), recall).await?);
         }
-        let overlap = can_overlap.then(|| settling.overlap(not_before)).flatten();
+        let overlap = can_overlap.then(|| settling.overlap(&self.change.edit, not_before)).flatten();
         let (mut settled, written) = settling.finish(&self.change.edit).map_err(damage)?;
         if let Some((phase, recalls)) = overlap {
             let mut tasks = Vec::new();

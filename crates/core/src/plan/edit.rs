@@ -41,7 +41,11 @@ pub struct Edit {
     pub ended_alerts: Vec<(usize, String)>,
     /// The sinks that must look at every row again, by their new numbers.
     pub renewed_sinks: Vec<usize>,
-    /// Those of them whose records stay comparable, by their old numbers, each with its column's fingerprint.
+    /// Whether any of them has `each` or `when`.
+    pub renews_event_sink: bool,
+    /// Whether some source has no predecessor with the same keys.
+    pub adds_source: bool,
+    /// The renewed sinks whose records stay comparable, by their old numbers, each with its column's fingerprint.
     pub comparable_sinks: Vec<(usize, Fingerprint)>,
 }
 
@@ -203,8 +207,10 @@ impl Edit {
                 && (is_affected || !old_prints.contains(&new.sink_fingerprint(column)))
             {
                 edit.renewed_sinks.push(id);
+                edit.renews_event_sink |= matches!(new.topology.sinks[id].trigger, Trigger::Each | Trigger::When);
             }
         }
+        edit.adds_source = new.input_ports.iter().any(|port| !known.contains(&port.fingerprint));
         edit.follow_sinks(old, new);
         edit
     }

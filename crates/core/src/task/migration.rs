@@ -154,17 +154,14 @@ impl Settled {
         let at = if self.earlier.is_some() { self.frontier } else { Phase::MIN };
         let mut inherited = Vec::new();
         for &sink in &renewed {
-            inherited.extend(takeover::bequeath(&Sections::of(&self.state.sections), sink, at)?);
+            let is_comparable = edit.comparable_sinks.iter().any(|&(_, comparable)| comparable == sink);
+            inherited.extend(takeover::bequeath(&Sections::of(&self.state.sections), sink, at, is_comparable)?);
         }
-        let mut own = Vec::new();
         if let Some(earlier) = self.earlier.take() {
             self.state = earlier;
-            for &sink in &renewed {
-                own.extend(takeover::cancel(&Sections::of(&self.state.sections), sink)?);
-            }
         }
         self.state.sections.retain(|section| !renewed.contains(&section.fingerprint()));
-        self.state.sections.extend(own.into_iter().chain(inherited));
+        self.state.sections.append(&mut inherited);
         Ok(())
     }
 

@@ -75,13 +75,22 @@ impl Settling {
     }
 
     /// Once it has run: the earlier phase at which the new layout may resume, and by task what to restore for that.
-    pub fn overlap(&self, not_before: Option<Nanos>) -> Option<(Phase, Vec<Recall>)> {
+    pub fn overlap(&self, edit: &Edit, not_before: Option<Nanos>) -> Option<(Phase, Vec<Recall>)> {
+        // An edited sink is silent in the overlap, and would never judge a record that is corrected into it.
+        if edit.renews_event_sink {
+            return None;
+        }
         let tasks = || self.group.tasks();
         let length = tasks().next()?.plan.topology.phase;
         let drained_to = tasks().map(|task| task.sources.inputs.drained_to).max()?;
         let Overlap { span, max_bytes } = Overlap::at(self.frontier, drained_to);
         let wanted = self.frontier.saturating_add(-length.count(span));
-        let allowed = not_before.map_or(wanted, |time| wanted.max(length.first_from(time)));
+        let mut allowed = not_before.map_or(wanted, |time| wanted.max(length.first_from(time)));
+        // A new source's history can move the first phase, and the overlap would then give other output than it did.
+        if edit.adds_source {
+            let start = tasks().map(|task| task.sources.inputs.timeline.start).min()?;
+            allowed = allowed.max(start.saturating_add(1));
+        }
         let phase = tasks().map(|task| task.reach_within(max_bytes)).fold(allowed, Phase::max);
         let recall = |(task, uncommitted): (&Task, &Vec<StateRecord>)| Recall {
             uncommitted: uncommitted.clone(),

@@ -41,7 +41,7 @@ impl Habit {
         }
         let (_, greatest) = self.occasion.get_or_insert((now, value));
         *greatest = value.max(*greatest);
-        // Only records make it forget, so a partition that is seldom written keeps its habits.
+        // Only records end a period, so a partition that is seldom written can show a habit too.
         if now.saturating_sub(*self.period_began.get_or_insert(now)).abs() >= PERIOD {
             self.greatest = [[Nanos::ZERO; 2], self.greatest[0]];
             self.period_began = Some(now);
@@ -150,7 +150,8 @@ impl Habits {
 
     /// A producer that has stopped must not delay all output for good.
     pub fn note_silence(&mut self, silence: Nanos) {
-        if silence > self.wait_for_age().max(MAX_PAUSE) {
+        let wait = self.wait_for_age();
+        if wait > OCCASION && silence > wait.max(MAX_PAUSE) {
             self.age = Habit::default();
         }
     }

@@ -104,10 +104,9 @@ impl SinkOperator {
     /// If it is due by the phase `next`: goes on from what the predecessor told, and looks at every row again.
     fn take_over_by(&mut self, next: Phase, inputs: &[Input<'_>]) {
         let Some(Takeover { inherited, .. }) = self.takeover.take_if(|takeover| takeover.at <= next) else { return };
-        // A `when` sink keeps its own too, since a correction may have written those rows.
-        if self.trigger != Trigger::When {
-            (self.retractions, self.fired_at, self.severities) = Default::default();
-        }
+        self.retractions.clear();
+        self.fired_at.clear();
+        self.severities.clear();
         let slots: HashMap<&str, Slot> = inputs[0].keys().map(|(slot, key)| (key, slot)).collect();
         self.renewed.extend(slots.values());
         for row in inherited {
@@ -207,9 +206,8 @@ impl Operator for SinkOperator {
         self.told = HashMap::default();
         // Stable, since an orphan's key may be back already.
         written.sort_by(|a, b| a.key.cmp(&b.key));
-        // Its takeover will put every row's value right.
-        let is_silent = self.trigger == Trigger::Change && self.takeover.is_some();
-        if !written.is_empty() && !is_silent {
+        // A correction of its predecessor's phases would compare with records that were never written.
+        if !written.is_empty() && self.takeover.is_none() {
             out.written.push(SinkBatch::new(self.sink, phase, written));
         }
         self.take_over_by(phase + 1, inputs);

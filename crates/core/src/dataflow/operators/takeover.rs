@@ -1,7 +1,7 @@
 //! How a sink that an edit has changed goes on from what its predecessor told its readers.
 //!
-//! The new layout resumes before the frontier. So the predecessor's state, which is of the frontier, waits beside the
-//! sink's own until then.
+//! The new layout resumes before the frontier. So the predecessor's state, which is of the frontier, waits until then,
+//! and meanwhile the sink writes nothing.
 
 use super::sink_state::SavedRow;
 use crate::checkpoint::{Corrupt, FIRST_VERSION, Section, SectionWriter, Sections};
@@ -51,20 +51,19 @@ impl Takeover {
     }
 }
 
-/// A sink's state at the frontier, for its heir to take over at a phase.
-pub fn bequeath(sections: &Sections<'_>, sink: Fingerprint, at: Phase) -> Result<Vec<Section>, Corrupt> {
+/// A sink's state at the frontier, for its heir to take over at a phase. `is_comparable` says whether equal values give
+/// equal records in both.
+pub fn bequeath(
+    sections: &Sections<'_>,
+    sink: Fingerprint,
+    at: Phase,
+    is_comparable: bool,
+) -> Result<Vec<Section>, Corrupt> {
     let SinkState { own, takeover } = SinkState::read(sections, sink)?;
+    let mut inherited = takeover.map_or(own, |earlier| earlier.inherited);
+    inherited.retain(|(_, row)| is_comparable || !matches!(row, SavedRow::Told(_)));
     let mut writer = SectionWriter::new(sink, FIRST_VERSION);
-    Takeover { at, inherited: takeover.map_or(own, |earlier| earlier.inherited) }.save(&mut writer);
-    Ok(writer.finish().collect())
-}
-
-/// A sink's state without any takeover that it waits for.
-pub fn cancel(sections: &Sections<'_>, sink: Fingerprint) -> Result<Vec<Section>, Corrupt> {
-    let mut writer = SectionWriter::new(sink, FIRST_VERSION);
-    for (key, row) in SinkState::read(sections, sink)?.own {
-        writer.put(&key, &row);
-    }
+    Takeover { at, inherited }.save(&mut writer);
     Ok(writer.finish().collect())
 }
 

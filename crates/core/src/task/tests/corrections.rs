@@ -192,9 +192,27 @@ fn a_correction_reaches_past_a_rescale_and_an_edit() {
     let hot = "alert = 's.x > 5'";
     assert_eq!(written_after_a_change([hot, hot]), missed);
     assert_eq!(written_after_a_change([hot, &format!("{hot}\n[nodes]\nn = 'count(s, 1h)'")]), missed);
-    assert_eq!(written_after_a_change(["alert = 's.x > 50'", "alert = 'sum(s.x, 3s) > 5'"]), missed);
-    let each = |x: i64| format!("each = 's'\nwhen = 's.x > {x}'\nfields = ['s.x']");
-    assert_eq!(written_after_a_change([&each(50), &each(5)]), ["03 out a 9 correction"]);
+}
+
+#[test]
+fn an_edited_sink_judges_only_the_phases_that_follow_but_has_the_corrected_past() {
+    let hot = |x: i64| format!("alert = 'sum(s.x, 1h) > {x} or s.x > 5'");
+    let written = written_after_a_change([&hot(50), &hot(9)]);
+    assert!(written.len() == 1 && written[0].as_str() > "17" && written[0].contains("firing"), "{written:?}");
+}
+
+#[test]
+fn an_edited_each_sink_judges_a_straggler_once_and_no_record_again() {
+    let each = |count: i64| {
+        plan(&format!("[sinks.out]\ntopic = 'out'\neach = 's'\nwhen = 'count(s, 1m) >= {count}'\nfields = ['s.x']"))
+    };
+    let mut live = Live::new(&each(1), 1, 1);
+    live.send(0, 5.0, 5.0, "a", 77);
+    live.run_to(20);
+    live.group.migrate(&each(2), 2);
+    live.send(0, 21.0, 2.0, "a", 1);
+    live.run_to(30);
+    assert_eq!(live.group.brief(), ["02 out a 1", "05 out a 77"]);
 }
 
 #[test]

@@ -114,3 +114,36 @@ fn an_edit_names_all_that_it_reads_and_drops() {
     assert!(edit.to_string().contains("reads source s from its beginning\n"));
     assert!(edit.to_string().contains("resolves the alerts of sink out\n"));
 }
+
+#[test]
+fn a_sink_whose_fields_are_renamed_before_its_last_edit_has_shown_writes_every_row() {
+    let partitions = vec![vec![json!({"t": 1, "id": "a", "x": 9}), json!({"t": 2, "id": "b", "x": 1})]];
+    let mut group = Group::new(&sink("fields = { v = 's.x' }"), 1, partitions);
+    group.catch_up();
+    group.output();
+    group.migrate(&sink("fields = { v = 'abs(s.x)' }"), 1);
+    group.migrate(&sink("fields = { w = 'abs(s.x)' }"), 1);
+    group.drain();
+    assert_eq!(group.brief(), ["02 out a 9", "02 out b 1"]);
+}
+
+#[test]
+fn a_new_source_with_an_older_past_makes_no_other_sink_miss_an_alert() {
+    let source = |name: &str, kind: i64, settings: &str| {
+        format!(
+            "[sources.{name}]\ntopic = 'in'\ntime = 't'\nwhere = 'x == {kind}'\nfields = {{ x = 'number' }}\n{settings}\n"
+        )
+    };
+    let sources = source("s", 0, "key = ['id']") + &source("limits", 9, "key = ['id']\ntable = true");
+    let text = format!(
+        "name = 'test'\nphase = '1s'\n{sources}[sinks.out]\ntopic = 'out'\nalert = 'held(limits.x > 5, 20s)'\n"
+    );
+    let record = |(t, x): (i64, i64)| json!({"t": t, "id": "a", "site": "b", "x": x});
+    let partitions = vec![[(0, 9), (100, 1), (3600, 0), (3610, 0)].map(record).to_vec()];
+    let mut group = Group::new(&Plan::new(Topology::valid(&text)), 1, partitions);
+    group.drain();
+    group.migrate(&Plan::new(Topology::valid(&(text + &source("other", 1, "key = ['site']")))), 1);
+    group.partitions[0].push(record((3630, 0)));
+    group.drain();
+    assert_eq!(group.brief(), ["20 out a firing"]);
+}

@@ -122,7 +122,7 @@ pub fn settle(tasks: Vec<Task>, logs: &[Vec<StateRecord>], edit: &Edit, overlaps
     while let Some(recall) = settling.run().unwrap() {
         settling.recalled(recalled(recall));
     }
-    let overlap = settling.overlap(None).filter(|_| overlaps);
+    let overlap = settling.overlap(edit, None).filter(|_| overlaps);
     let (mut settled, written) = settling.finish(edit).unwrap();
     if let Some((phase, recalls)) = overlap {
         settled.add_earlier(recalls.into_iter().enumerate().map(recalled).collect(), phase);

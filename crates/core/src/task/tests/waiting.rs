@@ -175,3 +175,14 @@ fn a_lag_is_no_longer_waited_for_once_its_records_have_stopped() {
         assert!(live.longest_delay(135..149) <= 1);
     });
 }
+
+#[test]
+fn batches_that_are_minutes_apart_are_learnt_too() {
+    let mut live = Live::new(&plan(SILENT), 1, 2);
+    live.stream(0, "busy", 0..490, |time| time);
+    live.stream(1, "batches", 0..480, |time| (time / 120.0).ceil() * 120.0);
+    live.run_to(250);
+    let at_first = live.corrections();
+    live.run_to(490);
+    assert_eq!((at_first, live.corrections()), (2, 2));
+}
