@@ -105,7 +105,10 @@ impl Task {
         let has_room = match (&self.exchange, &self.stages[0]) {
             (Some(exchange), _) => exchange.has_room_for(partition.held_at),
             (None, StageRun { open, closed_to, frontier, .. }) => {
-                (partition.held_at <= *closed_to && frontier >= closed_to) || open.records() < OPEN_RECORDS_BUDGET
+                // A warming task reads on through the overlap, though it runs none of that.
+                let is_awaited = partition.held_at <= *closed_to
+                    || (self.options.is_warming && self.options.until.is_some_and(|until| *closed_to >= until));
+                (is_awaited && frontier >= closed_to) || open.records() < OPEN_RECORDS_BUDGET
             }
         };
         // An idle partition is always read, since time would otherwise pass it by when it wakes.

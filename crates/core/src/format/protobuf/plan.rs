@@ -97,12 +97,21 @@ impl ReadPlan {
         arena: &'a Bump,
     ) -> Result<(), Flaw> {
         while !bytes.is_empty() {
-            let (number, wire) = wire::field(&mut bytes)?;
-            // The usual two, without a call.
-            match plan.steps.get(number as usize) {
-                None | Some(Step::Skip) => {}
-                Some(Step::Scalar(ty, slot)) => tokens[*slot] = values::scalar(*ty, wire)?,
-                Some(step) => self.take(step, wire, tokens, arena)?,
+            let (number, kind) = wire::tag(&mut bytes)?;
+            let Some(step) = plan.steps.get(number as usize).filter(|step| !matches!(step, Step::Skip)) else {
+                wire::skip(kind, &mut bytes)?;
+                continue;
+            };
+            // The usual ones, without a call.
+            match (step, kind) {
+                (&Step::Scalar(ty @ Type::String, slot), 2) => {
+                    tokens[slot] = values::scalar(ty, wire::value(2, &mut bytes)?)?
+                }
+                (&Step::Scalar(ty @ Type::Double, slot), 1) => {
+                    tokens[slot] = values::scalar(ty, wire::value(1, &mut bytes)?)?
+                }
+                (&Step::Scalar(ty, slot), 0) => tokens[slot] = values::scalar(ty, wire::value(0, &mut bytes)?)?,
+                _ => self.take(step, wire::value(kind, &mut bytes)?, tokens, arena)?,
             }
         }
         for &(slot, kind) in &plan.absent {

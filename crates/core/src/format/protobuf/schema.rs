@@ -217,8 +217,13 @@ impl Schema {
     }
 
     /// Takes the indexes of Confluent's framing off the front.
-    #[inline]
+    #[inline(always)]
     pub fn take_indexes(&self, bytes: &mut &[u8]) -> Result<MessageId, Flaw> {
+        // One zero stands for the first message, which it nearly always is.
+        if let ([0, rest @ ..], [first, ..]) = (*bytes, &self.outermost[..]) {
+            *bytes = rest;
+            return Ok(*first);
+        }
         let mut among = &self.outermost;
         let mut found = 0;
         wire::each_index(bytes, |index| {

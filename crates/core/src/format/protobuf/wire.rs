@@ -17,6 +17,11 @@ pub enum Wire<'a> {
 
 #[inline(always)]
 pub fn varint(bytes: &mut &[u8]) -> Result<u64, Flaw> {
+    // Nearly all tags and lengths are one byte.
+    if let [byte @ ..0x80, rest @ ..] = *bytes {
+        *bytes = rest;
+        return Ok(u64::from(*byte));
+    }
     let mut value = 0;
     for (index, &byte) in bytes.iter().take(10).enumerate() {
         value |= u64::from(byte & 0x7f) << (7 * index);
@@ -72,11 +77,33 @@ fn group<'a>(bytes: &mut &'a [u8]) -> Result<&'a [u8], Flaw> {
     }
 }
 
+/// As `value`, for a field that is not wanted.
 #[inline(always)]
-pub fn field<'a>(bytes: &mut &'a [u8]) -> Result<(u32, Wire<'a>), Flaw> {
+pub fn skip(kind: u64, bytes: &mut &[u8]) -> Result<(), Flaw> {
+    const HIGH_BITS: u64 = 0x8080_8080_8080_8080;
+    if kind == 2 {
+        return value(2, bytes).map(drop);
+    }
+    let last_bytes = bytes.first_chunk().map_or(0, |word| !u64::from_le_bytes(*word) & HIGH_BITS);
+    if kind != 0 || last_bytes == 0 {
+        return value(kind, bytes).map(drop);
+    }
+    *bytes = &bytes[last_bytes.trailing_zeros() as usize / 8 + 1..];
+    Ok(())
+}
+
+/// A field's number, and the kind of its value.
+#[inline(always)]
+pub fn tag(bytes: &mut &[u8]) -> Result<(u32, u64), Flaw> {
     let tag = varint(bytes)?;
     let number = u32::try_from(tag >> 3).ok().filter(|&number| number > 0).ok_or("it has a field without a number")?;
-    Ok((number, value(tag & 7, bytes)?))
+    Ok((number, tag & 7))
+}
+
+#[inline(always)]
+pub fn field<'a>(bytes: &mut &'a [u8]) -> Result<(u32, Wire<'a>), Flaw> {
+    let (number, kind) = tag(bytes)?;
+    Ok((number, value(kind, bytes)?))
 }
 
 #[inline(always)]

@@ -4,6 +4,7 @@ use super::group::Group;
 use super::{plan, plan_with};
 use crate::lang::topology::Topology;
 use crate::plan::{Edit, Plan};
+use crate::time::OPEN_RECORDS_BUDGET;
 use serde_json::{Value, json};
 use std::sync::Arc;
 
@@ -146,4 +147,16 @@ fn a_new_source_with_an_older_past_makes_no_other_sink_miss_an_alert() {
     group.partitions[0].push(record((3630, 0)));
     group.drain();
     assert_eq!(group.brief(), ["20 out a firing"]);
+}
+
+#[test]
+fn warming_reads_through_an_overlap_of_more_records_than_it_would_hold_back() {
+    let count = OPEN_RECORDS_BUDGET + 1000;
+    let partitions = vec![(0..count).map(|n| json!({"t": 10 + n / 10_000, "id": "a", "x": 1})).collect()];
+    let mut group = Group::new(&sink("alert = 's.x > 5'"), 1, partitions);
+    group.drain();
+    group.migrate(&sink("fields = { n = 'count(s, 1h)' }"), 1);
+    group.partitions[0].push(json!({"t": 21, "id": "a"}));
+    group.drain();
+    assert_eq!(group.brief(), [format!("21 out a {}", count + 1)]);
 }

@@ -71,7 +71,8 @@ pub fn drain(task: Task, partitions: &[Vec<Value>]) -> Task {
         let mut has_found = false;
         for (number, all) in (0..).zip(partitions) {
             let id = task.partition("in", number, |_| Offset::ZERO);
-            let count = task.drain_end(id).unwrap().since(task.position(id)).min(7) as usize;
+            let count =
+                task.drain_end(id).unwrap().since(task.position(id)).min(7.max(all.len() as i64 / 100)) as usize;
             if task.wants(id) && count > 0 {
                 task.ingest(&mut [(id, records(all, task.position(id), count))], NOW)?;
                 has_found = true;
