@@ -155,8 +155,7 @@ impl Admin {
     /// False if this user may not know.
     pub fn is_compacted(&self, topic: &str) -> bool {
         let is_so = |policy: &str| policy.contains("compact");
-        self.describe(topic)
-            .is_ok_and(|described| setting(&described, "cleanup.policy").is_some_and(|policy| is_so(&policy)))
+        self.describe(topic).is_ok_and(|described| setting(&described, "cleanup.policy").is_some_and(is_so))
     }
 
     /// Creates the sinks' topics and that of the dead letters, and checks that they take what will be written.
