@@ -95,6 +95,8 @@ pub struct Engine(Arc<Shared>);
 pub struct Load {
     /// The oldest phase still in the graph.
     pub oldest: Option<Phase>,
+    /// Whether anything is in the graph, or has left it and not been taken. A helper can end a phase at any moment.
+    pub is_busy: bool,
     pub next_timer: Option<Phase>,
     /// Records of closed phases that the source operator has not taken.
     pub waiting_records: usize,
@@ -156,7 +158,8 @@ impl Engine {
     pub fn load(&self) -> Load {
         let graph = &self.0.state.lock().graph;
         let oldest = graph.scheduler.oldest().map(|moment| moment.phase);
-        Load { oldest, next_timer: graph.scheduler.next_timer(), waiting_records: graph.waiting_records }
+        let is_busy = oldest.is_some() || !graph.events.is_empty();
+        Load { oldest, is_busy, next_timer: graph.scheduler.next_timer(), waiting_records: graph.waiting_records }
     }
 
     /// Gets all the work going that can go, and returns when what is left is in the helpers' hands.

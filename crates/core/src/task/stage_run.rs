@@ -132,7 +132,7 @@ impl StageRun {
 
     /// Whether anything is in its graph, or has left it and waits for a marker.
     pub fn is_busy(&self) -> bool {
-        self.engine.load().oldest.is_some() || self.output_rows() > 0
+        self.engine.load().is_busy || self.output_rows() > 0
     }
 
     /// Rows that wait for a marker.
@@ -261,7 +261,8 @@ impl StageRun {
 
     /// Runs the phases before `target`, and gives `output` all that leaves the graph.
     pub fn catch_up(&mut self, target: Phase, timeline: &Timeline, mut output: impl FnMut(Event)) {
-        while self.feed(target, timeline) || self.engine.load().oldest.is_some() {
+        // In this order, since a helper could otherwise make room just after `feed` has found none.
+        while self.engine.load().is_busy | self.feed(target, timeline) {
             self.engine.finish_oldest();
             while let Some(event) = self.next_event() {
                 output(event);

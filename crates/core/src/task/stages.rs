@@ -114,7 +114,7 @@ impl Stages {
 
     /// Works until the oldest phase or marker has left each graph. False if there was none.
     pub fn finish_oldest(&mut self) -> bool {
-        let was_busy = self.iter().any(|stage| stage.engine.load().oldest.is_some());
+        let was_busy = self.iter().any(|stage| stage.engine.load().is_busy);
         for stage in self.iter_mut() {
             stage.engine.finish_oldest();
         }
