@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from html import escape
 
 TABLE = re.compile(r"^\| ([\w-]+) \| CPU ns per record \(range\) .*\n.*\n((?:\|.*\n)+)", re.MULTILINE)
-COLOURS = {"bare consumer": "#adb5bd", "inphase": "#1c7ed6", "Flink": "#868e96", "Processor API": "#868e96"}
+COLOURS = {"bare loop": "#adb5bd", "inphase": "#1c7ed6", "Flink": "#868e96", "Processor API": "#868e96"}
 WIDTH, LINE, BARS_START, BARS_WIDTH = 720, 20, 200, 460
 
 Bars = list[tuple[str, float]]

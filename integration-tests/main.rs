@@ -15,6 +15,7 @@ mod deployment;
 mod docs;
 mod editing;
 mod exactly_once;
+mod fetching;
 mod files;
 mod forwarding;
 mod headers;

@@ -22,11 +22,13 @@ pub struct Secured {
     keys: Folder,
     pub tls: u16,
     mutual: u16,
+    /// It asks for a client's certificate, and needs none.
+    optional: u16,
     pub sasl: u16,
 }
 
 pub static SECURED: LazyLock<Secured> = LazyLock::new(|| {
-    let ([tls, mutual, sasl], keys) = (free_ports(), Folder::new());
+    let ([tls, mutual, optional, sasl], keys) = (free_ports(), Folder::new());
     process::make_certificate(keys.path(), "broker");
     let make = format!(
         "req -x509 -newkey rsa:2048 -days 2 -subj /CN=client -passout pass:{SECRET} -keyout client.key -out client.crt"
@@ -42,6 +44,7 @@ pub static SECURED: LazyLock<Secured> = LazyLock::new(|| {
         "ssl.truststore.type=PEM".into(),
         format!("ssl.truststore.location={folder}/client.crt"),
         "listener.name.mutual.ssl.client.auth=required".into(),
+        "listener.name.optional.ssl.client.auth=requested".into(),
         "sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER".into(),
         format!("{}.plain.PlainLoginModule required user_root=\"{SECRET}\"{users};", login("plain")),
         format!("{}.scram.ScramLoginModule required;", login("scram-sha-256")),
@@ -55,8 +58,9 @@ pub static SECURED: LazyLock<Secured> = LazyLock::new(|| {
         "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer".into(),
         "super.users=User:ANONYMOUS;User:root;User:CN=client".into(),
     ];
-    let listeners = [("TLS", "SSL", tls), ("MUTUAL", "SSL", mutual), ("SASL", "SASL_SSL", sasl)];
-    Secured { broker: Broker::start_with(&listeners, &settings, &[]), keys, tls, mutual, sasl }
+    let listeners =
+        [("TLS", "SSL", tls), ("MUTUAL", "SSL", mutual), ("OPTIONAL", "SSL", optional), ("SASL", "SASL_SSL", sasl)];
+    Secured { broker: Broker::start_with(&listeners, &settings, &[]), keys, tls, mutual, optional, sasl }
 });
 
 pub fn scene() -> Scene {
@@ -115,6 +119,38 @@ fn tls_mutual_tls_plain_and_scram_each_carry_a_run() {
     {
         scene.send("in", 0, &json!({"t": t}));
         drain(&scene, port, &properties).expect(0, &["drained"]);
+        assert_eq!(scene.output("out").len(), t + 1, "{properties}");
+    }
+}
+
+#[test]
+fn keys_in_every_form_and_unsigned_tokens_carry_a_run() {
+    let (scene, Secured { mutual, optional, sasl, .. }) = (scene(), &*SECURED);
+    let export =
+        format!("pkcs12 -export -in client.crt -inkey client.key -passin pass:{SECRET} -passout pass:{SECRET}");
+    let mut openssl = Command::new("openssl");
+    process::finish(openssl.current_dir(scene.folder.path()).args(export.split(' ')).args(["-out", "client.p12"]))
+        .expect(0, &[]);
+    process::make_certificate(scene.folder.path(), "stranger");
+    let inline = [("ca", "broker.crt"), ("certificate", "client.crt"), ("key", "client.key")].map(|(name, file)| {
+        format!("ssl.{name}.pem={}", std::fs::read_to_string(scene.folder.path().join(file)).unwrap())
+    });
+    let tuned = "ssl.curves.list=P-256 ssl.sigalgs.list=rsa_pss_rsae_sha256 ssl.providers=default \
+                 socket.keepalive.enable=true socket.receive.buffer.bytes=65536 broker.address.family=v4";
+    let unsigned = "sasl.mechanism=OAUTHBEARER enable.sasl.oauthbearer.unsecure.jwt=true";
+    let ways: [(u16, &str, &[String]); 6] = [
+        (*mutual, &format!("ssl.keystore.location=client.p12 ssl.keystore.password.file=secret {tuned}"), &[]),
+        (*mutual, "ssl.ca.location=stranger.crt ssl.key.password.file=secret", &inline),
+        (*optional, "ssl.ca.location=stranger.crt enable.ssl.certificate.verification=false", &[]),
+        // The broker asks for a certificate, and would refuse this one.
+        (*optional, "ssl.certificate.location=stranger.crt ssl.key.location=stranger.key", &[]),
+        (*sasl, unsigned, &["sasl.oauthbearer.config=principal=root scope=a,b extension_site=x".into()]),
+        (*sasl, &format!("sasl.mechanisms=PLAIN sasl.username=root sasl.password={SECRET}"), &[]),
+    ];
+    for (t, (port, properties, with_spaces)) in ways.into_iter().enumerate() {
+        scene.send("in", 0, &json!({"t": t}));
+        let mut command = command(&scene, port, properties, "--drain");
+        process::finish(command.args(with_spaces.iter().flat_map(|property| ["-X", property]))).expect(0, &["drained"]);
         assert_eq!(scene.output("out").len(), t + 1, "{properties}");
     }
 }

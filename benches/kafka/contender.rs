@@ -30,8 +30,6 @@ pub enum Contender {
     Flink,
     Processor,
     Dsl,
-    /// The floor, by rdkafka's safe call.
-    Poll,
 }
 
 #[derive(Clone, Copy)]
@@ -52,12 +50,11 @@ pub struct Running {
 
 impl Contender {
     pub fn name(self) -> &'static str {
-        ["floor", "inphase", "exchange", "flink", "processor", "dsl", "poll"][self as usize]
+        ["floor", "inphase", "exchange", "flink", "processor", "dsl"][self as usize]
     }
 
     pub fn title(self) -> &'static str {
-        ["bare consumer", "inphase", "inphase, 4 tasks", "Flink", "Processor API", "Streams DSL", "bare, by `poll`"]
-            [self as usize]
+        ["bare loop", "inphase", "inphase, 4 tasks", "Flink", "Processor API", "Streams DSL"][self as usize]
     }
 
     /// `CONTENDERS` may name some.
@@ -72,7 +69,7 @@ impl Contender {
         let (folder, mut port) = (tempfile::tempdir().unwrap(), None);
         let mut command = if is_pinned { meter::pinned("env") } else { Command::new("env") };
         match self {
-            Contender::Floor | Contender::Poll => {
+            Contender::Floor => {
                 command.arg(std::env::current_exe().unwrap()).arg(format!("--{}", self.name()));
                 command.arg(&kafka.address).args(input.topics())
             }
@@ -81,7 +78,9 @@ impl Contender {
                 command.arg(std::env::var("INPHASE_BINARY").unwrap_or(env!("CARGO_BIN_EXE_inphase").into()));
                 command.arg("run").arg(input.topology(&sink, folder.path()));
                 command.args(["-b", &kafka.address, "--group", &sink, "--listen", &listen]);
-                command.args(["--checkpoint-interval", &format!("{commit_millis}ms")]);
+                if input.workload != Workload::Typical {
+                    command.args(["--checkpoint-interval", &format!("{commit_millis}ms")]);
+                }
                 command.args(["--tasks", if self == Contender::Exchange { "4" } else { "1" }])
             }
             _ => {
@@ -91,7 +90,7 @@ impl Contender {
                     Workload::Avro => "AVRO",
                     Workload::Fraud => "FRAUD",
                     Workload::Enriched => "ENRICHED",
-                    Workload::FanIn | Workload::Changing => "JSON",
+                    Workload::FanIn | Workload::Changing | Workload::Typical => "JSON",
                 };
                 command.arg("java").args(JVM.split_whitespace()).args(["-classpath", &CLASS_PATH, "Job", self.name()]);
                 command.args([&kafka.address, workload, &input.prefix, &sink]);

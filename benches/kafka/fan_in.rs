@@ -16,6 +16,22 @@ pub fn topology(topics: &[String], sink: &str, is_avro: bool) -> String {
     graph::topology(5, |source| format!("topic = '{}'\n{format}", topics[source]), sink)
 }
 
+/// Its members come in any order, and their lengths vary.
+fn varied_json(key: &str, ts: i64, value: f64, random: &mut fastrand::Rng) -> String {
+    let site = ["north", "south-east", "harbour", "old-town-depot"][random.usize(..4)];
+    let mut members = [
+        format!(r#""device":"{key}""#),
+        format!(r#""ts":{ts}"#),
+        format!(r#""site":"{site}-{}""#, random.u32(..200)),
+        format!(r#""unit":"{}""#, ["C", "celsius"][random.usize(..2)]),
+        format!(r#""seq":{}"#, random.u32(..) >> random.u32(..32)),
+        format!(r#""ok":{}"#, random.bool()),
+        format!(r#""value":{value:?}"#),
+    ];
+    random.shuffle(&mut members);
+    format!("{{{}}}", members.join(","))
+}
+
 pub struct Devices {
     workload: Workload,
     random: fastrand::Rng,
@@ -48,6 +64,8 @@ impl Devices {
                 let payload = if self.workload == Workload::Avro {
                     let unused = Datum::default().string(&key).long(ts).string(&site).string("celsius");
                     unused.long(phase as i64).bytes(&[1]).bytes(&value.to_le_bytes()).0
+                } else if self.workload == Workload::Typical {
+                    varied_json(&key, ts, value, &mut self.random).into()
                 } else {
                     let unused = format!(r#""site":"{site}","unit":"celsius","seq":{phase},"ok":true"#);
                     format!(r#"{{"device":"{key}","ts":{ts},{unused},"value":{value:?}}}"#).into()

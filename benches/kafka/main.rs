@@ -1,5 +1,5 @@
-//! Kafka to Kafka, beside Flink, Kafka Streams and a bare consumer. Arguments choose among the parts: `fan-in`,
-//! `plant`, `avro`, `changing`, `fraud`, `enriched`, `long`, `latency` and `unpinned`.
+//! Kafka to Kafka, beside Flink, Kafka Streams and a bare loop. Arguments choose among the parts: `fan-in`,
+//! `typical`, `plant`, `avro`, `changing`, `fraud`, `enriched`, `long`, `latency` and `unpinned`.
 //! RECORDS, RUNS and CONTENDERS size them.
 //! For a profiler, `--fill BROKERS FOLDER WORKLOAD` only makes the topics, and writes their topology.
 
@@ -21,7 +21,7 @@ mod support;
 mod throughput;
 mod workload;
 
-use contender::Contender::{Dsl, Exchange, Flink, Floor, Inphase, Poll, Processor};
+use contender::Contender::{Dsl, Exchange, Flink, Floor, Inphase, Processor};
 use support::broker::Broker;
 use support::kafka::Kafka;
 use workload::Workload;
@@ -31,9 +31,7 @@ fn main() {
     let is_asked = |part: &str| arguments.is_empty() || arguments.iter().any(|argument| argument == part);
     let records = meter::setting("RECORDS", 10_000_000);
     match &arguments[..] {
-        [role, brokers, topics @ ..] if role == "--floor" || role == "--poll" => {
-            floor::consume(brokers, topics, role == "--poll")
-        }
+        [role, broker, topics @ ..] if role == "--floor" => floor::consume(broker, topics),
         [role, brokers, folder, name] if role == "--fill" => {
             let workload = Workload::ALL.into_iter().find(|workload| workload.name() == name).expect("a workload");
             let input = workload.produce(&Kafka::new(brokers), records);
@@ -45,9 +43,12 @@ fn main() {
     let broker = Broker::start_on(support::free_ports::<1>()[0], &["taskset", "-c", "0"]);
     let kafka = Kafka::new(&broker.address);
     for workload in Workload::ALL.into_iter().filter(|workload| is_asked(workload.name())) {
-        let contenders = [Floor, Inphase, Flink, Processor, Dsl, Poll, Exchange];
-        let count = if workload == Workload::FanIn { contenders.len() } else { 4 };
-        throughput::table(&kafka, workload, records, &contenders[..count], true);
+        let contenders: &[_] = match workload {
+            Workload::FanIn => &[Floor, Inphase, Flink, Processor, Dsl, Exchange],
+            _ => &[Inphase, Flink, Processor],
+        };
+        let records = if workload == Workload::Plant { records.max(plant::RECORDS_FOR_FULL_WINDOWS) } else { records };
+        throughput::table(&kafka, workload, records, contenders, true);
     }
     if is_asked("long") {
         throughput::table(&kafka, Workload::FanIn, 10 * records, &[Inphase], true);
@@ -58,7 +59,7 @@ fn main() {
     drop(broker);
     if is_asked("unpinned") {
         let broker = Broker::start();
-        let contenders = [Floor, Inphase, Flink, Processor];
+        let contenders = [Inphase, Flink, Processor];
         throughput::table(&Kafka::new(&broker.address), Workload::FanIn, records, &contenders, false);
     }
 }

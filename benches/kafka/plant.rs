@@ -1,7 +1,7 @@
-//! The manual's plant: 1,000 plants of 100 machines, in which one machine overheats.
+//! The manual's plant: 50 plants of 100 machines, in each of which one machine overheats.
 
 use crate::support::kafka::Writer;
-use crate::workload::{Datum, FIRST_MILLIS, KEYS, PARTITIONS, send};
+use crate::workload::{Datum, FIRST_MILLIS, PARTITIONS, send};
 
 pub const TOPICS: [&str; 3] = ["vibration", "temperature", "maintenance"];
 pub const SCHEMA: &str = r#"{"type": "record", "name": "Temperature", "fields": [
@@ -9,6 +9,9 @@ pub const SCHEMA: &str = r#"{"type": "record", "name": "Temperature", "fields": 
         {"name": "id", "type": "string"}, {"name": "region", "type": "string"}]}},
     {"name": "celsius", "type": "double"}]}"#;
 const MACHINES_IN_A_PLANT: usize = 100;
+const KEYS: usize = 50 * MACHINES_IN_A_PLANT;
+/// The longest window has 600 phases, and the first 40% of a backlog are not measured.
+pub const RECORDS_FOR_FULL_WINDOWS: usize = 1520 * 2 * KEYS;
 
 pub fn topology(topics: &[String], sink: &str) -> String {
     let [vibration, temperature, maintenance] = topics else { unreachable!() };

@@ -35,7 +35,7 @@ fn measure(kafka: &Kafka, input: &Input, contender: Contender, is_pinned: bool, 
     let [first, last] = [40, 95].map(|percent| {
         (running.await_records(input.records / 100 * percent), meter::cpu_seconds(running.id()), Instant::now())
     });
-    if !matches!(contender, Contender::Floor | Contender::Poll | Contender::Dsl) {
+    if !matches!(contender, Contender::Floor | Contender::Dsl) {
         running.await_records(input.records);
         output::expect(kafka, &running.sink, expected);
     }

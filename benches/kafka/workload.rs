@@ -12,6 +12,8 @@ pub const FIRST_MILLIS: i64 = 1_700_000_000_000;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Workload {
     FanIn,
+    /// Fan-in as most producers send it, and with our default settings.
+    Typical,
     Plant,
     Avro,
     Changing,
@@ -29,11 +31,18 @@ pub struct Input {
 }
 
 impl Workload {
-    pub const ALL: [Workload; 6] =
-        [Workload::FanIn, Workload::Plant, Workload::Avro, Workload::Changing, Workload::Fraud, Workload::Enriched];
+    pub const ALL: [Workload; 7] = [
+        Workload::FanIn,
+        Workload::Typical,
+        Workload::Plant,
+        Workload::Avro,
+        Workload::Changing,
+        Workload::Fraud,
+        Workload::Enriched,
+    ];
 
     pub fn name(self) -> &'static str {
-        ["fan-in", "plant", "avro", "changing", "fraud", "enriched"][self as usize]
+        ["fan-in", "typical", "plant", "avro", "changing", "fraud", "enriched"][self as usize]
     }
 
     pub fn create(self, kafka: &Kafka, prefix: &str) -> Input {
@@ -45,7 +54,9 @@ impl Workload {
     /// Whole phases, until there are this many records.
     pub fn produce(self, kafka: &Kafka, records: usize) -> Input {
         let mut input = self.create(kafka, &format!("{}-{records}", self.name()));
-        let writer = kafka.writer(&[("partitioner", "murmur2_random"), ("batch.size", "262144"), ("linger.ms", "200")]);
+        let (codec, batch_bytes) = if self == Workload::Typical { ("lz4", "16384") } else { ("none", "262144") };
+        let batching = [("compression.type", codec), ("batch.size", batch_bytes), ("linger.ms", "200")];
+        let writer = kafka.writer(&[&batching[..], &[("partitioner", "murmur2_random")]].concat());
         let (topics, mut devices, mut plants) = (input.topics(), fan_in::Devices::new(self), plant::Plants::new());
         let mut cards = fraud::Cards::new();
         while input.records < records {
@@ -66,7 +77,7 @@ impl Input {
         let names: &[&str] = match self.workload {
             Workload::Plant => &plant::TOPICS,
             Workload::Fraud | Workload::Enriched => &fraud::TOPICS,
-            Workload::FanIn | Workload::Avro | Workload::Changing => &fan_in::TOPICS,
+            Workload::FanIn | Workload::Typical | Workload::Avro | Workload::Changing => &fan_in::TOPICS,
         };
         names.iter().map(|name| format!("{}{name}", self.prefix)).collect()
     }
@@ -79,6 +90,7 @@ impl Input {
             Workload::Fraud => (fraud::topology(&topics, sink, false), None),
             Workload::Enriched => (fraud::topology(&topics, sink, true), None),
             Workload::Avro => (fan_in::topology(&topics, sink, true), Some(fan_in::SCHEMA)),
+            Workload::Typical => (fan_in::topology(&topics, sink, false).replace("grace = '0s'\n", ""), None),
             Workload::FanIn | Workload::Changing => (fan_in::topology(&topics, sink, false), None),
         };
         if let Some(schema) = schema {

@@ -81,7 +81,7 @@ impl Broker {
         broker
     }
 
-    /// Three nodes, each of which has every partition.
+    /// Three nodes, each of which has every partition, in the racks `rack-1` to `rack-3`.
     pub fn start_three() -> Vec<Broker> {
         let ports = [(); 3].map(|()| free_ports::<2>());
         let voters: Vec<_> = (1..).zip(ports).map(|(id, [_, port])| format!("{id}@127.0.0.1:{port}")).collect();
@@ -89,7 +89,8 @@ impl Broker {
             let settings = format!(
                 "node.id={id} controller.quorum.voters={} default.replication.factor=3 min.insync.replicas=2 \
                  offsets.topic.replication.factor=3 transaction.state.log.replication.factor=3 \
-                 transaction.state.log.min.isr=2",
+                 transaction.state.log.min.isr=2 broker.rack=rack-{id} \
+                 replica.selector.class=org.apache.kafka.common.replica.RackAwareReplicaSelector",
                 voters.join(",")
             );
             // The optimising compiler of three new JVMs would leave little of a small machine.
@@ -117,6 +118,12 @@ impl Broker {
     /// Starts it, with the data that it had.
     pub fn revive(&mut self) {
         Self::revive_all(std::slice::from_mut(self));
+    }
+
+    /// The same, and waits until it knows of so many brokers.
+    pub fn revive_among(&mut self, brokers: usize) {
+        self.revive();
+        self.await_up(brokers);
     }
 
     /// Together, since none is up until most are.
@@ -156,6 +163,13 @@ impl Broker {
             drop(watchdog);
             _ = process.wait();
         }
+    }
+
+    /// After a SIGTERM, with which it first hands over what it leads.
+    pub fn await_exit(&mut self) {
+        let (_, process) = self.running.as_mut().unwrap();
+        eventually(|| process.try_wait().unwrap(), || "the broker to stop".into());
+        self.running = None;
     }
 
     pub fn signal(&self, name: &str) {

@@ -70,8 +70,17 @@ impl Kafka {
     }
 
     pub fn create(&self, topic: &str, partitions: i32, settings: &[(&str, &str)]) {
-        let new =
-            NewTopic { config: settings.to_vec(), ..NewTopic::new(topic, partitions, TopicReplication::Fixed(-1)) };
+        self.create_as(NewTopic::new(topic, partitions, TopicReplication::Fixed(-1)), settings);
+    }
+
+    /// With one partition on these brokers, of which the first leads it.
+    pub fn create_on(&self, topic: &str, brokers: &[i32], settings: &[(&str, &str)]) {
+        self.create_as(NewTopic::new(topic, 1, TopicReplication::Variable(&[brokers])), settings);
+    }
+
+    fn create_as<'a>(&self, new: NewTopic<'a>, settings: &[(&'a str, &'a str)]) {
+        let (topic, partitions) = (new.name, new.num_partitions);
+        let new = NewTopic { config: settings.to_vec(), ..new };
         block_on(self.admin().create_topics([&new], &AdminOptions::new())).unwrap().remove(0).unwrap();
         eventually(
             || self.try_ranges(topic).filter(|ranges| ranges.len() == partitions as usize),
@@ -170,6 +179,20 @@ impl Kafka {
         tool.args(["-classpath", &classpath()]);
         tool.args(["org.apache.kafka.tools.consumer.group.ConsumerGroupCommand", "--bootstrap-server", &self.address]);
         super::process::finish(tool.args(arguments.split(' '))).expect(0, &[]).out
+    }
+
+    /// Lets the clients with this id fetch so many bytes a second.
+    pub fn set_quota(&self, client_id: &str, bytes: usize) {
+        let mut tool = Command::new("java");
+        tool.args([
+            "-classpath",
+            &classpath(),
+            "org.apache.kafka.tools.ConfigCommand",
+            "--bootstrap-server",
+            &self.address,
+        ]);
+        tool.args(["--alter", "--entity-type", "clients", "--entity-name", client_id, "--add-config"]);
+        super::process::finish(tool.arg(format!("consumer_byte_rate={bytes}"))).expect(0, &[]);
     }
 
     /// Reads on from the topic's present end.

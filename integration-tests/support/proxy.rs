@@ -8,6 +8,7 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
 
 pub const PRODUCE: i16 = 0;
+pub const FETCH: i16 = 1;
 pub const OFFSET_FETCH: i16 = 9;
 pub const END_TXN: i16 = 26;
 pub const TXN_OFFSET_COMMIT: i16 = 28;

@@ -1,8 +1,9 @@
-//! Where OAUTHBEARER tokens come from: a file that something else keeps fresh, an endpoint for client credentials, or
-//! AWS's credentials.
+//! Where OAUTHBEARER tokens come from: a file that something else keeps fresh, an endpoint for client credentials,
+//! AWS's credentials, or nowhere.
 
 #[cfg(feature = "msk-iam")]
 mod aws;
+mod unsigned;
 
 use crate::http;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
@@ -21,6 +22,7 @@ const MSK_IAM: &str = "AWS_MSK_IAM";
 
 enum Source {
     File(String),
+    Unsigned(unsigned::Unsigned),
     Endpoint {
         url: String,
         client: http::Client,
@@ -34,8 +36,9 @@ enum Source {
 
 /// Takes out the properties that say where tokens come from. `None` if no tokens are needed.
 pub fn take_from(properties: &mut BTreeMap<String, String>, brokers: &str) -> Result<Option<Arc<Tokens>>, String> {
-    let extensions = properties.remove(&format!("{PREFIX}extensions")).unwrap_or_default();
-    Source::take_from(properties, brokers)?.map(|source| Tokens::new(Box::new(source), &extensions)).transpose()
+    let mut extensions = properties.remove(&format!("{PREFIX}extensions")).unwrap_or_default();
+    let source = Source::take_from(properties, brokers, &mut extensions)?;
+    source.map(|source| Tokens::new(Box::new(source), &extensions)).transpose()
 }
 
 /// The `exp` of a JSON Web Token. Other tokens are opaque.
@@ -50,7 +53,14 @@ fn form_encoded(text: &str) -> String {
 
 impl Source {
     /// Takes out the properties that it stands for. They have librdkafka's names, though this build of it lacks them.
-    fn take_from(properties: &mut BTreeMap<String, String>, brokers: &str) -> Result<Option<Self>, String> {
+    fn take_from(
+        properties: &mut BTreeMap<String, String>,
+        brokers: &str,
+        extensions: &mut String,
+    ) -> Result<Option<Self>, String> {
+        let makes_unsigned = properties.remove("enable.sasl.oauthbearer.unsecure.jwt");
+        let makes_unsigned = makes_unsigned.is_some_and(|text| ["true", "t", "1"].contains(&&*text.to_lowercase()));
+        let unsigned_config = properties.remove(&format!("{PREFIX}config")).unwrap_or_default();
         let authorities = properties.remove("https.ca.pem");
         let [url, id, secret, scope, urlencode, _] =
             ["token.endpoint.url", "client.id", "client.secret", "scope", "header.urlencode", "method"]
@@ -67,7 +77,10 @@ impl Source {
         let is_wanted = mechanism.is_some_and(|name| name == "OAUTHBEARER");
         let url = match url {
             Some(url) if is_wanted => url,
-            None if !is_wanted || properties.contains_key("enable.sasl.oauthbearer.unsecure.jwt") => return Ok(None),
+            None if !is_wanted => return Ok(None),
+            None if makes_unsigned => {
+                return Ok(Some(Self::Unsigned(unsigned::Unsigned::new(&unsigned_config, extensions)?)));
+            }
             _ => return Err(format!("`sasl.mechanism=OAUTHBEARER` and `{PREFIX}token.endpoint.url` go together")),
         };
         if let Some(path) = url.strip_prefix("file:") {
@@ -107,6 +120,9 @@ impl TokenSource for Source {
             Self::File(path) => {
                 let read = std::fs::read_to_string(path).map(|text| (text.trim().to_string(), None));
                 (path.as_str(), read.map_err(|error| (error.to_string(), true)))
+            }
+            Self::Unsigned(unsigned) => {
+                ("`sasl.oauthbearer.config`", Ok((unsigned.token(clock::now().as_millis()), None)))
             }
             Self::Endpoint { url, client, form, has_escapes } => {
                 (url.split('?').next().unwrap_or_default(), request(client, url, form, *has_escapes))

@@ -14,6 +14,7 @@ pub mod instance;
 pub mod lang;
 pub mod plan;
 pub mod query;
+pub mod record_batch;
 mod shuffle;
 #[cfg(test)]
 mod sim;

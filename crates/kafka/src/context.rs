@@ -2,6 +2,7 @@
 
 use crate::admin::{Admin, Cluster, PremadeTopics, Topics};
 use crate::client::{Logger, retry};
+use crate::fetch::Fetcher;
 use crate::settings::Settings;
 use anyhow::Result;
 use inphase_core::checkpoint::TopicId;
@@ -24,6 +25,8 @@ pub struct Context<'a> {
     pub stop: &'a CancelToken,
     pub logger: Logger,
     pub cluster: Cluster,
+    /// All tasks read their sources and the exchange through it.
+    pub fetcher: Fetcher,
     pub topics: Box<dyn Topics>,
 }
 
@@ -36,7 +39,8 @@ impl<'a> Context<'a> {
     pub fn on_premade_topics(settings: &'a Settings, plan: &'a Arc<Plan>, stop: &'a CancelToken) -> Result<Self> {
         let logger = Logger::new(settings);
         let cluster = Cluster::new(settings, &logger, stop)?;
-        Ok(Self { settings, plan, stop, logger, cluster, topics: Box::new(PremadeTopics) })
+        let fetcher = Fetcher::open(settings, &logger)?;
+        Ok(Self { settings, plan, stop, logger, cluster, fetcher, topics: Box::new(PremadeTopics) })
     }
 
     /// Those of the topics that sources name or match, as far as they now exist.
@@ -45,15 +49,20 @@ impl<'a> Context<'a> {
         let mut counts = BTreeMap::new();
         if topology.has_topic_pattern() {
             counts = self.cluster.partition_counts()?;
-            let existing: Vec<String> = counts.keys().cloned().collect();
-            let read = topics_read_by(&topology.sources, &existing, &self.settings.group);
-            counts.retain(|topic, _| read.binary_search(topic).is_ok());
         } else {
             for topic in topology.named_topics() {
                 counts.extend(self.cluster.partition_count(topic)?.map(|count| (topic.to_string(), count)));
             }
         }
-        Ok(counts.iter().flat_map(|(topic, &count)| (0..count as i32).map(|number| (topic.clone(), number))).collect())
+        Ok(self.source_partitions_among(&counts))
+    }
+
+    /// `counts` are topics, each with its number of partitions.
+    pub fn source_partitions_among(&self, counts: &BTreeMap<String, usize>) -> Vec<TopicPartition> {
+        let existing: Vec<String> = counts.keys().cloned().collect();
+        let read = topics_read_by(&self.plan.topology.sources, &existing, &self.settings.group);
+        let counts = counts.iter().filter(|(topic, _)| read.binary_search(topic).is_ok());
+        counts.flat_map(|(topic, &count)| (0..count as i32).map(|number| (topic.clone(), number))).collect()
     }
 
     /// Waits for the topics that sources name, and then asks about all source partitions. A topic that only a pattern

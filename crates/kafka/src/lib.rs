@@ -12,6 +12,7 @@ mod group;
 mod schemas;
 mod settings;
 mod transactions;
+mod wire;
 
 pub use admin::{create_topics, rescale, reset};
 pub use client::{Token, TokenError, TokenSource, Tokens};

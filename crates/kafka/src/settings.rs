@@ -2,6 +2,7 @@
 
 use crate::client::{Tokens, wire_log};
 use crate::schemas::Catalogue;
+use crate::wire::{self, FetchOptions};
 use inphase_core::data::Nanos;
 use inphase_core::dataflow::Execution;
 use inphase_core::instance::topics;
@@ -72,7 +73,8 @@ pub fn property_fault(name: &str, value: &str) -> Option<String> {
     }
     // librdkafka takes a topic's properties with this prefix too.
     let bare = name.strip_prefix("topic.").unwrap_or(name);
-    if let Some((_, why)) = RESERVED.iter().find(|(reserved, _)| *reserved == bare) {
+    let reserved = RESERVED.iter().find(|(reserved, _)| *reserved == bare).map(|(_, why)| *why);
+    if let Some(why) = reserved.or_else(|| wire::refusal_of(name, value)) {
         return Some(format!("the Kafka property `{name}` cannot be set: {why}"));
     }
     match ClientConfig::new().set(name, value).create_native_config() {
@@ -124,6 +126,8 @@ impl Settings {
             // Starting again from the bootstrap servers after an outage leaves a producer's transactional calls hanging.
             ("metadata.recovery.strategy", "none"),
         ];
+        // If librdkafka came first, OpenSSL would clean up at exit, under threads that are still fetching.
+        openssl::init();
         let mut config = ClientConfig::new();
         // The OpenSSL that is built in honours these variables, but otherwise looks only in /usr/local/ssl.
         if ["SSL_CERT_FILE", "SSL_CERT_DIR"]
@@ -152,24 +156,21 @@ impl Settings {
         config
     }
 
-    /// Reads partitions that it is given by hand. It names the group, but never joins it.
-    pub(crate) fn reader(&self, defaults: &[(&str, &str)]) -> ClientConfig {
-        // With the defaults, one partition whose queue is full or that is empty stalls the rest for up to a second.
-        let defaults = [&[("fetch.queue.backoff.ms", "10"), ("fetch.wait.max.ms", "10")], defaults].concat();
-        let fixed = [
-            ("group.id", self.group.as_str()),
-            ("isolation.level", "read_committed"),
-            ("enable.auto.commit", "false"),
-            ("enable.auto.offset.store", "false"),
-            ("enable.partition.eof", "true"),
-            ("auto.offset.reset", "error"),
-        ];
-        self.client(&defaults, &fixed)
+    /// For our own connections.
+    pub(crate) fn fetcher(&self) -> ClientConfig {
+        self.client(&FetchOptions::DEFAULTS, &[])
+    }
+
+    /// Asks for offsets as a committed reader sees them. It names the group, but never joins it.
+    pub(crate) fn reader(&self) -> ClientConfig {
+        let fixed =
+            [("group.id", self.group.as_str()), ("isolation.level", "read_committed"), ("enable.auto.commit", "false")];
+        self.client(&[], &fixed)
     }
 
     /// Sees a group's offsets without waiting for its open transactions.
     pub(crate) fn onlooker(&self) -> ClientConfig {
-        let mut config = self.reader(&[]);
+        let mut config = self.reader();
         config.set("isolation.level", "read_uncommitted");
         config
     }

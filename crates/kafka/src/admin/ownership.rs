@@ -8,18 +8,19 @@
 //!   every offset must carry `OFFSET_MARK` and the members must be inphase's.
 
 use super::describe::{self, Member, Right};
-use crate::client::{Connection, Logger, code_of, explained, is_permanent, retry};
+use crate::client::{Connection, Logger, retry};
 use crate::context::Context;
-use crate::fetch::owned;
+use crate::fetch::{Fault, Fetcher, Purpose, unreadable};
 use crate::settings::Settings;
 use crate::transactions::REASON_HEADER;
-use anyhow::anyhow;
 use inphase_core::checkpoint::StateRecord;
-use inphase_core::format::OwnedRecord;
+use inphase_core::data::Offset;
+use inphase_core::format::{OwnedRecord, RawRecords};
+use inphase_core::instance::topics::TopicPartition;
 use inphase_core::instance::{OFFSET_MARK, Refusal, RunError};
+use rdkafka::Offset as Position;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::{Message, Offset as Position, TopicPartitionList};
 use std::time::{Duration, Instant};
 
 /// How long members may be without partitions, as in a rebalance, before they are taken for strangers.
@@ -151,7 +152,7 @@ fn scan_first_records<T>(
     topic: &str,
     decide: impl Fn(&OwnedRecord) -> Option<T>,
 ) -> Result<Option<T>, RunError> {
-    let Context { settings, cluster, logger, stop, .. } = context;
+    let Context { cluster, stop, .. } = context;
     let filled: Vec<i32> = retry(stop, format_args!("look at the topic `{topic}`"), || {
         let count = cluster.partition_count(topic)?.unwrap_or(0) as i32;
         let partitions: Vec<_> = (0..count).map(|number| (topic.to_string(), number)).collect();
@@ -162,39 +163,41 @@ fn scan_first_records<T>(
     if filled.is_empty() {
         return Ok(None);
     }
-    let mut config = settings.onlooker();
-    // A running instance may trim the partition between the lookup of its beginning and the fetch.
-    config.set("auto.offset.reset", "earliest").set("queued.min.messages", "1");
-    let consumer: Connection<BaseConsumer<Logger>> = Connection::open(settings, &config, logger.clone())?;
-    for partition in filled {
-        if let Some(answer) = first_record(context, &consumer, topic, partition)?.as_ref().and_then(&decide) {
+    let fetcher = context.fetcher.another();
+    for number in filled {
+        if let Some(answer) = first_record(context, &fetcher, &(topic.into(), number))?.as_ref().and_then(&decide) {
             return Ok(Some(answer));
         }
     }
     Ok(None)
 }
 
-/// Returns `None` if the partition holds only the markers of transactions.
+/// Committed or not. Returns `None` if the partition holds only the markers of transactions.
 fn first_record(
-    context: &Context<'_>,
-    consumer: &BaseConsumer<Logger>,
-    topic: &str,
-    partition: i32,
+    Context { cluster, stop, .. }: &Context<'_>,
+    fetcher: &Fetcher,
+    partition: &TopicPartition,
 ) -> Result<Option<OwnedRecord>, RunError> {
-    let mut assignment = TopicPartitionList::new();
-    assignment.add_partition_offset(topic, partition, Position::Beginning)?;
-    consumer.assign(&assignment)?;
-    while !context.stop.is_cancelled() {
-        match consumer.poll(Duration::from_millis(100)) {
-            Some(Ok(message)) if message.partition() == partition => return Ok(Some(owned(&message))),
-            Some(Err(KafkaError::PartitionEOF(ended))) if ended == partition => return Ok(None),
-            Some(Err(error)) if code_of(&error).is_some_and(is_permanent) => {
-                return Err(anyhow!("cannot read `{topic}`: {}", explained(&error)).into());
+    const TRY_FOR: Duration = Duration::from_secs(3);
+    // The partition may be trimmed at any moment, and its topic deleted.
+    loop {
+        let begin = retry(stop, format_args!("look into `{}`", partition.0), || {
+            let exists = cluster.partition_count(&partition.0)? > Some(partition.1 as usize);
+            exists.then(|| Ok(cluster.edges(std::slice::from_ref(partition), Position::Beginning)?[0])).transpose()
+        })?;
+        let Some(begin) = begin else { return Ok(None) };
+        let mut subscription = fetcher.subscribe(partition, None, begin, Purpose::Peeking)?;
+        let mut moved = (begin, Instant::now());
+        while moved.1.elapsed() < TRY_FOR {
+            stop.check()?;
+            match subscription.take(1, Offset::MAX) {
+                Ok(records) if records.len() > 0 => return Ok(Some(RawRecords::to_owned(&records, 0))),
+                Ok(_) if subscription.is_at_end() => return Ok(None),
+                Ok(_) if subscription.position() > moved.0 => moved = (subscription.position(), Instant::now()),
+                Ok(_) => std::thread::park_timeout(Duration::from_millis(100)),
+                Err(Fault::OutOfRange | Fault::Truncated(_)) => break,
+                Err(fault) => return Err(unreadable(partition, &fault).into()),
             }
-            // The topic may have been deleted meanwhile.
-            Some(Err(_)) if context.cluster.partition_count(topic) == Ok(None) => return Ok(None),
-            _ => {}
         }
     }
-    Err(RunError::Stopped)
 }

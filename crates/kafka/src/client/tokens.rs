@@ -101,6 +101,14 @@ impl Tokens {
         Ok(())
     }
 
+    /// The present token and the extensions, under the names that they have in a login.
+    pub(crate) fn as_sasl_pairs(&self) -> Option<Vec<(String, String)>> {
+        let token = self.held.lock().token.clone().filter(|token| token.expires_at > now_millis())?;
+        let text = |text: &CString| text.to_string_lossy().into_owned();
+        let extensions = self.extensions.as_chunks().0.iter().map(|[name, value]| (text(name), text(value)));
+        Some([("auth".into(), format!("Bearer {}", token.value))].into_iter().chain(extensions).collect())
+    }
+
     fn renew(&self) -> Result<(), TokenError> {
         let token = self.source.fetch()?;
         let held = &mut *self.held.lock();

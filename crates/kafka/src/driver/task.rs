@@ -4,7 +4,7 @@ use super::warnings::Warnings;
 use super::{Inbox, drive};
 use crate::clock;
 use crate::context::Context;
-use crate::fetch::{self, LogReader, MetadataUpdate, Readers, Round, Sources};
+use crate::fetch::{LogReader, Readers, Round};
 use crossbeam_channel::Receiver;
 use inphase_core::data::Offset;
 use inphase_core::instance::{CancelToken, Event, RestoredTask, RunError, TaskEvent, TaskExit, TaskJob};
@@ -84,12 +84,6 @@ enum Pause {
     NeedsReaders,
 }
 
-/// The clients through which a task reads, for as long as the source topics stay as they are.
-struct Input<'r, 'c> {
-    readers: &'r mut Readers<'c>,
-    updates: &'r Receiver<MetadataUpdate>,
-}
-
 pub struct TaskDriver<'a> {
     context: &'a Context<'a>,
     task_loop: TaskLoop,
@@ -131,24 +125,18 @@ impl<'a> TaskDriver<'a> {
     }
 
     fn run_with_readers(&mut self, abandon: &CancelToken, finish: &CancelToken) -> Result<Pause, RunError> {
-        let context = self.context;
-        let interrupted = CancelToken::any_of(&[abandon, finish]);
         let task = &mut self.task_loop.task;
-        let sources = Sources::find(context, task, &interrupted)?;
-        let consumer = fetch::open_consumer(context, sources.partitions.len())?;
-        let mut readers = Readers::start(context, &consumer, &sources, task, &interrupted)?;
+        let mut readers = Readers::start(self.context, task, &CancelToken::any_of(&[abandon, finish]))?;
         // So that a partition which has already reached the end of a drain is not read.
         task.advance(clock::now());
         self.warnings.forget_watermark_holder();
-        sources.watch_while(context, |updates| {
-            self.run_until(Some(Input { readers: &mut readers, updates }), abandon, finish)
-        })
+        self.run_until(Some(&mut readers), abandon, finish)
     }
 
-    /// Carries out the loop's effects until it is done, or wants to read and `input` will not do.
+    /// Carries out the loop's effects until it is done, or wants to read and `readers` will not do.
     fn run_until(
         &mut self,
-        mut input: Option<Input<'_, '_>>,
+        mut readers: Option<&mut Readers<'_>>,
         abandon: &CancelToken,
         finish: &CancelToken,
     ) -> Result<Pause, RunError> {
@@ -163,8 +151,8 @@ impl<'a> TaskDriver<'a> {
             let now = clock::now();
             match self.task_loop.poll(now) {
                 TaskEffect::Read => {
-                    let Some(Input { readers, updates }) = &mut input else { return Ok(Pause::NeedsReaders) };
-                    match readers.read(&mut self.task_loop.task, updates, now)? {
+                    let Some(readers) = &mut readers else { return Ok(Pause::NeedsReaders) };
+                    match readers.read(&mut self.task_loop.task, now)? {
                         Round::Outdated => return Ok(Pause::NeedsReaders),
                         round => self.task_loop.has_read(round == Round::Found),
                     }

@@ -1,18 +1,19 @@
 //! Reads a sink's committed records, and keeps its place under a group of its own. It joins no group.
 
-use super::queue::owned;
+use super::fetcher::{Fault, Fetcher, Subscription};
+use super::readers::unreadable;
 use crate::admin::Cluster;
 use crate::admin::describe::{self, GroupOffset};
-use crate::client::{Connection, Logger, REQUEST_TIMEOUT, code_of, explained, is_permanent, retry};
+use crate::client::{Connection, Logger, REQUEST_TIMEOUT, code_of, explained, is_permanent, poll_past_logs, retry};
 use crate::settings::Settings;
 use anyhow::{Result, anyhow};
 use inphase_core::data::Offset;
-use inphase_core::format::OwnedRecord;
+use inphase_core::format::{OwnedRecord, RawRecords};
 use inphase_core::instance::topics::TopicPartition;
 use inphase_core::instance::{CancelToken, Refusal, RunError};
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
-use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::{Message, Offset as Position, TopicPartitionList};
+use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::{Offset as Position, TopicPartitionList};
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
@@ -52,7 +53,11 @@ pub struct Follower<'a> {
     place: &'a Place,
     reads_history: bool,
     cluster: Cluster,
+    /// It keeps the place.
     consumer: Connection<BaseConsumer<Logger>>,
+    fetcher: Fetcher,
+    /// By partition.
+    subscriptions: Vec<Subscription>,
     /// By partition: the first offset that has not been dealt with.
     places: Vec<Offset>,
     /// The partitions whose history is still being read.
@@ -72,10 +77,9 @@ impl<'a> Follower<'a> {
     ) -> Result<Self, RunError> {
         let logger = Logger::new(settings);
         let cluster = Cluster::new(settings, &logger, stop)?;
-        let mut config = settings.reader(&[("fetch.wait.max.ms", "200")]);
-        config.set("auto.offset.reset", "earliest");
-        let consumer = Connection::open(settings, &config, logger)?;
-        let (places, behind, kept) = Default::default();
+        let fetcher = Fetcher::open(settings, &logger)?;
+        let consumer = Connection::open(settings, &settings.reader(), logger)?;
+        let (subscriptions, places, behind, kept) = Default::default();
         let mut this = Self {
             settings,
             stop,
@@ -84,6 +88,8 @@ impl<'a> Follower<'a> {
             reads_history,
             cluster,
             consumer,
+            fetcher,
+            subscriptions,
             places,
             behind,
             looked_at: Instant::now(),
@@ -117,7 +123,7 @@ impl<'a> Follower<'a> {
 
     /// A group's offsets in these partitions, each with its metadata.
     fn committed(&self, group: &str, partitions: &[TopicPartition]) -> Result<Vec<(Position, String)>, RunError> {
-        let mut config = self.settings.reader(&[]);
+        let mut config = self.settings.reader();
         let consumer: Connection<BaseConsumer<Logger>> =
             Connection::open(self.settings, config.set("group.id", group), Logger::clone(self.consumer.context()))?;
         let mut asked = TopicPartitionList::new();
@@ -171,8 +177,7 @@ impl<'a> Follower<'a> {
         let ends = retry(self.stop, "find where the topic ends", || self.cluster.edges(new, Position::End))?;
         let oldest = retry(self.stop, "find where the topic begins", || self.cluster.edges(new, Position::Beginning))?;
         let kept = self.kept_places(new)?;
-        let mut assignment = TopicPartitionList::new();
-        for (index, (topic, number)) in new.iter().enumerate() {
+        for (index, partition @ (topic, number)) in new.iter().enumerate() {
             let place = match kept[index].to_raw().filter(|&offset| offset >= 0).map(Offset) {
                 Some(offset) if offset > ends[index] => {
                     tracing::warn!("partition {number} of `{topic}` ends before its kept place, so it is taken as new");
@@ -186,15 +191,12 @@ impl<'a> Follower<'a> {
                 Some(offset) => offset,
                 None => firsts[index],
             };
-            assignment.add_partition_offset(
-                topic,
-                *number,
-                if self.reads_history { Position::Beginning } else { Position::Offset(place.0) },
-            )?;
+            self.subscriptions
+                .push(self.fetcher.follow(partition, if self.reads_history { oldest[index] } else { place })?);
             self.places.push(place);
             self.behind.insert(*number);
         }
-        Ok(self.consumer.incremental_assign(&assignment)?)
+        Ok(())
     }
 
     /// Whether it has come to the end of every partition, at some time.
@@ -210,27 +212,61 @@ impl<'a> Follower<'a> {
             }
             self.looked_at = Instant::now();
         }
+        // It fetches nothing, but its events would pile up.
+        poll_past_logs(&self.consumer);
+        let batch = self.take_fetched()?;
+        if !batch.is_empty() {
+            return Ok(batch);
+        }
+        std::thread::park_timeout(Duration::from_millis(200));
+        self.take_fetched()
+    }
+
+    fn take_fetched(&mut self) -> Result<Vec<Followed>, RunError> {
         let mut batch = Vec::new();
-        while batch.len() < BATCH_RECORDS {
-            match self.consumer.poll(Duration::from_millis(if batch.is_empty() { 200 } else { 0 })) {
-                Some(Ok(message)) => {
-                    let partition = message.partition();
-                    let place = &mut self.places[message.partition() as usize];
-                    batch.push(Followed {
-                        partition,
-                        record: owned(&message),
-                        is_history: Offset(message.offset()) < *place,
-                    });
-                    *place = (*place).max(Offset(message.offset() + 1));
+        let count = self.subscriptions.len();
+        // From any partition on, so that a busy one starves no other.
+        let first = fastrand::usize(..count.max(1));
+        for index in (first..count).chain(0..first) {
+            let partition = index as i32;
+            let records = match self.subscriptions[index].take(BATCH_RECORDS - batch.len(), Offset::MAX) {
+                Ok(records) => records,
+                Err(fault) => {
+                    self.recover(index, &fault)?;
+                    continue;
                 }
-                Some(Err(KafkaError::PartitionEOF(partition))) => _ = self.behind.remove(&partition),
-                Some(Err(error)) if code_of(&error).is_some_and(is_permanent) => {
-                    return Err(anyhow!("cannot read `{}`: {}", self.topic, explained(&error)).into());
-                }
-                Some(Err(_)) | None => break,
+            };
+            let place = &mut self.places[index];
+            for record in (0..records.len()).map(|index| RawRecords::to_owned(&records, index)) {
+                let is_history = record.offset < *place;
+                *place = (*place).max(record.offset + 1);
+                batch.push(Followed { partition, record, is_history });
+            }
+            if self.subscriptions[index].is_at_end() {
+                self.behind.remove(&partition);
             }
         }
         Ok(batch)
+    }
+
+    /// Goes on from where the partition's records now are.
+    fn recover(&mut self, index: usize, fault: &Fault) -> Result<(), RunError> {
+        let partition = self.subscriptions[index].partition().clone();
+        let from = match *fault {
+            Fault::Truncated(at) => at,
+            Fault::OutOfRange => {
+                let oldest = || self.cluster.edges(std::slice::from_ref(&partition), Position::Beginning);
+                retry(self.stop, "find where the topic begins", oldest)?[0]
+            }
+            Fault::Denied | Fault::Batch(..) => return Err(unreadable(&partition, fault).into()),
+        };
+        tracing::warn!("{}; going on from offset {from}", unreadable(&partition, fault));
+        // What has these offsets now has not been seen.
+        if from < self.subscriptions[index].position() {
+            self.places[index] = from;
+        }
+        self.subscriptions[index] = self.fetcher.follow(&partition, from)?;
+        Ok(())
     }
 
     /// Takes back a record that it gave, and those after it. It must then give no more.

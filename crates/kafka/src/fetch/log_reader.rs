@@ -1,31 +1,35 @@
 //! Carries out the core's `ReadEffect`s: offsets, and the records of the state and exchange topics.
 
-use crate::client::{Connection, Logger, REQUEST_TIMEOUT, code_of, explained, is_permanent, is_retriable, retry};
+use super::fetcher::{Fault, Fetcher, Purpose, Subscription};
+use super::readers::unreadable;
+use crate::client::{Connection, Logger, REQUEST_TIMEOUT, code_of, is_retriable, retry};
 use crate::context::Context;
 use crate::driver;
-use anyhow::anyhow;
 use inphase_core::data::Offset;
+use inphase_core::format::RawRecords;
 use inphase_core::instance::topics::TopicPartition;
 use inphase_core::instance::{CancelToken, Fetched, GroupOffsets, ReadEffect, RunError};
 use inphase_core::lang::expr::time::Start;
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
-use rdkafka::{Message, Offset as Position, TopicPartitionList};
+use rdkafka::error::KafkaResult;
+use rdkafka::{Offset as Position, TopicPartitionList};
 use std::ops::Range;
 use std::time::Duration;
 
 pub struct LogReader<'a> {
     context: &'a Context<'a>,
     stop: CancelToken,
-    /// It is opened when it is first needed.
+    /// It asks for offsets. Like the next, it is opened when it is first needed.
     consumer: Option<Connection<BaseConsumer<Logger>>>,
-    /// What the consumer is assigned, with the offset that it has come to.
-    position: Option<(TopicPartition, Offset)>,
+    /// Its own, so that no request waits behind one that waits for records.
+    fetcher: Option<Fetcher>,
+    /// With the offset after the last record that it gave.
+    subscription: Option<(Subscription, Offset)>,
 }
 
 impl<'a> LogReader<'a> {
     pub fn new(context: &'a Context<'a>, stop: CancelToken) -> Self {
-        Self { context, stop, consumer: None, position: None }
+        Self { context, stop, consumer: None, fetcher: None, subscription: None }
     }
 
     pub fn carry_out(&mut self, effect: ReadEffect) {
@@ -41,7 +45,8 @@ impl<'a> LogReader<'a> {
             ReadEffect::Drain(task, reply) => reply.send(driver::drain(self.context, *task, &self.stop).map(Box::new)),
             ReadEffect::Close => {
                 self.consumer = None;
-                self.position = None;
+                self.subscription = None;
+                self.fetcher = None;
             }
         }
     }
@@ -50,10 +55,7 @@ impl<'a> LogReader<'a> {
         let Context { settings, logger, .. } = self.context;
         match &mut self.consumer {
             Some(consumer) => Ok(consumer),
-            none => {
-                let config = settings.reader(&[("max.partition.fetch.bytes", "8388608")]);
-                Ok(none.insert(Connection::open(settings, &config, logger.clone())?))
-            }
+            none => Ok(none.insert(Connection::open(settings, &settings.reader(), logger.clone())?)),
         }
     }
 
@@ -91,19 +93,17 @@ impl<'a> LogReader<'a> {
     }
 
     fn fetch(&mut self, partition: TopicPartition, from: Offset) -> Result<Fetched, RunError> {
-        let is_there = self.position.take().is_some_and(|(assigned, next)| assigned == partition && next == from);
-        let stop = self.stop.clone();
-        let consumer = self.consumer()?;
-        let (topic, number) = &partition;
-        if !is_there {
-            let mut assignment = TopicPartitionList::new();
-            assignment.add_partition_offset(topic, *number, Position::Offset(from.0))?;
-            consumer.assign(&assignment)?;
-        }
-        let fetched = next_record(consumer, topic, &stop)?;
-        match fetched {
-            Fetched::Record { offset, .. } => self.position = Some((partition, offset + 1)),
-            Fetched::End | Fetched::Trimmed => consumer.unassign()?,
+        let is_there = |(known, next): &(Subscription, Offset)| *known.partition() == partition && *next == from;
+        let mut subscription = match self.subscription.take().filter(is_there) {
+            Some((subscription, _)) => subscription,
+            None => {
+                let fetcher = self.fetcher.get_or_insert_with(|| self.context.fetcher.another());
+                fetcher.subscribe(&partition, None, from, Purpose::ReadingToEnd)?
+            }
+        };
+        let fetched = next_record(&mut subscription, &self.stop)?;
+        if let Fetched::Record { offset, .. } = fetched {
+            self.subscription = Some((subscription, offset + 1));
         }
         Ok(fetched)
     }
@@ -122,22 +122,19 @@ fn committed_offsets(
     answer.elements().iter().map(|element| element.error().map(|()| number(element.offset()))).collect()
 }
 
-fn next_record(consumer: &BaseConsumer<Logger>, topic: &str, stop: &CancelToken) -> Result<Fetched, RunError> {
+fn next_record(subscription: &mut Subscription, stop: &CancelToken) -> Result<Fetched, RunError> {
     loop {
         stop.check()?;
-        match consumer.poll(Duration::from_millis(100)) {
-            Some(Ok(message)) => {
-                let value = message.payload().unwrap_or_default().to_vec();
-                return Ok(Fetched::Record { offset: Offset(message.offset()), value });
+        match subscription.take(1, Offset::MAX) {
+            Ok(records) if records.len() > 0 => {
+                let record = records.get(0);
+                return Ok(Fetched::Record { offset: record.offset, value: record.payload.unwrap_or_default().into() });
             }
-            Some(Err(KafkaError::PartitionEOF(_))) => return Ok(Fetched::End),
-            Some(Err(KafkaError::MessageConsumption(RDKafkaErrorCode::AutoOffsetReset))) => {
-                return Ok(Fetched::Trimmed);
-            }
-            Some(Err(error)) if code_of(&error).is_some_and(is_permanent) => {
-                return Err(anyhow!("cannot read `{topic}`: {}", explained(&error)).into());
-            }
-            Some(Err(_)) | None => {}
+            Ok(_) if subscription.is_at_end() => return Ok(Fetched::End),
+            Ok(_) => std::thread::park_timeout(Duration::from_millis(100)),
+            // Either way the partition is no longer as it was, and must be read anew.
+            Err(Fault::OutOfRange | Fault::Truncated(_)) => return Ok(Fetched::Trimmed),
+            Err(fault) => return Err(unreadable(subscription.partition(), &fault).into()),
         }
     }
 }

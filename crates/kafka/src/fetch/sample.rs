@@ -1,15 +1,15 @@
 //! The last records of a topic, to guess a topology from.
 
-use super::queue::owned;
+use super::fetcher::{Fault, Fetcher, Purpose, Subscription};
+use super::readers::unreadable;
 use crate::admin::{Admin, Cluster};
-use crate::client::{Connection, Logger, code_of, is_permanent};
+use crate::client::Logger;
 use crate::settings::Settings;
 use anyhow::{Context, Result, ensure};
-use inphase_core::format::OwnedRecord;
+use inphase_core::data::Offset;
+use inphase_core::format::{OwnedRecord, RawRecords};
 use inphase_core::instance::CancelToken;
-use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::KafkaError;
-use rdkafka::{Offset as Position, TopicPartitionList};
+use rdkafka::Offset as Position;
 use std::time::{Duration, Instant};
 
 const RECORDS: usize = 1000;
@@ -29,30 +29,31 @@ pub fn sample(settings: &Settings, topic: &str) -> Result<Sample> {
     let partitions: Vec<_> = (0..count as i32).map(|number| (topic.to_string(), number)).collect();
     let edges =
         cluster.edges(&partitions, Position::Beginning)?.into_iter().zip(cluster.edges(&partitions, Position::End)?);
-    let mut assignment = TopicPartitionList::new();
-    for (number, (begin, end)) in (0..).zip(edges) {
-        assignment.add_partition_offset(
-            topic,
-            number,
-            Position::Offset((begin.max(end - RECORDS.div_ceil(count) as i64)).0),
-        )?;
+    let fetcher = Fetcher::open(settings, &logger)?;
+    let mut subscriptions = Vec::new();
+    for (partition, (begin, end)) in partitions.iter().zip(edges) {
+        let from = begin.max(end - RECORDS.div_ceil(count) as i64);
+        subscriptions.push(fetcher.subscribe(partition, None, from, Purpose::ReadingToEnd)?);
     }
-    let is_compacted = Admin::new(settings, &logger)?.is_compacted(topic);
-    let consumer: Connection<BaseConsumer<_>> = Connection::open(settings, &settings.reader(&[]), logger)?;
-    consumer.assign(&assignment)?;
-
-    let began = Instant::now();
+    let deadline = Instant::now() + TIMEOUT;
     let mut records = Vec::new();
-    let mut ended = std::collections::HashSet::new();
-    while ended.len() < count && records.len() < 2 * RECORDS && began.elapsed() < TIMEOUT {
-        match consumer.poll(Duration::from_millis(100)) {
-            Some(Ok(message)) => records.push(owned(&message)),
-            Some(Err(KafkaError::PartitionEOF(number))) => _ = ended.insert(number),
-            Some(Err(error)) if code_of(&error).is_some_and(is_permanent) => {
-                return Err(error).with_context(|| format!("cannot read `{topic}`"));
-            }
-            Some(Err(_)) | None => {}
-        }
+    for subscription in &mut subscriptions {
+        records.extend(read_to_end(subscription, 2 * RECORDS.div_ceil(count), deadline)?);
     }
-    Ok(Sample { records, is_compacted })
+    Ok(Sample { records, is_compacted: Admin::new(settings, &logger)?.is_compacted(topic) })
+}
+
+fn read_to_end(subscription: &mut Subscription, most: usize, deadline: Instant) -> Result<Vec<OwnedRecord>> {
+    let mut all = Vec::new();
+    loop {
+        match subscription.take(most - all.len(), Offset::MAX) {
+            Ok(records) => all.extend((0..records.len()).map(|index| RawRecords::to_owned(&records, index))),
+            Err(Fault::OutOfRange | Fault::Truncated(_)) => return Ok(all),
+            Err(fault) => return Err(unreadable(subscription.partition(), &fault)),
+        }
+        if subscription.is_at_end() || all.len() >= most || Instant::now() >= deadline {
+            return Ok(all);
+        }
+        std::thread::park_timeout(Duration::from_millis(10));
+    }
 }

@@ -1,25 +1,18 @@
-//! The source topics as they now are, and the thread that keeps asking the brokers about them.
+//! The source topics as they were when a task began to read, and whether they have changed since.
 
+use super::fetcher::{TopicList, Watched};
 use crate::client::retry;
 use crate::clock;
 use crate::context::Context;
 use anyhow::anyhow;
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use inphase_core::checkpoint::TopicId;
-use inphase_core::data::{Nanos, Offset};
+use inphase_core::data::Offset;
 use inphase_core::instance::topics::TopicPartition;
 use inphase_core::instance::{CancelToken, RunError};
-use inphase_core::lang::topology::{IdleAfter, Source};
 use inphase_core::task::Task;
 use rdkafka::Offset as Position;
-use rdkafka::error::KafkaResult;
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
-
-const LOOK_FOR_CHANGES_EVERY: Duration = Duration::from_secs(3);
-/// Between two questions for the partitions' ends.
-const MIN_PAUSE: Duration = Duration::from_millis(25);
-const MAX_PAUSE: Duration = Duration::from_millis(200);
+use std::time::Instant;
 
 pub struct Sources {
     all: Vec<TopicPartition>,
@@ -27,16 +20,9 @@ pub struct Sources {
     pub partitions: Vec<TopicPartition>,
     /// Where each of those begins and ends.
     pub edges: Vec<(Offset, Offset)>,
-    ids: BTreeMap<String, TopicId>,
-    /// A task that drains needs no updates.
-    is_watched: bool,
-}
-
-pub enum MetadataUpdate {
-    /// Where each partition ended when the brokers were asked, and when that was.
-    Ends(Vec<Offset>, Nanos),
-    /// A topic has other partitions or another id, or is gone.
-    Changed,
+    pub ids: BTreeMap<String, TopicId>,
+    /// When they were last known to be so. `None` for a task that drains, which needs no news of them.
+    checked_at: Option<Instant>,
 }
 
 /// Records were lost. That is the end, unless --skip-lost is given.
@@ -62,7 +48,7 @@ impl Sources {
         if let Some(topics) = task.topics_to_warm_from() {
             let all = context.cluster.wait_for_topics(&topics.iter().map(String::as_str).collect::<Vec<_>>(), stop)?;
             let (partitions, edges) = retry(stop, "find the partitions' offsets", || edges_of(own(&all)))?;
-            return Ok(Self { all, partitions, edges, ids: BTreeMap::new(), is_watched: false });
+            return Ok(Self { all, partitions, edges, ids: BTreeMap::new(), checked_at: None });
         }
         let (all, (ids, (partitions, edges))) =
             context.with_source_partitions(stop, |all| Ok((context.ids_of(all)?, edges_of(own(all))?)))?;
@@ -87,45 +73,31 @@ impl Sources {
                 }
             }
         }
-        Ok(Self { all, partitions, edges, ids, is_watched: !context.settings.drains })
-    }
-
-    fn have_changed(&self, context: &Context<'_>) -> KafkaResult<bool> {
-        Ok(context.source_partitions()? != self.all || context.ids_of(&self.all)? != self.ids)
-    }
-
-    /// Gives `read` updates for as long as it runs.
-    pub fn watch_while<T>(&self, context: &Context<'_>, read: impl FnOnce(&Receiver<MetadataUpdate>) -> T) -> T {
-        let (tell, updates) = crossbeam_channel::bounded(16);
-        let (watching, done) = crossbeam_channel::bounded(0);
-        std::thread::scope(|scope| {
-            let _watching = watching;
-            if self.is_watched {
-                scope.spawn(|| self.watch(context, &tell, &done));
-            }
-            read(&updates)
-        })
-    }
-
-    /// Runs until the sender of `done` is dropped. Only a broker's answer can make a partition idle, or show its lag.
-    fn watch(&self, context: &Context<'_>, updates: &Sender<MetadataUpdate>, done: &Receiver<()>) {
-        let pause_for = |source: &Source| match source.idle_after {
-            IdleAfter::Fixed(wait) => (wait.to_duration() / 4).clamp(MIN_PAUSE, MAX_PAUSE),
-            IdleAfter::Learnt | IdleAfter::Never => MAX_PAUSE,
-        };
-        let pause = context.plan.topology.sources.iter().map(pause_for).min().unwrap_or(MAX_PAUSE);
-        let mut looked_at = Instant::now();
-        while done.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
-            let asked_at = clock::now();
-            if let Ok(ends) = context.cluster.edges(&self.partitions, Position::End) {
-                _ = updates.try_send(MetadataUpdate::Ends(ends, asked_at));
-            }
-            if looked_at.elapsed() >= LOOK_FOR_CHANGES_EVERY {
-                if self.have_changed(context).unwrap_or(false) {
-                    _ = updates.try_send(MetadataUpdate::Changed);
-                }
-                looked_at = Instant::now();
-            }
+        if context.settings.drains {
+            return Ok(Self { all, partitions, edges, ids, checked_at: None });
         }
+        let topology = &context.plan.topology;
+        let named = || Watched::Named(topology.named_topics().into_iter().map(String::from).collect());
+        context.fetcher.watch(if topology.has_topic_pattern() { Watched::All } else { named() })?;
+        Ok(Self { all, partitions, edges, ids, checked_at: Some(Instant::now()) })
+    }
+
+    /// Whether the task is to hear where its partitions end. Only that can make one idle.
+    pub fn are_followed(&self) -> bool {
+        self.checked_at.is_some()
+    }
+
+    /// Whether a topic has other partitions or another id by now, or has come or gone.
+    pub fn have_changed(&mut self, context: &Context<'_>) -> bool {
+        let Some(checked_at) = &mut self.checked_at else { return false };
+        let Some(list) = context.fetcher.topics().filter(|list| list.asked_at > *checked_at) else { return false };
+        let TopicList { asked_at, topics, uncertain } = &*list;
+        *checked_at = *asked_at;
+        let counts = topics.iter().map(|(topic, (_, count))| (topic.clone(), *count)).collect();
+        let before = self.all.iter().filter(|(topic, _)| !uncertain.contains(topic));
+        let has_other_id = |(topic, id): (&String, &TopicId)| {
+            topics.get(topic).is_some_and(|(now, _)| now != id && ![now, id].contains(&&TopicId::default()))
+        };
+        !context.source_partitions_among(&counts).iter().eq(before) || self.ids.iter().any(has_other_id)
     }
 }
