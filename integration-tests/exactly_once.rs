@@ -81,7 +81,7 @@ fn an_instance_that_wakes_after_losing_its_task_writes_nothing() {
         zombie.says("standing by");
         // And it can have the task back.
         heir.stop();
-        zombie.says("restored from a snapshot");
+        zombie.says("restored from this standby's copy");
         zombie.reaches("inphase_records_total", zombie.metric("inphase_records_total") + 6000.0);
         zombie.stop();
     });
@@ -118,5 +118,31 @@ fn a_restore_waits_for_a_transaction_that_the_last_owner_left_open() {
         last_owner.0.abort_transaction(TIMEOUT).unwrap();
         instance.says("restored from");
         instance.stop();
+    }
+}
+
+#[test]
+fn a_standby_follows_the_journal_and_takes_over_from_its_copy() {
+    use crate::support::counter;
+    for signal in ["TERM", "KILL"] {
+        let scene = Scene::new(counter::TOPOLOGY, &[("in", 1)]);
+        let flags = "--snapshot-after 1000 -X session.timeout.ms=3000 -X transaction.timeout.ms=5000";
+        let owner = scene.start(flags);
+        counter::send(&scene, 0, 0..3);
+        scene.await_output("out", 2, &owner);
+        let standby = scene.start(flags);
+        standby.says("follows the journal");
+        // One by one, so that the journal has many entries, and snapshots between them.
+        for t in 3..20 {
+            counter::send(&scene, 0, t..t + 1);
+            scene.await_output("out", t as usize, &owner);
+        }
+        owner.signal(signal);
+        counter::send(&scene, 0, 20..23);
+        scene.await_output("out", 22, &standby);
+        standby.says("restored from this standby's copy");
+        standby.stop();
+        scene.drain("");
+        assert_eq!(counter::counts(&scene), (1..=23).collect::<Vec<_>>());
     }
 }

@@ -247,7 +247,7 @@ fn it_reads_in_its_rack_follows_leaders_and_notices_a_truncated_log() {
     write_both(40);
     instance.signal("CONT");
     let finished = instance.finish();
-    finished.expect(1, &["lost offsets 50 to 79 of partition 0 of", "-unclean` in a change of leader", "--skip-lost"]);
+    finished.expect(1, &["lost offsets 50 to 79 of partition 0 of", "-unclean` in a change of leader"]);
 
     scene.drain(flags);
     let of_plain = |seen: &Seen| seen.place.0 == scene.topic("plain");

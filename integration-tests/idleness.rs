@@ -110,3 +110,27 @@ fn a_partition_that_holds_time_back_is_named() {
     scene.send("in", 0, &json!({"t": 100, "id": "a", "x": 1}));
     scene.start("").says(&format!("partition 1 of `{}` has held all phases back", scene.topic("in")));
 }
+
+#[test]
+fn idle_tasks_stop_committing_and_wake_for_a_timer_and_for_a_record() {
+    let topology = "name = 'rest'\nphase = '1s'\n[sources.s]\ntopic = \"in\"\nkey = ['id']\ntime = 't'\n\
+                    [sinks.out]\ntopic = \"out\"\nalert = 'count(silent(s, 30s)) by () > 0'";
+    let scene = Scene::new(topology, &[("in", 3)]);
+    let instance = scene.start("--tasks 4");
+    instance.reaches("inphase_tasks", 4.0);
+    let send = || scene.send("in", 0, &serde_json::json!({"t": jiff::Timestamp::now().as_second(), "id": 1}));
+    send();
+    // Without rest, each task commits several times a second.
+    let commits = || instance.metric("inphase_commit_duration_seconds_count");
+    let is_quiet = || {
+        let before = commits();
+        std::thread::sleep(std::time::Duration::from_secs(3));
+        (commits() == before).then_some(())
+    };
+    crate::support::eventually(is_quiet, || instance.log());
+    assert!(scene.output("out").is_empty());
+    assert_eq!(scene.await_output("out", 1, &instance)[0]["status"], "firing");
+    crate::support::eventually(is_quiet, || instance.log());
+    send();
+    assert_eq!(scene.await_output("out", 2, &instance)[1]["status"], "resolved");
+}

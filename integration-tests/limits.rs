@@ -89,3 +89,24 @@ fn arrays_meet_a_limit_before_they_fill_half_a_gigabyte() {
         process::finish(&mut process::wrapped(&capped, &replay)).expect(1, &[phrase]);
     }
 }
+
+#[test]
+fn near_its_memory_limit_it_commits_and_names_the_largest_state() {
+    let topology = TOPOLOGY.replace("grace", "fields = { note = 'text' }\ngrace")
+        + "[nodes]\nnotes = 'sum(distinct(s.note, 1d)) by ()'\n[sinks.notes]\ntopic = \"notes\"\nfields = ['notes']";
+    let scene = Scene::new(&topology, &[("in", 1)]);
+    let writer = scene.kafka.writer(&[("compression.type", "lz4")]);
+    for n in 0..30_000 {
+        let payload = json!({"t": n / 100, "id": n % 10, "note": format!("{n:08}").repeat(1250)}).to_string();
+        writer.send(BaseRecord::to(&scene.topic("in")).payload(payload.as_bytes()));
+    }
+    writer.flush();
+    let phrases = ["limit of 238 MiB (--max-memory", "that of `distinct` in the node `notes`", "{id} has 10 keys"];
+    let flags = "--drain --instance-id a --correct-within 0s --snapshot-after 4000000000";
+    scene.start(&format!("{flags} --max-memory 250000000")).finish().expect(1, &phrases);
+    assert!(!scene.output("out").is_empty());
+    scene.start(&format!("{flags} --max-memory 250000000")).finish().expect(1, &["limit of 238 MiB"]);
+    scene.drain("--instance-id a");
+    let counts: Vec<_> = scene.output("notes").iter().map(|record| record["notes"].as_i64().unwrap()).collect();
+    assert_eq!(counts, (1..=300).map(|phases| 100 * phases).collect::<Vec<_>>());
+}

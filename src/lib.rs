@@ -6,6 +6,7 @@ mod files;
 mod forward;
 mod http;
 mod logging;
+mod memory;
 mod monitor;
 mod registry;
 mod server;

@@ -3,6 +3,8 @@
 mod backlog;
 mod flood;
 mod handover;
+mod idle;
+mod keys;
 #[allow(dead_code)]
 #[path = "../meter.rs"]
 mod meter;
@@ -13,10 +15,12 @@ mod support;
 mod time;
 
 fn main() {
-    let parts: [(&str, fn()); 11] = [
+    let parts: [(&str, fn()); 13] = [
         ("handover", handover::run),
         ("backlog", backlog::run),
         ("history", state::history),
+        ("idle", idle::run),
+        ("keys", keys::run),
         ("large", state::large),
         ("flood", flood::run),
         ("delays", time::delays),

@@ -12,6 +12,8 @@ const FIRST_SECOND: usize = 1_700_000_000;
 /// What is kept for corrections has a benchmark of its own.
 const FLAGS: &str = "--instance-id a --correct-within 0s";
 
+const COMMITS: &str = "inphase_commit_duration_seconds_count";
+
 /// Every reading differs from the last, so each window holds one for each of its phases.
 fn scene(windows: &[usize]) -> Scene {
     let means: Vec<_> = windows.iter().map(|seconds| format!("moving_avg(s.x, {seconds}s)")).collect();
@@ -71,38 +73,66 @@ pub fn history() {
     }
 }
 
-pub fn large() {
-    const PHASES: usize = 330;
-    let scene = scene(&(100..110).collect::<Vec<_>>());
-    produce(&scene, 0..PHASES);
-    let instance = scene.start(FLAGS);
-    let (mut last, mut longest_gap) = (None, Duration::ZERO);
-    while !has_run(&instance, PHASES) {
-        let commits = instance.metric("inphase_commit_duration_seconds_count");
-        let (known, since) = *last.get_or_insert((commits, Instant::now()));
-        longest_gap = longest_gap.max(since.elapsed());
-        last = last.filter(|_| known == commits);
-        std::thread::sleep(Duration::from_millis(20));
+/// Sends a phase each second, and gives the longest time between two commits that had something to commit.
+fn go_on_live(scene: &Scene, instance: &Running, phases: std::ops::Range<usize>) -> Duration {
+    let mut longest = Duration::ZERO;
+    for phase in phases {
+        let began = Instant::now();
+        produce(scene, phase..phase + 1);
+        let (mut commits, mut since) = (instance.metric(COMMITS), Instant::now());
+        // The first records of a phase close the one before it.
+        while !has_run(instance, phase + 1) || began.elapsed() < Duration::from_secs(1) {
+            let now = instance.metric(COMMITS);
+            if now > commits || has_run(instance, phase + 1) {
+                (commits, since) = (now, Instant::now());
+            }
+            longest = longest.max(since.elapsed());
+            std::thread::sleep(Duration::from_millis(10));
+        }
     }
-    let tell = |log: &str, phrase: &str| {
-        log.lines().filter(|line| line.contains(phrase)).for_each(|line| println!("  {line}"))
-    };
-    println!("Running: at most {longest_gap:.1?} between two commits, and {:.0} MiB", peak_mib(instance.id()).unwrap());
+    longest
+}
+
+fn tell(log: &str, phrase: &str) {
+    log.lines().filter(|line| line.contains(phrase)).for_each(|line| println!("  {line}"));
+}
+
+pub fn large() {
+    const BACKLOG: usize = 120;
+    const LIVE: usize = 50;
+    let scene = scene(&(100..110).collect::<Vec<_>>());
+    produce(&scene, 0..BACKLOG);
+    let instance = scene.start(FLAGS);
+    while !has_run(&instance, BACKLOG) {
+        std::thread::sleep(Duration::from_millis(200));
+    }
+    let longest = go_on_live(&scene, &instance, BACKLOG..BACKLOG + LIVE);
+    let phase_millis = 1e3 * instance.metric("inphase_node_busy_seconds_total") / (BACKLOG + LIVE) as f64;
+    println!("Live: at most {longest:.0?} between two commits, where a phase takes {phase_millis:.0} ms of CPU");
+    println!("Running: {:.0} MiB", peak_mib(instance.id()).unwrap());
     tell(&instance.kill(), "snapshot");
 
     let (instance, seconds) = restore(&scene, 1);
     println!("After kill -9: running in {seconds:.1} s, with {:.0} MiB", peak_mib(instance.id()).unwrap());
-    let began = Instant::now();
-    tell(&instance.stop().log, "task 0");
-    println!(
-        "A clean stop took {:.1?}, and left {} MB in the state topic",
-        began.elapsed(),
-        megabytes(&scene, "state")
-    );
+    tell(&instance.log(), "restored");
 
-    let (instance, seconds) = restore(&scene, 1);
-    println!("After that: running in {seconds:.1} s, with {:.0} MiB", peak_mib(instance.id()).unwrap());
-    tell(&instance.kill(), "task 0");
-    scene.drain(FLAGS);
-    assert_eq!(scene.output("out").len(), PHASES);
+    let standby = scene.start("--correct-within 0s");
+    standby.says("follows the journal");
+    go_on_live(&scene, &instance, BACKLOG + LIVE..BACKLOG + LIVE + 5);
+    let began = Instant::now();
+    instance.signal("TERM");
+    standby.says("restored from");
+    println!("After SIGTERM: the standby runs in {:.1?}", began.elapsed());
+    tell(&standby.log(), "restored");
+
+    let next = scene.start("--correct-within 0s");
+    next.says("follows the journal");
+    go_on_live(&scene, &standby, BACKLOG + LIVE + 5..BACKLOG + LIVE + 10);
+    let began = Instant::now();
+    standby.kill();
+    next.says("restored from");
+    println!("After kill -9: the standby runs in {:.1?}, with a session timeout of 10 s", began.elapsed());
+    tell(&next.log(), "restored");
+    produce(&scene, BACKLOG + LIVE + 10..BACKLOG + LIVE + 11);
+    assert_eq!(scene.await_output("out", BACKLOG + LIVE + 10, &next).len(), BACKLOG + LIVE + 10);
 }

@@ -34,6 +34,9 @@ pub struct Args {
     /// Take no snapshot for the journal's size until it has this many bytes [default: 16777216]
     #[arg(long, value_name = "BYTES")]
     snapshot_after: Option<String>,
+    /// Take a snapshot once a restore would have to compute for this long [default: 4s]
+    #[arg(long, value_name = "DURATION")]
+    max_replay: Option<String>,
     /// How far back in its running time a record can still be given its own phase; 0s corrects nothing [default: 1h]
     #[arg(long, value_name = "DURATION")]
     correct_within: Option<String>,
@@ -73,6 +76,9 @@ pub struct Args {
     /// For topics that are created [default: the broker's]
     #[arg(long, value_name = "N")]
     replication_factor: Option<String>,
+    /// Commit and stop at nine tenths of this much memory [default: the cgroup's limit]
+    #[arg(long, value_name = "BYTES")]
+    max_memory: Option<String>,
     #[command(flatten)]
     execution: ExecutionArgs,
 }
@@ -99,6 +105,7 @@ pub fn run(args: &Args) -> Outcome {
     };
     tracing::info!("metrics are at http://{}/metrics, and {page}", service.address);
     settings.advertised.get_or_insert_with(|| own_address(service.address));
+    settings.execution.memory_limit = crate::memory::watch(layers.count("max_memory")?.map(|bytes| bytes as u64))?;
     settings.execution.stopwatch = Some(inphase_kafka::clock::stopwatch);
 
     let report = |report| observer.report(report);
@@ -142,6 +149,7 @@ impl Args {
             ("log_format", self.log_format.clone()),
             ("checkpoint_interval", self.checkpoint_interval.clone()),
             ("snapshot_after", self.snapshot_after.clone()),
+            ("max_replay", self.max_replay.clone()),
             ("correct_within", self.correct_within.clone()),
             ("tasks", self.tasks.clone()),
             ("start", self.start.clone()),
@@ -157,6 +165,7 @@ impl Args {
             ("replication_factor", self.replication_factor.clone()),
             ("scheduler", self.execution.scheduler.map(|policy| policy.name().into())),
             ("threads", self.execution.threads.map(|threads| threads.to_string())),
+            ("max_memory", self.max_memory.clone()),
             ("max_keys", self.execution.max_keys.map(|keys| keys.to_string())),
             ("max_open_bytes", self.execution.max_open_bytes.map(|bytes| bytes.to_string())),
         ])

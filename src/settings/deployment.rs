@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 
 pub const CHECKPOINT_INTERVAL: Nanos = Nanos::from_millis(100);
 const CORRECT_WITHIN: Nanos = Nanos::from_secs(3600);
+pub const MAX_REPLAY: Nanos = Nanos::from_secs(4);
 const MIN_JOURNAL_BYTES: usize = 16 << 20;
 
 /// Those of all commands, which may share one file.
@@ -24,7 +25,7 @@ const NAMES: &[&str] = &[
     "schema_registry_user", "schema_registry_password", "schema_registry_password_file", "schema_registry_token",
     "schema_registry_token_file", "schema_registry_ca_file", "dry_run", "max_keys", "advertise", "api_token",
     "api_token_file", "log_format", "alertmanager", "webhook", "forward_token", "forward_token_file", "forward_ca_file",
-    "leave_topic", "correct_within", "max_open_bytes", "warm_from",
+    "leave_topic", "correct_within", "max_open_bytes", "warm_from", "max_memory", "max_replay",
 ];
 
 #[derive(clap::Args)]
@@ -116,6 +117,7 @@ pub fn connection(layers: &Layers, group: &str) -> Result<Settings, Failure> {
         advertised: layers.get("advertise", address)?,
         checkpoint_interval: layers.get("checkpoint_interval", duration::parse)?.unwrap_or(CHECKPOINT_INTERVAL),
         min_journal_bytes: layers.count("snapshot_after")?.unwrap_or(MIN_JOURNAL_BYTES),
+        max_replay: layers.get("max_replay", duration::parse)?.unwrap_or(MAX_REPLAY),
         correct_within: layers.get("correct_within", duration::parse)?.unwrap_or(CORRECT_WITHIN),
         start: layers.get("start", str::parse)?.unwrap_or(Start::Earliest),
         emit_from: layers

@@ -14,8 +14,8 @@ use rdkafka::error::KafkaResult;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-/// 4 MiB of a snapshot, which adds little to a commit's time.
-const CHUNKS_PER_COMMIT: usize = 16;
+/// It adds little to a commit's time.
+const SNAPSHOT_SLICE_BYTES: usize = 8 << 20;
 /// How much of a task's journal is kept for corrections.
 const MAX_HISTORY_BYTES: u64 = 1 << 30;
 
@@ -112,7 +112,8 @@ impl<'a> Context<'a> {
             drain_ends: None,
             checkpoint_interval: settings.checkpoint_interval,
             min_journal_bytes: settings.min_journal_bytes,
-            chunks_per_commit: CHUNKS_PER_COMMIT,
+            max_replay: settings.max_replay,
+            slice_bytes: SNAPSHOT_SLICE_BYTES,
             correct_within: settings.correct_within,
             max_history_bytes: MAX_HISTORY_BYTES,
             execution: settings.execution.clone(),

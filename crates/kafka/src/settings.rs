@@ -26,6 +26,7 @@ pub struct Settings {
     /// Nanoseconds, like the times below.
     pub checkpoint_interval: Nanos,
     pub min_journal_bytes: usize,
+    pub max_replay: Nanos,
     pub correct_within: Nanos,
     pub start: Start,
     pub emit_from: Option<Nanos>,

@@ -175,12 +175,16 @@ fn settings(brokers: String) -> Result<Settings> {
         brokers,
         group: "demo".into(),
         // The embedded broker takes three seconds to assign under the classic protocol.
-        properties: [("group.protocol".into(), "consumer".into())].into(),
+        // It also writes its transactions' markers without a checksum.
+        properties: [("group.protocol", "consumer"), ("check.crcs", "false")]
+            .map(|(name, value)| (name.into(), value.into()))
+            .into(),
         tokens: None,
         instance_id: None,
         advertised: None,
         checkpoint_interval: deployment::CHECKPOINT_INTERVAL,
         min_journal_bytes: 256 << 10,
+        max_replay: deployment::MAX_REPLAY,
         // The embedded broker keeps too little of a topic to go back in it.
         correct_within: Nanos::ZERO,
         start: Start::Earliest,

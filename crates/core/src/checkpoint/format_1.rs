@@ -60,7 +60,8 @@ impl Progress {
             learnt: Learnt::default(),
         };
         let offsets = offsets.into_iter().map(offset).collect();
-        let reading = progress::Reading { drained_to, newest, front: newest, moved_at, topic_ids, offsets };
+        let reading =
+            progress::Reading { drained_to, newest, front: newest, moved_at, topic_ids, offsets, is_partial: false };
         progress::Progress { frontiers, reading, exchange: exchange.map(Into::into) }
     }
 }
@@ -79,6 +80,6 @@ impl From<ExchangeProgress> for progress::ExchangeProgress {
 impl From<ProgressReport> for progress::ProgressReport {
     fn from(ProgressReport { promised, frontiers, held_at, idle, newest, drain }: ProgressReport) -> Self {
         let time = progress::InputTime { held_at, idle, newest, front: newest, ..Default::default() };
-        Self { promised, frontiers, time, drain, correction: CorrectionReport::first(promised) }
+        Self { promised, frontiers, time, drain, correction: CorrectionReport::first(promised), next_work: Phase::MIN }
     }
 }

@@ -42,6 +42,8 @@ pub struct EntryOutline {
     pub rewound_to: Option<Phase>,
     /// Whether it has yet to write the outcome of a correction.
     pub is_correcting: bool,
+    /// Whether it names only the partitions that have moved since the entry before it.
+    pub lacks_offsets: bool,
 }
 
 /// The point within a journal entry at which its task went back.

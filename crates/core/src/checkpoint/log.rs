@@ -3,25 +3,24 @@
 use super::bytes::Corrupt;
 use super::record::{Header, Layout, Manifest, StateRecord, Tail};
 use super::{EntryEnd, EntryOutline, StoredEntry, StoredState, read_journal_entry};
+use crate::data::Offset;
 use crate::plan::stages::PhysicalPlan;
 use std::collections::VecDeque;
 
 /// Parts that belong together, as long as none has been missing.
-struct Assembly {
+pub(super) struct Assembly {
     id: u64,
-    parts: usize,
-    bytes: Vec<u8>,
+    pub parts: Vec<Vec<u8>>,
 }
 
 impl Assembly {
-    fn extend(assembly: &mut Option<Assembly>, id: u64, index: usize, part: &[u8]) {
+    pub fn extend(assembly: &mut Option<Assembly>, id: u64, index: usize, part: &[u8]) {
         if index == 0 {
-            *assembly = Some(Assembly { id, parts: 0, bytes: Vec::new() });
+            *assembly = Some(Assembly { id, parts: Vec::new() });
         }
-        *assembly = assembly.take().filter(|so_far| (so_far.id, so_far.parts) == (id, index));
+        *assembly = assembly.take().filter(|so_far| (so_far.id, so_far.parts.len()) == (id, index));
         if let Some(so_far) = assembly {
-            so_far.parts += 1;
-            so_far.bytes.extend_from_slice(part);
+            so_far.parts.push(part.into());
         }
     }
 }
@@ -102,22 +101,40 @@ impl LogReader {
         self.layout
     }
 
-    /// Whether it has a whole entry, or a whole snapshot.
+    /// Whether it has an entry that names every partition, or a whole snapshot.
     pub fn has_ending(&self) -> bool {
-        !self.entries.is_empty() || self.finished.as_ref().is_some_and(|(_, snapshot)| snapshot.is_some())
+        let has_snapshot = self.finished.as_ref().is_some_and(|(_, snapshot)| snapshot.is_some());
+        has_snapshot || self.entries.iter().any(|(_, outline, _)| !outline.lacks_offsets)
     }
 
-    /// How the last entry ends, or else the snapshot. `None` if that is of another layout, or there is neither.
-    pub fn last_ending(self, layout: Layout, physical: &PhysicalPlan) -> Result<Option<EntryEnd>, Corrupt> {
-        let ending = |bytes: &[u8], format| read_journal_entry(bytes, physical, format).map(|entry| Some(entry.ending));
-        match self.entries.back() {
-            Some((epoch, _, entry)) if *epoch == layout.epoch => ending(&entry.bytes, self.entry_format),
-            None if self.has_ending() && self.layout == Some(layout) => match self.finish()? {
-                Some(stored) => ending(stored.snapshot(physical)?.open, stored.format),
-                None => Ok(None),
-            },
-            _ => Ok(None),
+    /// How the last entry ends, or else the snapshot, with every partition's offset. `None` if that is of another
+    /// layout, or there is neither.
+    pub fn last_ending(mut self, layout: Layout, physical: &PhysicalPlan) -> Result<Option<EntryEnd>, Corrupt> {
+        let ending = |bytes: &[u8], format| read_journal_entry(bytes, physical, format).map(|entry| entry.ending);
+        let is_of_layout = match self.entries.back() {
+            Some((epoch, ..)) => *epoch == layout.epoch,
+            None => self.layout == Some(layout),
+        };
+        if !is_of_layout || !self.has_ending() {
+            return Ok(None);
         }
+        let entry_format = self.entry_format;
+        let last_whole = self.entries.iter().rposition(|(_, outline, _)| !outline.lacks_offsets);
+        let entries = std::mem::take(&mut self.entries);
+        let mut end = None;
+        if last_whole.is_none()
+            && let Some(mut stored) = self.finish()?
+        {
+            end = Some(ending(&stored.take_snapshot(physical)?.open, stored.format)?);
+        }
+        for (.., entry) in entries.iter().skip(last_whole.unwrap_or(0)) {
+            let mut later = ending(&entry.parts.concat(), entry_format)?;
+            if let Some(earlier) = end {
+                later.progress.reading.fill_in(earlier.progress.reading);
+            }
+            end = Some(later);
+        }
+        Ok(end)
     }
 
     /// `None` if there were no records at all.
@@ -130,7 +147,8 @@ impl LogReader {
             };
         };
         let is_whole = |s: &Assembly| {
-            (s.id, s.parts) == (manifest.attempt, manifest.chunks) && s.bytes.len() >= manifest.topology_bytes
+            (s.id, s.parts.len()) == (manifest.attempt, manifest.chunks)
+                && s.parts.iter().map(Vec::len).sum::<usize>() >= manifest.topology_bytes
         };
         let snapshot = snapshot.filter(is_whole).ok_or_else(|| Corrupt::new("a snapshot with chunks missing"))?;
         let expected = (1..).map(|nth| manifest.marker.saturating_add(nth));
@@ -138,9 +156,10 @@ impl LogReader {
         if let Some((entry, expected)) = markers.find(|(entry, expected)| entry.id != *expected) {
             return Err(Corrupt(format!("journal entry {} where entry {expected} belongs", entry.id)));
         }
-        let stored = |(_, outline, entry): (u32, EntryOutline, Assembly)| StoredEntry { outline, bytes: entry.bytes };
+        let stored =
+            |(_, outline, entry): (u32, EntryOutline, Assembly)| StoredEntry { outline, bytes: entry.parts.concat() };
         let journal = self.entries.into_iter().map(stored).collect();
-        Ok(Some(StoredState { format: self.format, manifest, chunks: snapshot.bytes, journal }))
+        Ok(Some(StoredState { format: self.format, manifest, chunks: snapshot.parts, journal, read_to: Offset::ZERO }))
     }
 }
 
@@ -179,7 +198,7 @@ mod tests {
         // From any start up to the first record that the manifest needs.
         for start in 0..=5 {
             let stored = read(&log[start..]).unwrap().unwrap();
-            assert_eq!(stored.chunks, b"Tb");
+            assert_eq!(stored.chunks, [b"Tb"]);
             assert!(stored.journal.iter().map(|entry| &entry.bytes).eq([&large, &large]));
         }
         assert_eq!(fault(&log[6..]), "journal entry 3 where entry 2 belongs");
@@ -198,7 +217,7 @@ mod tests {
         let log = [snapshot(1, 0, b"Ta"), entry(1, 0), entry(2, 2), snapshot(2, 2, b"Tb"), entry(3, 0)].concat();
         let found = |records: &[StateRecord]| {
             let stored = LogReader::read_all(records.iter().map(|record| &record.0[..])).unwrap().unwrap();
-            (stored.chunks, stored.journal.len())
+            (stored.chunks.concat(), stored.journal.len())
         };
         assert_eq!(found(&log[..log.len() - 1]), (b"Tb".into(), 0));
         assert_eq!(found(&log), (b"Ta".into(), 3));

@@ -54,6 +54,36 @@ pub struct Reading {
     pub moved_at: Nanos,
     pub topic_ids: BTreeMap<String, TopicId>,
     pub offsets: Vec<SourceOffset>,
+    /// If so, it has only the offsets that differ from those of the entry before it, and no topics' ids.
+    pub is_partial: bool,
+}
+
+impl SourceOffset {
+    fn is_of_same_reader(&self, other: &SourceOffset) -> bool {
+        self.source == other.source && self.is_in(&other.topic, other.partition)
+    }
+}
+
+impl Reading {
+    /// Only what has changed since an earlier one, unless the two differ in their partitions or topics.
+    pub fn since(&self, earlier: &Reading) -> Option<Reading> {
+        let pairs = || self.offsets.iter().zip(&earlier.offsets);
+        let is_alike = self.offsets.len() == earlier.offsets.len()
+            && self.topic_ids == earlier.topic_ids
+            && pairs().all(|(now, then)| now.is_of_same_reader(then));
+        let offsets = pairs().filter(|(now, then)| now != then).map(|(now, _)| now.clone());
+        is_alike.then(|| Reading { topic_ids: BTreeMap::new(), offsets: offsets.collect(), is_partial: true, ..*self })
+    }
+
+    /// Undoes `since`.
+    pub fn fill_in(&mut self, earlier: Reading) {
+        if std::mem::take(&mut self.is_partial) {
+            let mut changed = std::mem::take(&mut self.offsets).into_iter().peekable();
+            let newest = |then: SourceOffset| changed.next_if(|now| now.is_of_same_reader(&then)).unwrap_or(then);
+            self.offsets = earlier.offsets.into_iter().map(newest).collect();
+            self.topic_ids = earlier.topic_ids;
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -94,6 +124,8 @@ pub struct ProgressReport {
     pub time: InputTime,
     pub drain: Option<Arc<Drain>>,
     pub correction: CorrectionReport,
+    /// It has no record and no timer for a phase before this one. That decides only how soon others report.
+    pub next_work: Phase,
 }
 
 /// A task's part in corrections, as it tells the others.

@@ -1,12 +1,12 @@
 //! All of a task's state at one marker: the open phases, and the rows of each stateful column in each stage.
 
 use super::bytes::{self, Corrupt, Reader};
-use super::record::{MAX_PART_BYTES, Manifest, StateRecord};
-use crate::plan::stages::{PhysicalPlan, Route, StageId};
+use super::chunks::ChunkReader;
+use crate::plan::stages::{Route, StageId};
 use crate::plan::{Choices, Fingerprint};
 use serde::{Deserialize, Serialize};
-use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::io::Read;
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap};
 
 /// Only a section of one row has more bytes, so that large state is never in one piece, nor twice in memory.
 const SECTION_BYTES: usize = 256 << 10;
@@ -31,14 +31,18 @@ pub(super) struct PlanRecord {
 /// Some rows of one column: each a key, then the length of its state, then that.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Section {
-    fingerprint: Fingerprint,
-    version: StateVersion,
-    rows: Vec<u8>,
+    pub(super) fingerprint: Fingerprint,
+    pub(super) version: StateVersion,
+    pub(super) rows: Vec<u8>,
 }
 
 impl Section {
     pub fn fingerprint(&self) -> Fingerprint {
         self.fingerprint
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.rows.len()
     }
 }
 
@@ -47,22 +51,42 @@ pub struct SectionWriter {
     version: StateVersion,
     sections: Vec<Section>,
     state: Vec<u8>,
+    /// Of the rows that have not been taken.
+    bytes: usize,
+    only_counts: bool,
 }
 
 impl SectionWriter {
     pub fn new(fingerprint: Fingerprint, version: StateVersion) -> Self {
-        Self { fingerprint, version, sections: Vec::new(), state: Vec::new() }
+        Self { fingerprint, version, sections: Vec::new(), state: Vec::new(), bytes: 0, only_counts: false }
+    }
+
+    /// One that keeps nothing, and tells only how many bytes it would have.
+    pub fn counting() -> Self {
+        Self { only_counts: true, ..Self::new(Fingerprint::NONE, FIRST_VERSION) }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
     }
 
     pub fn put(&mut self, key: &str, state: &impl Serialize) {
+        self.put_with(key, |encoded| bytes::put(encoded, state));
+    }
+
+    pub fn put_with(&mut self, key: &str, encode: impl FnOnce(&mut Vec<u8>)) {
         let mut encoded = std::mem::take(&mut self.state);
         encoded.clear();
-        bytes::put(&mut encoded, state);
+        encode(&mut encoded);
         self.put_encoded(key, &encoded);
         self.state = encoded;
     }
 
     pub fn put_encoded(&mut self, key: &str, state: &[u8]) {
+        self.bytes += key.len() + state.len();
+        if self.only_counts {
+            return;
+        }
         let max_bytes = key.len() + state.len() + 2 * MAX_LENGTH_BYTES;
         if self.sections.last().is_none_or(|last| last.rows.len() + max_bytes > SECTION_BYTES) {
             let capacity = if self.sections.is_empty() { 0 } else { SECTION_BYTES.max(max_bytes) };
@@ -75,19 +99,25 @@ impl SectionWriter {
         }
     }
 
+    /// Those so far. It can go on.
+    pub fn take_sections(&mut self) -> Vec<Section> {
+        self.bytes = 0;
+        std::mem::take(&mut self.sections)
+    }
+
     pub fn finish(self) -> impl Iterator<Item = Section> {
         self.sections.into_iter()
     }
 }
 
 #[derive(Default)]
-pub struct Sections<'a>(HashMap<Fingerprint, Vec<(StateVersion, &'a [u8])>>);
+pub struct Sections<'a>(HashMap<Fingerprint, Vec<(StateVersion, Cow<'a, [u8]>)>>);
 
 impl<'a> Sections<'a> {
     pub fn of(sections: &'a [Section]) -> Self {
         let mut all = Self::default();
         for section in sections {
-            all.0.entry(section.fingerprint).or_default().push((section.version, &section.rows));
+            all.0.entry(section.fingerprint).or_default().push((section.version, Cow::Borrowed(&section.rows)));
         }
         all
     }
@@ -96,26 +126,31 @@ impl<'a> Sections<'a> {
         self.0.keys().copied()
     }
 
+    /// Frees what has been restored, so that a large state is not in memory twice.
+    pub fn release(&mut self, fingerprint: Fingerprint) {
+        self.0.remove(&fingerprint);
+    }
+
     /// Visits every row that is stored under the fingerprint: its key, its state's version, and that state.
-    pub fn each_encoded(
-        &self,
+    pub fn each_encoded<'s>(
+        &'s self,
         fingerprint: Fingerprint,
-        mut visit: impl FnMut(&'a str, StateVersion, Reader<'a>) -> Result<(), Corrupt>,
+        mut visit: impl FnMut(&'s str, StateVersion, Reader<'s>) -> Result<(), Corrupt>,
     ) -> Result<(), Corrupt> {
-        for &(version, rows) in self.0.get(&fingerprint).into_iter().flatten() {
+        for (version, rows) in self.0.get(&fingerprint).into_iter().flatten() {
             let mut reader = Reader(rows);
             while !reader.is_empty() {
-                visit(reader.take()?, version, Reader(reader.take()?))?;
+                visit(reader.take()?, *version, Reader(reader.take()?))?;
             }
         }
         Ok(())
     }
 
     /// Like `each_encoded`, for state that has had only its first version.
-    pub fn each<T: Deserialize<'a>>(
-        &self,
+    pub fn each<'s, T: Deserialize<'s>>(
+        &'s self,
         fingerprint: Fingerprint,
-        mut visit: impl FnMut(&'a str, T) -> Result<(), Corrupt>,
+        mut visit: impl FnMut(&'s str, T) -> Result<(), Corrupt>,
     ) -> Result<(), Corrupt> {
         self.each_encoded(fingerprint, |key, version, mut state| match version {
             FIRST_VERSION => visit(key, state.take()?),
@@ -145,73 +180,27 @@ impl<'a> Sections<'a> {
     }
 }
 
-pub struct Snapshot<'a> {
+pub struct Snapshot {
     /// A journal entry whose records are all those of the open phases.
-    pub open: &'a [u8],
-    pub stages: Vec<Sections<'a>>,
+    pub open: Vec<u8>,
+    pub stages: Vec<Sections<'static>>,
 }
 
-impl<'a> Snapshot<'a> {
-    pub(super) fn read(bytes: &'a [u8], stages: usize, format: u16) -> Result<Self, Corrupt> {
-        let mut reader = Reader(bytes);
-        let mut snapshot =
-            Snapshot { open: reader.take()?, stages: (0..stages).map(|_| Sections::default()).collect() };
-        while !reader.is_empty() {
-            let (stage, fingerprint): (StageId, Fingerprint) = reader.take()?;
-            let version = if format == 1 { FIRST_VERSION } else { reader.take()? };
-            let rows = reader.take()?;
+impl Snapshot {
+    pub(super) fn read(
+        mut chunks: ChunkReader<impl Iterator<Item = Vec<u8>>>,
+        stages: usize,
+        format: u16,
+    ) -> Result<Self, Corrupt> {
+        let open = chunks.take_sized()?;
+        let mut snapshot = Snapshot { open, stages: (0..stages).map(|_| Sections::default()).collect() };
+        while !chunks.is_empty() {
+            let (stage, fingerprint): (StageId, Fingerprint) = chunks.take()?;
+            let version = if format == 1 { FIRST_VERSION } else { chunks.take()? };
+            let rows = chunks.take_sized()?;
             let sections = snapshot.stages.get_mut(stage).ok_or_else(|| Corrupt::new("state of an unknown stage"))?;
-            sections.0.entry(fingerprint).or_default().push((version, rows));
+            sections.0.entry(fingerprint).or_default().push((version, Cow::Owned(rows)));
         }
         Ok(snapshot)
-    }
-}
-
-/// A snapshot as records: its chunks, and last its manifest. It frees what it has given.
-pub struct Upload {
-    manifest: Option<Manifest>,
-    pieces: VecDeque<VecDeque<u8>>,
-    pub bytes: usize,
-}
-
-impl Upload {
-    /// Fills in the manifest's lengths.
-    pub fn new(manifest: Manifest, physical: &PhysicalPlan, open: Vec<u8>, stages: Vec<Vec<Section>>) -> Self {
-        let topology = &physical.plan.topology.text;
-        let record = PlanRecord { choices: Choices::clone(&physical.plan.choices), cut: physical.cut_fingerprint() };
-        let mut start = topology.as_bytes().to_vec();
-        bytes::put(&mut start, &(record, open.len()));
-        let mut pieces = VecDeque::from([start, open].map(VecDeque::from));
-        for (stage, mut sections) in stages.into_iter().enumerate() {
-            sections.sort_by_key(|section| section.fingerprint);
-            for Section { fingerprint, version, rows } in sections {
-                let mut header = Vec::new();
-                bytes::put(&mut header, &(stage, fingerprint, version, rows.len()));
-                pieces.extend([header.into(), rows.into()]);
-            }
-        }
-        let manifest = Manifest { topology_bytes: topology.len(), chunks: 0, ..manifest };
-        Self { manifest: Some(manifest), bytes: pieces.iter().map(VecDeque::len).sum(), pieces }
-    }
-
-    pub fn has_chunks(&self) -> bool {
-        !self.pieces.is_empty()
-    }
-}
-
-impl Iterator for Upload {
-    type Item = StateRecord;
-
-    fn next(&mut self) -> Option<StateRecord> {
-        let Some(manifest) = self.manifest.as_mut().filter(|_| !self.pieces.is_empty()) else {
-            return self.manifest.take().map(StateRecord::manifest);
-        };
-        let mut part = Vec::with_capacity(MAX_PART_BYTES.min(self.bytes));
-        while let Some(piece) = self.pieces.front_mut().filter(|_| part.len() < MAX_PART_BYTES) {
-            piece.take((MAX_PART_BYTES - part.len()) as u64).read_to_end(&mut part).expect("read from memory");
-            self.pieces.pop_front_if(|piece| piece.is_empty());
-        }
-        manifest.chunks += 1;
-        Some(StateRecord::chunk(manifest.attempt, manifest.chunks - 1, &part))
     }
 }

@@ -1,12 +1,13 @@
 //! One task's snapshot and journal as they were found, and how each format's are read.
 
-use super::bytes::{Corrupt, Reader};
+use super::bytes::Corrupt;
+use super::chunks::ChunkReader;
 use super::snapshot::{PlanRecord, Snapshot};
 use super::{
     CorrectionProgress, Entry, EntryOutline, History, Manifest, OutputDigest, Progress, ProgressReport, Rewind,
     Withdrawn, format_1,
 };
-use crate::data::{Nanos, Phase};
+use crate::data::{Nanos, Offset, Phase};
 use crate::dataflow::SinkBatch;
 use crate::lang::topology::Topology;
 use crate::plan::Plan;
@@ -19,9 +20,11 @@ pub struct StoredState {
     pub format: u16,
     pub manifest: Manifest,
     /// The topology's text, then the snapshot.
-    pub(super) chunks: Vec<u8>,
+    pub(super) chunks: Vec<Vec<u8>>,
     /// The entries of the markers after the manifest's, in order.
     pub journal: Vec<StoredEntry>,
+    /// The offset after the last record that was read for it, if its reader has said.
+    pub read_to: Offset,
 }
 
 pub struct StoredEntry {
@@ -32,10 +35,9 @@ pub struct StoredEntry {
 impl StoredState {
     /// The plan that wrote this state, whatever this release would choose for its topology.
     pub fn plan(&self) -> Result<Arc<Plan>, Corrupt> {
-        let text = str::from_utf8(&self.chunks[..self.manifest.topology_bytes]).ok();
-        let topology = text.and_then(|text| Topology::load(text).0);
+        let (text, record) = self.read_start(&mut ChunkReader::new(self.chunks.iter().cloned()))?;
+        let topology = str::from_utf8(&text).ok().and_then(|text| Topology::load(text).0);
         let topology = topology.ok_or_else(|| Corrupt::new("a topology that is not valid"))?;
-        let (record, _) = self.split_snapshot()?;
         Ok(Plan::with_choices(topology, record.map(|record| record.choices)))
     }
 
@@ -46,24 +48,32 @@ impl StoredState {
         (self.journal.len() == entries).then_some(self)
     }
 
-    pub fn snapshot_bytes(&self) -> usize {
-        self.chunks.len() - self.manifest.topology_bytes
+    pub fn having_read_to(self, read_to: Offset) -> Self {
+        Self { read_to, ..self }
     }
 
-    pub fn snapshot(&self, physical: &PhysicalPlan) -> Result<Snapshot<'_>, Corrupt> {
-        let (record, rest) = self.split_snapshot()?;
+    pub fn snapshot_bytes(&self) -> usize {
+        self.chunks.iter().map(Vec::len).sum::<usize>() - self.manifest.topology_bytes
+    }
+
+    /// It can be taken only once.
+    pub fn take_snapshot(&mut self, physical: &PhysicalPlan) -> Result<Snapshot, Corrupt> {
+        let mut chunks = ChunkReader::new(std::mem::take(&mut self.chunks).into_iter());
+        let (_, record) = self.read_start(&mut chunks)?;
         let is_cut_otherwise = record.is_some_and(|record| record.cut != physical.cut_fingerprint());
         if is_cut_otherwise || self.manifest.layout.tasks != physical.tasks {
             return Err(Corrupt::new("the state of other stages than its topology has"));
         }
-        Snapshot::read(rest, physical.stages.len(), self.format)
+        Snapshot::read(chunks, physical.stages.len(), self.format)
     }
 
-    /// Format 1 has no record of the plan.
-    fn split_snapshot(&self) -> Result<(Option<PlanRecord>, &[u8]), Corrupt> {
-        let mut reader = Reader(&self.chunks[self.manifest.topology_bytes..]);
-        let record = (self.format > 1).then(|| reader.take()).transpose()?;
-        Ok((record, reader.0))
+    /// The topology's text, and the record of the plan. Format 1 has none.
+    fn read_start(
+        &self,
+        chunks: &mut ChunkReader<impl Iterator<Item = Vec<u8>>>,
+    ) -> Result<(Vec<u8>, Option<PlanRecord>), Corrupt> {
+        let text = chunks.take_bytes(self.manifest.topology_bytes)?;
+        Ok((text, (self.format > 1).then(|| chunks.take()).transpose()?))
     }
 }
 

@@ -7,7 +7,7 @@ pub const SEPARATOR: char = '\0';
 
 #[inline(always)]
 pub fn push_value(key: &mut String, value: &str) {
-    if value.bytes().fold(true, |is_plain, byte| is_plain & (byte > 1)) {
+    if super::short::is_plain(value.as_bytes()) || value.bytes().fold(true, |is_plain, byte| is_plain & (byte > 1)) {
         key.push_str(value);
     } else {
         push_escaped(key, value);

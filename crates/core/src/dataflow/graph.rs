@@ -7,13 +7,13 @@ use super::history::{Draft, History, Version};
 use super::operators::{Exported, Operator, Origin, Saved, SinkBatch, SinkRow};
 use super::scheduler::{Moment, Policy, Scheduler, Ticket};
 use super::sources::SourceOperator;
-use super::vertex::{Circuit, Vertex};
+use super::vertex::{Circuit, Saving, Vertex};
 use super::view::View;
 use crate::checkpoint::{Corrupt, Section, Sections};
 use crate::data::{BatchSlice, Phase};
 use crate::lang::topology::Level;
 use crate::plan::{ColumnId, Op, Plan, VertexId};
-use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
 const SOURCE_VERTEX: VertexId = 0;
@@ -25,8 +25,15 @@ pub enum Event {
     /// What a phase sends to later stages.
     Exported(Vec<Exported>),
     /// A marker has passed every vertex. It has their state if it asked for it.
-    Marker(Vec<Section>),
+    Marker(SavedState),
     View(Box<View>),
+}
+
+#[derive(Default)]
+pub struct SavedState {
+    pub sections: Vec<Section>,
+    /// Whether there are more slices to ask for.
+    pub is_partial: bool,
 }
 
 /// What the graph holds, and where its time has gone.
@@ -55,8 +62,8 @@ pub struct Graph {
     input: BTreeMap<Phase, Vec<BatchSlice>>,
     pub waiting_records: usize,
     markers_sent: u64,
-    /// The state collected so far by each marker that asked for it.
-    saving: BTreeMap<u64, Vec<Section>>,
+    /// For each marker that asked for state: what it still asks for, and what it has collected so far.
+    saving: BTreeMap<u64, (Saving, SavedState)>,
     /// The view collected so far by each marker that asked for one.
     viewing: BTreeMap<u64, View>,
     /// By vertex, for each of its columns. Empty while a job has them.
@@ -82,7 +89,7 @@ pub struct Job {
 enum JobKind {
     Pass,
     Run { slices: Vec<BatchSlice>, drafts: Vec<Draft>, changes: Vec<Arc<Changes>> },
-    Save { own: Vec<Version> },
+    Save { saving: Saving, own: Vec<Version> },
 }
 
 pub struct Done {
@@ -90,7 +97,7 @@ pub struct Done {
     vertex: Vertex,
     columns: Vec<Column>,
     changes: Vec<Arc<Changes>>,
-    sections: Vec<Section>,
+    saved: SavedState,
     nanos: u64,
 }
 
@@ -98,13 +105,13 @@ impl Job {
     pub fn run(self, stopwatch: Option<fn() -> u64>) -> Done {
         let Job { ticket, vertex, inputs, kind, .. } = self;
         let phase = ticket.moment.phase;
-        let inputs: Vec<_> = inputs.iter().map(|version| version.as_of(phase)).collect();
         let mut done =
-            Done { ticket, vertex, columns: Vec::new(), changes: Vec::new(), sections: Vec::new(), nanos: 0 };
+            Done { ticket, vertex, columns: Vec::new(), changes: Vec::new(), saved: SavedState::default(), nanos: 0 };
         match kind {
             JobKind::Pass => {}
             JobKind::Run { slices, drafts, mut changes } => {
                 let began = stopwatch.map(|read| read());
+                let inputs: Vec<_> = inputs.iter().map(|version| version.as_of(phase)).collect();
                 done.columns = drafts.into_iter().map(Draft::into_column).collect();
                 done.vertex.run(phase, slices, &inputs, &mut done.columns);
                 for (changes, column) in changes.iter_mut().zip(&done.columns).filter(|(_, c)| !c.changed.is_empty()) {
@@ -113,9 +120,9 @@ impl Job {
                 done.changes = changes;
                 done.nanos = stopwatch.zip(began).map_or(0, |(read, began)| read() - began);
             }
-            JobKind::Save { own } => {
-                done.sections =
-                    done.vertex.save(&inputs, &own.iter().map(|version| version.as_of(phase)).collect::<Vec<_>>());
+            JobKind::Save { saving, own } => {
+                let (sections, is_partial) = done.vertex.save(saving, phase, &inputs, &own);
+                done.saved = SavedState { sections, is_partial };
             }
         }
         done
@@ -172,14 +179,18 @@ impl Graph {
     pub fn restore(
         &mut self,
         phase: Phase,
-        sections: &Sections<'_>,
+        mut sections: Sections<'_>,
         mut slices: Vec<BatchSlice>,
         origin: Origin<'_>,
     ) -> Result<Vec<Exported>, Corrupt> {
         let plan = self.plan.clone();
-        let columns = plan.vertices.iter().flatten().map(|&id| plan.columns[id].fingerprint);
-        let known: HashSet<_> = columns.chain(plan.input_ports.iter().map(|port| port.fingerprint)).collect();
-        if !origin.is_other_layout() && sections.fingerprints().any(|fingerprint| !known.contains(&fingerprint)) {
+        let columns =
+            plan.vertices.iter().enumerate().flat_map(|(vertex, own)| own.iter().map(move |&id| (id, vertex)));
+        let ports = plan.input_ports.iter().map(|port| (port.fingerprint, SOURCE_VERTEX));
+        // By fingerprint. Several columns can have the same.
+        let last_readers: HashMap<_, _> =
+            ports.chain(columns.map(|(id, vertex)| (plan.columns[id].fingerprint, vertex))).collect();
+        if !origin.is_other_layout() && sections.fingerprints().any(|stored| !last_readers.contains_key(&stored)) {
             return Err(Corrupt::new("state of something that its topology does not compute"));
         }
         let mut exported = Vec::new();
@@ -193,13 +204,21 @@ impl Graph {
             if let Some(Some(Vertex::Circuit(circuit))) = id.checked_sub(1).map(|index| &mut circuits[index]) {
                 let versions: Vec<_> = self.reads[id].iter().map(|&read| self.histories[read].as_of(phase)).collect();
                 let inputs: Vec<_> = versions.iter().map(|version| version.as_of(phase)).collect();
-                let saved =
-                    |column: ColumnId| Saved { sections, column: &plan.columns[column], source_operator, origin };
+                let saved = |column: ColumnId| Saved {
+                    sections: &sections,
+                    column: &plan.columns[column],
+                    source_operator,
+                    origin,
+                };
                 circuit.restore(phase, &inputs, &mut columns, saved)?;
             } else {
-                source_operator.restore(phase, sections, std::mem::take(&mut slices), origin, &mut columns)?;
+                source_operator.restore(phase, &sections, std::mem::take(&mut slices), origin, &mut columns)?;
             }
             for (&column, mut version) in plan.vertices[id].iter().zip(columns) {
+                let fingerprint = plan.columns[column].fingerprint;
+                if last_readers[&fingerprint] == id {
+                    sections.release(fingerprint);
+                }
                 exported.extend(version.exported.take());
                 version.written.clear();
                 self.histories[column].draft(None);
@@ -227,16 +246,16 @@ impl Graph {
         }
     }
 
-    pub fn mark(&mut self, saves_state: bool) {
+    pub fn mark(&mut self, saving: Option<Saving>) {
         self.markers_sent += 1;
         self.scheduler.mark(self.markers_sent);
-        if saves_state {
-            self.saving.insert(self.markers_sent, Vec::new());
+        if let Some(saving) = saving {
+            self.saving.insert(self.markers_sent, (saving, SavedState::default()));
         }
     }
 
     pub fn look(&mut self) {
-        self.mark(false);
+        self.mark(None);
         self.viewing.insert(self.markers_sent, View::new(&self.plan, self.scheduler.closed_through, self.restored_at));
     }
 
@@ -253,6 +272,16 @@ impl Graph {
 
     pub fn told(&self, sink: usize) -> Vec<SinkRow> {
         self.ask_sink(sink, |operator, inputs| operator.told(inputs)).unwrap_or_default()
+    }
+
+    pub fn state_bytes(&self) -> Vec<(ColumnId, usize)> {
+        let newest = |columns: &[ColumnId]| -> Vec<_> {
+            columns.iter().map(|&id| self.histories[id].as_of(Phase::MAX)).collect()
+        };
+        let vertices = self.vertices.iter().enumerate().filter_map(|(id, vertex)| Some((id, vertex.as_ref()?)));
+        vertices
+            .flat_map(|(id, vertex)| vertex.state_bytes(&newest(&self.reads[id]), &newest(&self.plan.vertices[id])))
+            .collect()
     }
 
     /// Gives `ask` a sink's operator and its inputs as they now are. `None` if another stage has that sink.
@@ -284,9 +313,9 @@ impl Graph {
             |columns: &[ColumnId]| columns.iter().map(|&id| self.histories[id].as_of(phase)).collect::<Vec<_>>();
         let inputs = views(&self.reads[id]);
         let own = &self.plan.vertices[id];
-        if marker.is_some() {
+        if let Some(&(saving, _)) = marker.and_then(|marker| self.saving.get(&marker)) {
             let effort = inputs.first().map_or(u64::MAX, |rows| rows.as_of(phase).cells.len() as u64);
-            return Some(Job { ticket, effort, vertex, kind: JobKind::Save { own: views(own) }, inputs });
+            return Some(Job { ticket, effort, vertex, kind: JobKind::Save { saving, own: views(own) }, inputs });
         }
         let slices = if id == SOURCE_VERTEX { self.input.remove(&phase).unwrap_or_default() } else { Vec::new() };
         let records: usize = slices.iter().map(|slice| slice.rows.len()).sum();
@@ -305,7 +334,7 @@ impl Graph {
     }
 
     pub fn complete(&mut self, done: Done) {
-        let Done { ticket, vertex, columns, changes, sections, nanos } = done;
+        let Done { ticket, vertex, columns, changes, saved, nanos } = done;
         let Moment { phase, marker } = ticket.moment;
         let mut receivers = Vec::new();
         if !columns.is_empty() {
@@ -327,8 +356,10 @@ impl Graph {
             self.tallies[id] += column.tally;
             self.histories[id].publish(phase, column);
         }
-        if let Some(saved) = marker.and_then(|marker| self.saving.get_mut(&marker)) {
-            saved.extend(sections);
+        if let Some((saving, so_far)) = marker.and_then(|marker| self.saving.get_mut(&marker)) {
+            *saving = saving.less(saved.sections.iter().map(Section::bytes).sum());
+            so_far.sections.extend(saved.sections);
+            so_far.is_partial |= saved.is_partial;
         }
         receivers.sort_unstable();
         receivers.dedup();
@@ -339,7 +370,7 @@ impl Graph {
             if let Some(marker) = marker {
                 self.events.push_back(match self.viewing.remove(&marker) {
                     Some(view) => Event::View(Box::new(view)),
-                    None => Event::Marker(self.saving.remove(&marker).unwrap_or_default()),
+                    None => Event::Marker(self.saving.remove(&marker).map(|(_, saved)| saved).unwrap_or_default()),
                 });
                 continue;
             }

@@ -24,22 +24,24 @@ mod vertex;
 mod view;
 
 pub use column::Tally;
-pub use graph::{Event, GraphGauges};
+pub use graph::{Event, GraphGauges, SavedState};
 pub use on_arrival::{OnArrival, TooManyMessages};
 pub use operators::{Exported, Occasion, Origin, Repair, SinkBatch, SinkRow, SinkRows, Status, save_told, takeover};
 pub use scheduler::{MAX_IN_FLIGHT, Policy, SchedulerCounts};
 pub use slots::Slot;
 pub use sources::RecordPlace;
+pub use vertex::Saving;
 pub use view::{Rows, View};
 
 use crate::checkpoint::{Corrupt, Sections};
 use crate::data::{BatchSlice, Phase};
 use crate::lang::topology::Level;
-use crate::plan::Plan;
+use crate::plan::{ColumnId, Plan};
 use graph::{Graph, Job};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use rayon::ThreadPool;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 /// How a graph is run. None of it changes the output.
 #[derive(Clone)]
@@ -56,11 +58,24 @@ pub struct Execution {
     pub max_keys: usize,
     /// With more than this in a task's open phases, it takes no more records.
     pub max_open_bytes: usize,
+    /// Once it is reached, a task commits and stops.
+    pub memory_limit: Option<Arc<MemoryLimit>>,
     /// Gives nanoseconds, if the time of each job is wanted.
     pub stopwatch: Option<fn() -> u64>,
 }
 
+/// Whoever can measure the process sets `is_reached`.
+pub struct MemoryLimit {
+    pub bytes: u64,
+    pub is_reached: AtomicBool,
+}
+
 impl Execution {
+    /// In bytes. `None` unless it has been reached.
+    pub fn reached_memory_limit(&self) -> Option<u64> {
+        self.memory_limit.as_ref().filter(|limit| limit.is_reached.load(Ordering::Relaxed)).map(|limit| limit.bytes)
+    }
+
     pub fn new(policy: Policy, threads: usize) -> Result<Self, rayon::ThreadPoolBuildError> {
         let builder =
             rayon::ThreadPoolBuilder::new().num_threads(threads).thread_name(|index| format!("worker-{index}"));
@@ -72,6 +87,7 @@ impl Execution {
             runs_in_waves: false,
             max_keys: 20_000_000,
             max_open_bytes: 4 << 30,
+            memory_limit: None,
             stopwatch: None,
         })
     }
@@ -100,6 +116,8 @@ pub struct Load {
     pub next_timer: Option<Phase>,
     /// Records of closed phases that the source operator has not taken.
     pub waiting_records: usize,
+    /// Of its largest level.
+    pub rows: usize,
 }
 
 impl Engine {
@@ -115,7 +133,7 @@ impl Engine {
     pub fn restore(
         &mut self,
         phase: Phase,
-        sections: &Sections<'_>,
+        sections: Sections<'_>,
         slices: Vec<BatchSlice>,
         origin: Origin<'_>,
     ) -> Result<Vec<Exported>, Corrupt> {
@@ -145,9 +163,15 @@ impl Engine {
         self.0.state.lock().graph.told(sink)
     }
 
+    /// For each column of a node or a sink: how many bytes its state would take in a snapshot. Only while nothing is in the
+    /// graph.
+    pub fn state_bytes(&self) -> Vec<(ColumnId, usize)> {
+        self.0.state.lock().graph.state_bytes()
+    }
+
     /// Sends a marker after the closed phases.
-    pub fn mark(&mut self, saves_state: bool) {
-        self.0.state.lock().graph.mark(saves_state);
+    pub fn mark(&mut self, saving: Option<Saving>) {
+        self.0.state.lock().graph.mark(saving);
     }
 
     /// Sends a marker after the closed phases, which gathers a view.
@@ -159,7 +183,8 @@ impl Engine {
         let graph = &self.0.state.lock().graph;
         let oldest = graph.scheduler.oldest().map(|moment| moment.phase);
         let is_busy = oldest.is_some() || !graph.events.is_empty();
-        Load { oldest, is_busy, next_timer: graph.scheduler.next_timer(), waiting_records: graph.waiting_records }
+        let rows = graph.gauges.rows.iter().map(|&(_, rows)| rows).max().unwrap_or(0);
+        Load { oldest, is_busy, rows, next_timer: graph.scheduler.next_timer(), waiting_records: graph.waiting_records }
     }
 
     /// Gets all the work going that can go, and returns when what is left is in the helpers' hands.

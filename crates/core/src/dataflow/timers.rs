@@ -26,6 +26,15 @@ pub struct Timers {
     queue: BTreeMap<Phase, Vec<Slot>>,
 }
 
+/// When each row's timer was due, as of some moment.
+pub struct DueTimes(Vec<Phase>);
+
+impl DueTimes {
+    pub fn get(&self, slot: Slot) -> Option<Phase> {
+        self.0.get(slot as usize).copied().filter(|&due| due != NEVER)
+    }
+}
+
 impl Timers {
     #[inline]
     pub fn set(&mut self, slot: Slot, due: Option<Phase>) {
@@ -47,6 +56,10 @@ impl Timers {
 
     pub fn due(&self, slot: Slot) -> Option<Phase> {
         self.by_slot.get(slot as usize).map(|timer| timer.due).filter(|&due| due != NEVER)
+    }
+
+    pub fn all_due(&self) -> DueTimes {
+        DueTimes(self.by_slot.iter().map(|timer| timer.due).collect())
     }
 
     /// No timer is due before this phase.

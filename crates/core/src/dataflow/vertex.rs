@@ -2,6 +2,7 @@
 
 use super::column::{Column, Input};
 use super::graph::GraphGauges;
+use super::history::Version;
 use super::operators::{self, Operator, Saved};
 use super::sources::SourceOperator;
 use super::view::View;
@@ -85,6 +86,27 @@ impl Circuit {
     }
 }
 
+/// What a marker asks of the state.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Saving {
+    Whole,
+    /// The state as of this marker. Of what can be saved in slices, only about so many bytes for now.
+    FirstSlice(usize),
+    /// About so many more bytes of that same state.
+    NextSlice(usize),
+}
+
+impl Saving {
+    /// What is left to ask for, once so many bytes have been given.
+    pub fn less(self, given: usize) -> Saving {
+        match self {
+            Saving::Whole => Saving::Whole,
+            Saving::FirstSlice(bytes) => Saving::FirstSlice(bytes.saturating_sub(given)),
+            Saving::NextSlice(bytes) => Saving::NextSlice(bytes.saturating_sub(given)),
+        }
+    }
+}
+
 pub enum Vertex {
     SourceOperator(Box<SourceOperator>),
     Circuit(Circuit),
@@ -135,19 +157,51 @@ impl Vertex {
         }
     }
 
-    pub fn save(&self, outer: &[Input<'_>], own: &[Input<'_>]) -> Vec<Section> {
+    /// As of `phase`, the last that it has run. Also says whether it has more to save.
+    pub fn save(&mut self, saving: Saving, phase: Phase, outer: &[Version], own: &[Version]) -> (Vec<Section>, bool) {
         let steps = match self {
-            Vertex::SourceOperator(source_operator) => return source_operator.save(own),
-            Vertex::Circuit(circuit) => circuit.0.iter().zip(own),
-        };
-        let save = |(step, &out): (&Step, &Input<'_>)| {
-            let mut writer = SectionWriter::new(step.fingerprint, step.operator.state_version());
-            if let Port::Outer(rows) = step.ports[0] {
-                step.operator.save(outer[rows], out, &mut writer);
+            Vertex::SourceOperator(_) if matches!(saving, Saving::NextSlice(_)) => return (Vec::new(), false),
+            Vertex::SourceOperator(source_operator) => {
+                let own: Vec<_> = own.iter().map(|version| version.as_of(phase)).collect();
+                return (source_operator.save(&own), false);
             }
-            writer.finish()
+            Vertex::Circuit(circuit) => circuit.0.iter_mut().zip(own),
         };
-        steps.flat_map(save).collect()
+        let mut sections = Vec::new();
+        let mut has_more = false;
+        for (step, out) in steps {
+            let Port::Outer(rows) = step.ports[0] else { continue };
+            let mut writer = SectionWriter::new(step.fingerprint, step.operator.state_version());
+            match (saving, step.operator.in_slices()) {
+                (Saving::FirstSlice(bytes) | Saving::NextSlice(bytes), Some(operator)) => {
+                    if let Saving::FirstSlice(_) = saving {
+                        operator.freeze(phase, outer[rows].clone(), out.clone(), writer);
+                    }
+                    let (slice, is_all) = operator.save_slice(bytes);
+                    sections.extend(slice);
+                    has_more |= !is_all;
+                }
+                (Saving::NextSlice(_), None) => {}
+                (Saving::Whole, _) | (Saving::FirstSlice(_), None) => {
+                    step.operator.save(outer[rows].as_of(phase), out.as_of(phase), &mut writer);
+                    sections.extend(writer.finish());
+                }
+            }
+        }
+        (sections, has_more)
+    }
+
+    /// For each of a circuit's columns: how many bytes its state would take in a snapshot.
+    pub fn state_bytes(&self, outer: &[Version], own: &[Version]) -> Vec<(ColumnId, usize)> {
+        let Vertex::Circuit(circuit) = self else { return Vec::new() };
+        let count = |(step, out): (&Step, &Version)| {
+            let mut writer = SectionWriter::counting();
+            if let Port::Outer(rows) = step.ports[0] {
+                step.operator.save(outer[rows].as_of(Phase::MAX), out.as_of(Phase::MAX), &mut writer);
+            }
+            (step.column, writer.bytes())
+        };
+        circuit.0.iter().zip(own).map(count).collect()
     }
 }
 

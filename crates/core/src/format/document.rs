@@ -7,6 +7,7 @@ use super::token::Token;
 use super::walk::{Rows, TOO_MANY_ELEMENTS, TOO_MUCH_TEXT, walk};
 use super::wanted::{Wanted, has_selector};
 use super::{Flaw, json, key, resemblance};
+use crate::data::short;
 use crate::lang::topology::{Format, KeyFormat, Source};
 use bumpalo::Bump;
 use std::sync::Arc;
@@ -109,6 +110,8 @@ pub struct Document<'p, 'a> {
     is_dumped: bool,
     /// Whether all is JSON, with no further thought.
     is_all_json: bool,
+    /// Whether a key is read only as a whole, and as text unless it names a schema.
+    takes_whole_text: bool,
     json: json::Reader<'p, 'a>,
     scanner: Option<Scanner<'p, 'a>>,
     csv: Option<Csv<'p>>,
@@ -149,6 +152,9 @@ impl<'p, 'a> Document<'p, 'a> {
             is_live: matches!(encoding, Encoding::Declared),
             is_dumped: matches!(encoding, Encoding::Dumped),
             is_all_json: is_payload && scanner.is_none() && !has_lines,
+            takes_whole_text: wanted.key_format == KeyFormat::Text
+                && wanted.paths.all == [""]
+                && !wanted.plans.has_file(),
             json: json::Reader::new(if is_payload { &wanted.paths } else { &wanted.members }, expected, arena),
             scanner,
             csv: (is_payload && wanted.format == Format::Csv).then(|| Csv::new(&wanted.columns)),
@@ -255,6 +261,11 @@ impl<'p, 'a> Document<'p, 'a> {
         }
         let Some(bytes) = bytes else { return self.tokens.fill(Token::Missing) };
         let Projection { format, key_format, .. } = *self.wanted;
+        // Every framing begins with a byte that no such key has.
+        if self.takes_whole_text && short::is_plain(bytes) && !self.may_have_header(records, index) {
+            self.tokens[0] = key::text(bytes, self.arena);
+            return;
+        }
         let Some(scanner) = &mut self.scanner else { return self.read_plain_key(bytes) };
         let may_be_text = key_format == KeyFormat::Text || self.is_dumped;
         match scanner.scan(bytes, || records.header(index, Side::Key.header()), &mut self.tokens, &mut self.rows) {
@@ -267,6 +278,11 @@ impl<'p, 'a> Document<'p, 'a> {
             Err(ScanError::Json) => self.read_plain_key(bytes),
             other => _ = self.settle(other.map_err(Failure::Scan)),
         }
+    }
+
+    #[inline(always)]
+    fn may_have_header(&self, records: &impl RawRecords, index: usize) -> bool {
+        self.scanner.is_some() && records.header(index, Side::Key.header()).is_some()
     }
 
     #[inline]

@@ -4,6 +4,7 @@ use super::connect::{Logical, split_envelope};
 use super::json::Json;
 use super::token::Token;
 use super::walk::Node;
+use crate::data::short;
 use crate::lang::topology::KeyFormat;
 use bumpalo::Bump;
 
@@ -25,8 +26,13 @@ pub fn serialized<'a>(bytes: &'a [u8], format: KeyFormat, arena: &'a Bump) -> Op
 }
 
 /// The value inside a JSON string, Connect's envelope or the prefix of a JSON Schema. Any other text is as it is.
-#[inline]
+#[inline(always)]
 pub fn text<'a>(bytes: &'a [u8], arena: &'a Bump) -> Token<'a> {
+    if short::is_plain(bytes) && !matches!(bytes[0], b'"' | b'{') { Token::utf8(bytes) } else { any_text(bytes, arena) }
+}
+
+#[inline(never)]
+fn any_text<'a>(bytes: &'a [u8], arena: &'a Bump) -> Token<'a> {
     let wrapped = if matches!(bytes.first(), Some(0 | b'"' | b'{')) { unwrapped(bytes, arena) } else { None };
     wrapped.unwrap_or_else(|| if bytes.contains(&0) { Token::Unreadable } else { Token::utf8(bytes) })
 }

@@ -1,7 +1,7 @@
 //! What a path finds in a record, and how each type of field reads it.
 
 use crate::data::duration::SECOND;
-use crate::data::{Cell, Id, Truth, finite};
+use crate::data::{Cell, Id, Truth, finite, short};
 use crate::lang::expr::time::{self, Context};
 use crate::lang::topology::{MAX_SCALE, TimeFormat};
 use dashu_int::IBig;
@@ -76,7 +76,7 @@ impl<'a> Token<'a> {
 
     #[inline(always)]
     pub fn utf8(bytes: &'a [u8]) -> Self {
-        str::from_utf8(bytes).map_or(Token::Unreadable, Token::Text)
+        short::utf8(bytes).map_or(Token::Unreadable, Token::Text)
     }
 
     pub fn is_null(&self) -> bool {

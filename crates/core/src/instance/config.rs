@@ -36,7 +36,8 @@ pub struct Config {
     /// Nanoseconds.
     pub checkpoint_interval: Nanos,
     pub min_journal_bytes: usize,
-    pub chunks_per_commit: usize,
+    pub max_replay: Nanos,
+    pub slice_bytes: usize,
     /// How far back corrections reach, in running time and in a task's journal.
     pub correct_within: Nanos,
     pub max_history_bytes: u64,
@@ -63,14 +64,15 @@ impl Config {
     /// `incarnation` must differ for every task that is ever started.
     pub fn task_options(&self, incarnation: u64) -> TaskOptions {
         let length = self.plan.topology.phase;
-        let Self { min_journal_bytes, chunks_per_commit, correct_within, max_history_bytes, .. } = *self;
+        let Self { min_journal_bytes, max_replay, slice_bytes, correct_within, max_history_bytes, .. } = *self;
         TaskOptions {
             execution: self.execution.clone(),
             emit_from: self.emit_from.map_or(Phase::MIN, |time| length.containing(time)),
             until: self.until.map(|time| length.first_from(time)),
             checkpoints: Some(CheckpointPolicy {
                 min_journal_bytes,
-                chunks_per_commit,
+                max_replay,
+                slice_bytes,
                 incarnation,
                 correct_within,
                 max_history_bytes,

@@ -4,7 +4,7 @@
 //! the machine's stop token is cancelled.
 
 use super::topics::TopicPartition;
-use super::{JobId, NewLayout, Outcome, Reply, RunError, SettleJob, TaskJob, Transaction, TransactionId};
+use super::{FollowJob, JobId, NewLayout, Outcome, Reply, RunError, SettleJob, TaskJob, Transaction, TransactionId};
 use crate::data::Offset;
 use crate::lang::expr::time::Start;
 use crate::plan::Plan;
@@ -36,6 +36,8 @@ pub enum Effect {
     ForgetTask(JobId),
     /// Runs its machine in the background. It ends in `Event::Settled`.
     Settle(SettleJob),
+    /// Runs its machine in the background. It sends no event.
+    Follow(FollowJob),
     Report(Report),
 }
 

@@ -88,9 +88,7 @@ async fn serve_as_member(
     loop {
         let wait = standby::wait_for_tasks(instance, deployment, member, has_had_tasks).await?;
         confirm_state_topic().await?;
-        if wait == standby::Wait::MustRejoin {
-            return Ok(Parting::Rejoin);
-        }
+        let standby::Wait::HasTasks(copy) = wait else { return Ok(Parting::Rejoin) };
         has_had_tasks = true;
         instance.report_activity(Activity::Restoring);
         let spec = ProducerSpec {
@@ -101,7 +99,7 @@ async fn serve_as_member(
         };
         // Before any restore, which would otherwise wait for a transaction that this id left open.
         let producer = Producer::open(instance, spec).await?;
-        match task_manager::run_tasks(instance, deployment, member, &producer).await? {
+        match task_manager::run_tasks(instance, deployment, member, &producer, copy).await? {
             End::Finished => return Ok(Parting::Finished),
             End::Superseded => return Ok(Parting::Rejoin),
             End::TasksLost => confirm_state_topic().await?,

@@ -34,6 +34,7 @@ mod throttle;
 pub mod topics;
 mod transaction;
 mod truncator;
+mod warm_copy;
 mod warming;
 
 pub use cancel::CancelToken;
@@ -52,6 +53,7 @@ pub use transaction::{
     OFFSET_MARK, OffsetCommit, Outcome, ProducerEffect, StateOffsets, TaskCommit, Transaction, TransactionFailure,
     TransactionId,
 };
+pub use warm_copy::FollowJob;
 
 use crate::task::{Activity, Report};
 use machine::Port;

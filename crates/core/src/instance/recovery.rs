@@ -2,6 +2,7 @@
 
 use super::machine::Port;
 use super::state_log::{Found, StateLog};
+use super::warm_copy::CopyHandle;
 use super::{CancelToken, Config, Machine, ReadEffect, RunError};
 use crate::checkpoint::Layout;
 use crate::data::Offset;
@@ -29,6 +30,7 @@ pub struct TaskJob {
     pub(super) physical: Arc<PhysicalPlan>,
     pub(super) config: Arc<Config>,
     pub(super) incarnation: u64,
+    pub(super) copy: Option<Arc<CopyHandle>>,
 }
 
 pub struct RestoredTask {
@@ -66,18 +68,32 @@ impl TaskJob {
         let began = port.now();
         let stop = self.interrupted();
         let log = StateLog::new(port, &config.group, &stop);
-        let (Found::State(stored), state_end) = log.settled_state(*number, Some(self.layout)).await? else {
-            return Ok(None);
+        let mut copy = match &self.copy {
+            Some(handle) => handle.take(port, &stop).await?,
+            None => None,
         };
+        let state_end = log.await_earlier_owners(*number).await?;
+        if let Some(behind) = copy {
+            copy = behind.catch_up(port, &log).await?;
+        }
         let options = config.task_options(self.incarnation);
         let asked_emit_from = options.emit_from;
-        let (mut task, from) = log.rebuild(&self.physical, *number, options, *stored).await?;
+        let is_from_copy = copy.is_some();
+        let (mut task, from) = match copy {
+            Some(copy) => log.finish_rebuilding(*number, copy.replay).await?,
+            None => {
+                let Found::State(stored) = log.state(*number, Some(self.layout)).await? else { return Ok(None) };
+                log.rebuild(&self.physical, *number, options, *stored).await?
+            }
+        };
 
         if *number == 0 && config.emit_from.is_some() && task.emit_from() != asked_emit_from {
             tracing::info!("--emit-from is kept from the group's first start, so this one has no effect");
         }
         if from.is_first_start() {
             tracing::info!("task {number} started");
+        } else if is_from_copy {
+            tracing::info!("task {number} restored from this standby's copy in {:.2?}", port.since(began));
         } else {
             tracing::info!("task {number} restored from {from} in {:.2?}", port.since(began));
         }

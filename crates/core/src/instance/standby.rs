@@ -2,7 +2,8 @@
 
 use super::lifecycle::Deployment;
 use super::membership::Member;
-use super::{AdminEffect, Instance, POLL_EVERY, RunError};
+use super::warm_copy::{CopyHandle, FollowJob};
+use super::{AdminEffect, Effect, Instance, POLL_EVERY, RunError};
 use crate::task::Activity;
 use std::time::Duration;
 
@@ -30,9 +31,9 @@ fn member_state(is_settled: bool, lasted: Duration, tasks: usize, has_had_tasks:
     }
 }
 
-#[derive(PartialEq, Eq)]
 pub(super) enum Wait {
-    HasTasks,
+    /// With the copy of the only task, if it has kept one.
+    HasTasks(Option<CopyHandle>),
     /// This member would never be given a task, so a new one must join.
     MustRejoin,
 }
@@ -47,6 +48,7 @@ pub(super) async fn wait_for_tasks(
     let group = &instance.config.group;
     let tasks = deployment.layout.tasks;
     let mut reported = None;
+    let mut copy = None;
     let mut was_settled = false;
     let mut changed_at = port.now();
     let mut looked_at = port.now();
@@ -58,7 +60,7 @@ pub(super) async fn wait_for_tasks(
             return Ok(Wait::MustRejoin);
         }
         if !deployment.tasks_of(member).is_empty() {
-            return Ok(Wait::HasTasks);
+            return Ok(Wait::HasTasks(copy));
         }
         if member.is_settled != was_settled {
             was_settled = member.is_settled;
@@ -75,6 +77,18 @@ pub(super) async fn wait_for_tasks(
                      when one stops. To give it a share, stop the group and raise that number with `inphase rescale --tasks`"
                 );
             }
+        }
+        if let Some(limit) = instance.config.execution.reached_memory_limit() {
+            let mebibytes = limit >> 20;
+            let why = format!("memory is nearly at its limit of {mebibytes} MiB (--max-memory, or the cgroup's)");
+            return Err(anyhow::anyhow!("{why}, so this standby could take no task. Allow it more").into());
+        }
+        // With several tasks, it cannot know which it will be given.
+        if state == MemberState::Standby && tasks == 1 && copy.is_none() {
+            let Deployment { layout, physical, .. } = deployment;
+            let (job, handle) = FollowJob::new(*layout, physical.clone(), instance.config.clone(), instance.random());
+            port.emit(Effect::Follow(job));
+            copy = Some(handle);
         }
         if port.since(looked_at) >= LOOK_FOR_TOPIC_EVERY {
             match port.ask(|reply| AdminEffect::TopicExists(deployment.task_topic.clone(), reply)).await {

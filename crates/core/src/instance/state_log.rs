@@ -95,18 +95,24 @@ impl<'a, Effect: From<ReadEffect>, Event> StateLog<'a, Effect, Event> {
         Self { port, stop, topic: topics::state_topic(group) }
     }
 
-    fn partition(&self, task: usize) -> TopicPartition {
+    pub fn partition(&self, task: usize) -> TopicPartition {
         (self.topic.clone(), task as i32)
     }
 
     /// A task's state once no earlier owner can add to it, and where its partition ends.
     pub async fn settled_state(&self, task: usize, wanted: Option<Layout>) -> Result<(Found, Offset), RunError> {
+        let end = self.await_earlier_owners(task).await?;
+        Ok((self.state(task, wanted).await?, end))
+    }
+
+    /// Waits until none can add to the task's partition, and gives where that ends.
+    pub async fn await_earlier_owners(&self, task: usize) -> Result<Offset, RunError> {
         let partition = self.partition(task);
         // A transaction that is past the fence may have no record in the partition yet. Only its offset shows it.
         self.await_group_offsets(std::slice::from_ref(&partition)).await?;
         // Its end reaches the partitions one by one, so the offsets' may have it before the state's does.
         let end = self.await_stable_end(&partition).await?;
-        Ok((self.state(task, wanted).await?, end))
+        Ok(end)
     }
 
     async fn await_group_offsets(&self, partitions: &[TopicPartition]) -> Result<Vec<Option<Offset>>, RunError> {
@@ -171,7 +177,7 @@ impl<'a, Effect: From<ReadEffect>, Event> StateLog<'a, Effect, Event> {
     }
 
     /// A task's partition as it now stands, unless it is of another layout than `wanted`.
-    async fn state(&self, task: usize, wanted: Option<Layout>) -> Result<Found, RunError> {
+    pub async fn state(&self, task: usize, wanted: Option<Layout>) -> Result<Found, RunError> {
         let partition = self.partition(task);
         loop {
             let tail = self.tail(&partition).await?;
@@ -179,7 +185,9 @@ impl<'a, Effect: From<ReadEffect>, Event> StateLog<'a, Effect, Event> {
             let start = if let Tail::Base(_, base) = tail { base.offset.clamp(start, end.max(start)) } else { start };
             let mut log = LogReader::new(tail);
             let mut progress = ProgressLog { task, step: "reading its state", told_at: self.port.now() };
+            let mut read_to = start;
             let push = |offset: Offset, value: &[u8]| {
+                read_to = offset + 1;
                 progress.show(self.port.now(), offset.since(start) as u64, end.since(start) as u64);
                 log.push(value)
             };
@@ -192,7 +200,7 @@ impl<'a, Effect: From<ReadEffect>, Event> StateLog<'a, Effect, Event> {
                 return Ok(Found::Superseded);
             }
             let damage = match log.finish() {
-                Ok(Some(stored)) => return Ok(Found::State(Box::new(stored))),
+                Ok(Some(stored)) => return Ok(Found::State(Box::new(stored.having_read_to(read_to)))),
                 Ok(None) if start == Offset::ZERO && wanted.is_none() => return Ok(Found::Nothing),
                 Ok(None) => Damage::new(
                     &self.topic,
@@ -286,7 +294,12 @@ impl<'a, Effect: From<ReadEffect>, Event> StateLog<'a, Effect, Event> {
         options: TaskOptions,
         stored: StoredState,
     ) -> Result<(Task, Restored), RunError> {
-        let (task, restored) = self.replay(physical, number, options, stored, None).await?;
+        let replay = self.replay(physical, number, options, stored, None).await?;
+        self.finish_rebuilding(number, replay).await
+    }
+
+    pub async fn finish_rebuilding(&self, number: usize, replay: JournalReplay) -> Result<(Task, Restored), RunError> {
+        let (task, restored) = replay.finish().map_err(|what| Damage::corrupt(&self.topic, number, what))?;
         if restored.has_diverged {
             tracing::warn!(
                 "the journal of task {number} now gives other output than when it was written, as it can after an \
@@ -316,21 +329,23 @@ impl<'a, Effect: From<ReadEffect>, Event> StateLog<'a, Effect, Event> {
         uncommitted.iter().try_for_each(|record| log.push(&record.0)).map_err(damage)?;
         let stored = log.finish().map_err(damage)?.and_then(|stored| stored.up_to(last_marker));
         let stored = stored.ok_or_else(|| damage(Corrupt::new("less of its journal than was written")))?;
-        Ok(self.replay(physical, number, options, stored, stop_at).await?.0)
+        Ok(self.replay(physical, number, options, stored, stop_at).await?.finish().map_err(damage)?.0)
     }
 
-    async fn replay(
+    /// Loads the snapshot, and replays every entry.
+    pub async fn replay(
         &self,
         physical: &Arc<PhysicalPlan>,
         number: usize,
         options: TaskOptions,
         stored: StoredState,
         stop_at: Option<Phase>,
-    ) -> Result<(Task, Restored), RunError> {
+    ) -> Result<JournalReplay, RunError> {
         let damage = |what| Damage::corrupt(&self.topic, number, what);
         let mut progress = ProgressLog { task: number, step: "replaying its journal", told_at: self.port.now() };
         let mut replay = JournalReplay::begin_up_to(physical, number, options, stored, stop_at).map_err(damage)?;
         while !replay.is_done() {
+            replay.check_memory()?;
             replay.replay_next().map_err(damage)?;
             // A long journal takes minutes, so the clock and the stop token are looked at after each entry.
             self.port.wait(Duration::ZERO).await;
@@ -338,7 +353,7 @@ impl<'a, Effect: From<ReadEffect>, Event> StateLog<'a, Effect, Event> {
             let (done, all) = replay.progress();
             progress.show(self.port.now(), done as u64, all as u64);
         }
-        Ok(replay.finish().map_err(damage)?)
+        Ok(replay)
     }
 
     /// The state alone says where to read. Whoever has moved the group's offsets expects otherwise.

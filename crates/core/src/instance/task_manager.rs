@@ -5,6 +5,7 @@ use super::lifecycle::Deployment;
 use super::membership::Member;
 use super::transaction::Producer;
 use super::truncator::LogTruncator;
+use super::warm_copy::CopyHandle;
 use super::{
     AssignmentEpoch, CancelToken, Damage, Effect, Event, Instance, JobId, Outcome, POLL_EVERY, RunError, StateOffsets,
     TaskCommit, TaskEvent, TaskExit, TaskJob, TransactionId,
@@ -100,6 +101,8 @@ struct TaskManager<'a> {
     producer: &'a Producer<'a>,
     truncator: LogTruncator<'a>,
     tasks: BTreeMap<usize, TaskHandle>,
+    /// For the first task that starts.
+    copy: Option<CopyHandle>,
     /// Is cancelled by a stop, or when a task has seen the whole group's drain complete.
     finish: CancelToken,
     in_flight: Option<InFlightTransaction>,
@@ -116,6 +119,7 @@ pub(super) async fn run_tasks(
     deployment: &Deployment,
     member: &mut Member<'_>,
     producer: &Producer<'_>,
+    copy: Option<CopyHandle>,
 ) -> Result<End, RunError> {
     let mut manager = TaskManager {
         instance,
@@ -123,6 +127,7 @@ pub(super) async fn run_tasks(
         producer,
         truncator: LogTruncator::new(instance),
         tasks: BTreeMap::new(),
+        copy,
         finish: CancelToken::any_of(&[&instance.stop]),
         in_flight: None,
         retry_at: instance.port.now(),
@@ -203,6 +208,7 @@ impl TaskManager<'_> {
             physical: self.deployment.physical.clone(),
             config: self.instance.config.clone(),
             incarnation: self.instance.random(),
+            copy: self.copy.take().map(Arc::new),
         }));
         let handle =
             TaskHandle { job, epoch, abandon, state_end: None, uncommitted: None, snapshot: None, suspected: None };

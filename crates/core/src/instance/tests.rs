@@ -31,7 +31,8 @@ pub fn config(plan: &Arc<Plan>) -> Config {
         checkpoint_interval: Nanos::from_millis(500),
         // So that snapshots are frequent, and take several commits.
         min_journal_bytes: 1500,
-        chunks_per_commit: 1,
+        max_replay: Nanos::MAX,
+        slice_bytes: 100,
         correct_within: Nanos::from_secs(3600),
         max_history_bytes: u64::MAX,
         execution: serial(),

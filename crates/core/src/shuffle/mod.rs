@@ -85,7 +85,8 @@ impl Exchange {
         let time = InputTime::held_at(frontier);
         let frontiers = vec![resume_at; physical.stages.len()];
         let correction = CorrectionReport::first(resume_at);
-        let report = ProgressReport { promised: frontier, frontiers, time, drain: None, correction };
+        let report =
+            ProgressReport { promised: frontier, frontiers, time, drain: None, correction, next_work: Phase::MIN };
         Self {
             physical: physical.clone(),
             task,

@@ -67,8 +67,29 @@ impl Exchange {
         frontiers: Vec<Phase>,
         drain: Option<Arc<Drain>>,
         correction: CorrectionReport,
+        next_work: Phase,
     ) -> ProgressReport {
-        ProgressReport { promised: self.promised, frontiers, time: self.time, drain, correction }
+        ProgressReport { promised: self.promised, frontiers, time: self.time, drain, correction, next_work }
+    }
+
+    pub fn next_work_of_others(&self) -> Phase {
+        let others = self.reports().enumerate().filter(|(task, _)| *task != self.task);
+        others.map(|(_, report)| report.next_work).min().unwrap_or(Phase::MAX)
+    }
+
+    /// The first phase that would be open if this task's partitions alone held time back. `front` is the group's.
+    pub fn furthest_closing(&self, front: Option<Nanos>) -> Phase {
+        InputTime { front, ..self.time }.closed_to(self.physical.plan.topology.phase, None).max(self.promised)
+    }
+
+    /// Whether the report says what the last one did, but for a later time.
+    pub fn has_only_time_passed(&self, report: &ProgressReport) -> bool {
+        let timeless = |ProgressReport { time, correction, next_work, .. }: &ProgressReport| {
+            let InputTime { held_at, idle, newest, front, sources_with_records, .. } = *time;
+            let input = (held_at.is_some(), idle.is_some(), newest, front, sources_with_records);
+            (input, correction.revision, correction.step, correction.has_overdue, *next_work)
+        };
+        self.told.as_ref().is_some_and(|told| timeless(told) == timeless(report) && told.drain == report.drain)
     }
 
     /// The first phase for which something may still be sent to the stage.

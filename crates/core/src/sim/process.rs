@@ -31,6 +31,7 @@ enum Work {
     Recall(TaskJob, Box<TaskLoop>, Box<Job<ReadEffect, Task>>),
     Transact(Box<Writing>),
     Settle(Job<ReadEffect, Option<NewLayout>>),
+    Follow(Job<ReadEffect, ()>),
     Trim(Vec<(TopicPartition, Offset)>),
 }
 
@@ -178,6 +179,7 @@ impl Process {
                 }
             }
             Effect::Settle(job) => self.spawn(Work::Settle(job.into_machine(now)), network),
+            Effect::Follow(job) => self.spawn(Work::Follow(job.into_machine(now)), network),
             Effect::ForgetTask(_) | Effect::Report(_) => {}
         }
         if is_request { network.latency() } else { Duration::ZERO }
@@ -260,6 +262,11 @@ impl Process {
             Work::Settle(mut machine) => match step_reading(&mut machine, network) {
                 Progress::Pause(pause) => return Some((Work::Settle(machine), pause)),
                 Progress::Done(result) => Event::Settled(result),
+            },
+            Work::Follow(mut machine) => match step_reading(&mut machine, network) {
+                Progress::Pause(Duration::ZERO) => return Some((Work::Follow(machine), Duration::ZERO)),
+                Progress::Pause(pause) => return Some((Work::Follow(machine), pause + network.up_to(100))),
+                Progress::Done(_) => return None,
             },
             Work::Trim(ends) => {
                 for (partition, end) in ends {

@@ -6,14 +6,16 @@
 
 use super::backlog::{Backlog, MAX_COMMIT_ROWS};
 use super::correction::Reach;
+use super::moved::Written;
+use super::snapshot_schedule::{SinceSnapshot, SnapshotCause};
 use super::stage_run::StageOutput;
-use super::{DeadLetter, Restored, TaskOptions};
+use super::{DeadLetter, TaskOptions};
 use crate::checkpoint::{
-    Base, EntryEnd, EntryOutline, EntryWriter, Layout, Manifest, OutputDigest, Rewind, Section, SnapshotPlace,
-    StateRecord, Upload, Withdrawn,
+    Base, EntryEnd, EntryOutline, EntryWriter, Layout, MAX_PART_BYTES, Manifest, OutputDigest, Rewind, Section,
+    SnapshotPlace, StateRecord, Upload, Withdrawn,
 };
 use crate::data::{Nanos, Offset, Phase, PhasedBatch};
-use crate::dataflow::{SinkBatch, View};
+use crate::dataflow::{Saving, SinkBatch, View};
 use crate::plan::stages::{PhysicalPlan, StageId};
 use crate::shuffle::{Exchange, Outgoing};
 use std::collections::VecDeque;
@@ -23,15 +25,17 @@ use std::sync::Arc;
 pub const MUCH_OUTPUT: usize = 50_000;
 /// Bytes of journal, messages and dead letters that call for a marker at once, and stop all reading meanwhile.
 pub const MANY_BYTES: usize = 4 << 20;
-/// A restore should not have to read more entries than this, nor compute more rows.
-const MAX_ENTRIES: u64 = 20_000;
-const MAX_REPLAYED_ROWS: u64 = 200_000_000;
+/// A snapshot of more takes too long for a stop to wait for it.
+const MAX_LAST_SNAPSHOT_BYTES: usize = 64 << 20;
 
 #[derive(Debug, Clone, Copy)]
 pub struct CheckpointPolicy {
     /// A journal smaller than this is never worth a snapshot, however small the state.
     pub min_journal_bytes: usize,
-    pub chunks_per_commit: usize,
+    /// A restore computes again all that was computed since the snapshot. So one is due after this much.
+    pub max_replay: Nanos,
+    /// About how much of a snapshot is saved and sent with one commit.
+    pub slice_bytes: usize,
     /// Different for every task that is ever started, to name its snapshots.
     pub incarnation: u64,
     /// A correction reaches back through this much running time. Zero allows none.
@@ -79,9 +83,10 @@ pub struct Cut {
     pub end: EntryEnd,
     pub outgoing: Option<Outgoing>,
     pub is_correcting: bool,
+    pub saving: Option<Saving>,
     /// No correction will go back before this phase.
     pub final_to: Phase,
-    pub snapshot: Option<SnapshotCut>,
+    pub snapshot: Option<(SnapshotCut, SnapshotCause)>,
 }
 
 /// What a snapshot holds besides the state of the graphs.
@@ -98,14 +103,11 @@ struct Marker {
     corrected: Option<Vec<SinkBatch>>,
 }
 
-/// What a restore would have to replay.
-#[derive(Default)]
-pub struct SinceSnapshot {
-    pub snapshot_bytes: usize,
-    pub journal_bytes: usize,
-    entries: u64,
-    /// How many rows had ever been computed when the snapshot was taken.
-    rows_at_snapshot: u64,
+/// A snapshot that is going out, a slice with each commit, so that output keeps flowing.
+struct OngoingSnapshot {
+    upload: Upload,
+    base: Base,
+    cause: SnapshotCause,
 }
 
 pub struct Checkpoints {
@@ -122,8 +124,9 @@ pub struct Checkpoints {
     in_graph: VecDeque<Marker>,
     ready: VecDeque<Commit>,
     pub backlog: Backlog,
-    /// A snapshot goes out a few chunks with each commit, so that output keeps flowing.
-    upload: Option<(Upload, Base)>,
+    ongoing: Option<OngoingSnapshot>,
+    written: Written,
+    has_just_written: bool,
     /// As of the last marker that has left the graphs.
     is_correcting: bool,
     pub reach: Reach,
@@ -159,19 +162,20 @@ impl Checkpoints {
             in_graph: VecDeque::new(),
             ready: VecDeque::new(),
             backlog: Backlog::default(),
-            upload: None,
+            ongoing: None,
+            written: Written::default(),
+            has_just_written: false,
             is_correcting: false,
             reach: Reach::new(options.checkpoints),
             state_end: Offset::ZERO,
         }
     }
 
-    /// Goes on from a snapshot of this marker and size, and the journal after it.
-    pub fn resume(&mut self, marker: u64, snapshot_bytes: usize, restored: Restored) {
-        let entries = restored.journal_entries as u64;
-        self.last_marker = marker.saturating_add(entries);
-        self.since_snapshot =
-            SinceSnapshot { snapshot_bytes, journal_bytes: restored.journal_bytes, entries, rows_at_snapshot: 0 };
+    /// Goes on from this marker.
+    pub fn resume(&mut self, marker: u64, since_snapshot: SinceSnapshot) {
+        self.last_marker = marker;
+        self.reach.note_snapshot_bytes(since_snapshot.snapshot_bytes);
+        self.since_snapshot = since_snapshot;
     }
 
     pub fn last_marker(&self) -> u64 {
@@ -235,13 +239,37 @@ impl Checkpoints {
         !self.in_graph.is_empty() || !self.ready.is_empty()
     }
 
+    /// Whether the last commit had sink records.
+    pub fn has_just_written(&self) -> bool {
+        self.has_just_written
+    }
+
     pub fn has_backlog(&self) -> bool {
         self.backlog.rows() > 0
     }
 
     /// Whether a snapshot or the backlog needs more commits.
     pub fn needs_more_commits(&self) -> bool {
-        self.upload.as_ref().is_some_and(|(upload, _)| upload.has_chunks()) || self.has_backlog()
+        let has_more = |OngoingSnapshot { upload, .. }: &OngoingSnapshot| upload.has_chunks() || upload.is_partial;
+        self.ongoing.as_ref().is_some_and(has_more) || self.has_backlog()
+    }
+
+    pub fn has_large_state(&self) -> bool {
+        let so_far = self.ongoing.as_ref().map_or(0, |ongoing| ongoing.upload.bytes);
+        self.since_snapshot.snapshot_bytes.max(so_far) > MAX_LAST_SNAPSHOT_BYTES
+    }
+
+    /// For a task that is stopping. What has been sent of a snapshot is then as if the task had crashed.
+    pub fn give_up_snapshots(&mut self) {
+        self.ongoing = None;
+        for marker in &mut self.in_graph {
+            marker.cut.snapshot = None;
+        }
+    }
+
+    /// Whether the clock has passed a multiple of `period` since the last marker.
+    pub fn is_in_new_period(&self, now: Nanos, period: Nanos) -> bool {
+        self.marked_at.is_none_or(|at| at.0.div_euclid(period.0) != now.0.div_euclid(period.0))
     }
 
     /// The absolute value, so that a clock that was set back stops no commits.
@@ -258,27 +286,34 @@ impl Checkpoints {
     }
 
     /// Counts the next marker's entry in, and decides whether it takes a snapshot. Without a `kind` it takes none.
-    pub fn takes_snapshot(&mut self, kind: Option<MarkerKind>, rows_computed: impl FnOnce() -> u64) -> bool {
-        let Some(policy) = self.policy else { return false };
-        let rows_computed = rows_computed();
-        let since = &mut self.since_snapshot;
-        since.journal_bytes += self.unmarked.journal.len();
-        since.entries += 1;
-        let is_due = since.journal_bytes >= policy.min_journal_bytes.max(2 * since.snapshot_bytes)
-            || since.entries >= MAX_ENTRIES
-            || rows_computed.saturating_sub(since.rows_at_snapshot) >= MAX_REPLAYED_ROWS;
-        let is_busy = self.upload.is_some() || self.in_graph.iter().any(|marker| marker.cut.snapshot.is_some());
-        let takes_one = kind.is_some_and(|kind| kind == MarkerKind::Snapshot || (is_due && !is_busy));
-        if takes_one {
-            since.journal_bytes = 0;
-            since.entries = 0;
-            since.rows_at_snapshot = rows_computed;
+    /// `computed` is how long the graphs have ever been at work.
+    pub fn takes_snapshot(&mut self, kind: Option<MarkerKind>, computed: Nanos) -> Option<SnapshotCause> {
+        let policy = self.policy?;
+        self.since_snapshot.add_entry(self.unmarked.journal.len());
+        let is_busy = self.ongoing.is_some() || self.in_graph.iter().any(|marker| marker.cut.snapshot.is_some());
+        let cause = match kind? {
+            MarkerKind::Snapshot => SnapshotCause::Asked,
+            MarkerKind::Routine => self.since_snapshot.due(&policy, computed).filter(|_| !is_busy)?,
+        };
+        self.since_snapshot.begin_anew(computed);
+        Some(cause)
+    }
+
+    /// What the next marker is to ask of the graphs.
+    pub fn saving(&self, takes_snapshot: bool) -> Option<Saving> {
+        let slice_bytes = self.policy?.slice_bytes;
+        if takes_snapshot {
+            return Some(Saving::FirstSlice(slice_bytes));
         }
-        takes_one
+        // Behind a marker that begins another snapshot, a slice would be of that one.
+        let is_superseded = self.in_graph.iter().any(|marker| marker.cut.snapshot.is_some());
+        let upload = &self.ongoing.as_ref().filter(|_| !is_superseded)?.upload;
+        upload.is_partial.then(|| Saving::NextSlice(slice_bytes.saturating_sub(upload.waiting_bytes())))
     }
 
     /// A marker enters the graphs.
     pub fn begin_marker(&mut self, mut cut: Cut, now: Nanos) {
+        self.written.thin_group_offsets(&mut cut.commit.offsets, now);
         let unmarked = &mut self.unmarked;
         cut.commit.dead_letters = std::mem::take(&mut unmarked.dead_letters);
         cut.commit.first_read_at = unmarked.first_read_at.take();
@@ -295,16 +330,17 @@ impl Checkpoints {
     /// The oldest marker has left every graph, and becomes a commit. `outputs` are by stage.
     pub fn finish_marker(&mut self, outputs: Vec<StageOutput>, exchange: Option<&mut Exchange>) {
         let Some(Marker { number, mut journal, cut, corrected }) = self.in_graph.pop_front() else { return };
-        let Cut { mut commit, mut end, outgoing, is_correcting, final_to, snapshot } = cut;
+        let Cut { mut commit, mut end, outgoing, is_correcting, saving, final_to, snapshot } = cut;
         let ends_correction = corrected.is_some();
         commit.written = corrected.unwrap_or_default();
         let mut exported = Vec::new();
         let mut state = Vec::new();
+        let is_partial = outputs.iter().any(|output| output.state.is_partial);
         for (stage, output) in outputs.into_iter().enumerate() {
             commit.views.extend(output.views.into_iter().map(|view| (stage, view)));
             commit.written.extend(output.written);
             exported.extend(output.exported);
-            state.push(output.state);
+            state.push(output.state.sections);
         }
         let can_be_replayed = self.policy.is_some() && !is_correcting && !ends_correction;
         end.digest = can_be_replayed.then(|| OutputDigest::of(&commit.written, &exported));
@@ -321,32 +357,42 @@ impl Checkpoints {
             self.is_correcting = is_correcting;
             self.reach.journal_bytes = self.reach.journal_bytes.saturating_add(journal.len() as u64);
             if let Some(Rewind { to, .. }) = end.rewind {
-                self.upload = None;
+                self.ongoing = None;
                 self.reach.go_back_to(to);
             }
-            if let Some(snapshot) = snapshot {
-                let (upload, base) = self.snapshot(number, &end, snapshot, state);
-                self.since_snapshot.snapshot_bytes = upload.bytes;
-                self.upload = Some((upload, base));
+            if let Some((snapshot, cause)) = snapshot {
+                let (mut upload, base) = self.snapshot(number, &end, snapshot, state);
+                upload.is_partial = is_partial;
+                self.ongoing = Some(OngoingSnapshot { upload, base, cause });
                 commit.begins_snapshot = true;
+            } else if let (Some(Saving::NextSlice(_)), Some(OngoingSnapshot { upload, .. })) =
+                (saving, &mut self.ongoing)
+            {
+                upload.add(state);
+                upload.is_partial = is_partial;
             }
-            self.continue_upload(&mut commit, policy.chunks_per_commit);
+            self.continue_upload(&mut commit, policy.slice_bytes.div_ceil(MAX_PART_BYTES) + 1);
             self.reach.release_before(final_to);
             commit.state_offset = Some(self.reach.first_base().place.offset);
             commit.state.splice(..0, self.entry(number, &mut journal, end));
         }
+        self.has_just_written = !commit.written.is_empty();
         self.ready.push_back(commit);
     }
 
-    fn entry(&mut self, marker: u64, journal: &mut EntryWriter, end: EntryEnd) -> Vec<StateRecord> {
+    fn entry(&mut self, marker: u64, journal: &mut EntryWriter, mut end: EntryEnd) -> Vec<StateRecord> {
+        self.written.thin_reading(&mut end.progress.reading);
         let outline = EntryOutline {
             base: self.reach.last_base().place,
             rewound_to: end.rewind.as_ref().map(|rewind| rewind.to),
             is_correcting: self.is_correcting,
+            lacks_offsets: end.progress.reading.is_partial,
         };
         let Reach { ran_for, journal_bytes, .. } = self.reach;
         let end = EntryEnd { ran_for, journal_bytes, history: self.reach.take_changed(), ..end };
-        StateRecord::journal(self.layout, marker, outline, &journal.finish(&end))
+        let bytes = journal.finish(&end);
+        self.written.note_entry(bytes.len());
+        StateRecord::journal(self.layout, marker, outline, &bytes)
     }
 
     /// Leaves the commit with as many sink records as one transaction can take, the oldest first.
@@ -360,16 +406,22 @@ impl Checkpoints {
     }
 
     fn continue_upload(&mut self, commit: &mut Commit, chunks: usize) {
-        if let Some((upload, _)) = &mut self.upload {
+        if let Some(OngoingSnapshot { upload, .. }) = &mut self.ongoing {
             commit.state.extend(std::iter::from_fn(|| upload.has_chunks().then(|| upload.next())?).take(chunks));
         }
         // A restore starts from the manifest. Only from earlier could it find the backlog, or a correction's old output.
-        let may_end = !self.has_backlog() && !self.is_correcting;
-        if let Some((manifest, base)) = self.upload.take_if(|(upload, _)| !upload.has_chunks() && may_end) {
-            commit.state.extend(manifest);
-            commit.ends_snapshot = true;
-            self.reach.add_base(base);
+        let may_end = !self.needs_more_commits() && !self.is_correcting;
+        let Some(OngoingSnapshot { upload, mut base, cause }) = self.ongoing.take_if(|_| may_end) else { return };
+        self.since_snapshot.snapshot_bytes = upload.bytes;
+        self.reach.note_snapshot_bytes(upload.bytes);
+        // Any other is small beside its journal. These could fill the topic, so they count as part of it.
+        if cause == SnapshotCause::ReplayTime {
+            self.reach.journal_bytes = self.reach.journal_bytes.saturating_add(upload.bytes as u64);
+            base.journal_bytes = base.journal_bytes.saturating_add(upload.bytes as u64);
         }
+        commit.state.extend(upload);
+        commit.ends_snapshot = true;
+        self.reach.add_base(base);
     }
 
     /// `at` is the end of the marker's entry, and `state` is by stage.
@@ -408,7 +460,7 @@ impl Checkpoints {
         let numbers = self.in_graph.iter().rev().map(|marker| marker.number);
         assert!(numbers.zip((0..=self.last_marker).rev()).all(|(number, expected)| number == expected));
         assert_eq!(self.unmarked.dead_letter_bytes, payload_bytes(&self.unmarked.dead_letters));
-        let has_manifest_due = self.upload.as_ref().is_some_and(|(upload, _)| !upload.has_chunks());
-        assert!(!has_manifest_due || self.has_backlog() || self.is_correcting, "a manifest is held back");
+        let has_manifest_due = self.ongoing.is_some() && !self.needs_more_commits();
+        assert!(!has_manifest_due || self.is_correcting, "a manifest is held back");
     }
 }

@@ -32,12 +32,7 @@ impl Task {
     pub(super) fn repair(&mut self, repair: &Repair) -> Result<(), Corrupt> {
         for stage in self.stages.iter_mut() {
             let sections = stage.save();
-            stage.load(
-                &Sections::of(&sections),
-                Vec::new(),
-                &self.sources.inputs.timeline,
-                Origin::Diverged(repair),
-            )?;
+            stage.load(Sections::of(&sections), Vec::new(), &self.sources.inputs.timeline, Origin::Diverged(repair))?;
         }
         Ok(())
     }

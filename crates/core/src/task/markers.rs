@@ -10,6 +10,9 @@ use crate::shuffle::Exchange;
 /// An idle task still commits, or Kafka would let its transactional id and its offsets expire.
 const HEARTBEAT: Nanos = Nanos::from_secs(60);
 
+/// Sink records tend to be followed by more. Those take the journal along, and should not find a commit in their way.
+const AFTER_OUTPUT: Nanos = Nanos::from_millis(250);
+
 impl Task {
     /// Whether all reading must wait for a marker.
     pub fn is_full(&self) -> bool {
@@ -28,8 +31,9 @@ impl Task {
         if self.checkpoints.has_marker() {
             return false;
         }
-        let has_messages =
-            self.exchange.as_ref().zip(self.report()).is_some_and(|(exchange, report)| exchange.has_news(&report));
+        let has_messages = self.exchange.as_ref().zip(self.report()).is_some_and(|(exchange, report)| {
+            exchange.has_news(&report) && !self.may_keep_silent(exchange, &report, now)
+        });
         let is_urgent = self.stages.has_much_output()
             || self.is_full()
             || self.checkpoints.needs_more_commits()
@@ -39,8 +43,10 @@ impl Task {
             || (has_messages && self.exchange.as_ref().is_some_and(Exchange::is_waiting_for_room));
         let longest_wait = if self.stages.iter().any(StageRun::has_unmarked_sink_records) {
             interval / 10
-        } else if has_messages || self.checkpoints.has_unmarked_progress() || self.stages.output_rows() > 0 {
+        } else if has_messages || self.stages.output_rows() > 0 {
             interval
+        } else if self.checkpoints.has_unmarked_progress() {
+            if self.checkpoints.has_just_written() { interval.max(AFTER_OUTPUT) } else { interval }
         } else {
             HEARTBEAT.max(interval)
         };
@@ -53,24 +59,35 @@ impl Task {
         self.mark_with(kind, !self.corrections.is_correcting(), now);
     }
 
+    /// The marker after which the task stops. It takes a snapshot, unless that would take long or memory is short.
+    pub fn mark_last(&mut self, now: Nanos) {
+        let skips_snapshot = self.is_memory_short() || (self.checkpoints.has_large_state() && !self.is_drained());
+        if skips_snapshot {
+            self.checkpoints.give_up_snapshots();
+        }
+        self.mark_with(MarkerKind::Snapshot, !skips_snapshot && !self.corrections.is_correcting(), now);
+    }
+
     pub(super) fn mark_with(&mut self, kind: MarkerKind, allows_snapshot: bool, now: Nanos) {
         if self.is_drained() || (self.has_input_ended && self.exchange.is_some()) {
             self.sources.inputs.drained_to = self.first_open();
         }
         // A migration writes snapshots of its own.
         let kind = (allows_snapshot && self.settles_at.is_none()).then_some(kind);
-        let takes_snapshot = self.checkpoints.takes_snapshot(kind, || self.stages.rows_computed());
+        let cause = self.checkpoints.takes_snapshot(kind, self.stages.time_computed());
+        let saving = self.checkpoints.saving(cause.is_some());
         let cut = Cut {
             commit: self.commit_of_offsets(),
             end: self.entry_end(),
             is_correcting: self.corrections.is_correcting(),
             final_to: self.group_final_to(),
-            snapshot: takes_snapshot.then(|| self.snapshot_cut()),
+            saving,
+            snapshot: cause.map(|cause| (self.snapshot_cut(), cause)),
             outgoing: self.report().zip(self.exchange.as_mut()).map(|(report, exchange)| exchange.cut(report)),
         };
         self.checkpoints.begin_marker(cut, now);
         self.corrections.marked();
-        self.stages.mark(takes_snapshot);
+        self.stages.mark(saving);
     }
 
     fn snapshot_cut(&mut self) -> SnapshotCut {
@@ -118,6 +135,7 @@ impl Task {
             self.frontiers_to_report(),
             self.sources.drain.clone(),
             self.correction_report(),
+            self.next_work(),
         ))
     }
 

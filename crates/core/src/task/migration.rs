@@ -67,8 +67,15 @@ pub struct Settled {
 impl Settled {
     pub fn nothing(plan: &Arc<Plan>, emit_from: Phase) -> Self {
         let (topic_ids, offsets) = Default::default();
-        let reading =
-            Reading { drained_to: Phase::MIN, newest: None, front: None, moved_at: Nanos::ZERO, topic_ids, offsets };
+        let reading = Reading {
+            is_partial: false,
+            drained_to: Phase::MIN,
+            newest: None,
+            front: None,
+            moved_at: Nanos::ZERO,
+            topic_ids,
+            offsets,
+        };
         Self {
             plan: plan.clone(),
             epoch: None,
@@ -307,7 +314,7 @@ impl Settled {
             }
             for (task, share) in tasks.iter_mut().zip(shares) {
                 let slices = std::mem::take(&mut fed[id][task.number]);
-                for rows in task.stages[id].load(&Sections::of(&share), slices, &self.timeline, Origin::OtherLayout)? {
+                for rows in task.stages[id].load(Sections::of(&share), slices, &self.timeline, Origin::OtherLayout)? {
                     let edge = &physical.shuffle_edges[rows.edge];
                     let shares = share_out(&as_records(physical, task.number, rows), &edge.route, physical.tasks);
                     for (slices, share) in fed[edge.to].iter_mut().zip(shares) {

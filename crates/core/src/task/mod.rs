@@ -21,11 +21,15 @@ mod gauges;
 mod input;
 mod local_group;
 mod markers;
+mod memory;
 mod migration;
+mod moved;
 mod output;
 mod report;
+mod rest;
 mod restore;
 mod settling;
+mod snapshot_schedule;
 mod sources;
 mod stage_run;
 mod stages;
@@ -42,6 +46,7 @@ pub use counts::{Counts, LateCause, Leap, NodeCounts, Reason, SourceCounts};
 pub use gauges::{Gauges, PartitionGauges, WatermarkHolder};
 pub use input::IngestError;
 pub use local_group::LocalGroup;
+pub use memory::OutOfMemory;
 pub use migration::Settled;
 pub use output::Encoders;
 pub use report::{Activity, Committed, Report, TaskQuery};
@@ -105,6 +110,8 @@ pub struct Task {
     has_input_ended: bool,
     /// In a migration: the phase that it runs up to, whatever its partitions say.
     settles_at: Option<Phase>,
+    /// By the clock: since when no task of the group has had any work in sight.
+    calm_since: Option<Nanos>,
 }
 
 impl Task {
@@ -124,6 +131,7 @@ impl Task {
             group_time: InputTime::default(),
             has_input_ended: false,
             settles_at: None,
+            calm_since: None,
             options,
         }
     }
@@ -174,6 +182,7 @@ impl Task {
     pub fn advance(&mut self, now: Nanos) {
         let closed_to = self.settles_at.unwrap_or_else(|| self.close_phases(now));
         self.correct(now);
+        self.note_calm(now);
         if let Some(exchange) = &mut self.exchange {
             exchange.settle_credits();
         }

@@ -3,12 +3,13 @@
 //! A replay never goes back. It knows beforehand where the task will, and stops each stage there until it has come to
 //! that entry. So phases that were corrected run only once, with their last input.
 
-use super::{Task, TaskOptions, divergence};
+use super::snapshot_schedule::SinceSnapshot;
+use super::{OutOfMemory, Task, TaskOptions, divergence};
 use crate::checkpoint::{
     Corrupt, Entry, EntryEnd, OVERDUE, OutputDigest, Progress, Rewind, Snapshot, StoredEntry, StoredState,
     read_journal_entry,
 };
-use crate::data::{Phase, PhasedBatch};
+use crate::data::{Nanos, Phase, PhasedBatch};
 use crate::dataflow::{Event, Origin, Repair};
 use crate::plan::stages::{PhysicalPlan, StageId};
 use crate::time::Timeline;
@@ -50,6 +51,13 @@ pub struct JournalReplay {
     /// The last first.
     unplayed: Vec<(StoredEntry, Ahead)>,
     repair: Repair,
+    /// That of the last entry that it has been given.
+    last_marker: u64,
+    /// Whether that entry lies within a correction.
+    is_correcting: bool,
+    /// The marker of the newest snapshot that an entry has named, and what has been replayed since.
+    base_marker: u64,
+    since_snapshot: SinceSnapshot,
 }
 
 /// What follows from the entries from one on.
@@ -90,33 +98,68 @@ impl JournalReplay {
         physical: &Arc<PhysicalPlan>,
         number: usize,
         options: TaskOptions,
-        stored: StoredState,
+        mut stored: StoredState,
         stop_at: Option<Phase>,
     ) -> Result<Self, Corrupt> {
-        let manifest = &stored.manifest;
+        let manifest = stored.manifest.clone();
+        let snapshot_bytes = stored.snapshot_bytes();
         let options = TaskOptions { emit_from: manifest.emit_from, ..options };
         let mut task = Task::new(physical, number, manifest.layout.epoch, options);
-        task.load_snapshot(stored.snapshot(physical)?, stored.format)?;
+        task.load_snapshot(stored.take_snapshot(physical)?, stored.format)?;
         let rewinds = stored.journal.iter().filter_map(|entry| entry.outline.rewound_to).chain(stop_at);
         if rewinds.min().is_some_and(|phase| task.stages.iter().any(|stage| phase < stage.frontier)) {
             return Err(Corrupt::new("a correction from before its snapshot"));
         }
 
-        let snapshot_bytes = stored.snapshot_bytes();
         let restored = Restored {
             snapshot_bytes: (manifest.marker > 0).then_some(snapshot_bytes),
             journal_entries: stored.journal.len(),
             journal_bytes: stored.journal.iter().map(|entry| entry.bytes.len()).sum(),
             has_diverged: false,
         };
-        task.checkpoints.resume(manifest.marker, snapshot_bytes, restored);
+        let last_marker = manifest.marker.saturating_add(stored.journal.len() as u64);
+        let is_correcting = stored.journal.last().is_some_and(|entry| entry.outline.is_correcting);
         let with_ahead = |ahead: &mut Ahead, entry: StoredEntry| {
             *ahead = ahead.before(&entry);
             Some((entry, *ahead))
         };
         let end = stop_at.map_or(Ahead::END, |limit| Ahead { limit, has_rewind: true, is_correcting: false });
         let unplayed = stored.journal.into_iter().rev().scan(end, with_ahead).collect();
-        Ok(Self { task, restored, format: stored.format, unplayed, repair: Repair::default() })
+        Ok(Self {
+            task,
+            restored,
+            format: stored.format,
+            unplayed,
+            repair: Repair::default(),
+            last_marker,
+            is_correcting,
+            base_marker: manifest.marker,
+            since_snapshot: SinceSnapshot { snapshot_bytes, ..SinceSnapshot::default() },
+        })
+    }
+
+    /// Gives it the entry of one more marker, once it is done with those before. False if only a new replay can take
+    /// that: a correction must be known of from the start.
+    pub fn add(&mut self, marker: u64, format: u16, entry: StoredEntry) -> bool {
+        let is_plain = entry.outline.rewound_to.is_none() && !entry.outline.is_correcting && !self.is_correcting;
+        if !is_plain || !self.is_done() || format != self.format || Some(marker) != self.last_marker.checked_add(1) {
+            return false;
+        }
+        self.last_marker = marker;
+        self.restored.journal_entries += 1;
+        self.restored.journal_bytes += entry.bytes.len();
+        let ahead = Ahead::END.before(&entry);
+        self.unplayed.push((entry, ahead));
+        true
+    }
+
+    /// Of a snapshot that was written after its own.
+    pub fn note_snapshot_bytes(&mut self, bytes: usize) {
+        self.since_snapshot.snapshot_bytes = bytes;
+    }
+
+    pub fn check_memory(&mut self) -> Result<(), OutOfMemory> {
+        self.task.check_memory()
     }
 
     pub fn is_done(&self) -> bool {
@@ -124,7 +167,12 @@ impl JournalReplay {
     }
 
     pub fn replay_next(&mut self) -> Result<(), Corrupt> {
-        let Some((StoredEntry { bytes, .. }, ahead)) = self.unplayed.pop() else { return Ok(()) };
+        let Some((StoredEntry { bytes, outline }, ahead)) = self.unplayed.pop() else { return Ok(()) };
+        if outline.base.marker > self.base_marker {
+            self.base_marker = outline.base.marker;
+            self.since_snapshot.begin_anew(self.task.stages.time_computed());
+        }
+        self.since_snapshot.add_entry(bytes.len());
         let mut entry = read_journal_entry(&bytes, &self.task.physical, self.format)?;
         // Before a rewind, the stages are held back and do not give what they gave then.
         let stored = entry.ending.digest.take().filter(|_| !ahead.has_rewind);
@@ -142,6 +190,10 @@ impl JournalReplay {
 
     /// Only once every entry has been replayed.
     pub fn finish(mut self) -> Result<(Task, Restored), Corrupt> {
+        // The graphs' counts are about to start from zero.
+        self.since_snapshot.computed_at_snapshot =
+            Nanos::ZERO - (self.task.stages.time_computed() - self.since_snapshot.computed_at_snapshot);
+        self.task.checkpoints.resume(self.last_marker, self.since_snapshot);
         if self.repair.is_needed() {
             self.restored.has_diverged = true;
             self.task.repair(&self.repair)?;
@@ -155,10 +207,10 @@ impl JournalReplay {
 }
 
 impl Task {
-    fn load_snapshot(&mut self, snapshot: Snapshot<'_>, format: u16) -> Result<(), Corrupt> {
-        let open = read_journal_entry(snapshot.open, &self.physical, format)?;
+    fn load_snapshot(&mut self, snapshot: Snapshot, format: u16) -> Result<(), Corrupt> {
+        let open = read_journal_entry(&snapshot.open, &self.physical, format)?;
         for ((stage, &frontier), sections) in
-            self.stages.iter_mut().zip(&open.ending.progress.frontiers).zip(&snapshot.stages)
+            self.stages.iter_mut().zip(&open.ending.progress.frontiers).zip(snapshot.stages)
         {
             stage.frontier = frontier;
             stage.written_to = open.ending.correction.written_to;

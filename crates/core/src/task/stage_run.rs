@@ -4,7 +4,7 @@ use super::checkpoint::MUCH_OUTPUT;
 use super::correction::{Difference, Rerun};
 use crate::checkpoint::{Corrupt, Section, Sections};
 use crate::data::{BatchSlice, Phase};
-use crate::dataflow::{Engine, Event, Execution, Exported, MAX_IN_FLIGHT, Origin, SinkBatch, View};
+use crate::dataflow::{Engine, Event, Execution, Exported, MAX_IN_FLIGHT, Origin, SavedState, Saving, SinkBatch, View};
 use crate::plan::{Op, Plan};
 use crate::time::{OPEN_RECORDS_BUDGET, OpenPhases, Timeline};
 use std::collections::{BTreeSet, VecDeque};
@@ -12,6 +12,9 @@ use std::sync::Arc;
 
 /// Phases are closed this far ahead of the oldest in the graph, at most. A marker can enter only after them.
 const MAX_AHEAD: i64 = 2 * MAX_IN_FLIGHT as i64;
+
+/// Each phase that overlaps another takes a copy of the columns. So large levels have fewer phases in the graph at once.
+const MAX_OVERLAPPING_ROWS: usize = 400_000;
 
 /// What has left the graph between two markers.
 #[derive(Default)]
@@ -21,7 +24,7 @@ pub struct StageOutput {
     pub views: Vec<Arc<View>>,
     rows: usize,
     /// If the second marker asked for it.
-    pub state: Vec<Section>,
+    pub state: SavedState,
 }
 
 pub struct StageRun {
@@ -71,7 +74,7 @@ impl StageRun {
     /// Gives it a new engine, with this state as of its frontier. The other arguments are those of `Engine::restore`.
     pub fn load(
         &mut self,
-        sections: &Sections<'_>,
+        sections: Sections<'_>,
         slices: Vec<BatchSlice>,
         timeline: &Timeline,
         origin: Origin<'_>,
@@ -107,7 +110,7 @@ impl StageRun {
             let mut old = StageRun::new(&self.plan, self.execution.clone(), self.emit_from);
             old.frontier = self.frontier;
             old.open = self.open.clone();
-            old.load(&Sections::of(&self.save()), Vec::new(), timeline, Origin::Snapshot)?;
+            old.load(Sections::of(&self.save()), Vec::new(), timeline, Origin::Snapshot)?;
             rerun = Rerun::beside(old, &self.plan, timeline.clone(), end);
         }
         self.rerun = Some(Box::new(rerun));
@@ -133,6 +136,14 @@ impl StageRun {
     /// Whether anything is in its graph, or has left it and waits for a marker.
     pub fn is_busy(&self) -> bool {
         self.engine.load().is_busy || self.output_rows() > 0
+    }
+
+    /// It has nothing to do in any phase before this one.
+    pub fn next_work(&self) -> Phase {
+        match self.is_busy() || !self.wanted_views.is_empty() {
+            true => Phase::MIN,
+            false => self.open.first().into_iter().chain(self.engine.load().next_timer).min().unwrap_or(Phase::MAX),
+        }
     }
 
     /// Rows that wait for a marker.
@@ -184,7 +195,9 @@ impl StageRun {
         };
         let target = self.wanted_views.first().map_or(target, |&wanted| wanted.min(target));
         let next_work = load.oldest.or([self.open.first(), load.next_timer].into_iter().flatten().min());
-        let mut limit = next_work.map_or(target, |phase| target.min(phase.saturating_add(self.ahead)));
+        let overlapping_rows = if self.execution.pool.is_some() { load.rows.max(1) } else { 1 };
+        let ahead = self.ahead.min((MAX_OVERLAPPING_ROWS / overlapping_rows).max(1) as i64);
+        let mut limit = next_work.map_or(target, |phase| target.min(phase.saturating_add(ahead)));
         // A marker sent before any phase has closed lies at the very start of time, which is no place to go on from.
         if limit <= self.frontier || load.oldest == Some(Phase::MIN) || load.waiting_records >= OPEN_RECORDS_BUDGET {
             return false;
@@ -272,11 +285,11 @@ impl StageRun {
 
     /// Only while no marker is in the graph.
     pub fn save(&mut self) -> Vec<Section> {
-        self.engine.mark(true);
+        self.engine.mark(Some(Saving::Whole));
         while self.marked.is_empty() {
             self.engine.finish_oldest();
             self.collect();
         }
-        self.marked.pop_front().map(|marked| marked.state).unwrap_or_default()
+        self.marked.pop_front().map(|marked| marked.state.sections).unwrap_or_default()
     }
 }

@@ -4,7 +4,8 @@ use super::checkpoint::MUCH_OUTPUT;
 use super::stage_run::{StageOutput, StageRun};
 use super::{IngestError, TaskOptions};
 use crate::checkpoint::{Corrupt, EntryWriter};
-use crate::data::{Phase, PhasedBatch};
+use crate::data::{Nanos, Phase, PhasedBatch};
+use crate::dataflow::Saving;
 use crate::plan::stages::{PhysicalPlan, Stage, StageId};
 use std::ops::{Deref, DerefMut};
 
@@ -89,9 +90,9 @@ impl Stages {
         self.output_rows() >= MUCH_OUTPUT
     }
 
-    /// How many rows have ever been computed.
-    pub fn rows_computed(&self) -> u64 {
-        self.iter().flat_map(|stage| stage.engine.counts().0).map(|tally| tally.computed).sum()
+    /// How long their graphs have ever been at work. Zero if that is not measured.
+    pub fn time_computed(&self) -> Nanos {
+        Nanos(self.iter().flat_map(|stage| stage.engine.gauges().busy).sum::<u64>() as i64)
     }
 
     /// The records of every phase that has not run, as a journal entry.
@@ -106,9 +107,9 @@ impl Stages {
     }
 
     /// Sends a marker into every graph.
-    pub fn mark(&mut self, saves_state: bool) {
+    pub fn mark(&mut self, saving: Option<Saving>) {
         for stage in self.iter_mut() {
-            stage.engine.mark(saves_state);
+            stage.engine.mark(saving);
         }
     }
 

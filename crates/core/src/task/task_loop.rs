@@ -13,7 +13,7 @@ pub enum TaskEffect {
     Recall(Recall),
     /// There is nothing to do until more can be read, a commit is in, or a moment has passed.
     Sleep,
-    /// The last checkpoint is in.
+    /// The last checkpoint is in. `Task::check_memory` says whether the task has stopped for want of memory.
     Done,
 }
 
@@ -84,8 +84,8 @@ impl TaskLoop {
                 return TaskEffect::Commit(Box::new(commit));
             }
             match self.state {
-                State::Reading if self.is_finishing || self.task.is_drained() => {
-                    self.task.mark(MarkerKind::Snapshot, now);
+                State::Reading if self.is_finishing || self.task.is_drained() || self.task.is_memory_short() => {
+                    self.task.mark_last(now);
                     self.state = State::Closing;
                 }
                 State::Reading if self.task.is_rewinding() => {

@@ -265,6 +265,7 @@ impl Inputs {
             moved_at: self.moved_at,
             topic_ids: self.topic_ids.clone(),
             offsets: offsets.collect(),
+            is_partial: false,
         }
     }
 
@@ -273,8 +274,10 @@ impl Inputs {
         self.newest = progress.newest;
         self.front = progress.front;
         self.moved_at = progress.moved_at;
-        self.topic_ids.clone_from(&progress.topic_ids);
-        self.keep_partitions(|_| false);
+        if !progress.is_partial {
+            self.topic_ids.clone_from(&progress.topic_ids);
+            self.keep_partitions(|_| false);
+        }
         let plan = self.plan.clone();
         for stored @ &SourceOffset { source, partition, next_offset, .. } in &progress.offsets {
             let settings = &plan.topology.sources[source];

@@ -13,7 +13,8 @@ use inphase_core::checkpoint::TopicId;
 use inphase_core::data::Offset;
 use inphase_core::instance::topics::TopicPartition;
 use inphase_core::instance::{
-    AdminEffect, Effect, Event, GroupEffect, InstanceMachine, JobId, ProducerSpec, RunError, SettleJob, Step, TaskJob,
+    AdminEffect, Effect, Event, FollowJob, GroupEffect, InstanceMachine, JobId, ProducerSpec, RunError, SettleJob,
+    Step, TaskJob,
 };
 use inphase_core::task::Report;
 use std::collections::HashMap;
@@ -121,6 +122,7 @@ impl<'scope> InstanceDriver<'scope, '_> {
                 }
             }
             Effect::Settle(job) => self.settle(job)?,
+            Effect::Follow(job) => self.follow(job)?,
             Effect::Report(report) => (self.report)(report),
         }
         Ok(())
@@ -191,6 +193,15 @@ impl<'scope> InstanceDriver<'scope, '_> {
         self.spawn("migration".into(), move |inbox| {
             let mut log_reader = LogReader::new(context, job.stop.clone());
             inbox.send(Event::Settled(drive(job.into_machine(Instant::now()), |effect| log_reader.carry_out(effect))));
+        })?;
+        Ok(())
+    }
+
+    fn follow(&self, job: FollowJob) -> std::io::Result<()> {
+        let context = self.context;
+        self.spawn("standby".into(), move |_| {
+            let mut log_reader = LogReader::new(context, job.abandon.clone());
+            _ = drive(job.into_machine(Instant::now()), |effect| log_reader.carry_out(effect));
         })?;
         Ok(())
     }

@@ -5,7 +5,7 @@
 //! | the caller's | the instance's machine, and the group's member | `instance.rs` |
 //! | `task-N` | one task's restore and loop | `task.rs` |
 //! | `commit` | the transactions | `transactions/thread.rs` |
-//! | `migration`, `trim` | one job each | `instance.rs` |
+//! | `migration`, `standby`, `trim` | one job each | `instance.rs` |
 
 mod dry_run;
 mod instance;

@@ -164,7 +164,7 @@ impl<'a> TaskDriver<'a> {
                 }
                 TaskEffect::Recall(recall) => self.task_loop.recalled(self.output.recall(recall)?, clock::now()),
                 TaskEffect::Sleep => self.sleep(),
-                TaskEffect::Done => return Ok(Pause::Done),
+                TaskEffect::Done => return Ok(self.task_loop.task.check_memory().map(|()| Pause::Done)?),
             }
         }
     }

@@ -7,12 +7,13 @@ use crate::admin::describe::{self, GroupOffset};
 use crate::client::{Connection, Logger, REQUEST_TIMEOUT, code_of, explained, is_permanent, poll_past_logs, retry};
 use crate::settings::Settings;
 use anyhow::{Result, anyhow};
+use inphase_core::checkpoint::TopicId;
 use inphase_core::data::Offset;
 use inphase_core::format::{OwnedRecord, RawRecords};
 use inphase_core::instance::topics::TopicPartition;
 use inphase_core::instance::{CancelToken, Refusal, RunError};
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
-use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
 use rdkafka::{Offset as Position, TopicPartitionList};
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
@@ -56,8 +57,9 @@ pub struct Follower<'a> {
     /// It keeps the place.
     consumer: Connection<BaseConsumer<Logger>>,
     fetcher: Fetcher,
-    /// By partition.
+    /// By partition, as is the id that the topic had when each began.
     subscriptions: Vec<Subscription>,
+    topic_ids: Vec<TopicId>,
     /// By partition: the first offset that has not been dealt with.
     places: Vec<Offset>,
     /// The partitions whose history is still being read.
@@ -79,7 +81,7 @@ impl<'a> Follower<'a> {
         let cluster = Cluster::new(settings, &logger, stop)?;
         let fetcher = Fetcher::open(settings, &logger)?;
         let consumer = Connection::open(settings, &settings.reader(), logger)?;
-        let (subscriptions, places, behind, kept) = Default::default();
+        let (subscriptions, topic_ids, places, behind, kept) = Default::default();
         let mut this = Self {
             settings,
             stop,
@@ -90,6 +92,7 @@ impl<'a> Follower<'a> {
             consumer,
             fetcher,
             subscriptions,
+            topic_ids,
             places,
             behind,
             looked_at: Instant::now(),
@@ -177,6 +180,7 @@ impl<'a> Follower<'a> {
         let ends = retry(self.stop, "find where the topic ends", || self.cluster.edges(new, Position::End))?;
         let oldest = retry(self.stop, "find where the topic begins", || self.cluster.edges(new, Position::Beginning))?;
         let kept = self.kept_places(new)?;
+        self.topic_ids.resize(all.len(), self.cluster.await_topic_id(self.topic, self.stop)?);
         for (index, partition @ (topic, number)) in new.iter().enumerate() {
             let place = match kept[index].to_raw().filter(|&offset| offset >= 0).map(Offset) {
                 Some(offset) if offset > ends[index] => {
@@ -252,17 +256,24 @@ impl<'a> Follower<'a> {
     /// Goes on from where the partition's records now are.
     fn recover(&mut self, index: usize, fault: &Fault) -> Result<(), RunError> {
         let partition = self.subscriptions[index].partition().clone();
+        let position = self.subscriptions[index].position();
         let from = match *fault {
             Fault::Truncated(at) => at,
             Fault::OutOfRange => {
-                let oldest = || self.cluster.edges(std::slice::from_ref(&partition), Position::Beginning);
-                retry(self.stop, "find where the topic begins", oldest)?[0]
+                let edge = |which| KafkaResult::Ok(self.cluster.edges(std::slice::from_ref(&partition), which)?[0]);
+                let look =
+                    || Ok((self.cluster.topic_id(self.topic)?, edge(Position::Beginning)?, edge(Position::End)?));
+                let (id, begin, end) = retry(self.stop, "find where the topic begins", look)?;
+                let is_made_again = std::mem::replace(&mut self.topic_ids[index], id) != id;
+                if is_made_again { begin } else { position.min(end).max(begin) }
             }
-            Fault::Denied | Fault::Batch(..) => return Err(unreadable(&partition, fault).into()),
+            _ => return Err(unreadable(&partition, fault).into()),
         };
-        tracing::warn!("{}; going on from offset {from}", unreadable(&partition, fault));
+        if from != position {
+            tracing::warn!("{}; going on from offset {from}", unreadable(&partition, fault));
+        }
         // What has these offsets now has not been seen.
-        if from < self.subscriptions[index].position() {
+        if from < position {
             self.places[index] = from;
         }
         self.subscriptions[index] = self.fetcher.follow(&partition, from)?;

@@ -25,11 +25,13 @@ pub struct LogReader<'a> {
     fetcher: Option<Fetcher>,
     /// With the offset after the last record that it gave.
     subscription: Option<(Subscription, Offset)>,
+    /// The last answer about a stable end.
+    stable_end: Option<(TopicPartition, Offset)>,
 }
 
 impl<'a> LogReader<'a> {
     pub fn new(context: &'a Context<'a>, stop: CancelToken) -> Self {
-        Self { context, stop, consumer: None, fetcher: None, subscription: None }
+        Self { context, stop, consumer: None, fetcher: None, subscription: None, stable_end: None }
     }
 
     pub fn carry_out(&mut self, effect: ReadEffect) {
@@ -69,14 +71,14 @@ impl<'a> LogReader<'a> {
         })
     }
 
-    fn stable_range(&mut self, (topic, number): &TopicPartition) -> Result<Range<Offset>, RunError> {
+    fn stable_range(&mut self, partition @ (topic, number): &TopicPartition) -> Result<Range<Offset>, RunError> {
         let stop = self.stop.clone();
         let consumer = self.consumer()?;
-        retry(&stop, format_args!("find the offsets of `{topic}`"), || {
-            consumer
-                .fetch_watermarks(topic, *number, REQUEST_TIMEOUT)
-                .map(|(first, stable)| Offset(first)..Offset(stable))
-        })
+        let (first, stable) = retry(&stop, format_args!("find the offsets of `{topic}`"), || {
+            consumer.fetch_watermarks(topic, *number, REQUEST_TIMEOUT)
+        })?;
+        self.stable_end = Some((partition.clone(), Offset(stable)));
+        Ok(Offset(first)..Offset(stable))
     }
 
     fn true_ends(&self, partitions: &[TopicPartition]) -> Result<Vec<Offset>, RunError> {
@@ -93,19 +95,35 @@ impl<'a> LogReader<'a> {
     }
 
     fn fetch(&mut self, partition: TopicPartition, from: Offset) -> Result<Fetched, RunError> {
-        let is_there = |(known, next): &(Subscription, Offset)| *known.partition() == partition && *next == from;
-        let mut subscription = match self.subscription.take().filter(is_there) {
-            Some((subscription, _)) => subscription,
-            None => {
-                let fetcher = self.fetcher.get_or_insert_with(|| self.context.fetcher.another());
-                fetcher.subscribe(&partition, None, from, Purpose::ReadingToEnd)?
+        loop {
+            let mut subscription = self.subscription_at(&partition, from)?;
+            let fetched = next_record(&mut subscription, &self.stop)?;
+            match fetched {
+                Fetched::Record { offset, .. } => self.subscription = Some((subscription, offset + 1)),
+                Fetched::End if self.is_short_of_end(&partition, subscription.position())? => {
+                    std::thread::sleep(Duration::from_millis(50));
+                    continue;
+                }
+                Fetched::End | Fetched::Trimmed => {}
             }
-        };
-        let fetched = next_record(&mut subscription, &self.stop)?;
-        if let Fetched::Record { offset, .. } = fetched {
-            self.subscription = Some((subscription, offset + 1));
+            return Ok(fetched);
         }
-        Ok(fetched)
+    }
+
+    fn subscription_at(&mut self, partition: &TopicPartition, from: Offset) -> anyhow::Result<Subscription> {
+        let is_there = |(known, next): &(Subscription, Offset)| known.partition() == partition && *next == from;
+        if let Some((subscription, _)) = self.subscription.take().filter(is_there) {
+            return Ok(subscription);
+        }
+        let fetcher = self.fetcher.get_or_insert_with(|| self.context.fetcher.another());
+        fetcher.subscribe(partition, None, from, Purpose::ReadingToEnd)
+    }
+
+    /// A new leader's answers to a fetch can end before what was committed, until its followers have caught up. A restore
+    /// would then miss its last entries. Its answers about offsets never do (KIP-207).
+    fn is_short_of_end(&mut self, partition: &TopicPartition, position: Offset) -> Result<bool, RunError> {
+        let seems_so = self.stable_end.as_ref().is_some_and(|(asked, end)| asked == partition && position < *end);
+        Ok(seems_so && position < self.stable_range(partition)?.end)
     }
 }
 

@@ -140,27 +140,10 @@ impl<'c> Readers<'c> {
             match position {
                 // Transaction markers take offsets, so a partition can end well after its last record.
                 Ok(position) => task.skip_to(*id, position),
-                Err(fault) => return self.on_fault(subscription, &fault).map(|()| Round::Outdated),
+                Err(fault) => return on_fault(subscription, &fault).map(|()| Round::Outdated),
             }
         }
         Ok(round)
-    }
-
-    /// Fails unless new readers can deal with it.
-    fn on_fault(&self, subscription: &Subscription, fault: &Fault) -> Result<(), RunError> {
-        let partition @ (topic, number) = subscription.partition();
-        match fault {
-            Fault::OutOfRange => Ok(()),
-            Fault::Truncated(at) => {
-                let lost = format!(
-                    "Kafka has lost offsets {at} to {} of partition {number} of `{topic}` in a change of leader, after \
-                     they were read. Other records that now have those offsets cannot be read",
-                    subscription.position() - 1
-                );
-                sources::accept_loss(self.context, &lost, "go on without them", "Going on without them")
-            }
-            Fault::Denied | Fault::Batch(..) => Err(unreadable(partition, fault).into()),
-        }
     }
 
     /// Those that were held, or else new ones. `None` while the held ones still lack their schemas.
@@ -177,6 +160,8 @@ impl<'c> Readers<'c> {
         let mut taken = Taken::default();
         let mut count = 0;
         let mut bytes = 0;
+        // One thread had better decode each batch while that is in its cache.
+        let enough = if self.context.settings.execution.pool.is_some() { ROUND_RECORDS } else { BATCH_RECORDS };
         for _ in 0..self.subscriptions.len() {
             let index = self.next;
             self.next = (index + 1) % self.subscriptions.len();
@@ -195,11 +180,28 @@ impl<'c> Readers<'c> {
                 }
                 Err(fault) => taken.positions.push((index, Err(fault))),
             }
-            if count >= ROUND_RECORDS || bytes >= ROUND_BYTES {
+            if count >= enough || bytes >= ROUND_BYTES {
                 break;
             }
         }
         taken
+    }
+}
+
+/// Fails unless new readers can deal with it.
+fn on_fault(subscription: &Subscription, fault: &Fault) -> Result<(), RunError> {
+    let partition @ (topic, number) = subscription.partition();
+    let position = subscription.position();
+    match fault {
+        Fault::OutOfRange => Ok(()),
+        Fault::Truncated(at) => Err(anyhow!(
+            "Kafka has lost offsets {at} to {} of partition {number} of `{topic}` in a change of leader, after they were \
+             read. A restart goes on from offset {position} once there is one, and misses the new records before it. To \
+             start afresh, use `inphase reset`",
+            position - 1
+        )
+        .into()),
+        _ => Err(unreadable(partition, fault).into()),
     }
 }
 

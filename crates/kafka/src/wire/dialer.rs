@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 const DEFAULT_PORT: u16 = 9092;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Address {
     /// Without brackets, if it is an address of IPv6.
     pub host: String,

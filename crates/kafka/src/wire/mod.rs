@@ -10,3 +10,4 @@ mod tls;
 pub use connection::{Connection, check};
 pub use dialer::{Address, Dialer};
 pub use options::{FetchOptions, refusal_of};
+pub use sasl::LoginRefused;

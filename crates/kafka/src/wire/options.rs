@@ -80,13 +80,12 @@ pub struct FetchOptions {
 
 impl FetchOptions {
     /// Where they differ from librdkafka's.
-    pub const DEFAULTS: [(&str, &str); 6] = [
+    pub const DEFAULTS: [(&str, &str); 5] = [
         // Each answer tells that the partitions are still quiet, so this is also how soon that is known.
         ("fetch.wait.max.ms", "200"),
-        ("fetch.max.bytes", "4194304"),
+        ("fetch.max.bytes", "2097152"),
         ("queued.max.messages.kbytes", "16384"),
         ("fetch.error.backoff.ms", "100"),
-        ("topic.metadata.refresh.interval.ms", "3000"),
         ("check.crcs", "true"),
     ];
 
@@ -95,8 +94,8 @@ impl FetchOptions {
         const MAX_REFRESH_EVERY: Duration = Duration::from_secs(3);
         /// A partition whose end was last told longer ago than two seconds would never count as quiet.
         const MAX_WAIT: Duration = Duration::from_secs(1);
-        let refresh_every =
-            Some(properties.millis("topic.metadata.refresh.interval.ms")?).filter(|time| !time.is_zero());
+        let ages =
+            [properties.millis("topic.metadata.refresh.interval.ms")?, properties.millis("metadata.max.age.ms")?];
         let first_back_off = properties.millis("reconnect.backoff.ms")?;
         Ok(Self {
             rack: properties.given("client.rack").unwrap_or_default().into(),
@@ -108,7 +107,7 @@ impl FetchOptions {
             error_back_off: properties.millis("fetch.error.backoff.ms")?,
             reconnect_back_off: [first_back_off, properties.millis("reconnect.backoff.max.ms")?.max(first_back_off)],
             request_timeout: properties.millis("socket.timeout.ms")?,
-            refresh_every: refresh_every.map_or(MAX_REFRESH_EVERY, |time| time.min(MAX_REFRESH_EVERY)),
+            refresh_every: ages.into_iter().filter(|age| !age.is_zero()).fold(MAX_REFRESH_EVERY, Duration::min),
             checks: Checks {
                 checks_crcs: properties.is_on("check.crcs")?,
                 max_batch_bytes: properties.number("receive.message.max.bytes")?,

@@ -4,13 +4,25 @@ use super::connection::{Connection, check};
 use super::options::Properties;
 use super::scram::Scram;
 use crate::client::Tokens;
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 use kafka_protocol::messages::{SaslAuthenticateRequest, SaslHandshakeRequest};
 use kafka_protocol::protocol::StrBytes;
 use openssl::hash::MessageDigest;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+/// With the broker's words.
+#[derive(Debug)]
+pub struct LoginRefused(String);
+
+impl std::fmt::Display for LoginRefused {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for LoginRefused {}
 
 enum Mechanism {
     Plain,
@@ -75,7 +87,9 @@ fn step(connection: &mut Connection, message: String, timeout: Duration) -> Resu
     let version = connection.version_of::<SaslAuthenticateRequest>(0..=1)?;
     let answer =
         connection.call(&SaslAuthenticateRequest::default().with_auth_bytes(message.into()), version, timeout)?;
-    check(answer.error_code).map_err(|code| answer.error_message.map_or(code.into(), |words| anyhow!("{words}")))?;
+    if let Err(code) = check(answer.error_code) {
+        return Err(LoginRefused(answer.error_message.map_or(code.to_string(), |words| words.to_string())).into());
+    }
     // KIP-368: a broker may close the connection at the first request after this time.
     if let Ok(millis @ 1..) = u64::try_from(answer.session_lifetime_ms) {
         connection.ends_at = began.checked_add(Duration::from_millis(millis).mul_f64(USED_SHARE));

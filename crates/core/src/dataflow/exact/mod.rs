@@ -97,6 +97,10 @@ impl Mul for &Exact {
         let product = match (i64::try_from(self.mantissa), i64::try_from(other.mantissa)) {
             _ if self.wide.is_some() || other.wide.is_some() => None,
             (Ok(a), Ok(b)) => Some(i128::from(a) * i128::from(b)),
+            // A multiplication that checks for overflow is several times as slow.
+            _ if self.spare_bits() + other.spare_bits() > i128::BITS => {
+                Some(self.mantissa.wrapping_mul(other.mantissa))
+            }
             _ => self.mantissa.checked_mul(other.mantissa),
         };
         product.map_or_else(|| self.times_wide(other), |product| Exact::narrow(product, self.exponent + other.exponent))
@@ -116,6 +120,11 @@ impl Exact {
     #[inline]
     fn narrow(mantissa: i128, exponent: i32) -> Self {
         Self { mantissa, exponent, wide: None }
+    }
+
+    #[inline]
+    fn spare_bits(&self) -> u32 {
+        self.mantissa.unsigned_abs().leading_zeros()
     }
 
     #[inline]

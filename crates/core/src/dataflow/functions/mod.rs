@@ -18,6 +18,7 @@ mod quantile;
 mod records;
 mod recurrences;
 mod regression;
+mod runs;
 mod sequence;
 mod slide;
 mod windows;

@@ -26,6 +26,19 @@ impl<S: Summary> RowFunction for Moving<S> {
         window.slide(args.phase, args.number(0), args.phase + 1, n);
         (window.sums.value(), window.flat_until(n, 1).unwrap_or_else(|| window.next_change(n)))
     }
+
+    #[inline]
+    fn prefetch_for_step(&self, window: &Self::State, _: Phase) {
+        window.prefetch_for_step();
+    }
+
+    fn copy_without_queue(&self, window: &Self::State) -> Option<Self::State> {
+        window.copy_without_queue()
+    }
+
+    fn copy_queue(&self, window: &Self::State, copy: &mut Self::State, copied_at: Phase, phase: Phase) {
+        window.copy_queue(copy, copied_at, phase, self.0);
+    }
 }
 
 pub struct Integral {
@@ -47,6 +60,19 @@ impl RowFunction for Integral {
         window.slide(args.phase, args.number(0), args.phase + 1, self.n);
         let only_zeros = window.flat_until(self.n, 1).filter(|_| window.sums.sum.is_zero());
         (finite(window.sums.value() * self.seconds), only_zeros.unwrap_or_else(|| window.next_change(self.n)))
+    }
+
+    #[inline]
+    fn prefetch_for_step(&self, window: &Self::State, _: Phase) {
+        window.prefetch_for_step();
+    }
+
+    fn copy_without_queue(&self, window: &Self::State) -> Option<Self::State> {
+        window.copy_without_queue()
+    }
+
+    fn copy_queue(&self, window: &Self::State, copy: &mut Self::State, copied_at: Phase, phase: Phase) {
+        window.copy_queue(copy, copied_at, phase, self.n);
     }
 }
 
@@ -81,5 +107,18 @@ impl RowFunction for ZScore {
         let wake = baseline.flat_until(n, 1).unwrap_or_else(|| baseline.next_change(n)).map(|enters| enters + 1);
         let deviation = baseline.sums.value();
         (if deviation.is_null() { f64::NULL } else { finite(gap / deviation.max(self.floor)) }, wake)
+    }
+
+    #[inline]
+    fn prefetch_for_step(&self, (_, baseline): &Self::State, _: Phase) {
+        baseline.prefetch_for_step();
+    }
+
+    fn copy_without_queue(&self, (first, baseline): &Self::State) -> Option<Self::State> {
+        Some((*first, baseline.copy_without_queue()?))
+    }
+
+    fn copy_queue(&self, (_, baseline): &Self::State, (_, copy): &mut Self::State, copied_at: Phase, phase: Phase) {
+        baseline.copy_queue(copy, copied_at, phase, self.n);
     }
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use std::ops::Range;
 
 /// Sums of a value `x` against `t`. To keep them whole, `t` is twice the number of phases since `origin`.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Clone, Serialize, Deserialize)]
 pub struct Line {
     origin: Phase,
     pub x: Total,
@@ -68,9 +68,22 @@ impl RowFunction for Slope {
         let only_shifts = window.current().is_none().then(|| window.next_change(self.n));
         (finite(slope), window.flat_until(self.n, 2).or(only_shifts).unwrap_or(Some(args.phase + 1)))
     }
+
+    #[inline]
+    fn prefetch_for_step(&self, window: &Self::State, _: Phase) {
+        window.prefetch_for_step();
+    }
+
+    fn copy_without_queue(&self, window: &Self::State) -> Option<Self::State> {
+        window.copy_without_queue()
+    }
+
+    fn copy_queue(&self, window: &Self::State, copy: &mut Self::State, copied_at: Phase, phase: Phase) {
+        window.copy_queue(copy, copied_at, phase, self.n);
+    }
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Clone, Serialize, Deserialize)]
 pub struct Pairs {
     x: Deviation,
     y: Deviation,
@@ -100,5 +113,18 @@ impl RowFunction for Correlation {
         let magnitude = (&covariance * &covariance).over(&(&x.spread() * &y.spread())).sqrt().clamp(0.0, 1.0);
         let wake = window.flat_until(n, 1).unwrap_or_else(|| window.next_change(n));
         (finite(if covariance.is_negative() { -magnitude } else { magnitude }), wake)
+    }
+
+    #[inline]
+    fn prefetch_for_step(&self, window: &Self::State, _: Phase) {
+        window.prefetch_for_step();
+    }
+
+    fn copy_without_queue(&self, window: &Self::State) -> Option<Self::State> {
+        window.copy_without_queue()
+    }
+
+    fn copy_queue(&self, window: &Self::State, copy: &mut Self::State, copied_at: Phase, phase: Phase) {
+        window.copy_queue(copy, copied_at, phase, self.0);
     }
 }

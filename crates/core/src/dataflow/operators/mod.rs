@@ -5,6 +5,7 @@ mod delay;
 mod each_record;
 mod each_writer;
 mod export;
+mod frozen_rows;
 mod gather;
 mod iterate;
 mod key_order;
@@ -13,6 +14,8 @@ mod pairs;
 mod per_record;
 mod per_row;
 mod plain;
+mod row_function;
+mod row_states;
 mod saved;
 mod sink;
 mod sink_state;
@@ -24,15 +27,17 @@ mod written;
 pub use aggregate::{Aggregate, across_rows};
 pub use delay::delay;
 pub use export::Exported;
-pub use per_row::{Args, Record, RowFunction, Wake, per_row};
+pub use per_row::per_row;
+pub use row_function::{Args, Record, RowFunction, Wake};
 pub use saved::{Origin, Repair, Saved};
 pub use sink_state::save_told;
 pub use written::{Occasion, SinkBatch, SinkRow, SinkRows, Status};
 
 use super::column::{Column, Input};
 use super::functions;
+use super::history::Version;
 use super::slots::Slot;
-use crate::checkpoint::{Corrupt, FIRST_VERSION, SectionWriter, StateVersion};
+use crate::checkpoint::{Corrupt, FIRST_VERSION, Section, SectionWriter, StateVersion};
 use crate::data::Phase;
 use crate::lang::topology::Each;
 use crate::plan::{ColumnId, Op, Plan};
@@ -76,6 +81,11 @@ pub trait Operator: Send {
     /// An operator whose column follows from its inputs as they are now saves nothing.
     fn save(&self, _rows: Input<'_>, _out: Input<'_>, _writer: &mut SectionWriter) {}
 
+    /// For an operator whose state may be too large to save between two phases.
+    fn in_slices(&mut self) -> Option<&mut dyn SavesInSlices> {
+        None
+    }
+
     /// The inputs arrive as if all their rows had been born in `phase`, the last that ran.
     fn restore(
         &mut self,
@@ -91,6 +101,14 @@ pub trait Operator: Send {
     /// Panics if its state contradicts itself.
     #[cfg(test)]
     fn check_invariants(&self) {}
+}
+
+pub trait SavesInSlices {
+    /// Begins to save what `Operator::save` would now, after `phase`. It gives up any earlier such beginning.
+    fn freeze(&mut self, phase: Phase, rows: Version, out: Version, writer: SectionWriter);
+
+    /// About so many more bytes, and whether that is all.
+    fn save_slice(&mut self, bytes: usize) -> (Vec<Section>, bool);
 }
 
 pub fn build(plan: &Arc<Plan>, id: ColumnId, emit_from: Phase) -> Box<dyn Operator> {

@@ -1,184 +1,62 @@
 //! Runs a function of time for each row: births, deaths, timers, records and checkpoints are all handled here,
 //! so that a function is only its state and its step.
 
-use super::per_record;
-use super::{Operator, Saved};
-use crate::checkpoint::{Corrupt, FIRST_VERSION, Reader, SectionWriter, StateVersion, unknown_version};
-use crate::data::{Array, Cell, Phase, Truth, Value};
+use super::frozen_rows::FrozenRows;
+use super::row_function::{Args, Record, RowFunction, Wake};
+use super::row_states::RowStates;
+use super::{Operator, Saved, SavesInSlices, per_record};
+use crate::checkpoint::{Corrupt, Section, SectionWriter, StateVersion};
+use crate::data::{Array, Cell, Phase};
 use crate::dataflow::column::{Column, Input};
+use crate::dataflow::history::Version;
 use crate::dataflow::prefetch::prefetch;
 use crate::dataflow::records::{Fate, in_order};
-use crate::dataflow::slots::{Slot, SlotSet, entry};
+use crate::dataflow::slots::{Slot, SlotSet};
 use crate::dataflow::timers::Timers;
 use crate::plan::PerRecord;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 
 /// How far ahead of their use things are prefetched.
 const RECORDS_AHEAD: usize = 32;
 const STEPS_AHEAD: usize = 12;
 
-/// The next phase in which the value could change although the arguments do not.
-pub type Wake = Option<Phase>;
-
-pub trait RowFunction: Send + 'static {
-    /// Part of the stored format. The default is the state of a row about to be born.
-    type State: Default + Serialize + DeserializeOwned + Send;
-    type Output: Cell;
-
-    /// Raise it when `State` changes, and read the earlier ones in `read_other_version`.
-    const STATE_VERSION: StateVersion = FIRST_VERSION;
-
-    fn read_other_version(&self, version: StateVersion, _stored: &mut Reader<'_>) -> Result<Self::State, Corrupt> {
-        Err(unknown_version(version))
-    }
-
-    /// For a function over records: takes one. A step follows in that phase.
-    fn record(&self, _state: &mut Self::State, _record: Record<'_>) {}
-
-    /// For a function over records: its value for the record that it has just taken.
-    #[inline]
-    fn running(&self, state: &mut Self::State, phase: Phase) -> Self::Output {
-        self.step(state, Args::none(phase)).0
-    }
-
-    /// For a function over records: empties its window.
-    fn clear(&self, state: &mut Self::State) {
-        *state = Self::State::default();
-    }
-
-    /// Called at birth, when an argument changes, and at the wake. In between, the arguments were as last seen.
-    fn step(&self, state: &mut Self::State, args: Args<'_>) -> (Self::Output, Wake);
-
-    /// Prefetches what `record` will soon read through the state's pointers.
-    #[inline]
-    fn prefetch_for_record(&self, _state: &Self::State, _record: Record<'_>) {}
-
-    /// The same for `step`.
-    #[inline]
-    fn prefetch_for_step(&self, _state: &Self::State, _phase: Phase) {}
-
-    /// For a restored state that holds something twice, and whose steps rely on the two agreeing.
-    fn is_sound(&self, _state: &Self::State) -> bool {
-        true
-    }
-}
-
-/// One record's arguments.
-#[derive(Clone, Copy)]
-pub struct Record<'a> {
-    /// The phase in which it arrives.
-    pub phase: Phase,
-    /// The phase by which it enters and leaves windows of time. For a late record that is an earlier one.
-    pub own_phase: Phase,
-    pub source: usize,
-    pub fate: Fate,
-    /// Those arguments that are computed for the records of its source.
-    args: &'a [Array],
-    index: usize,
-}
-
-impl<'a> Record<'a> {
-    #[inline]
-    pub fn get<T: Cell>(&self, argument: usize) -> &'a T {
-        &self.args[argument].cells()[self.index]
-    }
-
-    /// Its first argument.
-    #[inline]
-    pub fn value(&self) -> Value {
-        self.args[0].value(self.index)
-    }
-
-    /// Its first argument, unless that is null.
-    #[inline]
-    pub fn number(&self) -> Option<f64> {
-        Some(*self.get::<f64>(0)).filter(|x| !x.is_null())
-    }
-
-    /// Null counts as false.
-    #[inline]
-    pub fn holds(&self, argument: usize) -> bool {
-        self.get::<Truth>(argument).is_true()
-    }
-
-    /// As if it had come in another phase, and in time.
-    #[inline]
-    pub fn in_phase(self, phase: Phase) -> Self {
-        Self { phase, own_phase: phase, ..self }
-    }
-
-    /// As if it belonged to another phase.
-    #[inline]
-    pub fn belonging_to(self, own_phase: Phase) -> Self {
-        Self { own_phase, ..self }
-    }
-}
-
-/// One row's arguments in one phase.
-#[derive(Clone, Copy)]
-pub struct Args<'a> {
-    pub(super) inputs: &'a [Input<'a>],
-    pub(super) slot: Slot,
-    pub phase: Phase,
-}
-
-impl Args<'_> {
-    /// For a function over records, which reads no column.
-    #[inline]
-    pub fn none(phase: Phase) -> Self {
-        Self { inputs: &[], slot: Slot::NULL, phase }
-    }
-
-    #[inline]
-    pub fn get<T: Cell>(&self, index: usize) -> T {
-        self.inputs[index].get(self.slot)
-    }
-
-    #[inline]
-    pub fn number(&self, index: usize) -> Option<f64> {
-        Some(self.get::<f64>(index)).filter(|x| !x.is_null())
-    }
-
-    /// Null counts as false.
-    #[inline]
-    pub fn holds(&self, index: usize) -> bool {
-        self.get::<Truth>(index).is_true()
-    }
-}
-
 /// A function over records comes with the programs that give each record's arguments.
 pub fn per_row<F: RowFunction>(function: F, per_record: Option<PerRecord>) -> Box<dyn Operator> {
-    Box::new(PerRow { function, per_record, states: Vec::new(), timers: Timers::default(), dirty: SlotSet::default() })
+    let (states, timers, dirty, frozen) = Default::default();
+    Box::new(PerRow { function, per_record, states, timers, dirty, frozen })
 }
 
 struct PerRow<F: RowFunction> {
     function: F,
     per_record: Option<PerRecord>,
-    /// `None` where there is no row.
-    states: Vec<Option<F::State>>,
+    states: RowStates<F::State>,
     timers: Timers,
     dirty: SlotSet,
+    /// While a snapshot is being saved.
+    frozen: Option<Box<FrozenRows<F>>>,
 }
 
 impl<F: RowFunction> PerRow<F> {
     fn step_dirty(&mut self, phase: Phase, inputs: &[Input<'_>], out: &mut Column) {
         self.dirty.sort();
-        // Functions over phases mostly step many rows in a row, which the processor foresees by itself.
-        let ahead = |distance: usize| self.per_record.is_some().then(|| self.dirty.iter().skip(distance));
+        // Functions over phases mostly step many rows in a row. The processor foresees that, but not what states point to.
+        let is_scattered = self.per_record.is_some() || std::mem::needs_drop::<F::State>();
+        let ahead = |distance: usize| is_scattered.then(|| self.dirty.iter().skip(distance));
         let [mut far_ahead, mut near_ahead] = [2 * STEPS_AHEAD, STEPS_AHEAD].map(ahead);
         for slot in self.dirty.iter() {
             if let Some(later) = far_ahead.as_mut().and_then(Iterator::next) {
-                prefetch(self.states.get(later as usize));
+                self.states.prefetch(later);
                 prefetch(out.cells.cells::<F::Output>().get(later as usize));
                 self.timers.prefetch(later);
             }
             if let Some(soon) = near_ahead.as_mut().and_then(Iterator::next)
-                && let Some(Some(state)) = self.states.get(soon as usize)
+                && let Some(state) = self.states.live(soon)
             {
                 self.function.prefetch_for_step(state, phase);
             }
-            if let Some(state) = &mut self.states[slot as usize] {
+            if let Some(frozen) = &mut self.frozen {
+                frozen.before_step(&self.function, &self.states, slot, phase);
+            }
+            if let Some(state) = self.states.get_mut(slot) {
                 let (value, wake) = self.function.step(state, Args { inputs: &inputs[1..], slot, phase });
                 debug_assert!(wake.is_none_or(|wake| wake > phase));
                 self.timers.set(slot, wake);
@@ -210,8 +88,10 @@ impl<F: RowFunction> PerRow<F> {
             }
             let slot = all[place].slots[index];
             let fate = all[place].fate(index);
-            let mut state =
-                self.states.get_mut(slot as usize).and_then(Option::as_mut).filter(|_| fate != Fate::KeyDeleted);
+            if let Some(frozen) = &mut self.frozen {
+                frozen.save_now(&self.function, &self.states, slot);
+            }
+            let mut state = self.states.get_mut(slot).filter(|_| fate != Fate::KeyDeleted);
             if let Some(state) = &mut state {
                 let own_phase = all[place].own_phases.get(index).copied().unwrap_or(phase);
                 self.function.record(state, Record { phase, own_phase, source: *source, fate, args, index });
@@ -241,7 +121,10 @@ impl<F: RowFunction> PerRow<F> {
 
     fn follow_rows(&mut self, rows: Input<'_>, out: &mut Column) {
         for slot in rows.changed.iter() {
-            *entry(&mut self.states, slot) = rows.key(slot).map(|_| F::State::default());
+            if let Some(frozen) = &mut self.frozen {
+                frozen.save_now(&self.function, &self.states, slot);
+            }
+            self.states.reset(slot, rows.key(slot).is_some());
             if rows.key(slot).is_none() {
                 self.timers.set(slot, None);
                 out.set(slot, F::Output::NULL);
@@ -251,16 +134,16 @@ impl<F: RowFunction> PerRow<F> {
 }
 
 /// Prefetches what the states point to for the run of records that `first` begins, and the states for the next run.
-fn prefetch_run<F: RowFunction>(function: &F, states: &[Option<F::State>], slots: &[Slot], first: Record<'_>) {
+fn prefetch_run<F: RowFunction>(function: &F, states: &RowStates<F::State>, slots: &[Slot], first: Record<'_>) {
     let mut runs = slots[first.index..].chunks(RECORDS_AHEAD);
     for (index, &slot) in (first.index..).zip(runs.next().unwrap_or_default()) {
-        if let Some(Some(state)) = states.get(slot as usize) {
+        if let Some(state) = states.live(slot) {
             function.prefetch_for_record(state, Record { index, ..first });
             function.prefetch_for_step(state, first.phase);
         }
     }
     for &slot in runs.next().unwrap_or_default() {
-        prefetch(states.get(slot as usize));
+        states.prefetch(slot);
     }
 }
 
@@ -284,10 +167,12 @@ impl<F: RowFunction> Operator for PerRow<F> {
 
     fn save(&self, rows: Input<'_>, out: Input<'_>, writer: &mut SectionWriter) {
         for (slot, key) in rows.keys() {
-            if let Some(state) = &self.states[slot as usize] {
-                writer.put(key, &(state, out.get::<F::Output>(slot), self.timers.due(slot)));
-            }
+            self.states.save(slot, key, &(out.get::<F::Output>(slot), self.timers.due(slot)), writer);
         }
+    }
+
+    fn in_slices(&mut self) -> Option<&mut dyn SavesInSlices> {
+        Some(self)
     }
 
     fn restore(
@@ -307,7 +192,9 @@ impl<F: RowFunction> Operator for PerRow<F> {
             if !self.function.is_sound(&state) {
                 return Err(Corrupt::new("a window that contradicts itself"));
             }
-            self.states[slot as usize] = Some(state);
+            if let Some(own) = self.states.get_mut(slot) {
+                *own = state;
+            }
             // An edit can change an argument's value with no message to say so.
             self.timers.set(slot, if saved.origin.is_other_layout() { Some(phase + 1) } else { wake });
             out.set(slot, value);
@@ -323,19 +210,30 @@ impl<F: RowFunction> Operator for PerRow<F> {
     fn check_invariants(&self) {
         self.timers.check_invariants();
         assert!(self.dirty.is_empty());
-        for (slot, state) in (0..).zip(&self.states) {
-            match state {
-                Some(state) => assert!(self.function.is_sound(state)),
-                None => assert_eq!(self.timers.due(slot), None, "a row that is gone has a timer"),
-            }
-        }
+        self.states.check_invariants(|slot, state| match state {
+            Some(state) => assert!(self.function.is_sound(state)),
+            None => assert_eq!(self.timers.due(slot), None, "a row that is gone has a timer"),
+        });
+    }
+}
+
+impl<F: RowFunction> SavesInSlices for PerRow<F> {
+    fn freeze(&mut self, phase: Phase, rows: Version, out: Version, writer: SectionWriter) {
+        self.frozen = Some(Box::new(FrozenRows::new(phase, rows, out, self.timers.all_due(), writer)));
+    }
+
+    fn save_slice(&mut self, bytes: usize) -> (Vec<Section>, bool) {
+        let Some(frozen) = &mut self.frozen else { return (Vec::new(), true) };
+        let sections = frozen.save_slice(&self.function, &self.states, bytes);
+        self.frozen.take_if(|frozen| frozen.is_saved());
+        (sections, self.frozen.is_none())
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::checkpoint::{Section, Sections};
+    use crate::checkpoint::{Reader, Sections, unknown_version};
     use crate::dataflow::operators::Origin;
     use crate::dataflow::sources::SourceOperator;
     use crate::plan::{Op, Plan};

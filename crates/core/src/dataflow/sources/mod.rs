@@ -2,6 +2,7 @@
 //! depends only on the sources' keys and fields, never on a node.
 
 mod foreign_key;
+mod key_index;
 mod last_record;
 mod phase_records;
 mod record_link;

@@ -1,12 +1,11 @@
 //! Each level's rows: which key has which slot, and what keeps it in existence.
 
+use super::key_index::{KeyIndex, Tag};
 use crate::data::{key, short};
+use crate::dataflow::prefetch::prefetch;
 use crate::dataflow::slots::{Slot, SlotSet, entry};
 use crate::lang::topology::Level;
-use foldhash::fast::RandomState;
-use hashbrown::HashTable;
 use smol_str::SmolStr;
-use std::hash::{BuildHasher, Hasher};
 
 pub type TableId = usize;
 
@@ -32,8 +31,7 @@ struct Parent {
 
 pub struct Table {
     pub level: Level,
-    /// The key is in the entry, so that a short one is found with a single cache miss.
-    index: HashTable<(SmolStr, Slot)>,
+    index: KeyIndex,
     pub rows: Vec<Row>,
     /// How many of them exist.
     pub live: usize,
@@ -46,14 +44,13 @@ pub struct Table {
 pub struct Tables {
     /// Finest first.
     pub all: Vec<Table>,
-    hasher: RandomState,
 }
 
-#[inline]
-fn hash(hasher: &RandomState, key: &str) -> u64 {
-    let mut state = hasher.build_hasher();
-    state.write(key.as_bytes());
-    state.finish()
+impl Table {
+    #[inline]
+    fn has_key(&self, slot: Slot, key: &str) -> bool {
+        short::equal(self.rows[slot as usize].key.as_bytes(), key.as_bytes())
+    }
 }
 
 impl Tables {
@@ -70,7 +67,7 @@ impl Tables {
             let parents = coarser.map(parent).collect();
             Table {
                 level,
-                index: HashTable::new(),
+                index: KeyIndex::default(),
                 rows: Vec::new(),
                 live: 0,
                 parents,
@@ -78,7 +75,7 @@ impl Tables {
                 touched: SlotSet::default(),
             }
         };
-        Self { all: levels.iter().map(table).collect(), hasher: RandomState::default() }
+        Self { all: levels.iter().map(table).collect() }
     }
 
     pub fn id(&self, level: Level) -> TableId {
@@ -91,10 +88,8 @@ impl Tables {
 
     #[inline]
     pub fn find(&self, table: TableId, key: &str) -> Option<Slot> {
-        self.all[table]
-            .index
-            .find(hash(&self.hasher, key), |(known, _)| short::equal(known.as_bytes(), key.as_bytes()))
-            .map(|&(_, slot)| slot)
+        let table = &self.all[table];
+        table.index.find(table.index.tag(key), |slot| table.has_key(slot, key))
     }
 
     /// The key's slot. A new one lasts beyond this phase only if something holds it by then.
@@ -107,23 +102,27 @@ impl Tables {
     pub fn extend_slots<'k>(&mut self, table: TableId, keys: impl Iterator<Item = &'k str>, slots: &mut Vec<Slot>) {
         const TOGETHER: usize = 64;
         let mut keys = keys.peekable();
-        let mut some = [("", 0); TOGETHER];
+        let mut some = [("", Tag::default()); TOGETHER];
         while keys.peek().is_some() {
-            let hashed = keys.by_ref().take(TOGETHER).map(|key| (key, hash(&self.hasher, key)));
-            let len = some.iter_mut().zip(hashed).map(|(place, hashed)| *place = hashed).count();
-            let index = &self.all[table].index;
+            let own = &self.all[table];
+            let tagged = keys.by_ref().take(TOGETHER).map(|key| (key, own.index.tag(key)));
+            let len = some.iter_mut().zip(tagged).map(|(place, tagged)| *place = tagged).count();
             let mut guesses = [None; TOGETHER];
-            for (guess, &(_, hash)) in guesses.iter_mut().zip(&some[..len]) {
-                *guess = index.find(hash, |_| true).map(|(known, slot)| (known, *slot));
+            for (guess, &(_, tag)) in guesses.iter_mut().zip(&some[..len]) {
+                *guess = own.index.guess(tag);
+                prefetch(*guess);
             }
             let mut found = [None; TOGETHER];
-            for ((found, guess), (key, _)) in found.iter_mut().zip(guesses).zip(&some[..len]) {
-                *found =
-                    guess.filter(|(known, _)| short::equal(known.as_bytes(), key.as_bytes())).map(|(_, slot)| slot);
+            for ((found, guess), &(_, tag)) in found.iter_mut().zip(guesses).zip(&some[..len]) {
+                *found = guess.filter(|(known, _)| *known == tag).map(|&(_, slot)| slot);
+                if !tag.is_exact() {
+                    prefetch(found.map(|slot| &own.rows[slot as usize].key));
+                }
             }
-            slots.extend(
-                some[..len].iter().zip(found).map(|((key, _), slot)| slot.unwrap_or_else(|| self.slot(table, key))),
-            );
+            for (&(key, tag), found) in some[..len].iter().zip(found) {
+                let found = found.filter(|&slot| tag.is_exact() || self.all[table].has_key(slot, key));
+                slots.push(found.unwrap_or_else(|| self.slot(table, key)));
+            }
         }
     }
 
@@ -131,9 +130,8 @@ impl Tables {
     fn allocate(&mut self, id: TableId, key: &str) -> Slot {
         let table = &mut self.all[id];
         let slot = table.free.pop().unwrap_or(table.rows.len() as Slot);
-        let owned = SmolStr::new(key);
-        *entry(&mut table.rows, slot) = Row { key: owned.clone(), ..Row::default() };
-        table.index.insert_unique(hash(&self.hasher, key), (owned, slot), |(key, _)| hash(&self.hasher, key));
+        *entry(&mut table.rows, slot) = Row { key: key.into(), ..Row::default() };
+        table.index.insert(key, slot);
         table.touched.insert(slot);
         for index in 0..self.all[id].parents.len() {
             let Parent { table: coarser, positions, .. } = &self.all[id].parents[index];
@@ -183,10 +181,7 @@ impl Tables {
                 if row.exists || row.pins > 0 {
                     continue;
                 }
-                let key = std::mem::take(&mut row.key);
-                if let Ok(found) = table.index.find_entry(hash(&self.hasher, &key), |&(_, known)| known == slot) {
-                    found.remove();
-                }
+                table.index.remove(&std::mem::take(&mut row.key), slot);
                 table.free.push(slot);
                 self.change_parents(id, slot, |row| row.pins -= 1);
             }
@@ -202,11 +197,16 @@ impl Tables {
     pub fn check_invariants(&self) {
         for (id, table) in self.all.iter().enumerate() {
             assert_eq!(table.live, table.rows.iter().filter(|row| row.exists).count());
-            assert_eq!(table.index.len() + table.free.len(), table.rows.len(), "a slot is lost or has two uses");
-            for (key, slot) in &table.index {
-                assert_eq!(*key, self.row(id, *slot).key);
+            assert_eq!(
+                table.index.slots().count() + table.free.len(),
+                table.rows.len(),
+                "a slot is lost or has two uses"
+            );
+            for slot in table.index.slots() {
+                let key = &self.row(id, slot).key;
+                assert_eq!(self.find(id, key), Some(slot));
                 for parent in &table.parents {
-                    let coarser = self.row(parent.table, parent.slots[*slot as usize]);
+                    let coarser = self.row(parent.table, parent.slots[slot as usize]);
                     assert!(coarser.pins > 0 && coarser.key == key::project(key, &parent.positions));
                 }
             }

@@ -3,3 +3,4 @@ mod naive;
 mod overlap;
 mod properties;
 pub mod random;
+mod slices;

@@ -41,7 +41,7 @@ impl Bench {
         {
             graph.close(phase, slices);
             if marked == Some(phase.0) {
-                graph.mark(true);
+                graph.mark(Some(crate::dataflow::Saving::Whole));
             }
         }
         Self { plan, graph, ran: Vec::new() }
@@ -78,7 +78,7 @@ impl Bench {
     fn events(&mut self) -> Vec<Result<Vec<Value>, Vec<Section>>> {
         let show = |event| match event {
             Event::Written(batches) => Ok(batches[0].rows.read()[0].fields.clone()),
-            Event::Marker(sections) => Err(sections),
+            Event::Marker(saved) => Err(saved.sections),
             Event::Exported(_) | Event::View(_) => unreachable!(),
         };
         self.graph.events.drain(..).map(show).collect()

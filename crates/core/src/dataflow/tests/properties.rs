@@ -4,7 +4,7 @@
 use super::{naive, random};
 use crate::data::Phase;
 use crate::dataflow::graph::{Event, Graph};
-use crate::dataflow::{Execution, Policy, SinkBatch};
+use crate::dataflow::{Execution, Policy, Saving, SinkBatch};
 use crate::lang::topology::Topology;
 use crate::plan::Plan;
 use crate::task::MarkerKind;
@@ -66,7 +66,7 @@ fn any_order_in_which_jobs_end() {
             for (phase, slices) in phases {
                 graph.close(phase, slices);
                 if random.u8(..5) == 0 {
-                    graph.mark(random.bool());
+                    graph.mark(random.bool().then_some(Saving::Whole));
                 }
             }
             graph.close(last, Vec::new());

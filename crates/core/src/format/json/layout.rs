@@ -13,6 +13,8 @@ use std::ops::Range;
 const MAX_LAYOUTS: usize = 3;
 /// Learning costs as much as parsing a few documents.
 const MIN_DOCUMENTS: usize = 8;
+/// With this many more misses than four for each hit, the order of the members varies too much, and it gives up.
+const MAX_EXCESS_MISSES: usize = 32;
 
 struct Piece {
     before: Box<[u8]>,
@@ -32,23 +34,30 @@ pub struct MemberOrders {
     known: Vec<MemberOrder>,
     room: usize,
     templates: ByteTemplates,
+    credit: usize,
 }
 
 impl MemberOrders {
     pub fn new(expected_documents: usize) -> Self {
         let room = MAX_LAYOUTS.min(expected_documents / MIN_DOCUMENTS);
-        Self { known: Vec::new(), room, templates: ByteTemplates::new(expected_documents) }
+        Self { known: Vec::new(), room, templates: ByteTemplates::new(expected_documents), credit: MAX_EXCESS_MISSES }
     }
 
     /// If it fails, the tokens are garbage.
-    #[inline]
+    #[inline(always)]
     pub fn read<'a>(&mut self, text: &'a str, tokens: &mut [Token<'a>]) -> bool {
-        self.templates.read(text, tokens) || self.read_by_layout(text, tokens)
+        self.templates.read(text, tokens) || (self.credit > 0 && self.read_by_layout(text, tokens))
+    }
+
+    /// Whether the parser should be given a document that no layout reads, so that its layout is learnt.
+    pub fn can_learn(&self) -> bool {
+        self.room > 0
     }
 
     #[inline(never)]
     fn read_by_layout<'a>(&mut self, text: &'a str, tokens: &mut [Token<'a>]) -> bool {
         let found = self.known.iter().find(|layout| layout.read(text, tokens).is_some());
+        self.credit = if found.is_some() { self.credit + 4 } else { self.credit - usize::from(self.room == 0) };
         found.inspect(|layout| self.templates.learn(text, layout.scalars(text.as_bytes()), tokens.len())).is_some()
     }
 
@@ -125,7 +134,7 @@ pub fn token_at(text: &str, Range { start, end }: Range<usize>) -> Option<Token<
 
 /// Where the scalar that starts at `at` ends, if it is valid and has no escape.
 #[inline(always)]
-fn scalar_end(bytes: &[u8], at: usize) -> Option<usize> {
+pub fn scalar_end(bytes: &[u8], at: usize) -> Option<usize> {
     let word = |word: &[u8]| bytes[at..].starts_with(word).then_some(at + word.len());
     match *bytes.get(at)? {
         b'"' => {

@@ -1,6 +1,7 @@
 //! JSON, with or without Kafka Connect's envelope.
 
 pub(super) mod encode;
+mod flat;
 mod layout;
 mod node;
 mod repair;
@@ -51,7 +52,7 @@ impl<'p, 'a> Reader<'p, 'a> {
 
     #[inline(always)]
     pub fn read(&mut self, bytes: &'a [u8], tokens: &mut [Token<'a>], rows: &mut Rows<'a>) -> Result<Found, Flaw> {
-        let text = simdutf8::basic::from_utf8(bytes).ok();
+        let text = crate::data::short::utf8(bytes);
         if self.is_flat && text.is_some_and(|text| self.scanner.read_as_before(text, tokens)) {
             return Ok(Found::One);
         }

@@ -1,5 +1,6 @@
 //! Finds a few plain paths in a JSON object, in one pass that validates the rest and builds nothing.
 
+use super::flat::FlatObjects;
 use super::layout::MemberOrders;
 use super::{parser, scalar};
 use crate::format::token::Token;
@@ -11,6 +12,7 @@ pub struct Scanner<'p, 'a> {
     /// Each path, with its token's place.
     paths: Vec<(usize, &'p str)>,
     layouts: MemberOrders,
+    flat: FlatObjects<'p>,
     found: Found,
     arena: &'a Bump,
 }
@@ -30,15 +32,16 @@ impl<'p, 'a> Scanner<'p, 'a> {
         Self {
             paths: paths.iter().map(String::as_str).enumerate().collect(),
             layouts: MemberOrders::new(expected),
+            flat: FlatObjects::new(paths),
             found: Found::default(),
             arena,
         }
     }
 
-    /// Only a document that is laid out like an earlier one. If it fails, the tokens are garbage.
-    #[inline]
+    /// Only a document that is laid out like an earlier one, or else is flat. If it fails, the tokens are garbage.
+    #[inline(always)]
     pub fn read_as_before(&mut self, text: &'a str, tokens: &mut [Token<'a>]) -> bool {
-        self.layouts.read(text, tokens)
+        self.layouts.read(text, tokens) || (!self.layouts.can_learn() && self.flat.read(text, tokens))
     }
 
     /// It fails for what is not a valid object, and where a path goes on past text. The tokens are then garbage.
@@ -137,6 +140,33 @@ mod tests {
             ]
         );
         assert!(!scanner.scan(r#"{"s": 1} trailing"#, &mut tokens));
+    }
+
+    #[test]
+    fn flat_objects_in_any_order_are_read_as_the_parser_reads_them() {
+        let paths = paths(&["id", "0", "é"]);
+        let names = ["id", "id", "0", "é", "other", "ix", "payload", r"\u0069d"];
+        let values = ["7", "-1.5e3", "\"a\"", "\"\"", "true", "null", "false", "\"é,\"", "0", "01", "[1]", r#""\n""#];
+        let mut hits = 0;
+        crate::fuzz::run(|random| {
+            let (count, space) = (random.usize(..5), ["", "", " ", "\n\t"][random.usize(..4)]);
+            let mut member =
+                |_| format!("\"{}\":{space}{}", random.choice(names).unwrap(), random.choice(values).unwrap());
+            let text = format!(
+                "{{{}{space}}}{space}",
+                (0..count).map(&mut member).collect::<Vec<_>>().join(&format!(",{space}"))
+            );
+            for bytes in [crate::fuzz::mutated(text.as_bytes(), random), text.into()] {
+                let Ok(text) = str::from_utf8(&bytes) else { continue };
+                let arena = Bump::new();
+                let [mut quick, mut parsed] = [(); 2].map(|()| vec![Token::Null; paths.len()]);
+                if FlatObjects::new(&paths).read(text, &mut quick) {
+                    hits += 1;
+                    assert!(Scanner::new(&paths, 1, &arena).scan(text, &mut parsed) && quick == parsed, "{text}");
+                }
+            }
+        });
+        assert!(hits > 500, "only {hits} documents took the fast path");
     }
 
     #[test]

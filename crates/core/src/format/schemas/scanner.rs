@@ -95,6 +95,10 @@ impl Plans {
         Self { subject, schemas: schemas.clone(), required, local, registered: RwLock::default() }
     }
 
+    pub fn has_file(&self) -> bool {
+        self.local.is_some()
+    }
+
     pub fn reference(&self, id: SchemaId) -> SchemaRef {
         SchemaRef { id, subject: self.subject.clone() }
     }

@@ -6,16 +6,19 @@ use crate::task::CheckpointPolicy;
 
 /// The reach moves on in about so many steps within its own length, and at most once a second.
 const STEPS: i64 = 60;
+/// There is room for so many snapshots beside the journal, so that a large state can be corrected too.
+const SNAPSHOTS_KEPT: u64 = 8;
 
 pub struct Reach {
     within: Nanos,
     max_bytes: u64,
+    snapshot_bytes: u64,
     history: History,
     has_changed: bool,
     /// Time in which the task is stopped does not count, so a run can correct what the one before it did last.
     pub ran_for: Nanos,
     ticked_at: Option<Nanos>,
-    /// All that were ever written.
+    /// All that were ever written, with the snapshots that were taken to shorten a replay.
     pub journal_bytes: u64,
 }
 
@@ -24,6 +27,7 @@ impl Reach {
         Self {
             within: policy.map_or(Nanos::ZERO, |policy| policy.correct_within),
             max_bytes: policy.map_or(0, |policy| policy.max_history_bytes),
+            snapshot_bytes: 0,
             history: History::default(),
             has_changed: false,
             ran_for: Nanos::ZERO,
@@ -38,6 +42,11 @@ impl Reach {
         }
         self.ran_for = ran_for;
         self.journal_bytes = journal_bytes;
+    }
+
+    /// Those of the last snapshot.
+    pub fn note_snapshot_bytes(&mut self, bytes: usize) {
+        self.snapshot_bytes = bytes as u64;
     }
 
     pub fn allows_corrections(&self) -> bool {
@@ -68,7 +77,8 @@ impl Reach {
         if !self.allows_corrections() {
             return Phase::MAX;
         }
-        let by_size = self.first_base_within(self.max_bytes).unwrap_or_else(|| self.last_base());
+        let max_bytes = self.max_bytes.max(SNAPSHOTS_KEPT * self.snapshot_bytes);
+        let by_size = self.first_base_within(max_bytes).unwrap_or_else(|| self.last_base());
         by_size.frontier.max(self.history.aged_to.unwrap_or(Phase::MIN))
     }
 

@@ -46,7 +46,8 @@ pub fn serial() -> Execution {
 pub fn options(execution: Execution) -> TaskOptions {
     let checkpoints = Some(CheckpointPolicy {
         min_journal_bytes: 4000,
-        chunks_per_commit: 1,
+        max_replay: Nanos::from_secs(4),
+        slice_bytes: 100_000,
         incarnation: 0,
         correct_within: Nanos::from_secs(3600),
         max_history_bytes: 1 << 30,
@@ -277,6 +278,34 @@ fn with_100_000_keys_a_commits_bytes_follow_its_input() {
         ten < 400 && ten.abs_diff(few_ten) < 8 && thousand < 25_000 && thousand.abs_diff(few_thousand) < 8,
         "{ten}, {thousand}"
     );
+}
+
+#[test]
+fn a_commit_names_only_the_partitions_that_moved() {
+    let records = |_| (0..50).map(|t| json!({"t": t, "id": 1, "x": 60})).collect();
+    let partitions: Vec<Vec<Value>> = (0..600).map(records).collect();
+    let plan = plan(WINDOWS);
+    let mut driver = Driver::new(&plan, &partitions, serial());
+    let mut commit_after = |partition: usize| {
+        driver.read(partition, 1);
+        driver.task.mark_with(MarkerKind::Routine, false, NOW);
+        while driver.task.finish_oldest() {}
+        let Commit { state, offsets, .. } = driver.task.take_commit().unwrap();
+        let bytes: usize = state.iter().map(|record| record.0.len()).sum();
+        driver.log.extend(state);
+        (bytes, offsets.len())
+    };
+    let sizes: Vec<_> = [0, 7, 599, 7].map(&mut commit_after).into();
+    assert!(sizes[0].0 > 10_000 && sizes[0].1 == 600, "{sizes:?}");
+    assert!(sizes[1..].iter().all(|&(bytes, offsets)| bytes < 400 && offsets == 1), "{sizes:?}");
+
+    let expected = driver.task.progress().reading.offsets;
+    let mut log = LogReader::new(Tail::LastSnapshot);
+    driver.log[driver.log.len() - 4..].iter().for_each(|record| log.push(&record.0).unwrap());
+    let end = log.last_ending(driver.task.layout, &driver.task.physical).unwrap().unwrap();
+    assert!(end.progress.reading.offsets == expected);
+    driver.crash();
+    assert!(driver.task.progress().reading.offsets == expected);
 }
 
 #[test]

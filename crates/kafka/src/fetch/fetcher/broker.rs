@@ -49,7 +49,7 @@ impl BrokerThread {
         while let Some((request, address)) = self.next_request() {
             match self.send(request, &address) {
                 Ok(()) => self.failures = 0,
-                Err(error) => self.on_failure(&address, &error),
+                Err(error) => self.on_failure(&error.context(format!("cannot fetch from {address}"))),
             }
         }
         if let (Some(connection), Some((request, version))) = (&mut self.connection, self.session.last_request()) {
@@ -94,20 +94,12 @@ impl BrokerThread {
         Ok(())
     }
 
-    fn on_failure(&mut self, address: &Address, error: &anyhow::Error) {
+    fn on_failure(&mut self, error: &anyhow::Error) {
         self.failures += 1;
         self.session.start_over();
-        let mut state = self.shared.state.lock();
-        // One broken connection is routine: a broker closes those that are idle, and all when it restarts.
-        if self.failures > 1 && !state.is_closed {
-            self.shared
-                .logger
-                .warn(format_args!("Kafka: cannot fetch from {address}, and will keep trying: {error:#}"));
-        }
         let now = Instant::now();
-        self.doubt(&mut state, |partition| partition.source(now) == Some(self.id), now);
-        drop(state);
-        std::thread::sleep(self.shared.back_off(self.failures));
+        self.doubt(&mut self.shared.state.lock(), |partition| partition.source(now) == Some(self.id), now);
+        self.shared.wait_after_failure(error, self.failures);
     }
 
     fn doubt(&self, state: &mut State, is_meant: impl Fn(&Partition) -> bool, retry_at: Instant) {

@@ -21,6 +21,8 @@ const WITHOUT_CREATION: i16 = 4;
 /// Before this version, a partition's epoch could be stale during a reassignment.
 const WITH_RELIABLE_EPOCHS: i16 = 9;
 const NEWEST_VERSION: i16 = 12;
+/// A broker that is cut off from the others answers with old leaders. So none is asked more often than this in a row.
+const QUESTIONS_IN_A_TURN: usize = 5;
 
 #[derive(Default, Clone)]
 pub enum Watched {
@@ -41,8 +43,10 @@ pub struct TopicList {
 struct MetadataThread {
     shared: Arc<Shared>,
     connection: Option<Connection>,
-    /// The broker that last answered.
-    address: Option<Address>,
+    /// As the last answer listed them.
+    brokers: Vec<Address>,
+    /// It says whose turn it is, as does `failures`.
+    answers: usize,
     asked_at: Option<Instant>,
     /// In a row.
     failures: u32,
@@ -51,8 +55,8 @@ struct MetadataThread {
 /// Starts the thread, unless it runs.
 pub fn start(shared: &Arc<Shared>, state: &mut State) -> std::io::Result<()> {
     if !state.has_metadata_thread {
-        let (connection, address, asked_at, failures) = Default::default();
-        let thread = MetadataThread { shared: shared.clone(), connection, address, asked_at, failures };
+        let (connection, brokers, answers, asked_at, failures) = Default::default();
+        let thread = MetadataThread { shared: shared.clone(), connection, brokers, answers, asked_at, failures };
         std::thread::Builder::new().name("leaders".into()).spawn(move || thread.run())?;
         state.has_metadata_thread = true;
     }
@@ -71,7 +75,8 @@ impl MetadataThread {
             self.asked_at = Some(asked_at);
             match self.ask(names) {
                 Ok((response, version)) => {
-                    self.failures = 0;
+                    // After a failure the turn goes on from the broker that has answered.
+                    self.answers += 1 + std::mem::take(&mut self.failures) as usize * QUESTIONS_IN_A_TURN;
                     self.take_answer(&response, version, asked_at);
                     obey_quota(response.throttle_time_ms);
                 }
@@ -111,16 +116,12 @@ impl MetadataThread {
         None
     }
 
-    /// The broker that answered last, or else the next in turn of all that are known.
-    fn choose_broker(&mut self) -> Option<Address> {
-        self.address.take().or_else(|| {
-            let state = self.shared.state.lock();
-            let mut known: Vec<_> = state.addresses.iter().collect();
-            known.sort_by_key(|(id, _)| **id);
-            let all: Vec<_> =
-                self.shared.dialer.bootstrap.iter().chain(known.into_iter().map(|(_, one)| one)).collect();
-            all.get(self.failures as usize % all.len().max(1)).copied().cloned()
-        })
+    /// The bootstrap servers are for the start, and for when the known brokers fail.
+    fn choose_broker(&self) -> Option<Address> {
+        let turn = self.answers / QUESTIONS_IN_A_TURN % self.brokers.len().max(1);
+        let (had_their_turn, next) = self.brokers.split_at(turn);
+        let all = next.iter().chain(had_their_turn).chain(&self.shared.dialer.bootstrap);
+        all.cycle().nth(self.failures as usize).cloned()
     }
 
     fn ask(&mut self, names: Option<BTreeSet<StrBytes>>) -> Result<(MetadataResponse, i16)> {
@@ -134,27 +135,24 @@ impl MetadataThread {
             let version = connection.version_of::<MetadataRequest>(WITHOUT_CREATION..=NEWEST_VERSION)?;
             Ok((connection.call(&request.with_allow_auto_topic_creation(false), version, timeout)?, version))
         });
-        let answer = answer.with_context(|| format!("cannot ask {address} for leaders, and will keep trying"))?;
-        self.address = Some(address);
-        Ok(answer)
+        answer.with_context(|| format!("cannot ask {address} for leaders"))
     }
 
     fn on_failure(&mut self, error: &anyhow::Error) {
         self.connection = None;
         self.failures += 1;
-        // One broker that is away is routine.
-        if self.failures as usize > self.shared.dialer.bootstrap.len() && !self.shared.state.lock().is_closed {
-            self.shared.logger.warn(format_args!("Kafka: {error:#}"));
-        }
-        std::thread::sleep(self.shared.back_off(self.failures));
+        self.shared.wait_after_failure(error, self.failures);
     }
 
-    fn take_answer(&self, response: &MetadataResponse, version: i16, asked_at: Instant) {
+    fn take_answer(&mut self, response: &MetadataResponse, version: i16, asked_at: Instant) {
         let state = &mut *self.shared.state.lock();
+        self.brokers.clear();
         for broker in &response.brokers {
             let address = Address { host: broker.host.trim_matches(['[', ']']).into(), port: broker.port as u16 };
-            state.addresses.insert(broker.node_id.0, address);
+            state.addresses.insert(broker.node_id.0, address.clone());
+            self.brokers.push(address);
         }
+        self.brokers.sort();
         let topics: HashMap<&str, &MetadataResponseTopic> =
             response.topics.iter().filter_map(|topic| Some((topic.name.as_ref()?.as_str(), topic))).collect();
         // One that was subscribed to meanwhile may be of a newer topic than this answer knows.
@@ -190,6 +188,10 @@ fn update(partition: &mut Partition, topic: &MetadataResponseTopic, version: i16
     let found = in_place.chain(&topic.partitions).find(|one| one.partition_index == partition.number);
     let Some(found) = found.filter(|found| found.leader_id.0 >= 0) else { return };
     let epoch = if version >= WITH_RELIABLE_EPOCHS { found.leader_epoch } else { -1 };
+    // Without an id, a smaller epoch may as well be that of a topic which was made again.
+    if id != TopicId::default() && partition.leader.is_some_and(|known| epoch < known.epoch) {
+        return;
+    }
     partition.leader = Some(Leader { broker: found.leader_id.0, epoch });
     partition.needs_leader_since = None;
     // A replica that has fallen behind would make the partition seem quiet.

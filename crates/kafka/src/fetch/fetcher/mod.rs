@@ -24,7 +24,7 @@ pub use subscription::Subscription;
 
 use crate::client::Logger;
 use crate::settings::Settings;
-use crate::wire::{Address, Dialer};
+use crate::wire::{Address, Dialer, LoginRefused};
 use anyhow::Result;
 use inphase_core::checkpoint::TopicId;
 use inphase_core::data::Offset;
@@ -33,7 +33,6 @@ use parking_lot::{Condvar, Mutex};
 use partition::Partition;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 type BrokerId = i32;
 type SubscriptionId = u64;
@@ -123,9 +122,21 @@ impl Drop for Fetcher {
 }
 
 impl Shared {
-    /// How long to wait after so many failures in a row.
-    fn back_off(&self, failures: u32) -> Duration {
+    /// For a connection that has failed so many times in a row.
+    fn wait_after_failure(&self, error: &anyhow::Error, failures: u32) {
+        /// A broker closes connections that are idle, and all when it restarts. One that is away fails the next try too.
+        const ROUTINE_FAILURES: u32 = 2;
+        /// A broker that has just started may not know its users yet.
+        const REFUSED_LOGINS: u32 = 10;
+        let mut state = self.state.lock();
+        if failures >= REFUSED_LOGINS && error.is::<LoginRefused>() {
+            let fault = Fault::LoginRefused(format!("{error:#}"));
+            state.partitions.values_mut().for_each(|partition| partition.fail(fault.clone()));
+        } else if failures > ROUTINE_FAILURES && !state.is_closed {
+            self.logger.warn(format_args!("Kafka: {error:#}; will keep trying"));
+        }
+        drop(state);
         let [first, longest] = self.dialer.options.reconnect_back_off;
-        first.saturating_mul(2_u32.saturating_pow(failures.saturating_sub(1))).min(longest)
+        std::thread::sleep(first.saturating_mul(2_u32.saturating_pow(failures - 1)).min(longest));
     }
 }

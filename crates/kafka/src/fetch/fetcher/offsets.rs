@@ -1,7 +1,6 @@
 //! Two questions that only a partition's leader answers.
 
 use super::broker::{BrokerThread, obey_quota, still_asking};
-use super::partition::Fault;
 use super::planning::Ask;
 use crate::clock;
 use crate::wire::{Connection, check};
@@ -46,7 +45,7 @@ pub fn check_for_truncation(thread: &BrokerThread, connection: &mut Connection, 
             (Err(error), _) => thread.take_error(state, ask, error),
             // A negative one says that the leader does not know the epoch.
             (Ok(end), Some(partition)) if (Offset::ZERO..ask.offset).contains(&end) => {
-                partition.fail(Fault::Truncated(end))
+                state.held_bytes -= partition.fail_as_truncated(end)
             }
             (Ok(_), Some(partition)) => partition.agreed_epoch = ask.leader_epoch,
             (Ok(_), None) => {}

@@ -29,20 +29,22 @@ pub enum Purpose {
 /// Why a subscription gives no more. It comes after all the records before it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Fault {
-    /// The partition does not have the offset, or its topic is another by now.
+    /// The partition does not have the next offset to fetch, or its topic is another by now.
     OutOfRange,
     /// A new leader's log parts here from the one that was read.
     Truncated(Offset),
     Denied,
+    LoginRefused(String),
     Batch(Offset, BatchFault),
 }
 
 impl std::fmt::Display for Fault {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Fault::OutOfRange => f.write_str("its records were deleted before they were read"),
+            Fault::OutOfRange => f.write_str("it no longer has the records that were to come next"),
             Fault::Truncated(at) => write!(f, "a new leader lacks the records from offset {at} on, which were read"),
             Fault::Denied => f.write_str("this user lacks an ACL on the topic (docs/security.md lists them)"),
+            Fault::LoginRefused(why) => f.write_str(why),
             Fault::Batch(at, fault) => write!(f, "the batch at offset {at} {fault}"),
         }
     }
@@ -164,6 +166,13 @@ impl Partition {
     pub fn fail(&mut self, fault: Fault) {
         self.fault.get_or_insert(fault);
         self.reader.unpark();
+    }
+
+    /// What waits to be read may be gone from the log too, so it is dropped. Returns how many bytes that frees.
+    pub fn fail_as_truncated(&mut self, at: Offset) -> usize {
+        self.fail(Fault::Truncated(at));
+        self.chunks.clear();
+        std::mem::take(&mut self.queued_bytes)
     }
 
     /// Its leader is kept until another is known, since the metadata may be slower than the broker's recovery.

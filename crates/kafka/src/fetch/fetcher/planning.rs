@@ -108,7 +108,11 @@ pub fn next_step(state: &mut State, broker: BrokerId, fetched_at: Instant, optio
     let has_room = |one: &Partition| one.is_awaited || (has_budget && one.queued_bytes <= share / 2);
 
     let lacks_end = |one: &Partition| {
-        is_led(one) && !one.is_finished() && !has_room(one) && now.duration_since(one.heard_at) >= ASK_FOR_END_EVERY
+        is_led(one)
+            && !one.is_finished()
+            && !has_room(one)
+            && one.retry_at <= now
+            && now.duration_since(one.heard_at) >= ASK_FOR_END_EVERY
     };
     if state.partitions.values().any(lacks_end) {
         // All at once, or each would come to have a request of its own.

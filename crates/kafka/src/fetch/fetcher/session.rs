@@ -28,7 +28,7 @@ const READ_COMMITTED: i8 = 1;
 const LAST_EPOCH: i32 = -1;
 /// A partition's bytes are copied out of an answer that is over this many times as large. Left in place, they would
 /// keep all of it in memory for as long as the partition is held back.
-const MAX_KEPT_RATIO: usize = 4;
+const MAX_KEPT_RATIO: usize = 10;
 
 /// A topic as the version in use names it, and a partition's number.
 type Key = (StrBytes, Uuid, i32);

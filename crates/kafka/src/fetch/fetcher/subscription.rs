@@ -72,7 +72,12 @@ impl Subscription {
             self.shared.may_fetch.notify_all();
         }
         let Some(chunk) = chunk else {
-            self.fault.clone_from(&partition.fault);
+            self.fault = match &partition.fault {
+                // Nothing that was given is lost, so a new subscription can simply go on.
+                Some(Fault::Truncated(at)) if self.reader.position() <= *at => Some(Fault::OutOfRange),
+                other => other.clone(),
+            };
+            self.is_at_end &= self.fault.is_none();
             return false;
         };
         partition.lent_bytes = chunk.bytes.len();
