@@ -112,12 +112,13 @@ impl Running {
         std::fs::read_to_string(self.folder.path().join("log")).unwrap()
     }
 
-    fn records_read(&mut self) -> Option<usize> {
+    /// `pause` is how long to wait before a scrape.
+    fn records_read(&mut self, pause: Duration) -> Option<usize> {
         let mut text = String::new();
         let Some(port) = self.port else {
             return self.output.read_line(&mut text).ok().and_then(|_| text.trim().parse().ok());
         };
-        std::thread::sleep(Duration::from_millis(25));
+        std::thread::sleep(pause);
         let mut stream = TcpStream::connect(("127.0.0.1", port)).ok()?;
         stream.write_all(b"GET /metrics HTTP/1.0\r\nHost: localhost\r\n\r\n").ok()?;
         stream.read_to_string(&mut text).ok()?;
@@ -129,7 +130,9 @@ impl Running {
     pub fn await_records(&mut self, least: usize) -> usize {
         let mut moved_at = Instant::now();
         while self.read < least {
-            match self.records_read() {
+            // A scrape costs CPU, so it scrapes often only when it must catch the moment at which the count changes.
+            let is_near = least - self.read < 1_500_000;
+            match self.records_read(Duration::from_millis(if is_near { 25 } else { 250 })) {
                 Some(read) if read > self.read => (self.read, moved_at) = (read, Instant::now()),
                 _ => assert!(
                     moved_at.elapsed() < TIMEOUT && self.child.try_wait().unwrap().is_none(),

@@ -110,8 +110,10 @@ impl SectionWriter {
     }
 }
 
+type SectionRows<'a> = (StateVersion, Cow<'a, [u8]>);
+
 #[derive(Default)]
-pub struct Sections<'a>(HashMap<Fingerprint, Vec<(StateVersion, Cow<'a, [u8]>)>>);
+pub struct Sections<'a>(HashMap<Fingerprint, Vec<SectionRows<'a>>>);
 
 impl<'a> Sections<'a> {
     pub fn of(sections: &'a [Section]) -> Self {

@@ -33,13 +33,13 @@ pub fn is_plain(bytes: &[u8]) -> bool {
     (first | last | first.wrapping_sub(2 * ONES) | last.wrapping_sub(2 * ONES)) & ONES << 7 == 0
 }
 
-/// As `str::from_utf8`, and quicker for ASCII.
-// With the checked calls alone, validating keys and payloads took 8% of the CPU of the `fan-in` benchmark.
+/// As `str::from_utf8`, and quicker for short keys.
+// On keys of 7 to 13 bytes, this takes 2 ns where either checked call takes 7 to 9. On long texts it would gain nothing.
 #[allow(unsafe_code)]
 #[inline(always)]
 pub fn utf8(bytes: &[u8]) -> Option<&str> {
-    if is_plain(bytes) || bytes.is_ascii() {
-        // SAFETY: either test passes only bytes below 0x80, and each such byte is a whole character of UTF-8.
+    if is_plain(bytes) {
+        // SAFETY: `is_plain` passes only bytes below 0x80, and each such byte is a whole character of UTF-8.
         return Some(unsafe { str::from_utf8_unchecked(bytes) });
     }
     simdutf8::basic::from_utf8(bytes).ok()

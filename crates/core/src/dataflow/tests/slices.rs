@@ -26,7 +26,10 @@ fn rows(sections: &[Section]) -> Vec<(Fingerprint, String, Vec<u8>)> {
     let mut rows = Vec::new();
     for fingerprint in sections.fingerprints() {
         sections
-            .each_encoded(fingerprint, |key, _, state| Ok(rows.push((fingerprint, key.into(), state.0.into()))))
+            .each_encoded(fingerprint, |key, _, state| {
+                rows.push((fingerprint, key.into(), state.0.into()));
+                Ok(())
+            })
             .unwrap();
     }
     rows.sort();
