@@ -68,6 +68,9 @@ SECTIONS: dict[str, list[stat.Panel | timeseries.Panel]] = {
         number("Alerts firing", "Of the topology's sinks.", f"sum({metric('alerts_firing')})"),
         number("Records a second", "Read by all sources.", rate("records_total")),
         chart(
+            "Health", "Each instance's page gives the reason.", {"{{health}}": f"sum by (health) ({metric('health')})"}
+        ),
+        chart(
             "Instances", "By what they are doing.", {"{{activity}}": f"sum by (activity) ({metric('activity')}) > 0"}
         ),
         chart(

@@ -119,10 +119,16 @@ fn with_a_token_only_metrics_and_health_are_open() {
         ("/api/state", 401),
         ("/api/why", 401),
         ("/api/status", 401),
+        ("/api/alerts", 401),
     ] {
         assert_eq!(instances[0].get(path).0, status, "{path}");
     }
-    assert_eq!(call(&format!("http://{}/internal/task", instances[0].address()), Some(&json!(0))).unwrap().0, 401);
+    for route in ["task", "digest"] {
+        assert_eq!(
+            call(&format!("http://{}/internal/{route}", instances[0].address()), Some(&json!(0))).unwrap().0,
+            401
+        );
+    }
     scene.operate("state", "").expect(1, &["api_token"]);
     let answer =
         process::finish(scene.operation("state", "--key id=1").env("INPHASE_API_TOKEN", "hunter2")).expect(0, &[]);
@@ -158,4 +164,61 @@ fn files_are_asked_at_any_time() {
     assert!(why("").expect(0, &[]).out.contains("out for id=a is firing, since 00:00:07Z"));
     assert!(why("--at 1000").expect(0, &[]).out.starts_with("In the phase of 1970-01-01T00:16:40Z"));
     why("--at -5").expect(1, &["no row matches"]);
+}
+
+#[test]
+fn a_running_group_tells_of_earlier_phases_as_files_do_even_after_a_correction() {
+    let topology = TOPOLOGY
+        .replace("grace = \"0s\"\nidle_after = \"never\"\n", "")
+        .replace("alert = \"high\"", "alert = \"held(high, 2s)\"");
+    for tasks in [1, 3] {
+        let scene = Scene::new(&topology, &[("in", 1)]);
+        let flags = format!("--tasks {tasks} --snapshot-after 1");
+        let mut lines = String::new();
+        let mut send = |t: u64, id: u64, x: u64| {
+            let record = json!({"t": t, "id": id, "x": x});
+            scene.send("in", 0, &record);
+            lines += &format!("{record}\n");
+        };
+        // Each drain ends with a snapshot. The last one corrects the phases of the one before it.
+        for round in 0..3 {
+            (4 * round..4 * round + 4).for_each(|t| send(t, t % 3, t * 7 % 5));
+            if round == 2 {
+                send(5, 0, 99);
+            }
+            scene.drain(&flags);
+        }
+        std::fs::write(scene.folder.path().join("in.jsonl"), lines).unwrap();
+        let instances = [scene.start(&flags), scene.start(&flags)];
+        await_shares(&instances, if tasks == 1 { &[0, 1] } else { &[1, 2] });
+        fn values(entry: &Value) -> Value {
+            let inputs = entry["inputs"].as_array().into_iter().flatten().map(values).collect::<Value>();
+            json!([entry["name"], entry["key"], entry["value"], entry["firing_since"], inputs])
+        }
+        let why = |flags: String| {
+            let answer = ask(&scene, "why", &format!("--key id=0 {flags}"));
+            (answer["phase"].clone(), values(&answer["rows"][0]))
+        };
+        let mut firing = 0;
+        for at in 0..12 {
+            let of_group = why(format!("--at {at}"));
+            assert_eq!(of_group, why(format!("--at {at} --input {}=in.jsonl", scene.topic("in"))), "{tasks} tasks");
+            firing += usize::from(!of_group.1[3].is_null());
+        }
+        assert_eq!(firing, 1);
+        assert_eq!(ask(&scene, "state", "--key id=0 --at 5")["rows"][0]["fields"][0]["value"], 99);
+        scene.operate("why", "--key id=0 --at 2200-01-01").expect(2, &["has not run yet"]);
+    }
+}
+
+#[test]
+fn a_phase_that_corrections_no_longer_reach_is_refused_with_the_oldest_that_is_kept() {
+    let scene = Scene::new(TOPOLOGY, &[("in", 1)]);
+    for t in [0, 5, 9] {
+        scene.send("in", 0, &json!({"t": t, "id": 1, "x": t}));
+        scene.drain("--correct-within 0s");
+    }
+    let instance = scene.start("--correct-within 0s");
+    instance.becomes(200, "running");
+    scene.operate("why", "--at 1").expect(2, &["no longer kept; the oldest is that of 1970-01-01T00:00:09Z"]);
 }

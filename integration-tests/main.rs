@@ -32,6 +32,7 @@ mod patterns;
 mod protobuf;
 mod records;
 mod registry;
+mod report;
 mod security;
 mod serving;
 mod settings;
@@ -39,6 +40,7 @@ mod sharing;
 mod starting;
 #[cfg(target_os = "linux")]
 mod system_certificates;
+mod tail;
 mod tools;
 mod topics;
 mod trying;

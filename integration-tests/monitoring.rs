@@ -49,8 +49,10 @@ fn the_catalogue_lists_exactly_the_metrics_and_labels_that_are_served() {
     type Catalogue = std::collections::BTreeMap<String, std::collections::BTreeSet<String>>;
     let names = text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
     let served: Catalogue = names.filter(|name| name.starts_with("inphase_")).map(describe).collect();
-    let listed =
-        include_str!("../docs/metrics.md").lines().filter(|line| line.starts_with("| `inphase_")).map(|line| {
+    let listed = include_str!("../docs/reference/metrics.md")
+        .lines()
+        .filter(|line| line.starts_with("| `inphase_"))
+        .map(|line| {
             let mut cells = line.split('|').skip(1).map(|cell| cell.split('`').skip(1).step_by(2).map(String::from));
             (cells.next().unwrap().collect(), cells.next().unwrap().collect())
         });

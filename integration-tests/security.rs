@@ -236,7 +236,7 @@ fn a_token_may_come_from_a_file() {
     assert_eq!(scene.output("out").len(), 1);
 }
 
-/// Those of docs/security.md for topics that are made in advance, each with what is said without it. `%` is the group.
+/// Those of docs/operating/security.md for topics that are made in advance, each with what is said without it. `%` is the group.
 const RIGHTS: [(&str, &str); 9] = [
     ("READ:TOPIC:LITERAL:%-in", "-in`: this user lacks an ACL on the topic"),
     ("READ:GROUP:LITERAL:%", "lacks an ACL on the group"),

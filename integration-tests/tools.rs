@@ -193,12 +193,39 @@ fn users_text_stays_text_in_drawings_and_the_report() {
         page.contains("id = &lt;script&gt;alert(&quot;&amp;&quot;)&lt;/script&gt; <b>(2)</b>")
             && page.contains("id = calm")
     );
-    assert!(!["<script", "<b <", "src=", "href=", "url("].iter().any(|markup| page.contains(markup)));
+    assert!(!["<script>", "<b <", "src=", "href=", "url("].iter().any(|markup| page.contains(markup)));
 
     folder.run("replay t.toml --input in=in.jsonl --report calm.html --key id=calm").expect(0, &[]);
-    assert_eq!(folder.read("calm.html").matches("<section>").count(), 1);
+    assert_eq!(folder.read("calm.html").matches("<summary>id = ").count(), 1);
     assert!(folder.run("explain t.toml --format dot").out.contains(r#"label="<script>alert(\"&amp;\")</script>\n"#));
     assert!(!folder.run("explain t.toml --format mermaid").out.contains("<script"));
+}
+
+#[test]
+fn every_bundled_topology_has_a_report() {
+    let page = Folder::new();
+    for topology in files_in(bundled()) {
+        on_samples("replay", stem(&topology), &["--report", page.path().join("page").to_str().unwrap()]);
+        assert!(page.read("page").contains("data-points=\"[["), "{topology:?}");
+    }
+}
+
+#[test]
+fn the_json_schema_takes_the_bundled_topologies_and_refuses_mistakes() {
+    let folder = Folder::new();
+    let schema = folder.run("schema").expect(0, &[]).out;
+    let folder = folder.with("schema.json", schema);
+    let validate = |paths: &[&str]| {
+        process::finish(&mut process::python(folder.path(), "../json_schema.py", &[&["schema.json"], paths].concat()))
+    };
+    let topologies: Vec<_> = files_in(bundled()).map(|path| path.display().to_string()).collect();
+    validate(&topologies.iter().map(String::as_str).collect::<Vec<_>>()).expect(0, &[]);
+    for (right, wrong) in
+        [("stale_after", "stale_afer"), ("'1h'", "'1 hour'"), ("'number'", "'float'"), ("topic = 'out'", "")]
+    {
+        std::fs::write(folder.path().join("t.toml"), topology("n = 's.x'").replace(right, wrong)).unwrap();
+        validate(&["t.toml"]).expect(1, &["t.toml"]);
+    }
 }
 
 #[test]

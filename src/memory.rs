@@ -38,6 +38,11 @@ fn used_bytes() -> Option<u64> {
     Some(kibibytes.parse::<u64>().ok()? << 10)
 }
 
+/// Whether the process could restore its tasks a second time. That takes their state, and the journal in two forms.
+pub fn has_room_for_a_copy(limit: Option<&MemoryLimit>) -> bool {
+    limit.zip(used_bytes()).is_none_or(|(limit, used)| used.saturating_mul(3) < limit.bytes)
+}
+
 /// `asked` is a limit besides the cgroup's. Returns `None` if there is none.
 pub fn watch(asked: Option<u64>) -> std::io::Result<Option<Arc<MemoryLimit>>> {
     let Some(bytes) = asked.into_iter().chain(cgroup_limit(Path::new("/"))).min() else { return Ok(None) };

@@ -1,4 +1,5 @@
 pub mod broker;
+pub mod browser;
 pub mod counter;
 pub mod kafka;
 pub mod live;

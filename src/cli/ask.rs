@@ -15,7 +15,7 @@ use inphase_core::plan::Plan;
 use inphase_core::plan::stages::PhysicalPlan;
 use inphase_core::query;
 use inphase_core::query::{
-    Entry, Filter, Found, Inquiry, Probe, Question, RecordId, StateAnswer, ViewSource, WhyAnswer,
+    Entry, Filter, Found, Inquiry, NO_ROW, Probe, Problem, Question, RecordId, StateAnswer, ViewSource, WhyAnswer,
 };
 use inphase_core::task::Commit;
 use inphase_kafka::{Directory, Settings};
@@ -44,8 +44,8 @@ pub struct Args {
     /// Replay these files, instead of asking a group
     #[arg(long = "input", short, value_name = "TOPIC=FILE", num_args = 1.., value_parser = common::input)]
     inputs: Vec<Input>,
-    /// With --input: in the phase of this time [default: in the newest record's]
-    #[arg(long, value_name = "TIME", value_parser = time::argument, requires = "inputs", allow_hyphen_values = true)]
+    /// Ask about the phase of this time. A group keeps the phases that corrections reach [default: the newest]
+    #[arg(long, value_name = "TIME", value_parser = time::argument, allow_hyphen_values = true)]
     at: Option<Nanos>,
     /// With --input: order each file by event time first
     #[arg(long, requires = "inputs")]
@@ -83,7 +83,7 @@ pub fn state(args: &Args) -> Outcome {
             answer
         }
     };
-    args.print(&answer, answer.matching_rows > 0 || args.keys.is_empty())
+    args.print(&answer, answer.matching_rows > 0 || args.keys.is_empty(), &[])
 }
 
 pub fn why(WhyArgs { sink, record, shared: args }: &WhyArgs) -> Outcome {
@@ -100,10 +100,10 @@ pub fn why(WhyArgs { sink, record, shared: args }: &WhyArgs) -> Outcome {
             for row in &mut answer.rows {
                 replayed.place(&mut row.inputs);
             }
-            answer
+            WhyAnswer { problems: replayed.problems, ..answer }
         }
     };
-    args.print(&answer, answer.matching_rows > 0)
+    args.print(&answer, answer.matching_rows > 0, &answer.problems)
 }
 
 fn why_record(args: &Args, probe: &Probe) -> Outcome {
@@ -137,7 +137,7 @@ fn why_record(args: &Args, probe: &Probe) -> Outcome {
     }
     let absence = "the sink never judged that record: it is not in the input, its source turned it away or filtered it \
                    out, it is a deletion, or it has no partner";
-    args.print(&probe.answer(&rows).context(absence)?, true)
+    args.print(&probe.answer(&rows).context(absence)?, true, &[])
 }
 
 fn execution() -> Result<Execution, Failure> {
@@ -148,6 +148,7 @@ struct Replayed {
     physical: Arc<PhysicalPlan>,
     views: Vec<Arc<View>>,
     origins: Origins,
+    problems: Vec<Problem>,
 }
 
 impl ViewSource for Replayed {
@@ -194,7 +195,8 @@ impl Args {
         if outcome.views.is_empty() {
             return Err(anyhow!("the input has no record, so no phase has run").into());
         }
-        Ok(Some(Replayed { physical, views: outcome.views, origins: outcome.origins }))
+        let problems = super::replay::problems(&plan.topology, &outcome);
+        Ok(Some(Replayed { physical, views: outcome.views, origins: outcome.origins, problems }))
     }
 
     /// Any instance answers for the whole group.
@@ -208,12 +210,13 @@ impl Args {
         addresses.sort();
         addresses.dedup();
         let keys: String = self.keys.iter().map(|pair| format!("&key={}", http::escaped(pair))).collect();
+        let at = self.at.map(|at| format!("&at={}", http::escaped(&time::show(at)))).unwrap_or_default();
         let group =
             if self.instance.is_none() { format!("&group={}", http::escaped(&settings.group)) } else { String::new() };
         let client = http::Client::direct(Duration::from_secs(90), deployment::api_token(&layers)?.1);
         let mut errors = Vec::new();
         for address in addresses {
-            let (status, body) = match client.call(&format!("http://{address}/api/{question}{keys}{group}"), None) {
+            let (status, body) = match client.call(&format!("http://{address}/api/{question}{keys}{at}{group}"), None) {
                 Ok((200, body)) => {
                     return Ok(serde_json::from_slice(&body).with_context(|| format!("{address} is not inphase"))?);
                 }
@@ -236,13 +239,18 @@ impl Args {
         Err(anyhow!("the group `{}` gives no answer: {why}", settings.group).into())
     }
 
-    fn print(&self, answer: &(impl Serialize + Display), has_row: bool) -> Outcome {
+    /// `problems` may be why there is no row.
+    fn print(&self, answer: &(impl Serialize + Display), has_row: bool, problems: &[Problem]) -> Outcome {
         if self.json {
             writeln!(std::io::stdout(), "{}", serde_json::to_string(answer)?)?;
         } else if has_row {
             write!(std::io::stdout(), "{answer}")?;
         }
-        let absence = "no row matches: no source has had a record of such a key in a phase that has run, or all have forgotten it";
-        if has_row { Ok(()) } else { Err(anyhow!(absence).into()) }
+        if has_row {
+            return Ok(());
+        }
+        let problems: String = problems.iter().map(|problem| format!("\n  {problem}")).collect();
+        let hint = if problems.is_empty() { "" } else { ". Its records may be among these:" };
+        Err(anyhow!("no row matches: {NO_ROW}{hint}{problems}").into())
     }
 }

@@ -116,7 +116,7 @@ pub fn load(path: &Path, warnings: Warnings) -> Result<Arc<Plan>, Failure> {
 
 pub fn policy(name: &str) -> Result<Policy, String> {
     let found = Policy::ALL.into_iter().find(|policy| policy.name() == name);
-    found.ok_or_else(|| format!("`{name}` is none of {:?}", Policy::ALL.map(Policy::name)))
+    found.ok_or_else(|| format!("`{name}` is none of `{}`", Policy::ALL.map(Policy::name).join("`, `")))
 }
 
 #[derive(clap::Args)]

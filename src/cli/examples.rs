@@ -4,7 +4,7 @@ const SETTINGS: &str = "Each setting can also come from the --config file (`chec
                         under `[kafka]`) or a variable (INPHASE_CHECKPOINT_INTERVAL, INPHASE_KAFKA_SASL_PASSWORD).";
 
 /// By command, after the empty name of the program itself.
-const EXAMPLES: [(&str, &[&str]); 15] = [
+const EXAMPLES: [(&str, &[&str]); 18] = [
     (
         "",
         &[
@@ -34,10 +34,21 @@ const EXAMPLES: [(&str, &[&str]); 15] = [
         "why",
         &[
             "why watch.toml --sink alerts --key machine=m7",
+            "why watch.toml --key machine=m7 --at 2026-01-31T08:00:00Z",
             "why fraud.toml --record payments:0:1234",
             "why watch.toml --key machine=m7 --input readings=readings.csv --at 2026-01-31T08:00:00Z",
         ],
     ),
+    (
+        "tail",
+        &[
+            "tail watch.toml",
+            "tail watch.toml --dead-letters",
+            "tail watch.toml --sink alerts --start earliest --drain",
+        ],
+    ),
+    ("schema", &["schema"]),
+    ("man", &["man /usr/local/share/man/man1"]),
     (
         "forward",
         &[

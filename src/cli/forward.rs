@@ -89,7 +89,11 @@ pub fn run(args: &Args) -> Outcome {
     let sink = &topology.sinks[id];
     let settings = Settings { drains: args.drain, ..deployment::connection(&layers, &topology.name)? };
     if sink.format.has_schema() && sink.framing == Framing::Registry && settings.schemas.registry.is_none() {
-        return Err(Failure::Usage(format!("sink `{}` is Avro, so it needs --schema-registry", sink.name)));
+        return Err(Failure::Usage(format!(
+            "sink `{}` is {}, so it needs --schema-registry",
+            sink.name,
+            sink.format.title()
+        )));
     }
     // A flag for one outranks a setting for the other.
     let has_manager_flag = !args.alertmanager.is_empty();

@@ -10,11 +10,13 @@ mod rescale;
 mod reset;
 mod run;
 pub mod service;
+mod tail;
 
 use crate::tools::{compare, demo, explain, init, test};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use common::Failure;
 use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 /// Correlates Kafka streams in snapshots of event time, exactly once.
@@ -47,12 +49,18 @@ enum Command {
     State(ask::Args),
     /// Explain why an alert is firing, or is not, down to the records behind it
     Why(ask::WhyArgs),
+    /// Print a group's committed sink records or dead letters, as they come
+    Tail(tail::Args),
     /// Deliver a sink's records to Alertmanager or to a webhook
     Forward(forward::Args),
     /// Change a stopped group's number of tasks, keeping all its state
     Rescale(rescale::Args),
     /// Delete a stopped group's state and offsets
     Reset(reset::Args),
+    /// Print the JSON Schema of topologies, with which editors complete and check them
+    Schema,
+    /// Write a man page for each command into a folder
+    Man { folder: PathBuf },
     /// Print a shell's script for completing commands and flags
     Completions { shell: clap_complete::Shell },
 }
@@ -62,6 +70,16 @@ fn completions(shell: clap_complete::Shell) -> common::Outcome {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "inphase", &mut script);
     Ok(std::io::stdout().write_all(&script)?)
+}
+
+fn schema() -> common::Outcome {
+    Ok(writeln!(std::io::stdout(), "{:#}", inphase_core::lang::topology::json_schema())?)
+}
+
+fn man(folder: &Path) -> common::Outcome {
+    let written =
+        std::fs::create_dir_all(folder).and_then(|()| clap_mangen::generate_to(examples::add(Cli::command()), folder));
+    written.map_err(|error| Failure::Usage(format!("cannot write to {}: {error}", folder.display())))
 }
 
 /// Runs the command that the process's arguments name.
@@ -81,6 +99,9 @@ pub fn main() -> ExitCode {
         Command::Reset(args) => reset::run(&args),
         Command::State(args) => ask::state(&args),
         Command::Why(args) => ask::why(&args),
+        Command::Tail(args) => tail::run(&args),
+        Command::Schema => schema(),
+        Command::Man { folder } => man(&folder),
         Command::Forward(args) => forward::run(&args),
         Command::Completions { shell } => completions(shell),
     };

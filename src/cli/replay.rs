@@ -4,13 +4,14 @@ use super::common::{self, ExecutionArgs, Failure, InputArgs, Outcome, Warnings, 
 use crate::files;
 use crate::files::Origins;
 use crate::files::output::OutputFile;
-use crate::monitor::notices;
 use crate::monitor::notices::records;
+use crate::monitor::{notices, problems};
 use crate::tools::report;
 use crate::tools::report::Gatherer;
 use anyhow::Context;
 use inphase_core::lang::topology::{TimeFormat, Topology};
 use inphase_core::plan::stages::PhysicalPlan;
+use inphase_core::query::Problem;
 use inphase_core::task::{Counts, DeadLetter, Encoders, LateCause, SourceCounts};
 use serde_json::json;
 use std::io::{self, BufWriter, Write};
@@ -27,7 +28,7 @@ pub struct Args {
     /// Also write a self-contained page with the graph and each node's timeline
     #[arg(long, value_name = "FILE.html")]
     report: Option<PathBuf>,
-    /// Show only matching rows in the report [default: those with the most alerts]
+    /// Show only matching rows in the report. Repeat a name to show several [default: those with the most alerts]
     #[arg(long = "key", value_name = "NAME=VALUE", requires = "report")]
     keys: Vec<String>,
     /// Run it as this many tasks would, in one process; the output is the same
@@ -78,7 +79,7 @@ pub fn run(args: &Args) -> Outcome {
     outcome.check()?;
     if let Some(mut page) = page {
         let gathered = Gatherer { topology, input: &args.input, execution, wanted: &wanted }.gather()?;
-        page.write_all(report::page(topology, &gathered).as_bytes())
+        page.write_all(report::page(topology, &outcome.counts, &problems(topology, &outcome), &gathered).as_bytes())
             .and_then(|()| page.finish())
             .context("cannot write the report")?;
         if gathered.rows.is_empty() && !wanted.is_empty() {
@@ -96,8 +97,8 @@ impl Args {
                 .and_then(|(name, value)| Some((topology.key_names.iter().position(|key| key == name)?, value.into())));
             known.ok_or_else(|| {
                 Failure::Usage(format!(
-                    "--key `{text}` is not NAME=VALUE with one of the key names {:?}",
-                    topology.key_names
+                    "--key `{text}` is not NAME=VALUE with one of the key names `{}`",
+                    topology.key_names.join("`, `")
                 ))
             })
         };
@@ -143,6 +144,12 @@ fn write_letter(out: &mut impl Write, topology: &Topology, origins: &Origins, le
         writeln!(out, "{object}")?;
     }
     Ok(())
+}
+
+pub fn problems(topology: &Topology, files::Outcome { counts, origins, .. }: &files::Outcome) -> Vec<Problem> {
+    let place = |topic: &str, partition, offset| origins[&(topic.into(), partition)].place(partition, offset);
+    let sources = topology.sources.iter().zip(&counts.sources);
+    sources.flat_map(|(source, counts)| problems::of_source(source, &SourceCounts::default(), counts, place)).collect()
 }
 
 pub fn warn(topology: &Topology, files::Outcome { counts, origins, .. }: &files::Outcome) {

@@ -4,7 +4,7 @@ use super::common::{self, ExecutionArgs, Failure, Outcome, Warnings};
 use super::service;
 use crate::logging;
 use crate::monitor::notices::records;
-use crate::monitor::{Observer, QueryCoordinator};
+use crate::monitor::{Observer, Peers};
 use crate::settings::deployment;
 use crate::settings::deployment::{GroupArgs, listed, raised};
 use crate::settings::layers::Layers;
@@ -94,7 +94,7 @@ pub fn run(args: &Args) -> Outcome {
     let observer = Observer::new(
         &plan,
         &settings.group,
-        QueryCoordinator::new(Box::new(directory(settings.clone())), authorization),
+        Peers::new(Box::new(directory(settings.clone())), authorization),
         settings.schemas.registry.clone(),
     )?;
     let service = service::start(layers.text("listen").as_deref(), token.clone(), &observer)?;
@@ -107,6 +107,7 @@ pub fn run(args: &Args) -> Outcome {
     settings.advertised.get_or_insert_with(|| own_address(service.address));
     settings.execution.memory_limit = crate::memory::watch(layers.count("max_memory")?.map(|bytes| bytes as u64))?;
     settings.execution.stopwatch = Some(inphase_kafka::clock::stopwatch);
+    observer.queries.use_store(&settings);
 
     let report = |report| observer.report(report);
     let mut encoders = Encoders::new(&plan.topology);

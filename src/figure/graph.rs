@@ -52,6 +52,8 @@ pub struct Traffic {
     pub changes_a_second: f64,
     /// The share of its values that were not sent, if it had any.
     pub suppressed: Option<f64>,
+    /// For a sink: whether it has an alert that is firing.
+    pub is_firing: bool,
 }
 
 fn rate(per_second: f64) -> String {
@@ -127,10 +129,10 @@ fn figure_box(figure: &Figure, x: usize, y: usize, traffic: Option<&Traffic>) ->
         Kind::Sink => "sink",
     };
     html! {
-        g class=(class) transform={ "translate(" (x) " " (y) ")" } {
+        g .(class) .firing[traffic.is_some_and(|traffic| traffic.is_firing)] transform={ "translate(" (x) " " (y) ")" } {
             title { (class) " " (figure.name) " " (figure.detail) }
             rect width=(BOX.0) height=(BOX.1) rx="6" {}
-            @if let Some(Traffic { changes_a_second, suppressed }) = traffic {
+            @if let Some(Traffic { changes_a_second, suppressed, .. }) = traffic {
                 text class="rate" x=(BOX.0 + 5) y="13" { (rate(*changes_a_second)) }
                 @if let Some(share) = suppressed {
                     text class="rate faint" x=(BOX.0 + 5) y="38" { (format!("{:.0}% saved", share * 100.0)) }

@@ -125,7 +125,7 @@ pub fn split(lines: RecordStream, topic: &str, pass_over: &dyn Fn(&str)) -> Resu
     }
     let topics: BTreeSet<String> = partitions.keys().map(|(name, _)| name.clone()).collect();
     if topics.len() > 1 && !topics.contains(topic) {
-        bail!("it is a dump of the topics {topics:?}, and none of them is `{topic}`");
+        bail!("it is a dump of the topics `{}`, and none of them is `{topic}`", Vec::from_iter(topics).join("`, `"));
     }
     topics.iter().filter(|other| topics.len() > 1 && *other != topic).for_each(|other| pass_over(other));
     let spool = Rc::new(spool);

@@ -8,12 +8,12 @@ mod reader;
 
 pub use alertmanager::{Alertmanager, label_name};
 pub use endpoint::Endpoint;
+pub use reader::SinkReader;
 
 use inphase_core::instance::{CancelToken, RunError};
 use inphase_core::lang::topology::Topology;
 use inphase_core::task::Encoders;
-use inphase_kafka::{Follower, Place, Settings};
-use reader::SinkReader;
+use inphase_kafka::{Beginning, Follower, Place, Settings};
 
 pub enum Target {
     /// Gets each record as `replay` prints it.
@@ -58,7 +58,7 @@ fn deliver(topology: &Topology, sink: usize, route: Route, stop: &CancelToken) -
         Target::Webhook(endpoint) => (endpoint.host(), false),
         Target::Alertmanager(manager) => (manager.endpoint.host(), true),
     };
-    let mut follower = Follower::open(&settings, topic, &place, reads_history, stop)?;
+    let mut follower = Follower::open(&settings, topic, Beginning::Kept { place: &place, reads_history }, stop)?;
     tracing::info!("forwarding `{topic}` to {host}, and keeping its place under the group `{}`", settings.group);
     while !(stop.is_cancelled() || settings.drains && follower.has_caught_up()) {
         let records = reader.read(follower.next_batch()?, stop)?;

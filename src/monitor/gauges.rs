@@ -1,5 +1,8 @@
 //! The metrics that say how things stand. They are made anew for each scrape, so none outlives its task.
 
+use super::health::Grade;
+use super::overview::Overview;
+use inphase_core::data::Nanos;
 use inphase_core::lang::topology::{Topology, Trigger};
 use inphase_core::plan::stages::PhysicalPlan;
 use inphase_core::task::{Activity, Counts, PartitionGauges};
@@ -17,6 +20,7 @@ pub fn register(
     topology: &Topology,
     physical: Option<&PhysicalPlan>,
     activity: Activity,
+    overview: &Overview,
     tasks: &BTreeMap<usize, Counts>,
 ) -> prometheus::Result<()> {
     let gauge = |name: &str, labels: &[&str], help: &str, series: Vec<Series>| {
@@ -36,6 +40,10 @@ pub fn register(
     gauge("info", &["topology", "version"], "Always 1.", vec![(about, 1.0)])?;
     let activities = Activity::ALL.map(|each| (vec![each.name().to_string()], (each == activity).into()));
     gauge("activity", &["activity"], "1 for what this instance is doing.", activities.into())?;
+    let grades = Grade::ALL.map(|each| (vec![each.name().to_string()], (each == overview.health.grade).into()));
+    gauge("health", &["health"], "1 for how this instance's tasks are doing.", grades.into())?;
+    let behind = overview.behind.map_or(f64::NAN, Nanos::as_secs_f64);
+    gauge("behind_seconds", &[], "How far this instance's output is behind the clock.", one(behind))?;
     gauge("tasks", &[], "Tasks that run on this instance.", one(tasks.len() as f64))?;
     gauge(
         "group_tasks",

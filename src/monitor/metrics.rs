@@ -1,4 +1,4 @@
-//! The Prometheus metrics that count. Labels come from the topology, never from data. docs/metrics.md lists them.
+//! The Prometheus metrics that count. Labels come from the topology, never from data. docs/reference/metrics.md lists them.
 
 use inphase_core::data::Nanos;
 use inphase_core::dataflow::Occasion;
@@ -150,7 +150,7 @@ impl Metrics {
     }
 
     pub fn committed(&self, topology: &Topology, committed: &Committed, now: Nanos) {
-        let &Committed { ref written, state_bytes, exchange_bytes, snapshots, first_read_at, took } = committed;
+        let &Committed { ref written, state_bytes, exchange_bytes, snapshots, first_read_at, took, .. } = committed;
         if let Some(at) = first_read_at {
             self.latency_seconds.observe((now - at).max(Nanos::ZERO).as_secs_f64());
         }

@@ -1,42 +1,48 @@
 //! What an operator sees: metrics, warnings, and answers to questions.
 
 mod gauges;
+pub mod health;
 mod metrics;
 pub mod notices;
+pub mod overview;
+mod peers;
+pub mod problems;
 pub mod query_coordinator;
 pub mod query_service;
+pub mod recent;
 pub mod status;
 mod traffic;
+mod warnings;
 
-pub use query_coordinator::QueryCoordinator;
+pub use peers::{DIGEST_ROUTE, Peers, TASK_ROUTE};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
+use health::Pace;
+use inphase_core::data::{Nanos, Phase};
 use inphase_core::plan::stages::PhysicalPlan;
 use inphase_core::plan::{Fingerprint, Plan};
 use inphase_core::query::Inquiry;
-use inphase_core::task::{Activity, Counts, Report, SourceCounts};
-use inphase_kafka::SchemaRegistry;
+use inphase_core::task::{Activity, Counts, MAX_REST, Report};
+use inphase_kafka::{SchemaRegistry, clock};
 use metrics::Metrics;
+use overview::{Digest, Overview, Peer};
 use parking_lot::Mutex;
+use query_coordinator::{NoPhase, QueryCoordinator};
 use query_service::QueryService;
 use status::Status;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-/// Each kind of problem is told of at once, and then summed up no more often than this.
-const WARN_EVERY: Duration = Duration::from_secs(30);
-/// Until then, a field may be absent merely because it is rare.
-const RECORDS_BEFORE_ABSENCE: u64 = 1000;
-
-/// Turns a driver's reports into metrics and warnings.
+/// Turns a driver's reports into metrics, warnings, and what the page shows.
 pub struct Observer {
     pub plan: Arc<Plan>,
     fingerprint: Fingerprint,
     pub group: String,
+    instance: u64,
     metrics: Metrics,
     pub queries: QueryService,
     coordinator: QueryCoordinator,
+    peers: Peers,
     registry: Option<Arc<dyn SchemaRegistry>>,
     seen: Mutex<Seen>,
 }
@@ -47,37 +53,53 @@ struct Seen {
     meter: traffic::Meter,
     /// The latest of each task that runs here.
     tasks: BTreeMap<usize, Counts>,
-    /// The records of those that no longer do.
-    earlier: Counts,
-    /// By source and kind of problem: when it was last told of, and the counts then.
-    warned: HashMap<(usize, &'static str), (Instant, SourceCounts)>,
-    checked_fields: Vec<bool>,
+    /// The least frontier of those tasks, and the clock when it became that.
+    frontier: (Option<Phase>, Nanos),
+    warner: warnings::Warner,
+    problems: problems::Tracker,
+    recent: recent::Recent,
+}
+
+impl Seen {
+    fn is_before_first_record(&self) -> bool {
+        self.frontier.0.is_none() && self.tasks.values().all(|counts| counts.open_records == 0)
+    }
+
+    fn note_frontier(&mut self, now: Nanos) {
+        let frontier = self.tasks.values().map(|counts| counts.frontier).min().flatten();
+        if frontier != self.frontier.0 || self.is_before_first_record() {
+            self.frontier = (frontier, now);
+        }
+    }
 }
 
 impl Observer {
     pub fn new(
         plan: &Arc<Plan>,
         group: &str,
-        coordinator: QueryCoordinator,
+        peers: Peers,
         registry: Option<Arc<dyn SchemaRegistry>>,
     ) -> Result<Arc<Self>> {
-        let sources = &plan.topology.sources;
+        let topology = &plan.topology;
         let seen = Seen {
             activity: Activity::Connecting,
             physical: None,
-            meter: traffic::Meter::new(&plan.topology),
+            meter: traffic::Meter::new(topology),
             tasks: BTreeMap::new(),
-            earlier: Counts { sources: sources.iter().map(SourceCounts::new).collect(), ..Counts::default() },
-            warned: HashMap::new(),
-            checked_fields: vec![false; sources.len()],
+            frontier: (None, clock::now()),
+            warner: warnings::Warner::new(topology),
+            problems: problems::Tracker::new(topology),
+            recent: recent::Recent::new(topology),
         };
         Ok(Arc::new(Self {
             plan: plan.clone(),
             fingerprint: plan.fingerprint(),
             group: group.into(),
-            metrics: Metrics::new(&plan.topology, group)?,
+            instance: fastrand::u64(..),
+            metrics: Metrics::new(topology, group)?,
             queries: QueryService::default(),
-            coordinator,
+            coordinator: QueryCoordinator::default(),
+            peers,
             registry,
             seen: Mutex::new(seen),
         }))
@@ -86,20 +108,63 @@ impl Observer {
     pub fn metrics_text(&self) -> prometheus::Result<String> {
         let standing = metrics::registry_of(&self.group)?;
         let seen = self.seen.lock();
-        gauges::register(
-            &standing,
-            &self.plan.topology,
-            seen.physical.as_deref(),
-            self.shown(seen.activity),
-            &seen.tasks,
-        )?;
+        let topology = &self.plan.topology;
+        let overview = Overview::new(topology, self.digest_without_records(&seen), Vec::new(), clock::now());
+        let activity = self.shown(seen.activity);
+        gauges::register(&standing, topology, seen.physical.as_deref(), activity, &overview, &seen.tasks)?;
         drop(seen);
         prometheus::TextEncoder::new().encode_to_string(&[standing.gather(), self.metrics.registry.gather()].concat())
     }
 
-    pub fn status(&self) -> Status {
+    pub fn digest(&self) -> Digest {
         let seen = self.seen.lock();
-        Status::new(&self.plan.topology, &self.group, self.shown(seen.activity), &seen.tasks)
+        Digest { recent: seen.recent.records(&self.plan.topology), ..self.digest_without_records(&seen) }
+    }
+
+    fn digest_without_records(&self, seen: &Seen) -> Digest {
+        let topology = &self.plan.topology;
+        let activity = self.shown(seen.activity);
+        let status = Status::new(topology, &self.group, activity, &seen.tasks);
+        let now = clock::now();
+        let (frontier, moved_at) = seen.frontier;
+        let is_idle = seen.tasks.values().all(|counts| counts.open_records == 0);
+        // Time takes a round of reports to reach each stage, and two more to be agreed on.
+        let rounds =
+            seen.physical.as_ref().filter(|own| own.tasks > 1 && is_idle).map_or(0, |own| own.stages.len() + 2);
+        let pace = Pace {
+            behind: frontier.map(|phase| now.saturating_sub(topology.phase.start(phase)).max(Nanos::ZERO)),
+            stood_for: (!seen.is_before_first_record()).then(|| now - moved_at),
+            rest: MAX_REST * rounds as i64,
+        };
+        Digest {
+            instance: self.instance,
+            time_health: health::of_time(topology, activity, &status, pace),
+            status,
+            behind: pace.behind,
+            is_held: pace.is_held(topology),
+            problems: seen.problems.problems.clone(),
+            intakes: seen.problems.intakes.clone(),
+            recent: Vec::new(),
+        }
+    }
+
+    /// The tasks of the group that do not run here.
+    pub fn foreign_tasks(&self) -> Vec<usize> {
+        let seen = self.seen.lock();
+        let count = seen.physical.as_ref().map_or(0, |physical| physical.tasks);
+        (0..count).filter(|task| !seen.tasks.contains_key(task)).collect()
+    }
+
+    /// Asks the other instances, and so may wait for them and for Kafka.
+    pub fn overview(&self) -> Overview {
+        let tasks = self.foreign_tasks();
+        let physical = self.seen.lock().physical.clone().filter(|_| !tasks.is_empty());
+        let peers = physical.map(|physical| self.peers.digests(self.identity(&physical), self.instance, tasks));
+        self.overview_with(peers.unwrap_or_default())
+    }
+
+    pub fn overview_with(&self, peers: Vec<Peer>) -> Overview {
+        Overview::new(&self.plan.topology, self.digest(), peers, clock::now())
     }
 
     pub fn traffic(&self) -> Vec<crate::figure::Traffic> {
@@ -108,12 +173,28 @@ impl Observer {
 
     pub fn physical(&self) -> Result<Arc<PhysicalPlan>> {
         let physical = self.seen.lock().physical.clone();
-        physical.with_context(|| format!("this instance has not joined the group. {}", self.status().summary))
+        physical.with_context(|| format!("this instance has not joined the group. {}", self.digest().status.summary))
     }
 
-    pub fn consult<T>(&self, ask: impl Fn(&Inquiry<'_>) -> Result<T>) -> Result<T> {
+    /// Asks about the phase in which `at` lies, or else the newest.
+    pub fn consult<T>(&self, at: Option<Nanos>, ask: impl Fn(&Inquiry<'_>) -> Result<T>) -> Result<T> {
         let physical = self.physical()?;
-        self.coordinator.consult(&self.queries, &physical, self.identity(&physical), ask)
+        let group = query_coordinator::Group {
+            queries: &self.queries,
+            peers: &self.peers,
+            physical: &physical,
+            identity: self.identity(&physical),
+        };
+        self.coordinator.consult(group, at.map(|at| self.plan.topology.phase.containing(at)), ask)
+    }
+
+    /// If the error is that no phase has run, adds why none has. It may wait as `overview` does.
+    pub fn explained(&self, error: anyhow::Error) -> anyhow::Error {
+        if !error.is::<NoPhase>() {
+            return error;
+        }
+        let overview = self.overview();
+        anyhow!("{error}. {} {}", overview.health.reason, overview.own.status.summary)
     }
 
     pub fn identity(&self, physical: &PhysicalPlan) -> Fingerprint {
@@ -138,6 +219,7 @@ impl Observer {
     pub fn report(&self, report: Report) {
         let seen = &mut *self.seen.lock();
         let topology = &self.plan.topology;
+        let now = clock::now();
         match report {
             Report::Activity(activity) => seen.activity = activity,
             Report::PhysicalPlan(physical) => seen.physical = Some(physical),
@@ -145,65 +227,37 @@ impl Observer {
             Report::Started(task, restored, task_queries) => {
                 self.queries.open(task, task_queries);
                 seen.tasks.insert(task, Counts::default());
+                seen.frontier.1 = now;
                 self.metrics.started(restored);
             }
             Report::Counts(task, counts) => {
                 if let Some(known) = seen.tasks.get_mut(&task) {
                     self.metrics.counts(topology, known, &counts);
                     seen.meter.count(known, &counts);
+                    seen.problems.count(topology, known, &counts, now);
                     self.queries.store_views(task, Vec::new());
                     *known = *counts;
-                    self.warn(seen);
+                    seen.note_frontier(now);
+                    seen.warner.warn(topology, &seen.tasks);
                 }
             }
             Report::Ended(task) => {
                 self.queries.close(task);
                 if let Some(counts) = &seen.tasks.remove(&task) {
-                    seen.earlier.add_records_of(counts);
+                    seen.warner.keep(counts);
                 }
-                self.warn(seen);
+                seen.note_frontier(now);
+                seen.warner.warn(topology, &seen.tasks);
             }
             Report::Committed(committed) => {
-                self.metrics.committed(topology, &committed, inphase_kafka::clock::now());
+                self.metrics.committed(topology, &committed, now);
                 seen.meter.committed(&committed);
+                seen.problems.committed(topology, &committed, now);
+                seen.recent.add(committed, now);
             }
             Report::Aborted => self.metrics.aborts.inc(),
             Report::CommitFailed => self.metrics.failures.inc(),
             Report::Rebalanced => self.metrics.rebalances.inc(),
-        }
-    }
-
-    /// Of all tasks together. Once none runs, nothing is held back.
-    fn warn(&self, Seen { tasks, earlier, warned, checked_fields, .. }: &mut Seen) {
-        let mut counts = earlier.clone();
-        let is_last = tasks.is_empty();
-        for task in tasks.values() {
-            counts.add_records_of(task);
-        }
-        let nothing = SourceCounts::default();
-        for (id, (source, now)) in self.plan.topology.sources.iter().zip(&counts.sources).enumerate() {
-            let place =
-                |topic: &str, partition, offset| format!("offset {offset} of partition {partition} of `{topic}`");
-            for (kind, whole) in notices::notices(source, &nothing, now, place) {
-                let notice = match warned.get(&(id, kind)) {
-                    None => Some(whole),
-                    Some((at, _)) if at.elapsed() < WARN_EVERY && !is_last => None,
-                    Some((_, before)) => {
-                        notices::notices(source, before, now, place).into_iter().find(|n| n.0 == kind).map(|n| n.1)
-                    }
-                };
-                if let Some(notice) = notice {
-                    tracing::warn!("{notice}");
-                    warned.insert((id, kind), (Instant::now(), now.clone()));
-                }
-            }
-            if now.records + now.without_elements >= if is_last { 1 } else { RECORDS_BEFORE_ABSENCE }
-                && !std::mem::replace(&mut checked_fields[id], true)
-            {
-                for notice in &notices::absent_fields(source, now) {
-                    tracing::warn!("{notice}");
-                }
-            }
         }
     }
 }

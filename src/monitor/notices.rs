@@ -12,6 +12,10 @@ pub fn records(count: u64) -> String {
     format!("{count} record{}", if count == 1 { "" } else { "s" })
 }
 
+pub fn place_in_topic(topic: &str, partition: i32, offset: Offset) -> String {
+    format!("offset {offset} of partition {partition} of `{topic}`")
+}
+
 /// One sentence for each kind of problem that a source has had between two counts. `place` names a topic,
 /// a partition and an offset.
 pub fn notices(
@@ -29,22 +33,7 @@ pub fn notices(
         LatePolicy::DeadLetter => "turned away",
     };
     for cause in LateCause::ALL {
-        let why = match cause {
-            LateCause::Disorder => out_of_order(source, &now.worst_leap, &place),
-            LateCause::Idleness => format!(
-                "time had gone on without them, further than a correction reaches. Unless an edit came between, \
-                 raise `--correct-within`{}",
-                match source.idle_after {
-                    IdleAfter::Fixed(wait) => format!(", or `idle_after` ({})", duration::show(wait)),
-                    IdleAfter::Learnt => ", or set `idle_after` to wait for longer".into(),
-                    IdleAfter::Never => String::new(),
-                }
-            ),
-            LateCause::Drain => "an earlier `--drain` or `--until` had closed their phases, further back than a \
-                                 correction reaches. Unless an edit came between, raise `--correct-within`, or drain \
-                                 only input that is complete"
-                .into(),
-        };
+        let why = cause_of_late(source, cause, now, &place);
         add(cause.name(), now.late[cause as usize] - before.late[cause as usize], format!("came late ({fate}): {why}"));
     }
     for reason in [Reason::Malformed, Reason::Future] {
@@ -68,12 +57,34 @@ pub fn notices(
     notices
 }
 
+pub fn cause_of_late(
+    source: &Source,
+    cause: LateCause,
+    counts: &SourceCounts,
+    place: impl Fn(&str, i32, Offset) -> String,
+) -> String {
+    match cause {
+        LateCause::Disorder => out_of_order(source, &counts.worst_leap, place),
+        LateCause::Idleness => format!(
+            "time had already moved on, further than a correction reaches. Unless an edit came between, \
+             raise `--correct-within`{}",
+            match source.idle_after {
+                IdleAfter::Fixed(wait) => format!(", or `idle_after` ({})", duration::show(wait)),
+                IdleAfter::Learnt => ", or set `idle_after` to wait for longer".into(),
+                IdleAfter::Never => String::new(),
+            }
+        ),
+        LateCause::Drain => "an earlier `--drain` or `--until` had closed that phase, further back than a correction \
+                             reaches. Unless an edit came between, raise `--correct-within`, or drain only input that \
+                             is complete"
+            .into(),
+    }
+}
+
 fn out_of_order(source: &Source, leap: &Leap, place: impl Fn(&str, i32, Offset) -> String) -> String {
     let by = duration::show(leap.by.saturating_add(Nanos(MILLISECOND - 1)));
     let Some(grace) = source.grace.map(duration::show) else {
-        return format!(
-            "over a minute older than most of the records before them, and up to {by} older than the newest"
-        );
+        return format!("over a minute older than most of the earlier records, and up to {by} older than the newest");
     };
     let record = leap.offset.map_or(String::new(), |offset| {
         format!(", behind the record at {}", place(&leap.topic, leap.partition, offset))

@@ -2,27 +2,23 @@
 //!
 //! Nothing is held up for that. They are asked for a phase that none has passed, and each takes its views as it goes by.
 
-use super::query_service::{QUERY_TIMEOUT, QueryRequest, QueryService, Reply, Request};
-use crate::http;
+use super::Peers;
+use super::query_service::{QueryRequest, QueryService, Reply, Request};
 use anyhow::{Context, Result, anyhow, bail};
 use inphase_core::data::Phase;
+use inphase_core::lang::expr::time;
 use inphase_core::plan::Fingerprint;
 use inphase_core::plan::stages::PhysicalPlan;
 use inphase_core::query::{BadQuestion, Found, Inquiry, Question, ViewSource};
 use parking_lot::Mutex;
 use std::time::{Duration, Instant};
 
-pub const TASK_ROUTE: &str = "/internal/task";
 const GIVE_UP_AFTER: Duration = Duration::from_secs(10);
 /// Copying a value and its time takes some 5 ns, so views cost the graph a few percent at most.
 const REST_FOR_EACH_CELL: Duration = Duration::from_nanos(200);
 
-/// Gives, by task, the address of its instance.
-pub type Addresses = Box<dyn Fn() -> Result<Vec<Option<String>>> + Send + Sync>;
-
+#[derive(Default)]
 pub struct QueryCoordinator {
-    addresses: Addresses,
-    client: http::Client,
     /// The frontier of the last views, and until when they serve new questions too.
     last: Mutex<Option<(Phase, Instant)>>,
 }
@@ -31,36 +27,40 @@ pub struct QueryCoordinator {
 #[error("no phase has run yet")]
 pub struct NoPhase;
 
+/// The ways to a group's tasks.
+#[derive(Clone, Copy)]
+pub struct Group<'a> {
+    pub queries: &'a QueryService,
+    pub peers: &'a Peers,
+    pub physical: &'a PhysicalPlan,
+    pub identity: Fingerprint,
+}
+
 struct QuerySession<'a> {
     coordinator: &'a QueryCoordinator,
-    queries: &'a QueryService,
-    physical: &'a PhysicalPlan,
-    identity: Fingerprint,
+    group: Group<'a>,
     addresses: Vec<Option<String>>,
     frontier: Phase,
 }
 
 impl QueryCoordinator {
-    pub fn new(addresses: Addresses, authorization: Option<String>) -> Self {
-        Self { addresses, client: http::Client::direct(3 * QUERY_TIMEOUT, authorization), last: Mutex::default() }
-    }
-
-    /// Tries again for a while, since a task may be moving.
+    /// Asks about this phase, or else the newest. It tries again for a while, since a task may be moving.
     pub fn consult<T>(
         &self,
-        queries: &QueryService,
-        physical: &PhysicalPlan,
-        identity: Fingerprint,
+        group: Group<'_>,
+        phase: Option<Phase>,
         ask: impl Fn(&Inquiry<'_>) -> Result<T>,
     ) -> Result<T> {
         let began = Instant::now();
         let attempt = || {
-            let is_all_here = (0..physical.tasks).all(|task| queries.has(task));
-            let addresses = if is_all_here { Vec::new() } else { (self.addresses)()? };
-            let mut session =
-                QuerySession { coordinator: self, queries, physical, identity, addresses, frontier: Phase::MIN };
-            session.frontier = session.agree_on_frontier()?;
-            ask(&Inquiry { physical, views: &session, phase: session.frontier - 1 })
+            let is_all_here = (0..group.physical.tasks).all(|task| group.queries.has(task));
+            let addresses = if is_all_here { Vec::new() } else { group.peers.addresses()? };
+            let mut session = QuerySession { coordinator: self, group, addresses, frontier: Phase::MIN };
+            session.frontier = session.agree_on_frontier(phase)?;
+            if let Some(phase) = phase {
+                session.go_back_to(phase)?;
+            }
+            ask(&Inquiry { physical: group.physical, views: &session, phase: session.frontier - 1 })
         };
         loop {
             match attempt() {
@@ -78,26 +78,31 @@ impl QueryCoordinator {
 
 impl QuerySession<'_> {
     fn tell(&self, task: usize, query: QueryRequest) -> Result<Reply> {
-        if self.queries.has(task) {
-            return self.queries.serve(self.physical, task, &query);
+        let Group { queries, peers, physical, identity } = self.group;
+        if queries.has(task) {
+            return queries.serve(physical, task, &query);
         }
-        let address = self
-            .addresses
-            .get(task)
-            .and_then(Option::as_ref)
-            .with_context(|| format!("no instance has task {task}"))?;
-        let request = postcard::to_stdvec(&Request { identity: self.identity, task, query })?;
-        match self
-            .coordinator
-            .client
-            .call(&format!("http://{address}{TASK_ROUTE}"), Some(("application/octet-stream", &request)))
-        {
-            Ok((200, reply)) => Ok(postcard::from_bytes(&reply)?),
-            Ok((status, why)) => {
-                bail!("task {task}, at {address}: {}", http::complaint(status, &String::from_utf8_lossy(&why)))
+        let address = self.addresses.get(task).and_then(Option::as_ref);
+        let address = address.with_context(|| format!("no instance has task {task}"))?;
+        peers.ask_task(address, &Request { identity, task, query }).with_context(|| format!("task {task}"))
+    }
+
+    /// From the present frontier, which all tasks have committed, to the end of an earlier phase.
+    fn go_back_to(&mut self, phase: Phase) -> Result<()> {
+        let frontier = phase + 1;
+        if frontier > self.frontier {
+            let newest = time::show_millis(self.group.physical.plan.topology.phase.start_millis(self.frontier - 1));
+            return Err(BadQuestion(format!("that phase has not run yet; the newest is that of {newest}")).into());
+        }
+        if frontier < self.frontier {
+            for reply in self.tell_all(|| QueryRequest::Recall(frontier))? {
+                if let Reply::Refused(why) = reply {
+                    return Err(BadQuestion(why).into());
+                }
             }
-            Err(error) => bail!("cannot reach task {task} at {address} (see --advertise): {error}"),
+            self.frontier = frontier;
         }
+        Ok(())
     }
 
     /// All at once, or the first would have gone on before the last had heard.
@@ -105,16 +110,17 @@ impl QuerySession<'_> {
         std::thread::scope(|scope| {
             let query = &query;
             let tell = |task| std::thread::Builder::new().spawn_scoped(scope, move || self.tell(task, query()));
-            let threads = (0..self.physical.tasks).map(tell).collect::<Result<Vec<_>, _>>()?;
+            let threads = (0..self.group.physical.tasks).map(tell).collect::<Result<Vec<_>, _>>()?;
             threads.into_iter().map(|thread| thread.join().map_err(|_| anyhow!("a thread has failed"))?).collect()
         })
     }
 
-    /// Gives a frontier at which every task has committed views.
-    fn agree_on_frontier(&self) -> Result<Phase> {
+    /// Gives a frontier at which every task has committed views. The last one serves again, unless it lacks `needed`.
+    fn agree_on_frontier(&self, needed: Option<Phase>) -> Result<Phase> {
         const MAX_TRIES: usize = 8;
         let mut last = self.coordinator.last.try_lock_for(GIVE_UP_AFTER).context("other questions are waiting")?;
-        if let Some((frontier, _)) = last.filter(|(_, until)| Instant::now() < *until) {
+        if let Some((frontier, _)) = last.filter(|&(frontier, until)| Instant::now() < until && Some(frontier) > needed)
+        {
             return Ok(frontier);
         }
         let farthest = |replies: &[Reply]| {
@@ -124,7 +130,7 @@ impl QuerySession<'_> {
                 .max()
         };
         let mut wanted =
-            if self.physical.tasks > 1 { farthest(&self.tell_all(|| QueryRequest::Farthest)?) } else { None };
+            if self.group.physical.tasks > 1 { farthest(&self.tell_all(|| QueryRequest::Farthest)?) } else { None };
         let mut lead: i64 = 0;
         for _ in 0..MAX_TRIES {
             let replies = self.tell_all(|| QueryRequest::Look(wanted))?;

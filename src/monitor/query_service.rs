@@ -4,10 +4,12 @@ use anyhow::{Context, Result, anyhow, ensure};
 use crossbeam_channel::Sender;
 use inphase_core::data::Phase;
 use inphase_core::dataflow::View;
+use inphase_core::lang::expr::time;
 use inphase_core::plan::Fingerprint;
 use inphase_core::plan::stages::{PhysicalPlan, StageId};
 use inphase_core::query::{Found, Question};
-use inphase_core::task::{Task, TaskQuery};
+use inphase_core::task::{NoPast, Task, TaskQuery};
+use inphase_kafka::Settings;
 use parking_lot::{Condvar, Mutex};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, HashMap};
@@ -15,6 +17,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub const QUERY_TIMEOUT: Duration = Duration::from_secs(8);
+pub const PAST_TIMEOUT: Duration = Duration::from_secs(40);
 /// A view holds on to the arrays that the graph has since replaced.
 const KEPT_FOR: Duration = Duration::from_secs(15);
 const MAX_KEPT: usize = 4;
@@ -33,6 +36,8 @@ pub enum QueryRequest {
     Farthest,
     /// Views of all its stages at this frontier or, if none is given, at that one. The reply waits for their commit.
     Look(Option<Phase>),
+    /// Views of all its stages at a frontier that it has passed, from its stored state.
+    Recall(Phase),
     Ask(Phase, Question),
 }
 
@@ -46,6 +51,9 @@ pub enum Reply {
         cells: usize,
     },
     Found(Found),
+    Recalled,
+    /// Asking again would not help.
+    Refused(String),
 }
 
 struct Kept {
@@ -62,9 +70,15 @@ struct TaskViews {
 pub struct QueryService {
     tasks: Mutex<HashMap<usize, TaskViews>>,
     arrival: Condvar,
+    /// Where the state is stored. It is locked while a task is read from there, so that there is only one such copy.
+    store: Mutex<Option<Settings>>,
 }
 
 impl QueryService {
+    pub fn use_store(&self, settings: &Settings) {
+        *self.store.lock() = Some(settings.clone());
+    }
+
     pub fn open(&self, task: usize, task_queries: Sender<TaskQuery>) {
         self.tasks.lock().insert(task, TaskViews { task_queries, by_frontier: BTreeMap::new() });
     }
@@ -86,10 +100,13 @@ impl QueryService {
             let kept =
                 by_frontier.entry(view.phase + 1).or_insert(Kept { views: BTreeMap::new(), used_at: Instant::now() });
             kept.views.insert(stage, view);
+            kept.used_at = Instant::now();
         }
         by_frontier.retain(|_, kept| kept.used_at.elapsed() < KEPT_FOR);
-        while by_frontier.len() > MAX_KEPT {
-            by_frontier.pop_first();
+        while by_frontier.len() > MAX_KEPT
+            && let Some((&least_used, _)) = by_frontier.iter().min_by_key(|(_, kept)| kept.used_at)
+        {
+            by_frontier.remove(&least_used);
         }
         self.arrival.notify_all();
     }
@@ -112,10 +129,36 @@ impl QueryService {
                 let cells = self.views(physical, task, frontier, QUERY_TIMEOUT)?.iter().map(|view| view.cells()).sum();
                 Ok(Reply::Seen { frontier, cells })
             }
+            QueryRequest::Recall(frontier) => self.recall(physical, task, frontier),
             QueryRequest::Ask(frontier, ref question) => {
                 Ok(Reply::Found(question.answer(physical, &self.views(physical, task, frontier, Duration::ZERO)?)))
             }
         }
+    }
+
+    /// Views that it already has will not do, since a correction may have changed that phase.
+    fn recall(&self, physical: &PhysicalPlan, task: usize, frontier: Phase) -> Result<Reply> {
+        let store = self.store.try_lock_for(PAST_TIMEOUT).context("other questions about the past are waiting")?;
+        let settings = store.as_ref().context("it has not started yet")?;
+        let past = match self.ask_task(task, move |task| task.past(frontier))? {
+            Ok(past) => past,
+            Err(NoPast::NothingStored) => return Ok(Reply::Refused("a dry run keeps no earlier phases".into())),
+            Err(NoPast::Before(first)) => {
+                let oldest = time::show_millis(physical.plan.topology.phase.start_millis(first - 1));
+                return Ok(Reply::Refused(format!(
+                    "that phase is no longer kept; the oldest is that of {oldest}. An edit or `--correct-within` sets \
+                     how far back it goes. For earlier times, dump the topics and pass them with --input"
+                )));
+            }
+        };
+        if !crate::memory::has_room_for_a_copy(settings.execution.memory_limit.as_deref()) {
+            let why =
+                format!("task {task} is too near its memory limit to rebuild an earlier phase beside the present");
+            return Ok(Reply::Refused(why));
+        }
+        let views = inphase_kafka::read_past(settings, past, PAST_TIMEOUT)?;
+        self.store_views(task, views.into_iter().enumerate().collect());
+        Ok(Reply::Recalled)
     }
 
     fn ask_task<T: Send + 'static>(

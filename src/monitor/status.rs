@@ -5,10 +5,10 @@ use inphase_core::lang::expr::time;
 use inphase_core::lang::topology::Topology;
 use inphase_core::task::{Activity, Counts};
 use inphase_core::time::{Wait, WaitCause};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Partition {
     pub topic: String,
     pub partition: i32,
@@ -18,9 +18,8 @@ pub struct Partition {
     pub holds_time: bool,
     /// How long time waits for it, unless that is for as long as it takes.
     pub wait_seconds: Option<f64>,
-    pub wait_cause: Option<&'static str>,
+    pub wait_cause: Option<String>,
     /// Both of those in words.
-    #[serde(skip)]
     pub wait: String,
 }
 
@@ -38,10 +37,10 @@ fn wait_in_words(Wait { time, cause }: Wait) -> String {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Status {
     pub group: String,
-    pub activity: &'static str,
+    pub activity: String,
     pub tasks: Vec<usize>,
     pub frontier: Option<String>,
     pub summary: String,
@@ -62,7 +61,7 @@ impl Status {
                 idle: own.is_idle,
                 holds_time: own.holds_time,
                 wait_seconds: own.wait.and_then(|wait| Some(wait.time?.as_secs_f64())),
-                wait_cause: own.wait.map(|wait| wait.cause.name()),
+                wait_cause: own.wait.map(|wait| wait.cause.name().into()),
                 wait: own.wait.map(wait_in_words).unwrap_or_default(),
             })
             .collect();
@@ -71,12 +70,22 @@ impl Status {
         let frontier = tasks.values().map(|counts| counts.frontier).min().flatten();
         Self {
             group: group.into(),
-            activity: activity.name(),
+            activity: activity.name().into(),
             tasks: tasks.keys().copied().collect(),
             frontier: frontier.map(|phase| time::show_millis(topology.phase.start_millis(phase))),
             summary: summary(activity, awaited, &partitions),
             partitions,
         }
+    }
+}
+
+/// Such as "task 0" or "tasks 1, 3".
+pub fn tasks_text(tasks: &[usize]) -> String {
+    let numbers: Vec<_> = tasks.iter().map(usize::to_string).collect();
+    match tasks {
+        [] => "no task".into(),
+        [task] => format!("task {task}"),
+        _ => format!("tasks {}", numbers.join(", ")),
     }
 }
 
@@ -91,7 +100,9 @@ fn summary(activity: Activity, awaited: Option<usize>, partitions: &[Partition])
         (Activity::Standby, ..) => "It is standing by: other instances have every task.".into(),
         (Activity::Stalled, ..) => "A commit is waiting for Kafka, and all output with it.".into(),
         (Activity::AwaitingRegistry, ..) => "It is waiting for the schema registry; the log says why.".into(),
-        (Activity::Joining | Activity::Migrating | Activity::Restoring, ..) => format!("It is {}.", activity.name()),
+        (Activity::Joining, ..) => "It is joining the consumer group.".into(),
+        (Activity::Migrating, ..) => "It is preparing the group's state for this topology.".into(),
+        (Activity::Restoring, ..) => "It is restoring its state from Kafka.".into(),
         (_, Some(task), _) => format!("Time is waiting for task {task}, which runs on another instance or on none."),
         (_, _, Some(Partition { topic, partition, lag, watermark, .. })) => {
             let why = match (lag, watermark) {
@@ -102,7 +113,11 @@ fn summary(activity: Activity, awaited: Option<usize>, partitions: &[Partition])
                 (Some(lag), _) => format!("which has {lag} offsets still to read, or an open transaction"),
                 (None, _) => "whose broker has not yet answered".into(),
             };
-            let others = if holding > 1 { format!(" So it is for {} more.", holding - 1) } else { String::new() };
+            let others = match holding - 1 {
+                0 => String::new(),
+                1 => " It is also waiting for one other partition.".into(),
+                others => format!(" It is also waiting for {others} other partitions."),
+            };
             format!("Time is waiting for partition {partition} of `{topic}`, {why}.{others}")
         }
         _ if !partitions.is_empty() && partitions.iter().all(|partition| partition.idle) => {

@@ -54,6 +54,7 @@ impl Meter {
             Traffic {
                 changes_a_second: sent / at.elapsed().as_secs_f64(),
                 suppressed: (had > 0.0).then(|| (1.0 - sent / had).max(0.0)),
+                is_firing: false,
             }
         };
         self.totals.iter().zip(earlier).map(traffic).collect()

@@ -5,4 +5,5 @@ pub mod demo;
 pub mod explain;
 pub mod init;
 pub mod report;
+pub mod tail;
 pub mod test;

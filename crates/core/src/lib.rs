@@ -1,6 +1,6 @@
 //! All of inphase that does no I/O: it opens no socket or file, reads no clock, and knows no Kafka client.
 //!
-//! This crate is a part of the `inphase` program, and promises no API. docs/architecture.md is its map.
+//! This crate is a part of the `inphase` program, and promises no API. docs/internals/architecture.md is its map.
 
 #![allow(clippy::len_without_is_empty, reason = "an `is_empty` that nothing here calls would serve nobody")]
 

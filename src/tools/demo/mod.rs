@@ -10,7 +10,7 @@ mod plant;
 use crate::cli::common::{Outcome, say};
 use crate::cli::service;
 use crate::logging;
-use crate::monitor::{Observer, QueryCoordinator};
+use crate::monitor::{Observer, Peers};
 use crate::settings::deployment;
 use anyhow::{Context, Result};
 use generator::Generator;
@@ -61,7 +61,7 @@ pub fn run(args: &Args) -> Outcome {
         return Ok(feed(brokers, length, &service::watch_signals()?)?);
     }
     let plan = Plan::new(Topology::load(TOPOLOGY).0.context("the bundled topology is not valid")?);
-    let observer = Observer::new(&plan, "demo", QueryCoordinator::new(Box::new(|| Ok(Vec::new())), None), None)?;
+    let observer = Observer::new(&plan, "demo", Peers::new(Box::new(|| Ok(Vec::new())), None), None)?;
     let service = service::start(args.listen.as_deref(), None, &observer)?;
     say("Watching 24 simulated machines. One is failing when two of shaking, hot and warming hold for a second.");
     say(format_args!("Page:    http://{0}/\nMetrics: http://{0}/metrics", service.address));
@@ -97,6 +97,7 @@ impl Demo {
     fn round(&self) -> Result<()> {
         let cluster = MockCluster::new(1)?;
         let settings = settings(cluster.bootstrap_servers())?;
+        self.observer.queries.use_store(&settings);
         let sinks: Vec<_> = self.plan.topology.sinks.iter().map(|sink| sink.topic.clone()).collect();
         plant::TOPICS.iter().try_for_each(|topic| cluster.create_topic(topic, 2, 1))?;
         sinks

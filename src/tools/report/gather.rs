@@ -1,18 +1,23 @@
 //! Collects what the report shows, by replaying the input twice with extra sinks: once to choose the rows,
-//! and once to follow every field and node of those.
+//! and once to follow every condition, node and field of those.
 
 use super::series::{Axis, Series};
+use super::signals::{self, Signal, Signals};
 use crate::cli::common::InputArgs;
 use anyhow::Result;
 use inphase_core::data::{Phase, Type, Value, key};
 use inphase_core::dataflow::{Execution, SinkBatch, SinkRow, Status};
-use inphase_core::lang::topology::{Format, Level, Sink, Term, TermKind, Topology, Trigger};
+use inphase_core::lang::topology::{Level, Sink, Term, TermKind, Topology, Trigger};
 use inphase_core::plan::Plan;
 use std::collections::{BTreeSet, HashMap};
 
 const MAX_ROWS: usize = 24;
 /// Of each row and sink.
-pub const MAX_ALERTS: usize = 2000;
+pub const MAX_LISTED: usize = 100;
+/// Shared by all timelines, which keeps a report to some ten megabytes.
+const MAX_POINTS: usize = 400_000;
+/// A timeline has at least a point for each pixel, until it is zoomed.
+const MIN_STEPS: usize = 1000;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Row {
@@ -27,49 +32,32 @@ impl Row {
     }
 }
 
-/// A field or a node.
-pub struct Signal {
-    pub name: String,
-    pub expression: String,
-    pub level: Level,
-    pub by_key: HashMap<String, Series>,
+/// What one sink wrote for one key.
+#[derive(Default)]
+pub struct Written {
+    pub count: usize,
+    /// Each with its time in milliseconds.
+    pub first: Vec<(i64, SinkRow)>,
 }
 
 pub struct Gathered {
     pub axis: Axis,
-    /// Those with the most alerts first, each with their number.
+    /// Those with the most alerts and matches first, each with their number.
     pub rows: Vec<(Row, usize)>,
     pub matching_rows: usize,
+    /// Whether `--key` chose them.
+    pub are_chosen: bool,
     pub signals: Vec<Signal>,
+    pub lacks_parts: bool,
     /// By sink and key.
-    pub alerts: HashMap<(usize, String), Vec<(Phase, SinkRow)>>,
-}
-
-fn probe(index: usize, kind: TermKind, ty: Type, level: Level) -> Sink {
-    let name = format!("\0{index}");
-    let fields = vec![(String::new(), Term { kind, ty, level, span: 0..0 })];
-    Sink {
-        name,
-        topic: String::new(),
-        format: Format::Json,
-        key_format: Format::Json,
-        framing: inphase_core::lang::topology::Framing::Bare,
-        level,
-        trigger: Trigger::Change,
-        each: None,
-        condition: None,
-        fields,
-        has_severity: false,
-        tombstones: true,
-        span: 0..0,
-    }
+    pub written: HashMap<(usize, String), Written>,
 }
 
 pub struct Gatherer<'a> {
     pub topology: &'a Topology,
     pub input: &'a InputArgs,
     pub execution: Execution,
-    /// Key names, each with the value that a row must have.
+    /// Key names, each with a value. A row must have one of the values that are given for each name.
     pub wanted: &'a [(usize, String)],
 }
 
@@ -93,16 +81,26 @@ impl Gatherer<'_> {
         let levels: BTreeSet<Level> =
             topology.sources.iter().map(|s| s.level).chain(topology.groupings.iter().map(|g| g.to)).collect();
         let levels = Vec::from_iter(levels);
-        let presence = levels
-            .iter()
-            .enumerate()
-            .map(|(index, &level)| probe(index, TermKind::Literal(Value::Bool(true)), Type::Bool, level));
+        let presence = levels.iter().enumerate().map(|(index, &level)| {
+            signals::probe(
+                index,
+                Term { kind: TermKind::Literal(Value::Bool(true)), ty: Type::Bool, level, span: 0..0 },
+            )
+        });
         let is_wanted = |row: &Row| {
-            self.wanted.iter().all(|(name, value)| {
+            let has = |(name, value): &(usize, String)| {
                 row.at(Level::of([*name])).is_some_and(|part| key::values(&part).eq([value.as_str()]))
-            })
+            };
+            self.wanted.iter().all(|(name, _)| self.wanted.iter().filter(|(own, _)| own == name).any(has))
         };
-        let (mut rows, mut firings, mut first) = (BTreeSet::new(), HashMap::<(usize, String), usize>::new(), None);
+        let is_notable = |sink: &Sink, row: &SinkRow| match sink.trigger {
+            Trigger::Alert => row.status == Status::Firing,
+            Trigger::When | Trigger::Each => row.status == Status::Current,
+            Trigger::Change => false,
+        };
+        let mut rows = BTreeSet::new();
+        let mut firings = HashMap::<(usize, String), usize>::new();
+        let mut first = None;
         let end = self.replay(presence.collect(), |probe, batch| {
             first.get_or_insert(batch.phase);
             for row in batch.rows.into_vec() {
@@ -110,7 +108,7 @@ impl Gatherer<'_> {
                     Some(index) => {
                         rows.extend(Some(Row { level: levels[index], key: row.key.into() }).filter(is_wanted))
                     }
-                    None if row.status == Status::Firing => {
+                    None if is_notable(&topology.sinks[batch.sink], &row) => {
                         *firings.entry((batch.sink, row.key.into())).or_default() += 1
                     }
                     None => {}
@@ -140,51 +138,53 @@ impl Gatherer<'_> {
         rows.sort_by_key(|(_, alerts)| std::cmp::Reverse(*alerts));
         let matching_rows = rows.len();
         rows.truncate(MAX_ROWS);
-        let axis = Axis {
-            phases: first.zip(end).map_or(Phase(0)..Phase(0), |(first, end)| first..end),
-            length: topology.phase,
-        };
-        Ok(Gathered { axis, rows, matching_rows, signals: Vec::new(), alerts: HashMap::new() })
+        let [start, end] =
+            first.zip(end).map_or([0; 2], |(first, end)| [first, end].map(|phase| topology.phase.start_millis(phase)));
+        Ok(Gathered {
+            axis: Axis { millis: start..end, steps: MIN_STEPS },
+            rows,
+            matching_rows,
+            are_chosen: !self.wanted.is_empty(),
+            signals: Vec::new(),
+            lacks_parts: false,
+            written: HashMap::new(),
+        })
     }
 
     pub fn gather(&self) -> Result<Gathered> {
         let topology = self.topology;
         let mut gathered = self.choose_rows()?;
-        let mut probes = Vec::new();
-        let Gathered { axis, rows, signals, alerts, .. } = &mut gathered;
-        let mut follow = |name: String, expression: &str, kind, ty, level| {
-            probes.push(probe(probes.len(), kind, ty, level));
-            let by_key = rows.iter().filter_map(|(row, _)| Some((row.at(level)?, Series::default()))).collect();
-            signals.push(Signal { name, expression: expression.into(), level, by_key });
-        };
-        for (source, settings) in topology.sources.iter().enumerate() {
-            for (field, declared) in settings.fields.iter().enumerate() {
-                follow(
-                    format!("{}.{}", settings.name, declared.name),
-                    "",
-                    TermKind::Field { source, field },
-                    declared.ty.value_type(),
-                    settings.level,
-                );
-            }
+        let Gathered { axis, rows, written, .. } = &mut gathered;
+        let Signals { mut signals, probes, is_cut, .. } = Signals::of(topology);
+        for signal in &mut signals {
+            signal.by_key =
+                rows.iter().filter_map(|(row, _)| Some((row.at(signal.level)?, Series::default()))).collect();
         }
-        for (id, node) in topology.nodes.iter().enumerate() {
-            follow(node.name.clone(), &node.written, TermKind::Node(id), node.ty, node.level);
-        }
-        for (id, sink) in topology.sinks.iter().enumerate().filter(|(_, sink)| sink.trigger == Trigger::Alert) {
-            alerts.extend(rows.iter().filter_map(|(row, _)| Some(((id, row.at(sink.level)?), Vec::new()))));
-        }
+        let timelines: usize = signals.iter().map(|signal| signal.by_key.len()).sum();
+        axis.steps = (MAX_POINTS / timelines.max(1)).max(MIN_STEPS);
+
+        let (probes, outputs): (Vec<_>, Vec<_>) = probes.into_iter().unzip();
         self.replay(probes, |probe, batch| {
             for row in batch.rows.into_vec() {
-                if let Some(series) = probe.and_then(|index| signals[index].by_key.get_mut(row.key.as_str())) {
-                    series.push(axis, batch.phase, row.fields.first().unwrap_or(&Value::Null));
-                } else if let Some(records) =
-                    alerts.get_mut(&(batch.sink, row.key.to_string())).filter(|records| records.len() < 2 * MAX_ALERTS)
-                {
-                    records.push((batch.phase, row));
+                let millis = row.millis(batch.phase, topology.phase);
+                // A late record is drawn in the phase that took it.
+                let drawn_at = millis.max(topology.phase.start_millis(batch.phase));
+                if let Some(probe) = probe {
+                    for (field, signal) in signals[outputs[probe].clone()].iter_mut().enumerate() {
+                        if let Some(series) = signal.by_key.get_mut(row.key.as_str()) {
+                            series.push(axis, drawn_at, row.fields.get(field).unwrap_or(&Value::Null));
+                        }
+                    }
+                } else if let Some(series) = signals[batch.sink].by_key.get_mut(row.key.as_str()) {
+                    series.push(axis, drawn_at, &Value::Bool(row.status != Status::Resolved));
+                    let own = written.entry((batch.sink, row.key.to_string())).or_default();
+                    own.count += 1;
+                    if own.first.len() < MAX_LISTED {
+                        own.first.push((millis, row));
+                    }
                 }
             }
         })?;
-        Ok(gathered)
+        Ok(Gathered { signals, lacks_parts: is_cut, ..gathered })
     }
 }

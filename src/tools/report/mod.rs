@@ -1,67 +1,102 @@
-//! `replay --report`: one page with the graph and, for each of some rows, every node's timeline. It has no
-//! script and loads nothing.
+//! `replay --report`: one page with what was read, timelines for some rows, and the graph. It loads nothing.
+//!
+//! The timelines' values are in the page, and `timelines.js` draws them at the window's width.
 
 mod gather;
 mod series;
-mod svg;
+mod signals;
 
 pub use gather::Gatherer;
 
-use crate::figure::{self, Drawing};
-use gather::{Gathered, MAX_ALERTS, Row};
-use inphase_core::data::{Phase, duration, key};
-use inphase_core::dataflow::{SinkRow, Status};
-use inphase_core::lang::topology::{Sink, Topology};
+use crate::figure::{self, Drawing, shortened};
+use crate::monitor::recent::fields_text;
+use gather::{Gathered, Row, Written};
+use inphase_core::data::{duration, key};
+use inphase_core::dataflow::Status;
+use inphase_core::lang::expr::time;
+use inphase_core::lang::topology::{Sink, Topology, Trigger};
+use inphase_core::query::Problem;
+use inphase_core::task::Counts;
 use maud::{Markup, html};
-use series::Axis;
+use signals::{Section, Signal, Style};
 
-const MAX_LISTED: usize = 100;
+/// Up to so many rows that `--key` has chosen are open at first. Otherwise one is.
+const MAX_OPEN_ROWS: usize = 6;
+const MAX_NAME_CHARS: usize = 160;
+const MAX_INDENT: usize = 4;
 
-/// One sink's records for a row, in which firing and resolved ones alternate.
-type SinkAlerts<'a> = (&'a Sink, &'a [(Phase, SinkRow)]);
-
-pub fn page(topology: &Topology, gathered: &Gathered) -> String {
-    let Gathered { axis, rows, matching_rows, .. } = gathered;
-    let head = html! {
-        meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
-    };
+pub fn page(topology: &Topology, counts: &Counts, problems: &[Problem], gathered: &Gathered) -> String {
+    let Gathered { axis, rows, .. } = gathered;
+    let open_rows = if gathered.are_chosen { MAX_OPEN_ROWS } else { 1 };
     let body = html! {
         h1 { (topology.name) }
         p {
             "Replayed in phases of " (duration::show(topology.phase.0))
-            @if !rows.is_empty() { ", from " (axis.show(axis.phases.start)) " to " (axis.show(axis.phases.end)) }
+            @if !axis.millis.is_empty() {
+                ", from " (time::show_millis(axis.millis.start)) " to " (time::show_millis(axis.millis.end))
+            }
             "."
         }
-        h2 { "Graph" }
-        div class="graph" { (figure::draw(&Drawing::new(topology), &[])) }
+        h2 { "Input" }
+        (input_table(topology, counts))
+        @if !problems.is_empty() { (figure::problem_list(problems)) }
         h2 { "Timelines" }
-        p {
-            (which_rows(rows.len(), *matching_rows))
-            " Red marks the time that an alert was firing, a blue bar is true, and a gap is null."
-        }
-        div class="keys" {
-            @for (index, (row, alerts)) in rows.iter().enumerate() {
-                input type="radio" name="row" id={ "row" (index) } checked[index == 0];
-                label for={ "row" (index) } {
-                    (row_name(topology, row))
-                    @if *alerts > 0 { " " b { "(" (alerts) ")" } }
+        (legend(gathered))
+        div #rows data-start=(axis.millis.start) data-end=(axis.millis.end) {
+            @for (index, (row, count)) in rows.iter().enumerate() {
+                details open[index < open_rows] {
+                    summary { (row_name(topology, row)) @if *count > 0 { " " b { "(" (count) ")" } } }
+                    (row_timelines(topology, gathered, row))
                 }
-                section { (section(topology, gathered, row)) }
             }
         }
+        h2 { "Graph" }
+        div .graph { (figure::draw(&Drawing::new(topology), &[])) }
     };
-    figure::document(&format!("{}: replay", topology.name), include_str!("page.css"), head, body)
+    figure::document(
+        &format!("{}: replay", topology.name),
+        include_str!("page.css"),
+        include_str!("timelines.js"),
+        body,
+    )
 }
 
-fn which_rows(shown: usize, all: usize) -> Markup {
+fn input_table(topology: &Topology, counts: &Counts) -> Markup {
+    let trouble = |count: u64| html! { td .whole .trouble[count > 0] { (count) } };
     html! {
-        @if shown == 0 {
-            "No row came about, or none matches " code { "--key" } "."
-        } @else if shown == all {
-            "Choose a row. In brackets is how many alerts it had."
+        table #input {
+            tr { th { "source" } th { "read" } th { "filtered out" } th { "late" } th { "turned away" } }
+            @for (source, counts) in topology.sources.iter().zip(&counts.sources) {
+                tr {
+                    td { (source.name) }
+                    td .whole { (counts.records) }
+                    td .whole { (counts.filtered) }
+                    (trouble(counts.late.iter().sum()))
+                    (trouble(counts.turned_away.iter().map(|(count, _)| count).sum()))
+                }
+            }
+        }
+    }
+}
+
+fn legend(Gathered { rows, matching_rows, lacks_parts, .. }: &Gathered) -> Markup {
+    html! {
+        @if rows.is_empty() {
+            p { "There is no row to show: no record was accepted, or none matches " code { "--key" } "." }
         } @else {
-            "These are the " (shown) " of " (all) " rows with the most alerts (in brackets). "
-            code { "--key NAME=VALUE" } " chooses others."
+            p {
+                "Beside each key is the number of its alerts, and of records that a condition let through. "
+                @if rows.len() < *matching_rows {
+                    "These are the " (rows.len()) " of " (matching_rows) " rows with the most. "
+                    code { "--key NAME=VALUE" } " chooses others. "
+                }
+                @if *lacks_parts { "There are too many parts of expressions to show them all. " }
+            }
+            p {
+                "Red marks the time that an alert was firing. Blue is true, grey is false, and a gap is null. "
+                "Point at a timeline to read the values, and drag across it to zoom. Times are UTC."
+            }
+            noscript { p { "The timelines need JavaScript." } }
         }
     }
 }
@@ -69,92 +104,98 @@ fn which_rows(shown: usize, all: usize) -> Markup {
 fn row_name(topology: &Topology, row: &Row) -> String {
     let pairs = topology.names(row.level).zip(key::values(&row.key));
     let pairs: Vec<_> = pairs.map(|(name, value)| format!("{name} = {value}")).collect();
-    if pairs.is_empty() { "the global row".into() } else { pairs.join(", ") }
+    if pairs.is_empty() { "the global row".into() } else { shortened(&pairs.join(", "), MAX_NAME_CHARS) }
 }
 
-fn timeline(label: Markup, drawing: Markup) -> Markup {
-    html! { div class="timeline" { div { (label) } (drawing) } "\n" }
-}
-
-/// From which phase to which an alert was firing.
-fn firing_spans(records: &[(Phase, SinkRow)], axis: &Axis) -> Vec<(Phase, Phase)> {
-    // An alert that changes its severity is written again while it fires.
-    let turns: Vec<Phase> = records.chunk_by(|a, b| a.1.status == b.1.status).map(|alike| alike[0].0).collect();
-    turns.chunks(2).map(|pair| (pair[0], pair.get(1).copied().unwrap_or(axis.phases.end))).collect()
-}
-
-/// Those of all sinks, merged where they touch on the page, since every timeline repeats them.
-fn merged_spans(alerts: &[SinkAlerts<'_>], axis: &Axis) -> Vec<(Phase, Phase)> {
-    let mut spans: Vec<_> = alerts.iter().flat_map(|(_, records)| firing_spans(records, axis)).collect();
-    spans.sort_unstable();
-    spans.dedup_by(|next, span| {
-        let touches = axis.x(next.0) <= axis.x(span.1) + 1;
-        if touches {
-            span.1 = span.1.max(next.1);
-        }
-        touches
-    });
-    spans
-}
-
-fn section(topology: &Topology, Gathered { axis, signals, alerts, .. }: &Gathered, row: &Row) -> Markup {
-    let mut own_alerts: Vec<SinkAlerts<'_>> = Vec::new();
-    for (id, sink) in topology.sinks.iter().enumerate() {
-        if let Some(records) = row.at(sink.level).and_then(|key| alerts.get(&(id, key))) {
-            own_alerts.push((sink, records));
-        }
-    }
-    let all_firing = merged_spans(&own_alerts, axis);
+fn row_timelines(topology: &Topology, gathered: &Gathered, row: &Row) -> Markup {
+    let timelines = |section: Section| -> Vec<Markup> {
+        let own = gathered.signals.iter().filter(|signal| signal.section == section);
+        own.filter_map(|signal| timeline(topology, gathered, signal, row)).collect()
+    };
+    let buttons = [
+        ("in", "+", "Zoom in"),
+        ("out", "−", "Zoom out"),
+        ("earlier", "‹", "Earlier"),
+        ("later", "›", "Later"),
+        ("all", "all", "Show all"),
+    ];
     html! {
-        div class="timeline axis" { div {} (svg::axis(axis)) }
-        @for (sink, records) in &own_alerts {
-            @let firing = firing_spans(records, axis);
-            @let note = if firing.len() == MAX_ALERTS { format!("the first {MAX_ALERTS} alerts") } else { "alert".into() };
-            (timeline(html! { b { (sink.name) } " " small { (note) } }, svg::alerts(axis, &firing)))
+        div .timeline .axis {
+            div .label {
+                span { @for (action, sign, name) in buttons { button data-action=(action) aria-label=(name) title=(name) { (sign) } } }
+                output {}
+            }
+            svg {}
         }
-        @for signal in signals {
-            @if let Some(series) = row.at(signal.level).and_then(|key| signal.by_key.get(&key)) {
-                @let label = html! {
-                    b { (signal.name) } " "
-                    small { @if signal.level != row.level { (topology.show_level(signal.level)) } }
-                    br;
-                    code { (signal.expression) }
-                };
-                (timeline(label, svg::timeline(series, axis, &all_firing)))
+        @for (id, sink) in topology.sinks.iter().enumerate() {
+            @if let Some(key) = row.at(sink.level) {
+                h3 { "Sink " (sink.name) " " small { (kind_of(sink)) } }
+                @for timeline in timelines(Section::Sink(id)) { (timeline) }
+                @if let Some(written) = gathered.written.get(&(id, key)) { (record_table(sink, written)) }
             }
         }
-        (alert_table(&own_alerts, axis))
+        @for (section, title) in [(Section::Nodes, "Nodes"), (Section::Fields, "Fields")] {
+            @let timelines = timelines(section);
+            @if !timelines.is_empty() { h3 { (title) } }
+            @for timeline in timelines { (timeline) }
+        }
     }
 }
 
-fn alert_table(alerts: &[SinkAlerts<'_>], axis: &Axis) -> Markup {
-    let mut listed = Vec::new();
-    for (sink, records) in alerts {
-        listed.extend(records.iter().map(|(phase, record)| (*phase, sink, record)));
+fn kind_of(sink: &Sink) -> &'static str {
+    match sink.trigger {
+        Trigger::Alert => "an alert",
+        Trigger::When => "writes in each phase in which its condition is true",
+        Trigger::Each => "judges each record",
+        Trigger::Change => "writes when a field changes",
     }
-    listed.sort_by_key(|(phase, ..)| *phase);
+}
+
+/// `None` if the signal is of finer rows than this one.
+fn timeline(topology: &Topology, gathered: &Gathered, signal: &Signal, row: &Row) -> Option<Markup> {
+    let series = signal.by_key.get(&row.at(signal.level)?)?;
+    let style = match signal.style {
+        Style::Steps => "steps",
+        Style::Marks => "marks",
+        Style::Alert => "alert",
+    };
+    Some(html! {
+        div .timeline data-style=(style) data-points=(series.to_json(&gathered.axis)) {
+            div .label style={ "--depth: " (signal.depth.min(MAX_INDENT)) } {
+                span {
+                    @if !signal.name.is_empty() { b { (signal.name) } " " }
+                    @if signal.level != row.level { small { (topology.show_level(signal.level)) } " " }
+                    code { (signal.expression) }
+                }
+                output {}
+            }
+            svg {}
+        }
+        "\n"
+    })
+}
+
+fn record_table(sink: &Sink, Written { count, first }: &Written) -> Markup {
     html! {
-        @if !listed.is_empty() {
-            h2 { "Alerts" }
-            table {
-                tr { th { "time" } th { "sink" } th { "status" } th { "fields" } }
-                @for (phase, sink, record) in listed.iter().take(MAX_LISTED) {
+        details .records open[*count <= 10] {
+            summary { (crate::monitor::notices::records(*count as u64)) }
+            table .flowing {
+                @for (millis, record) in first {
                     tr {
-                        td { (axis.show(*phase)) }
-                        td { (sink.name) }
-                        td { @if record.status == Status::Firing { "firing" } @else { "resolved" } }
+                        td .whole { (time::show_millis(*millis)) }
+                        td .whole {
+                            @match record.status {
+                                Status::Firing => "firing",
+                                Status::Resolved => "resolved",
+                                Status::Deleted => "deleted",
+                                Status::Current => {}
+                            }
+                        }
                         td { (fields_text(sink, record)) }
                     }
                 }
             }
-        }
-        @if listed.len() > MAX_LISTED {
-            p { "These are the first " (MAX_LISTED) "; " code { "replay" } " prints them all." }
+            @if *count > first.len() { p { "These are the first " (first.len()) ". " code { "replay" } " prints them all." } }
         }
     }
-}
-
-fn fields_text(sink: &Sink, record: &SinkRow) -> String {
-    let fields = sink.fields.iter().zip(&record.fields);
-    fields.map(|((name, _), value)| format!("{name} = {value}")).collect::<Vec<_>>().join(", ")
 }

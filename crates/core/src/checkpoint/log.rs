@@ -96,6 +96,11 @@ impl LogReader {
         }
     }
 
+    /// Whether it has the snapshot that it was told to take, and the journal as far as this marker's entry.
+    pub fn reaches(&self, marker: u64) -> bool {
+        self.finished.is_some() && self.entries.back().is_some_and(|(.., entry)| entry.id >= marker)
+    }
+
     /// That of the last manifest.
     pub fn layout(&self) -> Option<Layout> {
         self.layout

@@ -1,4 +1,5 @@
-//! The stored format: what tasks keep in the state topic and send each other. docs/stored-format.md describes it.
+//! The stored format: what tasks keep in the state topic and send each other.
+//! docs/internals/stored-format.md describes it.
 //!
 //! Every type that is serialised here or in `time/`, and the state of every function in the engine, is part of it.
 

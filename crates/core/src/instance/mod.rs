@@ -10,6 +10,7 @@
 //! | a task's restore, and then its `TaskLoop` | one for each task | `recovery.rs` |
 //! | a transaction | the producer's | `transaction.rs` |
 //! | the reading part of a migration | one of its own | `settle.rs` |
+//! | a look at an earlier phase | that of the question | `past.rs` |
 
 mod cancel;
 mod config;
@@ -20,6 +21,7 @@ mod lifecycle;
 mod machine;
 mod membership;
 mod migration;
+mod past;
 mod reconfigure;
 mod recovery;
 mod rescale;
@@ -45,6 +47,7 @@ pub use effects::{
 };
 pub use error::{Damage, Refusal, RunError};
 pub use machine::{Machine, Reply, Step};
+pub use past::read_past;
 pub use recovery::{JobId, RestoredTask, TaskJob};
 pub use rescale::{no_state, require_stopped};
 pub use settle::{NewLayout, SettleJob};

@@ -7,13 +7,13 @@
 use super::machine::Port;
 use super::topics::{self, TopicPartition};
 use super::{CancelToken, Damage, Fetched, GroupOffsets, ReadEffect, RunError, Throttle};
-use crate::checkpoint::{Corrupt, Layout, LogReader, StateRecord, StoredState, Tail};
+use crate::checkpoint::{Corrupt, Layout, LogReader, SnapshotPlace, StateRecord, StoredState, Tail};
 use crate::data::{Offset, Phase};
 use crate::plan::Plan;
 use crate::plan::stages::PhysicalPlan;
 use crate::task::{JournalReplay, Position, Recall, Restored, Task, TaskOptions};
 use crate::time::Timeline;
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -73,7 +73,8 @@ fn warn_of_open_transaction((topic, number): &TopicPartition, offset: Offset, wa
     } else {
         tracing::warn!(
             "it seems that a transaction is hanging at offset {offset} of partition {number} of `{topic}`, which only \
-             Kafka can end. It may have been committed, so read docs/operations.md before you abort it"
+             Kafka can end. It may have been committed, so read docs/operating/troubleshooting.md before \
+             you abort it"
         );
     }
 }
@@ -160,14 +161,27 @@ impl<'a, Effect: From<ReadEffect>, Event> StateLog<'a, Effect, Event> {
     async fn read(
         &self,
         partition: &TopicPartition,
-        mut from: Offset,
+        from: Offset,
         mut visit: impl FnMut(Offset, &[u8]) -> Result<(), Corrupt>,
+    ) -> Result<Read, RunError> {
+        self.read_until(partition, from, |offset, value| visit(offset, value).map(ControlFlow::Continue)).await
+    }
+
+    /// As `read`, but `visit` may say that it has seen enough.
+    async fn read_until(
+        &self,
+        partition: &TopicPartition,
+        mut from: Offset,
+        mut visit: impl FnMut(Offset, &[u8]) -> Result<ControlFlow<()>, Corrupt>,
     ) -> Result<Read, RunError> {
         let (topic, number) = partition;
         loop {
             match self.port.ask(|reply| ReadEffect::Fetch(partition.clone(), from, reply)).await? {
                 Fetched::Record { offset, value } => {
-                    visit(offset, &value).map_err(|what| Damage::corrupt_at(topic, *number as usize, offset, what))?;
+                    let damage = |what| Damage::corrupt_at(topic, *number as usize, offset, what);
+                    if visit(offset, &value).map_err(damage)?.is_break() {
+                        return Ok(Read::ToTheEnd);
+                    }
                     from = offset + 1;
                 }
                 Fetched::End => return Ok(Read::ToTheEnd),
@@ -330,6 +344,26 @@ impl<'a, Effect: From<ReadEffect>, Event> StateLog<'a, Effect, Event> {
         let stored = log.finish().map_err(damage)?.and_then(|stored| stored.up_to(last_marker));
         let stored = stored.ok_or_else(|| damage(Corrupt::new("less of its journal than was written")))?;
         Ok(self.replay(physical, number, options, stored, stop_at).await?.finish().map_err(damage)?.0)
+    }
+
+    /// A snapshot of a task that may be running, and its journal as far as `last_marker` or else to the end. `None` if
+    /// they are not whole, as after a trim.
+    pub async fn stretch(
+        &self,
+        (number, layout): (usize, Layout),
+        base: SnapshotPlace,
+        last_marker: Option<u64>,
+    ) -> Result<Option<StoredState>, RunError> {
+        let partition = self.partition(number);
+        let mut log = LogReader::new(Tail::Base(layout.epoch, base));
+        let start = self.stable_range(&partition).await?.start.max(base.offset);
+        let push = |_, value: &[u8]| {
+            log.push(value)?;
+            let has_enough = last_marker.is_some_and(|marker| log.reaches(marker));
+            Ok(if has_enough { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        };
+        let is_whole = self.read_until(&partition, start, push).await? == Read::ToTheEnd;
+        Ok(log.finish().ok().flatten().filter(|_| is_whole))
     }
 
     /// Loads the snapshot, and replays every entry.

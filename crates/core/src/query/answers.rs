@@ -1,4 +1,4 @@
-//! What the API and `--json` give. docs/asking.md describes these, and their members keep their names.
+//! What the API and `--json` give. docs/reference/http-api.md describes these, and their members keep their names.
 
 use crate::data::{Offset, Value};
 use serde::{Deserialize, Serialize};
@@ -96,4 +96,46 @@ pub struct WhyAnswer {
     pub sink: String,
     pub matching_rows: usize,
     pub rows: Vec<Reason>,
+    /// What a reader must know of the answer as a whole.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+    /// Of all keys, since a record that cannot be read has none.
+    #[serde(default)]
+    pub problems: Vec<Problem>,
+}
+
+/// One page of the alerts that are firing, the newest first.
+#[derive(Debug, PartialEq, Serialize)]
+pub struct AlertsAnswer {
+    pub phase: String,
+    pub firing_alerts: usize,
+    pub by_sink: BTreeMap<String, usize>,
+    pub matching_alerts: usize,
+    pub alerts: Vec<Alert>,
+    /// Asks for the next page, if there is one.
+    pub next: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ProblemKind {
+    Rejected,
+    Late,
+    Withdrawn,
+}
+
+/// The records of one source or sink that have gone wrong in one way.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Problem {
+    pub kind: ProblemKind,
+    /// The source's name, or for withdrawn records the sink's.
+    pub name: String,
+    /// As in the labels of metrics.
+    pub reason: String,
+    pub count: u64,
+    pub last_cause: String,
+    /// Where the last one is in its topic or file.
+    pub last_place: Option<String>,
+    /// By the clock, to the second. A replay has none.
+    pub last_at: Option<String>,
 }

@@ -1,6 +1,7 @@
 //! Answers "what is this row's state?" and "why?", from views of one phase. The views may lie on several tasks, so
 //! an answer is put together from small questions, each of which one task can answer alone.
 
+mod alerts;
 mod answers;
 mod question;
 mod state;
@@ -10,10 +11,11 @@ mod verdict;
 mod why;
 mod words;
 
-pub use answers::{Alert, Entry, Key, StateAnswer, WhyAnswer};
+pub use alerts::AlertSearch;
+pub use answers::{Alert, AlertsAnswer, Entry, Key, Problem, ProblemKind, StateAnswer, WhyAnswer};
 pub use question::{Found, Question};
 pub use verdict::{Probe, RecordId};
-pub use words::{key_text, since_text, value_text};
+pub use words::{NO_ROW, key_text, short_time, since_text, value_text};
 
 use crate::data::{Phase, Value, key};
 use crate::dataflow::RecordPlace;
@@ -181,7 +183,8 @@ impl Inquiry<'_> {
         let question = Question::LastRecord { source, stage: *stage, key: row.key.clone() };
         let found = self.views.ask(route.tasks(&row.key, self.physical.tasks).start, &question)?.rows.pop();
         let Some(RecordPlace { time: nanos, topic, partition, offset }) = found.and_then(|found| found.record) else {
-            return Ok(Entry { note: Some(format!("`{}` remembers no record of this key", settings.name)), ..entry });
+            let note = format!("`{}` has accepted no record of this key, or has forgotten it", settings.name);
+            return Ok(Entry { note: Some(note), ..entry });
         };
         let length = self.topology().phase;
         let is_old =
@@ -190,18 +193,5 @@ impl Inquiry<'_> {
         let topic = topic.map_or_else(|| settings.topics.to_string(), String::from);
         entry.record = Some(Record { topic, partition, offset, time: time::show(nanos), place: None });
         Ok(entry)
-    }
-
-    /// Each with the phase in which it fired.
-    fn alerts(&self, sink: usize, filter: Vec<(usize, String)>, most: usize) -> Result<(usize, Vec<(Phase, Alert)>)> {
-        let plan = &self.physical.plan;
-        let settings = &self.topology().sinks[sink];
-        let found =
-            self.ask_all(&Question::Firing { column: plan.columns[plan.sink_column(sink)].fingerprint, filter, most })?;
-        let alert = |Row { key, since: Since { phase, .. }, .. }| {
-            let key = self.named(&RowId { level: settings.level, key });
-            (phase, Alert { sink: settings.name.clone(), since: self.time(phase), key })
-        };
-        Ok((found.total, found.rows.into_iter().map(alert).collect()))
     }
 }

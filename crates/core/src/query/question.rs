@@ -1,8 +1,10 @@
 //! What one task can say from its own views. Columns go by fingerprint, since instances whose files differ in layout
 //! number them differently.
 
+use super::alerts::AlertPlace;
 use crate::data::{Phase, Value, key};
 use crate::dataflow::{RecordPlace, Rows, Slot, View};
+use crate::lang::topology::Topology;
 use crate::plan::stages::{PhysicalPlan, StageId};
 use crate::plan::{ColumnId, Fingerprint, Op, Portion};
 use serde::{Deserialize, Serialize};
@@ -38,9 +40,18 @@ pub enum Question {
     /// Of a sink, the newest first.
     Firing {
         column: Fingerprint,
-        filter: Vec<(usize, String)>,
+        choice: AlertChoice,
         most: usize,
     },
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct AlertChoice {
+    pub filter: Vec<(usize, String)>,
+    /// In lower case. Each must be part of the sink's name, or of one `name=value` of the key.
+    pub words: Vec<String>,
+    /// The alerts up to this one count in the total, and are not listed.
+    pub after: Option<AlertPlace>,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -148,13 +159,40 @@ impl Question {
                 let members = rows.iter().filter(|&(slot, _)| view.target(link, slot) == Some(group));
                 self.gather(members.map(|member| row(view, rows, argument, member)))
             }
-            Question::Firing { column, filter, .. } => {
+            Question::Firing { column, choice, most } => {
                 let (view, rows, id) = locate(column)?;
-                self.gather(view.firing(id).iter().filter_map(|&(slot, phase)| {
-                    let key = rows.key(slot).filter(|key| matches(key, filter))?.into();
-                    Some(Row { key, value: Value::Null, since: Since { phase, is_exact: true }, record: None })
-                }))
+                let Op::Sink(sink) = physical.plan.columns[id].op else { return None };
+                let firing = view.firing(id).iter().filter_map(|&(slot, phase)| Some((rows.key(slot)?, phase)));
+                let matching = firing.filter(|(key, _)| choice.matches(&physical.plan.topology, sink, key));
+                let mut total = 0;
+                let listed = matching
+                    .inspect(|_| total += 1)
+                    .filter(|&(key, phase)| *most > 0 && choice.lists((Reverse(phase), sink, key)));
+                let found = self.gather(listed.map(|(key, phase)| Row {
+                    key: key.into(),
+                    value: Value::Null,
+                    since: Since { phase, is_exact: true },
+                    record: None,
+                }));
+                Found { total, ..found }
             }
         })
+    }
+}
+
+impl AlertChoice {
+    fn matches(&self, topology: &Topology, sink: usize, key: &str) -> bool {
+        let sink = &topology.sinks[sink];
+        let has_words = || {
+            let pairs = topology.names(sink.level).zip(key::values(key));
+            let pairs: String = pairs.map(|(name, value)| format!(" {name}={value}")).collect();
+            let text = format!("{}{pairs}", sink.name).to_lowercase();
+            self.words.iter().all(|word| text.contains(word))
+        };
+        matches(key, &self.filter) && (self.words.is_empty() || has_words())
+    }
+
+    fn lists(&self, place: (Reverse<Phase>, usize, &str)) -> bool {
+        self.after.as_ref().is_none_or(|(phase, sink, key)| place > (*phase, *sink, key))
     }
 }

@@ -1,10 +1,10 @@
 //! Every field and node of the rows that match, and the alerts that are firing.
 
 use super::answers::RowState;
+use super::question::AlertChoice;
 use super::{BadQuestion, Filter, Inquiry, RowId, StateAnswer};
-use crate::lang::topology::{Level, Trigger};
+use crate::lang::topology::Level;
 use anyhow::Result;
-use std::cmp::Reverse;
 
 const MAX_ROWS: usize = 10;
 const MAX_ALERTS: usize = 1000;
@@ -32,21 +32,22 @@ impl Inquiry<'_> {
     }
 
     /// Only the alerts: of the sinks that have any of the filter's names, or have none at all.
-    pub fn firing(&self, filter: &Filter) -> Result<StateAnswer> {
-        let phase = self.time(self.phase);
+    fn firing(&self, filter: &Filter) -> Result<StateAnswer> {
         let mut alerts = Vec::new();
         let mut firing_alerts = 0;
-        for (id, sink) in self.topology().sinks.iter().enumerate().filter(|(_, sink)| sink.trigger == Trigger::Alert) {
-            let own = filter.within(sink.level);
-            if !own.is_empty() || filter.0.is_empty() || sink.level == Level::GLOBAL {
-                let (total, found) = self.alerts(id, own, MAX_ALERTS)?;
+        for sink in self.alert_sinks() {
+            let level = self.topology().sinks[sink].level;
+            let own = filter.within(level);
+            if !own.is_empty() || filter.0.is_empty() || level == Level::GLOBAL {
+                let (total, found) =
+                    self.alerts(sink, AlertChoice { filter: own, ..AlertChoice::default() }, MAX_ALERTS)?;
                 firing_alerts += total;
                 alerts.extend(found);
             }
         }
-        alerts.sort_by_key(|&(fired_in, _)| Reverse(fired_in));
+        alerts.sort_by(|a, b| a.0.cmp(&b.0));
         let alerts = alerts.into_iter().take(MAX_ALERTS).map(|(_, alert)| alert).collect();
-        Ok(StateAnswer { phase, matching_rows: 0, rows: Vec::new(), firing_alerts, alerts })
+        Ok(StateAnswer { phase: self.time(self.phase), matching_rows: 0, rows: Vec::new(), firing_alerts, alerts })
     }
 
     /// With what it reads of coarser rows.

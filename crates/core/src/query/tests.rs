@@ -111,3 +111,31 @@ fn inside_a_loop_why_says_which_rows_it_shows() {
     assert!(why.contains("max(top) by ()  (12 rows, of which the 10 first by key follow)"), "{why}");
     assert!(why.contains("by (id = s.peer)  (inside a loop, the rows that a field groups cannot be listed)"), "{why}");
 }
+
+#[test]
+fn pages_reach_every_alert_once_and_words_narrow_them() {
+    let plan =
+        plan("[sinks.high]\ntopic = 'out'\nalert = 's.x > 0'\n[sinks.odd]\ntopic = 'out'\nalert = 's.x % 2 == 1'");
+    let records = (1..=30).map(|n| json!({"t": n / 10, "id": format!("K.{n}"), "x": n}));
+    let views = Views::at(&plan, 3, &[records.chain([json!({"t": 9, "id": "z"})]).collect()], Phase(5));
+    let all = |sink: &str, words: &str| {
+        let mut listed = Vec::new();
+        let mut after = Some(String::new());
+        while let Some(place) = after {
+            let search = AlertSearch::parse(&plan.topology, sink, words, &place).unwrap();
+            let page = views.inquiry().page_of_alerts(&search, 7).unwrap();
+            assert_eq!((page.firing_alerts, page.by_sink["odd"]), (45, 15));
+            listed.extend(page.alerts.iter().map(|alert| format!("{} {}", alert.sink, alert.key["id"])));
+            assert_eq!(page.next.is_none(), listed.len() == page.matching_alerts);
+            after = page.next;
+        }
+        listed
+    };
+    let everything = all("", "");
+    assert_eq!(everything[..3], ["high K.30", "high K.20", "high K.21"]);
+    assert_eq!(everything.iter().collect::<std::collections::HashSet<_>>().len(), 45);
+    assert_eq!(all("odd", "").len(), 15);
+    assert_eq!(all("", "ID=k.3"), ["high K.30", "high K.3", "odd K.3"]);
+    assert_eq!(all("", "k.3 odd"), ["odd K.3"]);
+    assert!(AlertSearch::parse(&plan.topology, "", "", "next").is_err());
+}

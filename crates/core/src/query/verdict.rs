@@ -133,6 +133,8 @@ impl Probe {
             sink: self.sink.name.clone(),
             matching_rows: rows.len(),
             rows: rows.iter().take(MAX_ROWS).map(reason).collect(),
+            note: None,
+            problems: Vec::new(),
         })
     }
 }
@@ -179,7 +181,7 @@ impl Tree<'_> {
         self.fields.push(term.clone());
         let mut inputs = Vec::new();
         if self.fields.len() >= MAX_PARTS || depth >= MAX_DEPTH {
-            entry.note = Some("its inputs are left out".into());
+            entry.note = Some("the tree is cut here, since it is too large".into());
         } else if self.shown.insert(entry.name.clone()) {
             entry.note = self.add_inputs(term, depth + 1, &mut inputs);
         }

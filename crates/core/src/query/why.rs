@@ -4,6 +4,7 @@
 //! operators between them show in the text of the entry above.
 
 use super::answers::Reason;
+use super::question::AlertChoice;
 use super::{BadQuestion, Entry, Filter, Inquiry, Question, RowId, WhyAnswer};
 use crate::data::{Value, duration, key};
 use crate::lang::expr::functions::{PhasesFn, RowsFn};
@@ -19,6 +20,8 @@ const MAX_MEMBERS_IN_A_LOOP: usize = 10;
 const MAX_ENTRIES: usize = 400;
 /// Within what parsers of JSON take.
 const MAX_DEPTH: usize = 50;
+const OF_EACH_SINK: &str = "This sink judges each record. These values are those of the key's last record, at the end of \
+                            the phase. `inphase why --record` gives the verdict on any one record.";
 
 impl Inquiry<'_> {
     pub fn why(&self, id: usize, filter: &Filter) -> Result<WhyAnswer> {
@@ -37,12 +40,20 @@ impl Inquiry<'_> {
                 tree.add(term, row, &mut inputs)?;
             }
             let whole_key = key::parts(&row.key).take(row.level.len()).map(String::from).enumerate().collect();
-            let firing_since = self.alerts(id, whole_key, 1)?.1.pop().map(|(_, alert)| alert.since);
+            let choice = AlertChoice { filter: whole_key, ..AlertChoice::default() };
+            let firing_since = self.alerts(id, choice, 1)?.1.pop().map(|(_, alert)| alert.since);
             let firing = (sink.trigger == Trigger::Alert).then_some(firing_since.is_some());
             Ok(Reason { key: self.named(row), firing, firing_since, written: None, time: None, inputs })
         };
         let rows = rows.iter().map(reason).collect::<Result<_>>()?;
-        Ok(WhyAnswer { phase: self.time(self.phase), sink: sink.name.clone(), matching_rows, rows })
+        Ok(WhyAnswer {
+            phase: self.time(self.phase),
+            sink: sink.name.clone(),
+            matching_rows,
+            rows,
+            note: (sink.trigger == Trigger::Each && matching_rows > 0).then(|| OF_EACH_SINK.into()),
+            problems: Vec::new(),
+        })
     }
 }
 
@@ -91,7 +102,7 @@ impl Tree<'_> {
             _ if entry.note.is_some() => {}
             _ if !self.shown.insert((name, row.clone())) => entry.note = Some("as above".into()),
             _ if self.entries >= MAX_ENTRIES || self.depth >= MAX_DEPTH => {
-                entry.note = Some("its inputs are left out".into())
+                entry.note = Some("the tree is cut here, since it is too large".into())
             }
             _ => {
                 self.depth += 1;

@@ -1,9 +1,12 @@
 //! Answers as text for a terminal. Keys and values come from data, so their control characters are escaped.
 
 use super::answers::{Reason, Record};
-use super::{Entry, Key, StateAnswer, WhyAnswer};
+use super::{Entry, Key, Problem, ProblemKind, StateAnswer, WhyAnswer};
 use serde_json::Value;
 use std::fmt::{self, Display, Formatter};
+
+/// Why no row matches a question.
+pub const NO_ROW: &str = "no record of such a key has been accepted up to this phase, or its sources have forgotten it";
 
 pub fn key_text(key: &Key) -> String {
     let pair = |(name, value): (&String, &String)| match value.contains(|c: char| c.is_control() || c.is_whitespace()) {
@@ -25,19 +28,23 @@ pub fn value_text(value: &Value) -> String {
 }
 
 /// Without the date, if that is the phase's.
-fn short<'t>(time: &'t str, phase: &str) -> &'t str {
+pub fn short_time<'t>(time: &'t str, phase: &str) -> &'t str {
     time.split_once('T').filter(|(date, _)| phase.starts_with(date)).map_or(time, |(_, clock)| clock)
 }
 
 pub fn since_text(entry: &Entry, phase: &str) -> Option<String> {
-    Some(format!("since {}{}", short(entry.since.as_ref()?, phase), if entry.or_earlier { " or earlier" } else { "" }))
+    Some(format!(
+        "since {}{}",
+        short_time(entry.since.as_ref()?, phase),
+        if entry.or_earlier { " or earlier" } else { "" }
+    ))
 }
 
 impl Record {
     pub fn text(&self, phase: &str) -> String {
         let Record { topic, partition, offset, time, place } = self;
         let place = place.clone().unwrap_or_else(|| format!("{topic}, partition {partition}, offset {offset}"));
-        format!("{place}, at {}", short(time, phase))
+        format!("{place}, at {}", short_time(time, phase))
     }
 }
 
@@ -76,16 +83,49 @@ fn branches(f: &mut Formatter<'_>, entries: &[Entry], above: &Key, indent: &str,
 }
 
 fn rest(f: &mut Formatter<'_>, total: usize, shown: usize, what: &str) -> fmt::Result {
-    if total > shown { writeln!(f, "… and {} more {what}; --key narrows them", total - shown) } else { Ok(()) }
+    if total > shown {
+        writeln!(f, "\nThe list is cut: it shows {shown} of {total} {what}. Pass --key to choose others.")?;
+    }
+    Ok(())
+}
+
+impl ProblemKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            ProblemKind::Rejected => "rejected",
+            ProblemKind::Late => "late",
+            ProblemKind::Withdrawn => "withdrawn",
+        }
+    }
+}
+
+impl Problem {
+    /// Such as "3 rejected records of `orders`".
+    pub fn heading(&self) -> String {
+        format!(
+            "{} {} record{} of `{}`",
+            self.count,
+            self.kind.name(),
+            if self.count == 1 { "" } else { "s" },
+            self.name
+        )
+    }
+}
+
+impl Display for Problem {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let place = self.last_place.as_ref().map(|place| format!(", at {place}")).unwrap_or_default();
+        write!(f, "{}. The last one{place}: {}", self.heading(), self.last_cause)
+    }
 }
 
 impl Reason {
     pub fn status(&self, phase: &str) -> String {
         if let Some((is_written, time)) = self.written.zip(self.time.as_ref()) {
-            return format!("at {} is {}written", short(time, phase), if is_written { "" } else { "not " });
+            return format!("at {} is {}written", short_time(time, phase), if is_written { "" } else { "not " });
         }
         match (&self.firing_since, self.firing) {
-            (Some(since), _) => format!("is firing, since {}", short(since, phase)),
+            (Some(since), _) => format!("is firing, since {}", short_time(since, phase)),
             (_, Some(_)) => "is not firing".into(),
             _ => "has these values".into(),
         }
@@ -99,7 +139,14 @@ impl Display for WhyAnswer {
             writeln!(f, "\n{} for {} {}", self.sink, key_text(&row.key), row.status(&self.phase))?;
             branches(f, &row.inputs, &row.key, "", &self.phase)?;
         }
-        rest(f, self.matching_rows, self.rows.len(), "rows")
+        rest(f, self.matching_rows, self.rows.len(), "rows")?;
+        if let Some(note) = &self.note {
+            writeln!(f, "\n{note}")?;
+        }
+        if !self.problems.is_empty() {
+            writeln!(f, "\nProblems, among the records of all keys:")?;
+        }
+        self.problems.iter().try_for_each(|problem| writeln!(f, "  {problem}"))
     }
 }
 
@@ -116,7 +163,13 @@ impl Display for StateAnswer {
         rest(f, self.matching_rows, self.rows.len(), "rows")?;
         writeln!(f, "\nAlerts firing: {}", self.firing_alerts)?;
         for alert in &self.alerts {
-            writeln!(f, "  {} for {}, since {}", alert.sink, key_text(&alert.key), short(&alert.since, &self.phase))?;
+            writeln!(
+                f,
+                "  {} for {}, since {}",
+                alert.sink,
+                key_text(&alert.key),
+                short_time(&alert.since, &self.phase)
+            )?;
         }
         rest(f, self.firing_alerts, self.alerts.len(), "alerts")
     }

@@ -81,12 +81,16 @@ impl Leap {
 #[derive(Debug, Clone, Default)]
 pub struct SourceCounts {
     pub records: u64,
+    /// Those among them that were given a phase.
+    pub accepted: u64,
     pub filtered: u64,
     /// Kafka records that had no element, and so gave no record.
     pub without_elements: u64,
     pub skipped_tombstones: u64,
     /// By `LateCause`.
     pub late: [u64; 3],
+    /// By `LateCause`: the topic, partition and offset of the last such record.
+    pub last_late: [Option<(SmolStr, i32, Offset)>; 3],
     /// The longest that has made a record late.
     pub worst_leap: Leap,
     /// By `Reason`, each with its most recent example.
@@ -105,8 +109,9 @@ impl SourceCounts {
         Self { presence: vec![Presence::Unknown; fields], invalid: vec![0; fields], ..Self::default() }
     }
 
-    pub(super) fn count_late(&mut self, cause: LateCause, leap: Leap) {
+    pub(super) fn count_late(&mut self, cause: LateCause, offset: Offset, leap: Leap) {
         self.late[cause as usize] += 1;
+        self.last_late[cause as usize] = Some((leap.topic.clone(), leap.partition, offset));
         if cause == LateCause::Disorder {
             self.note_leap(leap);
         }
@@ -205,6 +210,7 @@ impl Counts {
     pub fn add_records_of(&mut self, other: &Counts) {
         for (own, other) in self.sources.iter_mut().zip(&other.sources) {
             own.records += other.records;
+            own.accepted += other.accepted;
             own.filtered += other.filtered;
             own.without_elements += other.without_elements;
             own.hidden += other.hidden;
@@ -212,6 +218,9 @@ impl Counts {
             own.note_leap(other.worst_leap.clone());
             for (own, other) in own.late.iter_mut().zip(other.late) {
                 *own += other;
+            }
+            for (own, other) in own.last_late.iter_mut().zip(&other.last_late) {
+                *own = other.clone().or(own.take());
             }
             for (own, other) in own.presence.iter_mut().zip(&other.presence) {
                 *own = other.max(own).clone();

@@ -25,6 +25,7 @@ mod memory;
 mod migration;
 mod moved;
 mod output;
+mod past;
 mod report;
 mod rest;
 mod restore;
@@ -49,7 +50,9 @@ pub use local_group::LocalGroup;
 pub use memory::OutOfMemory;
 pub use migration::Settled;
 pub use output::Encoders;
-pub use report::{Activity, Committed, Report, TaskQuery};
+pub use past::{NoPast, Past};
+pub use report::{Activity, Committed, RECENT_ROWS, Report, TaskQuery};
+pub use rest::MAX_REST;
 pub use restore::{JournalReplay, Restored};
 pub use settling::{Overlap, Settling};
 pub use sources::DeadLetter;
@@ -285,7 +288,7 @@ impl Task {
         true
     }
 
-    /// By stage, for a task that has drained.
+    /// By stage, for a task that has drained or has been restored.
     pub fn last_views(&mut self) -> Vec<Arc<View>> {
         self.stages.iter_mut().map(StageRun::view_now).collect()
     }

@@ -2,11 +2,15 @@
 
 use super::{Commit, Counts, Restored, Task};
 use crate::data::Nanos;
-use crate::dataflow::{Occasion, View};
+use crate::dataflow::{Occasion, SinkBatch, SinkRows, View};
 use crate::plan::stages::{PhysicalPlan, StageId};
 use crossbeam_channel::Sender;
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
+
+/// How many of each sink's last rows a report of a commit carries.
+pub const RECENT_ROWS: usize = 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Activity {
@@ -76,6 +80,8 @@ pub enum Report {
 pub struct Committed {
     /// Sinks and their numbers of records. A sink may come several times.
     pub written: Vec<(usize, Occasion, usize)>,
+    /// The last rows of each sink, in the order of writing.
+    pub recent: Vec<SinkBatch>,
     pub state_bytes: usize,
     pub exchange_bytes: usize,
     pub snapshots: usize,
@@ -87,6 +93,7 @@ impl Report {
     pub fn committed<'a>(commits: impl Iterator<Item = &'a Commit> + Clone, took: Duration) -> Self {
         let batches = commits.clone().flat_map(|commit| &commit.written);
         Report::Committed(Committed {
+            recent: last_rows(batches.clone().collect()),
             written: batches.map(|batch| (batch.sink, batch.occasion, batch.rows.len())).collect(),
             state_bytes: commits.clone().flat_map(|commit| &commit.state).map(|record| record.0.len()).sum(),
             exchange_bytes: commits.clone().flat_map(|commit| &commit.messages).map(|(_, record)| record.0.len()).sum(),
@@ -95,4 +102,22 @@ impl Report {
             took,
         })
     }
+}
+
+/// Rows that are deferred are left out, since they would have to be computed once more.
+fn last_rows(batches: Vec<&SinkBatch>) -> Vec<SinkBatch> {
+    let mut room_by_sink = HashMap::new();
+    let mut last = Vec::new();
+    for batch in batches.into_iter().rev() {
+        let room = room_by_sink.entry(batch.sink).or_insert(RECENT_ROWS);
+        if let SinkRows::Ready(rows) = &batch.rows
+            && *room > 0
+        {
+            let kept = rows[rows.len().saturating_sub(*room)..].to_vec();
+            *room -= kept.len();
+            last.push(SinkBatch { rows: kept.into(), ..*batch });
+        }
+    }
+    last.reverse();
+    last
 }

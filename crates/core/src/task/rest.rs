@@ -16,7 +16,7 @@ const CALM_FOR: Nanos = Nanos::from_secs(3);
 const WAKE_AHEAD: Nanos = Nanos::from_secs(3);
 /// A round of reports takes a few requests for each task, so larger groups have fewer rounds.
 const PERIOD_PER_TASK: Nanos = Nanos::from_secs(5);
-const MAX_PERIOD: Nanos = Nanos::from_secs(40);
+pub const MAX_REST: Nanos = Nanos::from_secs(40);
 
 impl Task {
     /// It has nothing to do in any phase before this one.
@@ -40,7 +40,7 @@ impl Task {
 
     /// Whether a report that differs from the last can wait.
     pub(super) fn may_keep_silent(&self, exchange: &Exchange, report: &ProgressReport, now: Nanos) -> bool {
-        let period = (PERIOD_PER_TASK * self.layout.tasks as i64).min(MAX_PERIOD);
+        let period = (PERIOD_PER_TASK * self.layout.tasks as i64).min(MAX_REST);
         self.calm_since.is_some_and(|since| now - since >= CALM_FOR)
             && exchange.has_only_time_passed(report)
             && !self.checkpoints.is_in_new_period(now, period)

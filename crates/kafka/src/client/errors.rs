@@ -103,7 +103,7 @@ pub fn explained(error: &KafkaError) -> String {
         Some(Code::ClusterAuthorizationFailed) => "an ACL on the cluster",
         _ => return error.to_string(),
     };
-    format!("this user lacks {right} (docs/security.md lists them): {error}")
+    format!("this user lacks {right} (docs/operating/security.md lists them): {error}")
 }
 
 /// Calls `attempt` until it succeeds or is refused, warning now and then of `what` is being waited for.

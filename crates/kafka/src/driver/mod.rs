@@ -9,12 +9,14 @@
 
 mod dry_run;
 mod instance;
+mod past;
 mod task;
 mod warming;
 mod warnings;
 
 pub use dry_run::dry_run;
 pub use instance::{Inbox, run_machine};
+pub use past::read_past;
 pub use warming::drain;
 
 use crate::context::Context;

@@ -45,7 +45,7 @@ impl Login {
             ("SCRAM-SHA-256", _) => Mechanism::Scram(MessageDigest::sha256()),
             ("SCRAM-SHA-512", _) => Mechanism::Scram(MessageDigest::sha512()),
             ("OAUTHBEARER", Some(tokens)) => Mechanism::Bearer(tokens.clone()),
-            _ => bail!("`sasl.mechanism={name}` is not built in; docs/security.md lists those that are"),
+            _ => bail!("`sasl.mechanism={name}` is not built in; docs/operating/security.md lists those that are"),
         };
         let [user, password] =
             ["sasl.username", "sasl.password"].map(|name| properties.given(name).unwrap_or_default());

@@ -1,5 +1,6 @@
 //! Typed reading of TOML that keeps each value's place, and goes on after a fault so as to report them all.
 
+use super::settings::Setting;
 use crate::data::{Id, Nanos, Value, duration, finite};
 use crate::lang::expr::syntax::{Expr, KEYWORDS};
 use crate::lang::expr::{Fault, Span, syntax};
@@ -118,11 +119,12 @@ impl<'d> Document<'d> {
     }
 
     /// A table of settings. `what` names it in messages.
-    pub fn table<'a>(&mut self, item: Item<'a>, what: &str, settings: &[&str]) -> Option<Table<'a>> {
+    pub fn table<'a>(&mut self, item: Item<'a>, what: &str, settings: &[Setting]) -> Option<Table<'a>> {
         let entries = item.entries().or_else(|| self.expected(item, "a table"))?;
-        for entry in entries.iter().filter(|entry| !settings.contains(&entry.name)) {
+        let names = || settings.iter().map(|setting| setting.name);
+        for entry in entries.iter().filter(|entry| names().all(|name| name != entry.name)) {
             let fault = Fault::new(entry.name_span(), format!("{what} has no setting `{}`", entry.name));
-            self.faults.push(fault.suggest(entry.name, settings.iter().copied()));
+            self.faults.push(fault.suggest(entry.name, names()));
         }
         Some(Table { owner: item, what: what.into(), entries })
     }

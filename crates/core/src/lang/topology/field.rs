@@ -1,6 +1,7 @@
 //! A field of a source.
 
 use super::document::{Document, Item, Table, is_word};
+use super::settings::{FIELD, INVALID_POLICIES};
 use super::source::{TimeFormat, time_format};
 use super::{Path, Term, path};
 use crate::data::{Type, Value};
@@ -71,11 +72,10 @@ pub(super) struct DeclaredExpr {
     pub ty: Option<FieldType>,
 }
 
-const TYPES: [(&str, FieldType); 4] =
+pub(super) const TYPES: [(&str, FieldType); 4] =
     [("number", FieldType::Number), ("bool", FieldType::Bool), ("text", FieldType::Text), ("time", FieldType::Time)];
 /// Those of a field that is read from the record.
 const READING: [&str; 4] = ["path", "scale", "invalid", "time_format"];
-const SETTINGS: [&str; 7] = ["type", "path", "expr", "default", "scale", "invalid", "time_format"];
 
 pub(super) fn declare(
     document: &mut Document<'_>,
@@ -93,7 +93,7 @@ pub(super) fn declare(
         field.ty = document.choice(item, &TYPES).unwrap_or(field.ty);
         return field;
     }
-    let Some(table) = document.table(item, &format!("field `{name}`"), &SETTINGS) else { return field };
+    let Some(table) = document.table(item, &format!("field `{name}`"), FIELD) else { return field };
     let declared_type = table.get("type").and_then(|ty| document.choice(ty, &TYPES));
     field.ty = declared_type.unwrap_or(field.ty);
     let Some(expr) = table.get("expr") else {
@@ -125,7 +125,7 @@ fn read_from_record(document: &mut Document<'_>, table: &Table<'_>, field: &mut 
             value.or_else(|| document.expected(default, &format!("{ty}, like its field"))).unwrap_or(Value::Null);
     }
     if let Some(item) = table.get("invalid") {
-        field.may_be_invalid = document.choice(item, &[("null", true), ("dead-letter", false)]).unwrap_or(false);
+        field.may_be_invalid = document.choice(item, &INVALID_POLICIES).unwrap_or(false);
     }
     if let Some(item) = table.get("scale") {
         let is_scale = |scale: f64| scale.fract() == 0.0 && scale.abs() <= MAX_SCALE.into();

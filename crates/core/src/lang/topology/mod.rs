@@ -7,6 +7,7 @@ mod diagnostics;
 mod document;
 mod field;
 mod ids;
+mod json_schema;
 mod level;
 mod literal;
 mod node;
@@ -15,6 +16,7 @@ mod path;
 mod reads;
 mod record_sources;
 mod record_warnings;
+mod settings;
 mod sink;
 mod source;
 mod term;
@@ -26,6 +28,7 @@ mod warnings;
 pub use diagnostics::Diagnostics;
 pub use document::topic_name_fault;
 pub use field::{Field, FieldType, MAX_SCALE};
+pub use json_schema::json_schema;
 pub use level::{KeyId, Level};
 pub use node::{Model, Node, Tolerance};
 pub use path::Path;
@@ -126,7 +129,7 @@ fn read(text: &str, diagnostics: &mut Diagnostics) -> Option<Topology> {
     }
     let mut document = Document { text, faults: &mut diagnostics.errors };
     let root = document.parse()?;
-    let root = document.table(root.root(), "a topology", &["name", "phase", "sources", "nodes", "sinks"])?;
+    let root = document.table(root.root(), "a topology", settings::TOPOLOGY)?;
     let name = document.required(&root, "name", "name = \"plant-watch\"").and_then(|item| document.topic_name(item));
     let phase = document
         .required(&root, "phase", "phase = \"1s\"")

@@ -2,6 +2,7 @@
 
 use super::check::{Checked, Checker, Scope};
 use super::document::{Document, Item, Table};
+use super::settings::{MODELS, NODE};
 use super::{Level, Term};
 use crate::data::{Type, Value};
 use crate::lang::expr::functions::Family;
@@ -78,7 +79,6 @@ impl DeclaredNode {
 }
 
 pub(super) fn declare(document: &mut Document<'_>, item: Item<'_>) -> DeclaredNode {
-    const SETTINGS: [&str; 6] = ["expr", "tolerance", "model", "start", "max_rounds", "precision"];
     let name = document.identifier(item);
     let span = item.name_span();
     let expr = item.entries().map_or(Some(item), |entries| entries.into_iter().find(|entry| entry.name == "expr"));
@@ -87,7 +87,7 @@ pub(super) fn declare(document: &mut Document<'_>, item: Item<'_>) -> DeclaredNo
         DeclaredNode { name, written, span, expr: None, iteration: None, model: None, numeric_settings: Vec::new() };
     if item.entries().is_none() {
         node.expr = document.expression(item);
-    } else if let Some(table) = document.table(item, &format!("node `{}`", item.name), &SETTINGS) {
+    } else if let Some(table) = document.table(item, &format!("node `{}`", item.name), NODE) {
         node.expr = document.required(&table, "expr", "expr = \"heat.celsius\"").and_then(|e| document.expression(e));
         node.model = model(document, &table);
         node.iteration = iteration(document, &table);
@@ -98,7 +98,7 @@ pub(super) fn declare(document: &mut Document<'_>, item: Item<'_>) -> DeclaredNo
 }
 
 fn model(document: &mut Document<'_>, table: &Table<'_>) -> Option<Model> {
-    let linear = table.get("model").filter(|&item| document.choice(item, &[("linear", ())]).is_some());
+    let linear = table.get("model").filter(|&item| document.choice(item, &MODELS).is_some());
     let Some(item) = table.get("tolerance") else {
         let fault = Fault::new(linear?.span(), "a linear model needs a `tolerance`");
         return document.fail(fault.help("say how far the result may stray from the line, as in `tolerance = 0.5`"));

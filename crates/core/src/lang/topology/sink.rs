@@ -2,6 +2,7 @@
 
 use super::check::{Checker, Scope};
 use super::document::{Document, Item, Table};
+use super::settings::{FRAMINGS, SINK, SINK_FORMATS};
 use super::{Format, Level, Term};
 use crate::data::{Nanos, Type};
 use crate::lang::expr::syntax::Expr;
@@ -99,11 +100,7 @@ impl DeclaredSink {
 }
 
 pub(super) fn declare(document: &mut Document<'_>, item: Item<'_>) -> DeclaredSink {
-    #[rustfmt::skip]
-    const SETTINGS: [&str; 11] = [
-        "topic", "format", "key_format", "framing", "fields", "alert", "when", "tombstones", "each", "within", "severity",
-    ];
-    let table = document.table(item, &format!("sink `{}`", item.name), &SETTINGS);
+    let table = document.table(item, &format!("sink `{}`", item.name), SINK);
     let get = |name| table.as_ref()?.get(name);
     let topic = table.as_ref().and_then(|table| document.required(table, "topic", "topic = \"alerts\""));
     let tombstones = get("tombstones").filter(|&item| document.flag(item) == Some(true));
@@ -132,10 +129,8 @@ pub(super) fn declare(document: &mut Document<'_>, item: Item<'_>) -> DeclaredSi
     });
     let has_severity = severity.is_some();
     fields.extend(severity);
-    const FRAMINGS: [(&str, Framing); 3] =
-        [("registry", Framing::Registry), ("single-object", Framing::SingleObject), ("bare", Framing::Bare)];
     let [format, key_format] = ["format", "key_format"]
-        .map(|name| get(name).and_then(|item| document.choice(item, &Format::ALL[..3])).unwrap_or(Format::Json));
+        .map(|name| get(name).and_then(|item| document.choice(item, SINK_FORMATS)).unwrap_or(Format::Json));
     let framing = get("framing").and_then(|item| document.choice(item, &FRAMINGS)).unwrap_or(Framing::Registry);
     if let Some(item) = get("framing").or(get("key_format")).filter(|_| !format.has_schema()) {
         let fault = Fault::new(item.name_span(), format!("`{}` is for Avro and Protobuf", item.name));

@@ -2,6 +2,7 @@
 
 use super::document::{Document, Item, Table};
 use super::field::{self, DeclaredExpr};
+use super::settings::{LATE_POLICIES, SOURCE};
 use super::{Field, Level, Path, Term, Topics, path, topics};
 use crate::data::{Array, Nanos, duration};
 use crate::lang::expr::syntax::Expr;
@@ -107,7 +108,7 @@ pub enum KeyFormat {
 }
 
 impl KeyFormat {
-    const ALL: [(&str, KeyFormat); 6] = [
+    pub(super) const ALL: [(&str, KeyFormat); 6] = [
         ("text", KeyFormat::Text),
         ("long", KeyFormat::Long),
         ("int", KeyFormat::Int),
@@ -162,40 +163,11 @@ pub(super) struct DeclaredSource {
     pub computed: BTreeMap<String, DeclaredExpr>,
 }
 
-const SETTINGS: [&str; 26] = [
-    "topic",
-    "topic_pattern",
-    "format",
-    "key_format",
-    "schema",
-    "message",
-    "key_schema",
-    "key_message",
-    "columns",
-    "unnest",
-    "key",
-    "time",
-    "time_format",
-    "timezone",
-    "fields",
-    "where",
-    "delete_when",
-    "grace",
-    "late",
-    "stale_after",
-    "forget_after",
-    "idle_after",
-    "max_future",
-    "start",
-    "table",
-    "preload_until",
-];
-
 pub(super) fn declare(document: &mut Document<'_>, item: Item<'_>) -> DeclaredSource {
     let source = Source::named(document.identifier(item), item.name_span());
     let mut declared = DeclaredSource { source, filter: None, delete_when: None, computed: BTreeMap::new() };
-    if let Some(table) = document.table(item, &format!("source `{}`", item.name), &SETTINGS) {
-        for setting in SETTINGS.iter().filter_map(|name| table.get(name)) {
+    if let Some(table) = document.table(item, &format!("source `{}`", item.name), SOURCE) {
+        for setting in SOURCE.iter().filter_map(|setting| table.get(setting.name)) {
             apply(document, setting, &mut declared);
         }
         check_together(document, &table, &declared.source);
@@ -240,10 +212,7 @@ fn apply(document: &mut Document<'_>, item: Item<'_>, declared: &mut DeclaredSou
         "where" => declared.filter = document.expression(item),
         "delete_when" => declared.delete_when = document.expression(item),
         "grace" => source.grace = Some(document.duration(item)?),
-        "late" => {
-            source.late =
-                document.choice(item, &[("apply", LatePolicy::Apply), ("dead-letter", LatePolicy::DeadLetter)])?;
-        }
+        "late" => source.late = document.choice(item, &LATE_POLICIES)?,
         "stale_after" => source.stale_after = duration_or_never(document, item, Nanos(1))?,
         "forget_after" => {
             source.forget_after = duration_or_never(document, item, Nanos(1))?;
@@ -270,7 +239,7 @@ fn apply(document: &mut Document<'_>, item: Item<'_>, declared: &mut DeclaredSou
         "preload_until" => {
             source.preload_until = Some(document.parsed(item, "write a time in quotes", time::argument)?);
         }
-        other => unreachable!("`{other}` is in SETTINGS"),
+        other => unreachable!("`{other}` is among the settings of a source"),
     }
     Some(())
 }

@@ -82,6 +82,11 @@ impl Reach {
         by_size.frontier.max(self.history.aged_to.unwrap_or(Phase::MIN))
     }
 
+    /// The oldest comes first.
+    pub fn bases(&self) -> &[Base] {
+        &self.history.bases
+    }
+
     pub fn first_base(&self) -> Base {
         self.history.bases.first().copied().unwrap_or(NO_BASE)
     }

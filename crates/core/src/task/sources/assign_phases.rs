@@ -175,8 +175,8 @@ impl Sources {
                         let closed_to = watermark.first_open().max(floor);
                         phase = if cause == LateCause::Disorder { watermark.phase_of_late().max(floor) } else { floor };
                         if !is_preloaded {
-                            counts
-                                .count_late(cause, Leap::beyond(time, watermark, (&partition.topic, partition.number)));
+                            let leap = Leap::beyond(time, watermark, (&partition.topic, partition.number));
+                            counts.count_late(cause, batch.offsets[row], leap);
                             if settings.late == LatePolicy::DeadLetter {
                                 refusals.push((row, Refusal::Late(cause, length.start(closed_to))));
                                 continue;
@@ -195,6 +195,7 @@ impl Sources {
                 DecodeStatus::Future | DecodeStatus::Malformed(_) => refusals.push((row, Refusal::Unread(status))),
             }
         }
+        counts.accepted += runs.iter().map(|(_, rows)| rows.len() as u64).sum::<u64>();
         for (index, rejection) in rejections(decoder, records, (&batch, &origins), &refusals) {
             rejected.entry(index).or_default().push(rejection);
         }

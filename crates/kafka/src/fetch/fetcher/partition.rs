@@ -43,7 +43,7 @@ impl std::fmt::Display for Fault {
         match self {
             Fault::OutOfRange => f.write_str("it no longer has the records that were to come next"),
             Fault::Truncated(at) => write!(f, "a new leader lacks the records from offset {at} on, which were read"),
-            Fault::Denied => f.write_str("this user lacks an ACL on the topic (docs/security.md lists them)"),
+            Fault::Denied => f.write_str("this user lacks an ACL on the topic (docs/operating/security.md lists them)"),
             Fault::LoginRefused(why) => f.write_str(why),
             Fault::Batch(at, fault) => write!(f, "the batch at offset {at} {fault}"),
         }
