@@ -1,4 +1,7 @@
-"""Draws the pinned tables of CPU per record: python3 benches/chart.py < docs/performance.md > docs/performance.svg"""
+"""Draws the pinned tables of CPU per record.
+
+python3 benches/chart.py < docs/operating/performance.md > docs/pictures/performance.svg
+"""
 
 import re
 import sys

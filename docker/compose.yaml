@@ -1,4 +1,5 @@
-# A trial on one machine: nothing in it is replicated, or kept after `down`. docs/deployment.md has its addresses.
+# A trial on one machine: nothing in it is replicated, or kept after `down`.
+# docs/operating/installation.md has its addresses.
 x-inphase: &inphase
   build: { context: .., dockerfile: docker/Dockerfile }
   depends_on: [kafka]
