@@ -186,3 +186,18 @@ fn an_edit_can_leave_a_topic_that_can_no_longer_be_written() {
     scene.drain(&format!("--leave-topic {}", scene.topic("out")));
     assert_eq!(scene.output("plain")[0]["records"], 3);
 }
+
+#[test]
+fn an_edit_that_removes_the_last_sink_counts_its_resolved_alerts_for_no_other() {
+    let source = "name = 'e'\nphase = '1s'\n[sources.s]\ntopic = \"in\"\nkey = ['id']\ntime = 't'\n";
+    let kept = format!("{source}[sinks.a]\ntopic = \"out\"\nalert = 'count(s, 1h) > 9'\n");
+    let scene = Scene::new(&format!("{kept}[sinks.z]\ntopic = \"out\"\nalert = 'count(s, 1h) > 0'"), &[("in", 1)]);
+    scene.send("in", 0, &json!({"t": 0, "id": 1}));
+    scene.drain("");
+    scene.write_topology(&kept);
+    let instance = scene.start("");
+    instance.becomes(200, "running");
+    assert_eq!(scene.await_output("out", 2, &instance)[1]["status"], "resolved");
+    assert_eq!(instance.metric("inphase_sink_records_total"), 0.0);
+    instance.stop();
+}

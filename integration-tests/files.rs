@@ -279,6 +279,8 @@ fn a_replay_that_fails_leaves_the_earlier_outputs_and_one_that_succeeds_replaces
     std::fs::write(path("bad.jsonl"), "{\"t\": \"never\"}\n").unwrap();
     replay("bad.jsonl").expect(1, &[]);
     assert!(folder.read("report.html") == report && folder.read("letters.jsonl").contains("never"));
+    replay("good.jsonl in=bad.jsonl").expect(1, &["every record of bad.jsonl"]);
+    assert!(folder.read("report.html").contains("2 rejected records"));
 }
 
 #[test]

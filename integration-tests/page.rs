@@ -131,6 +131,22 @@ fn it_names_what_holds_time_only_once_time_stands_still() {
 }
 
 #[test]
+fn a_record_of_an_each_sink_is_explained_by_its_own_values_on_any_instance() {
+    let scene = Scene::new(&TOPOLOGY.replace("alert =", "each = \"s\"\nwhen ="), &[("in", 1)]);
+    let instances = [scene.start(""), scene.start("")];
+    await_shares(&instances, &[0, 1]);
+    let start = clock().floor();
+    for (t, x) in [(0.1, 901), (0.2, 2), (2.0, 1)] {
+        scene.send("in", 0, &json!({"t": start + t, "id": "a", "x": x, "note": MARKUP}));
+    }
+    let standby = instances.iter().find(|instance| instance.metric("inphase_tasks") == 0.0).unwrap();
+    let browser = open(standby, 390);
+    browser.act("#recent summary", "click", json!({}));
+    browser.shows(&["high true", "s.x 901", &format!("s.note {MARKUP:?}")]);
+    browser.assert_fits_window();
+}
+
+#[test]
 fn it_shows_withdrawn_records() {
     let scene = Scene::new(&crate::support::live::topology("alert = 'count(s, 1h) == 1'"), &[("in", 1)]);
     let instance = scene.start("");

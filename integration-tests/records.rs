@@ -133,7 +133,10 @@ fn why_explains_one_record_of_a_topic() {
         let answer = why(record).expect(0, &[]).out;
         assert!(answer.contains(verdict), "{answer}");
     }
-    why("0:1000").expect(1, &["never judged that record"]);
+    why("0:1000").expect(1, &["never judged that record, since there is no such offset"]);
+    let offset = scene.kafka.ranges(&scene.topic("in"))[0].1;
+    scene.send("in", 0, &json!({}));
+    why(&format!("0:{offset}")).expect(1, &["since it was rejected: the time"]);
 }
 
 #[test]

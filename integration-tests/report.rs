@@ -69,7 +69,7 @@ fn it_begins_with_the_input_and_shows_every_condition_and_its_parts() {
         "held(s.x > 5, 10s): true",
         "s.x > 5: true",
         "condition rose(high): false",
-        "{} avg(s.x) by (): 3.666666667",
+        "{} avg(s.x) by (): 3.6667",
         "s.x: 9",
     ];
     assert!(expected.iter().all(|line| values().contains(&line.to_string())), "{:#?}", values());

@@ -52,6 +52,7 @@ fn it_prints_committed_sink_records_as_replay_does_and_follows() {
     stranger.flush(timeout).unwrap();
     stranger.abort_transaction(timeout).unwrap();
 
+    scene.operate("tail", "--drain").expect(1, &["there is no topic"]);
     (0..12).for_each(|t| scene.send("in", 0, &json!({"t": t, "id": "a", "x": t})));
     scene.drain("");
     let tail = |flags: &str| scene.operate("tail", &format!("--drain {flags}")).expect(0, &[]).out;

@@ -11,6 +11,8 @@ const LOOK_EVERY: Duration = Duration::from_millis(25);
 /// a snapshot.
 const STOP_AT: f64 = 0.9;
 const EXIT_AT: f64 = 0.99;
+/// A question about an earlier phase is refused if it could take the process beyond this share.
+const COPY_UP_TO: f64 = 0.7;
 
 /// The least limit of this process's cgroup and of those above it. `root` stands for `/`.
 fn cgroup_limit(root: &Path) -> Option<u64> {
@@ -33,14 +35,23 @@ fn cgroup_limit(root: &Path) -> Option<u64> {
 
 /// What the kernel cannot take back, as it can the pages of files. `None` outside Linux.
 fn used_bytes() -> Option<u64> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let kibibytes = status.lines().find_map(|line| line.strip_prefix("RssAnon:"))?.split_whitespace().next()?;
+    kernel_figure("/proc/self/status", "RssAnon:")
+}
+
+/// In bytes.
+fn kernel_figure(path: &str, name: &str) -> Option<u64> {
+    let figures = std::fs::read_to_string(path).ok()?;
+    let kibibytes = figures.lines().find_map(|line| line.strip_prefix(name))?.split_whitespace().next()?;
     Some(kibibytes.parse::<u64>().ok()? << 10)
 }
 
-/// Whether the process could restore its tasks a second time. That takes their state, and the journal in two forms.
-pub fn has_room_for_a_copy(limit: Option<&MemoryLimit>) -> bool {
-    limit.zip(used_bytes()).is_none_or(|(limit, used)| used.saturating_mul(3) < limit.bytes)
+/// Whether the process could restore a task a second time, from so much journal, and stay well below its limit.
+pub fn has_room_for_a_copy(limit: Option<&MemoryLimit>, journal_bytes: u64) -> bool {
+    let Some(used) = used_bytes() else { return true };
+    // The state is at most what is in use. The journal is held as bytes, and as records that take some three times as much.
+    let needed = used.saturating_add(journal_bytes.saturating_mul(4));
+    let fits_limit = limit.is_none_or(|limit| (used.saturating_add(needed) as f64) < COPY_UP_TO * limit.bytes as f64);
+    fits_limit && kernel_figure("/proc/meminfo", "MemAvailable:").is_none_or(|available| needed < available)
 }
 
 /// `asked` is a limit besides the cgroup's. Returns `None` if there is none.

@@ -10,7 +10,7 @@ use inphase_core::data::Nanos;
 use inphase_core::dataflow::{Execution, View};
 use inphase_core::instance::CancelToken;
 use inphase_core::lang::expr::time;
-use inphase_core::lang::topology::Each;
+use inphase_core::lang::topology::{Each, Topology};
 use inphase_core::plan::Plan;
 use inphase_core::plan::stages::PhysicalPlan;
 use inphase_core::query;
@@ -88,9 +88,11 @@ pub fn state(args: &Args) -> Outcome {
 
 pub fn why(WhyArgs { sink, record, shared: args }: &WhyArgs) -> Outcome {
     let plan = common::load(&args.topology, Warnings::Hidden)?;
-    let sink = query::find_sink(&plan.topology, sink.as_deref())?;
+    let judging: Vec<_> = plan.topology.sinks.iter().filter(|sink| record.is_some() && sink.each.is_some()).collect();
+    let only_judging = if let [only] = judging[..] { Some(only.name.as_str()) } else { None };
+    let sink = query::find_sink(&plan.topology, sink.as_deref().or(only_judging))?;
     if let Some(record) = record {
-        return why_record(args, &Probe::new(&plan.topology, sink, record)?);
+        return why_record(args, &Probe::new(&plan.topology, sink, record)?, record);
     }
     let filter = Filter::parse(&plan.topology, &args.keys)?;
     let answer: WhyAnswer = match args.replay(&plan)? {
@@ -106,10 +108,18 @@ pub fn why(WhyArgs { sink, record, shared: args }: &WhyArgs) -> Outcome {
     args.print(&answer, answer.matching_rows > 0, &answer.problems)
 }
 
-fn why_record(args: &Args, probe: &Probe) -> Outcome {
+fn why_record(args: &Args, probe: &Probe, record: &RecordId) -> Outcome {
     let plan = &probe.plan;
     let mut rows = Vec::new();
+    let mut rejection = None;
     let mut keep = |commit: Commit| {
+        for letter in commit.dead_letters {
+            if (&letter.topic, letter.partition, letter.record.offset)
+                == (&record.topic, record.partition, record.offset)
+            {
+                rejection = letter.rejections.into_iter().next().map(|first| first.cause.with_value);
+            }
+        }
         for batch in commit.written {
             rows.extend(batch.rows.into_vec().into_iter().map(|row| (batch.phase, row)));
         }
@@ -135,9 +145,22 @@ fn why_record(args: &Args, probe: &Probe) -> Outcome {
             Ok(())
         })?;
     }
-    let absence = "the sink never judged that record: it is not in the input, its source turned it away or filtered it \
-                   out, it is a deletion, or it has no partner";
-    args.print(&probe.answer(&rows).context(absence)?, true, &[])
+    let Some(answer) = probe.answer(&rows) else {
+        let why = rejection.map_or_else(|| other_absences(&plan.topology), |cause| format!("it was rejected: {cause}"));
+        return Err(anyhow!("the sink never judged that record, since {why}").into());
+    };
+    let note = "This was computed again from the topics, with this topology. Before an edit, the job may have judged otherwise.";
+    args.print(&WhyAnswer { note: args.inputs.is_empty().then(|| note.into()), ..answer }, true, &[])
+}
+
+/// What can have kept a record that was not rejected from the probe's sink.
+fn other_absences(topology: &Topology) -> String {
+    let each = topology.sinks[0].each;
+    let has_filter = each.iter().flat_map(Each::sources).any(|&source| topology.sources[source].filter.is_some());
+    let mut causes = vec!["there is no such offset", "it is a deletion"];
+    causes.extend(has_filter.then_some("the source's `where` left it out"));
+    causes.extend(matches!(each, Some(Each::Pair { .. })).then_some("it has no partner"));
+    causes.join(", or ")
 }
 
 fn execution() -> Result<Execution, Failure> {
@@ -229,7 +252,10 @@ impl Args {
             let error = serde_json::from_slice::<serde_json::Value>(&body)
                 .ok()
                 .and_then(|body| body["error"].as_str().map(String::from));
-            let why = http::complaint(status, &error.unwrap_or_else(|| String::from_utf8_lossy(&body).into()));
+            let why = error.map_or_else(
+                || http::complaint(status, &String::from_utf8_lossy(&body)),
+                |error| error.replace(char::is_control, " "),
+            );
             if status == 400 {
                 return Err(Failure::Usage(why));
             }

@@ -75,9 +75,9 @@ pub fn run(args: &Args) -> Outcome {
 
     warn(topology, &outcome);
     summarise(args, topology, &outcome.counts, written);
-    // The dead letters of a failed run are kept, since they tell why it failed. Its report is not.
-    outcome.check()?;
-    if let Some(mut page) = page {
+    // If one file of several was turned away, the report says so. If all were, it would replace a better one.
+    let has_input = outcome.counts.sources.iter().any(|source| source.accepted > 0);
+    if let Some(mut page) = page.filter(|_| has_input || outcome.check().is_ok()) {
         let gathered = Gatherer { topology, input: &args.input, execution, wanted: &wanted }.gather()?;
         page.write_all(report::page(topology, &outcome.counts, &problems(topology, &outcome), &gathered).as_bytes())
             .and_then(|()| page.finish())
@@ -86,7 +86,7 @@ pub fn run(args: &Args) -> Outcome {
             say("warning: no row matches --key, so the report has no timelines");
         }
     }
-    Ok(())
+    Ok(outcome.check()?)
 }
 
 impl Args {

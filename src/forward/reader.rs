@@ -146,7 +146,7 @@ impl<'a> SinkReader<'a> {
             match status {
                 Ok(status) => {
                     let time = sink.each.map(|_| decoded.batch.times[index]);
-                    let row = SinkRow { key: decoded.batch.key(index).into(), status, time, identity: 0, fields };
+                    let row = SinkRow { time, ..SinkRow::new(decoded.batch.key(index).into(), status, fields) };
                     let phase = self.topology.phase.containing(decoded.batch.times[index]);
                     let batch = SinkBatch::new(self.sink, phase, vec![row]);
                     let Followed { is_history, partition, .. } = *one;

@@ -141,7 +141,7 @@ fn cause_of_delay(status: &Status, is_held: bool) -> String {
     }
 }
 
-/// `intakes` are by instance, and then by source.
+/// `intakes` are by task, and then by source.
 pub fn of_records(topology: &Topology, problems: &[Problem], intakes: &[&[Intake]], now: Nanos) -> Health {
     let in_use = |source: usize| intakes.iter().map(move |own| own[source]).filter(|intake| intake.is_in_use());
     let used = || (0..topology.sources.len()).filter(|&source| in_use(source).next().is_some());
@@ -162,7 +162,7 @@ pub fn of_records(topology: &Topology, problems: &[Problem], intakes: &[&[Intake
     if recent.is_empty() {
         return Health::new(Grade::Ok, "");
     }
-    Health::new(Grade::Degraded, format!("It has had {}, some in the last five minutes.", recent.join(", ")))
+    Health::new(Grade::Degraded, format!("It has had {}. The last was less than five minutes ago.", recent.join(", ")))
 }
 
 #[cfg(test)]
@@ -208,9 +208,12 @@ mod tests {
             of_records(&topology(""), std::slice::from_ref(&problem), intakes, Nanos::from_secs(seconds)).grade
         };
         let unused = Intake::default();
-        let [fine, broken] = [9, 10].map(|rejected_in_a_row| Intake { has_read_any: true, rejected_in_a_row });
+        let [fine, broken] =
+            [9, 10].map(|rejected_in_a_row| Intake { has_read_any: true, rejected_in_a_row, ..unused });
         assert_eq!([300, 301].map(|seconds| grade(&[&[fine, unused]], seconds)), [Grade::Degraded, Grade::Ok]);
         assert_eq!(grade(&[&[broken, unused]], 9999), Grade::Stalled);
+        let after_one = |is_restored| grade(&[&[Intake { is_restored, rejected_in_a_row: 1, ..unused }, unused]], 9999);
+        assert_eq!([false, true].map(after_one), [Grade::Stalled, Grade::Ok]);
         assert_eq!(grade(&[&[broken, fine]], 9999), Grade::Degraded);
         assert_eq!(grade(&[&[broken, unused], &[fine, unused]], 0), Grade::Degraded);
     }

@@ -88,7 +88,7 @@ impl Observer {
             tasks: BTreeMap::new(),
             frontier: (None, clock::now()),
             warner: warnings::Warner::new(topology),
-            problems: problems::Tracker::new(topology),
+            problems: problems::Tracker::default(),
             recent: recent::Recent::new(topology),
         };
         Ok(Arc::new(Self {
@@ -118,7 +118,7 @@ impl Observer {
 
     pub fn digest(&self) -> Digest {
         let seen = self.seen.lock();
-        Digest { recent: seen.recent.records(&self.plan.topology), ..self.digest_without_records(&seen) }
+        Digest { recent: seen.recent.records(&self.plan), ..self.digest_without_records(&seen) }
     }
 
     fn digest_without_records(&self, seen: &Seen) -> Digest {
@@ -143,7 +143,7 @@ impl Observer {
             behind: pace.behind,
             is_held: pace.is_held(topology),
             problems: seen.problems.problems.clone(),
-            intakes: seen.problems.intakes.clone(),
+            intakes: seen.problems.intakes.values().cloned().collect(),
             recent: Vec::new(),
         }
     }
@@ -228,13 +228,14 @@ impl Observer {
                 self.queries.open(task, task_queries);
                 seen.tasks.insert(task, Counts::default());
                 seen.frontier.1 = now;
+                seen.problems.start_task(topology, task, !restored.is_first_start());
                 self.metrics.started(restored);
             }
             Report::Counts(task, counts) => {
                 if let Some(known) = seen.tasks.get_mut(&task) {
                     self.metrics.counts(topology, known, &counts);
                     seen.meter.count(known, &counts);
-                    seen.problems.count(topology, known, &counts, now);
+                    seen.problems.count(topology, task, known, &counts, now);
                     self.queries.store_views(task, Vec::new());
                     *known = *counts;
                     seen.note_frontier(now);
@@ -243,6 +244,7 @@ impl Observer {
             }
             Report::Ended(task) => {
                 self.queries.close(task);
+                seen.problems.intakes.remove(&task);
                 if let Some(counts) = &seen.tasks.remove(&task) {
                     seen.warner.keep(counts);
                 }

@@ -52,7 +52,8 @@ pub fn notices(
         let text = format!("had a value of the wrong type, which counts as null; most often in `{}`", field.name);
         add("invalid", invalid(now) - invalid(before), text);
     }
-    let text = "skipped: a tombstone needs a key that is not in the payload, and a time";
+    let text = "skipped: a tombstone has no payload, so the source's key or time could not be read from it. That is fine if \
+                deletions do not matter here. Otherwise list a path in `$key` among the key's paths";
     add(TOMBSTONES, now.skipped_tombstones - before.skipped_tombstones, text.into());
     notices
 }

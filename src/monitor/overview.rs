@@ -5,9 +5,9 @@ use super::problems::{self, Intake};
 use super::recent::RecentRecord;
 use super::status::{Status, tasks_text};
 use inphase_core::data::Nanos;
+use inphase_core::dataflow::RECENT_ROWS;
 use inphase_core::lang::topology::Topology;
 use inphase_core::query::Problem;
-use inphase_core::task::RECENT_ROWS;
 use serde::{Deserialize, Serialize};
 
 /// What one instance knows of itself.
@@ -21,8 +21,8 @@ pub struct Digest {
     /// Whether time has stood still for longer than is usual.
     pub is_held: bool,
     pub problems: Vec<Problem>,
-    /// By source.
-    pub intakes: Vec<Intake>,
+    /// By task and source.
+    pub intakes: Vec<Vec<Intake>>,
     /// By sink.
     pub recent: Vec<Vec<RecentRecord>>,
 }
@@ -67,7 +67,7 @@ impl Overview {
         for problem in digests().flat_map(|digest| &digest.problems) {
             problems::add(&mut all_problems, problem.clone());
         }
-        let intakes: Vec<_> = digests().map(|digest| digest.intakes.as_slice()).collect();
+        let intakes: Vec<_> = digests().flat_map(|digest| &digest.intakes).map(Vec::as_slice).collect();
         let of_records = health::of_records(topology, &all_problems, &intakes, now);
         let of_time = peers.iter().map(Peer::health).fold(own.time_health.clone(), Health::or_worse);
         let mut health = of_time.clone().or_worse(of_records.clone());
@@ -75,10 +75,10 @@ impl Overview {
             health.reason = format!("{} {}", of_records.reason, of_time.reason);
         }
         let behind = digests().filter_map(|digest| digest.behind).max();
-        if health.reason.is_empty() && behind.is_none() {
-            let has_records = intakes.concat().iter().any(|intake| intake.is_in_use());
+        if health.reason.is_empty() && behind.is_none() && !intakes.is_empty() {
+            let has_records = intakes.concat().iter().any(|intake| intake.is_in_use() || intake.is_restored);
             health.reason =
-                if has_records { "The first phase has not run yet." } else { "No record has come yet." }.into();
+                if has_records { "It has not run a phase since it started." } else { "No record has come yet." }.into();
         }
         Self { own, peers, health, behind, problems: all_problems }
     }

@@ -6,7 +6,6 @@ use crate::http;
 use anyhow::{Result, bail, ensure};
 use inphase_core::plan::Fingerprint;
 use serde::Serialize;
-use serde::de::DeserializeOwned;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -24,10 +23,10 @@ pub struct Peers {
     quick_client: http::Client,
 }
 
-fn post<T: DeserializeOwned>(client: &http::Client, address: &str, route: &str, request: &impl Serialize) -> Result<T> {
+fn post(client: &http::Client, address: &str, route: &str, request: &impl Serialize) -> Result<Vec<u8>> {
     let body = postcard::to_stdvec(request)?;
     match client.call(&format!("http://{address}{route}"), Some(("application/octet-stream", &body))) {
-        Ok((200, reply)) => Ok(postcard::from_bytes(&reply)?),
+        Ok((200, reply)) => Ok(reply),
         Ok((status, why)) => bail!("{address} says {}", http::complaint(status, &String::from_utf8_lossy(&why))),
         Err(error) => bail!("cannot reach {address} (see --advertise): {error}"),
     }
@@ -48,7 +47,7 @@ impl Peers {
     }
 
     pub fn ask_task(&self, address: &str, request: &Request) -> Result<Reply> {
-        post(&self.client, address, TASK_ROUTE, request)
+        Ok(postcard::from_bytes(&post(&self.client, address, TASK_ROUTE, request)?)?)
     }
 
     /// Of the instances that have these tasks. `own_instance` is the one that asks.
@@ -63,7 +62,7 @@ impl Peers {
         }
         let ask = |address: Option<&str>| {
             let Some(address) = address else { bail!("no instance has committed for it yet") };
-            let digest: Digest = post(&self.quick_client, address, DIGEST_ROUTE, &identity)?;
+            let digest: Digest = serde_json::from_slice(&post(&self.quick_client, address, DIGEST_ROUTE, &identity)?)?;
             ensure!(
                 digest.instance != own_instance,
                 "{address} is this instance. It has just moved, or see --advertise"

@@ -8,6 +8,7 @@ use inphase_core::lang::topology::{Source, Topology};
 use inphase_core::query::{Problem, ProblemKind};
 use inphase_core::task::{Committed, Counts, LateCause, Reason, SourceCounts};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 /// After this many rejected records in a row, it is no longer a few bad ones.
 const LONG_STREAK: u64 = 10;
@@ -81,6 +82,8 @@ pub fn clock_text(now: Nanos) -> String {
 pub struct Intake {
     /// Whether any has been accepted, or left out by `where`.
     pub has_read_any: bool,
+    /// Whether its task has had records before this start, which may have been good ones.
+    pub is_restored: bool,
     /// How many have been rejected since the last of those.
     pub rejected_in_a_row: u64,
 }
@@ -91,24 +94,26 @@ impl Intake {
     }
 
     pub fn rejects_all(self) -> bool {
-        self.rejected_in_a_row >= if self.has_read_any { LONG_STREAK } else { 1 }
+        self.rejected_in_a_row >= if self.has_read_any || self.is_restored { LONG_STREAK } else { 1 }
     }
 }
 
 /// The problems of a running instance, since it started.
+#[derive(Default)]
 pub struct Tracker {
     pub problems: Vec<Problem>,
-    /// By source.
-    pub intakes: Vec<Intake>,
+    /// For each task that runs here, by source.
+    pub intakes: BTreeMap<usize, Vec<Intake>>,
 }
 
 impl Tracker {
-    pub fn new(topology: &Topology) -> Self {
-        Self { problems: Vec::new(), intakes: vec![Intake::default(); topology.sources.len()] }
+    pub fn start_task(&mut self, topology: &Topology, task: usize, is_restored: bool) {
+        self.intakes.insert(task, vec![Intake { is_restored, ..Intake::default() }; topology.sources.len()]);
     }
 
     /// `before` may be empty, for a task that has just started.
-    pub fn count(&mut self, topology: &Topology, before: &Counts, after: &Counts, now: Nanos) {
+    pub fn count(&mut self, topology: &Topology, task: usize, before: &Counts, after: &Counts, now: Nanos) {
+        let Some(intakes) = self.intakes.get_mut(&task) else { return };
         let nothing = SourceCounts::default();
         let read = |counts: &SourceCounts| counts.accepted + counts.filtered;
         let rejected = |counts: &SourceCounts| counts.turned_away.iter().map(|(count, _)| count).sum::<u64>();
@@ -117,9 +122,9 @@ impl Tracker {
             for problem in of_source(source, before, after, notices::place_in_topic) {
                 add(&mut self.problems, Problem { last_at: Some(clock_text(now)), ..problem });
             }
-            let intake = &mut self.intakes[id];
+            let intake = &mut intakes[id];
             if read(after) > read(before) {
-                *intake = Intake { has_read_any: true, rejected_in_a_row: 0 };
+                *intake = Intake { has_read_any: true, rejected_in_a_row: 0, ..*intake };
             } else {
                 intake.rejected_in_a_row += rejected(after) - rejected(before);
             }

@@ -59,6 +59,8 @@ pub enum Reply {
 struct Kept {
     views: BTreeMap<StageId, Arc<View>>,
     used_at: Instant,
+    /// How long after that they are dropped.
+    kept_for: Duration,
 }
 
 struct TaskViews {
@@ -94,15 +96,24 @@ impl QueryService {
 
     /// Also drops the task's views that nobody has used for a while.
     pub fn store_views(&self, task: usize, views: Vec<(StageId, Arc<View>)>) {
+        self.keep(task, views, KEPT_FOR);
+    }
+
+    /// `kept_for` holds until they are first used.
+    fn keep(&self, task: usize, views: Vec<(StageId, Arc<View>)>, kept_for: Duration) {
         let mut tasks = self.tasks.lock();
         let Some(TaskViews { by_frontier, .. }) = tasks.get_mut(&task) else { return };
         for (stage, view) in views {
-            let kept =
-                by_frontier.entry(view.phase + 1).or_insert(Kept { views: BTreeMap::new(), used_at: Instant::now() });
+            let kept = by_frontier.entry(view.phase + 1).or_insert(Kept {
+                views: BTreeMap::new(),
+                used_at: Instant::now(),
+                kept_for,
+            });
             kept.views.insert(stage, view);
+            kept.kept_for = kept_for;
             kept.used_at = Instant::now();
         }
-        by_frontier.retain(|_, kept| kept.used_at.elapsed() < KEPT_FOR);
+        by_frontier.retain(|_, kept| kept.used_at.elapsed() < kept.kept_for);
         while by_frontier.len() > MAX_KEPT
             && let Some((&least_used, _)) = by_frontier.iter().min_by_key(|(_, kept)| kept.used_at)
         {
@@ -151,13 +162,13 @@ impl QueryService {
                 )));
             }
         };
-        if !crate::memory::has_room_for_a_copy(settings.execution.memory_limit.as_deref()) {
-            let why =
-                format!("task {task} is too near its memory limit to rebuild an earlier phase beside the present");
+        if !crate::memory::has_room_for_a_copy(settings.execution.memory_limit.as_deref(), past.journal_bytes) {
+            let why = format!("task {task} has too little memory left to rebuild an earlier phase beside the present");
             return Ok(Reply::Refused(why));
         }
         let views = inphase_kafka::read_past(settings, past, PAST_TIMEOUT)?;
-        self.store_views(task, views.into_iter().enumerate().collect());
+        // The other tasks may take a while yet.
+        self.keep(task, views.into_iter().enumerate().collect(), 2 * PAST_TIMEOUT);
         Ok(Reply::Recalled)
     }
 
@@ -191,6 +202,7 @@ impl QueryService {
                 task_views.by_frontier.get_mut(&frontier).filter(|kept| kept.views.len() == physical.stages.len())
             {
                 kept.used_at = Instant::now();
+                kept.kept_for = KEPT_FOR;
                 return Ok(kept.views.values().cloned().collect());
             }
             ensure!(

@@ -2,11 +2,12 @@
 
 use crate::figure::shortened;
 use inphase_core::data::{Nanos, Phase, key};
-use inphase_core::dataflow::{Occasion, SinkRow, Status};
+use inphase_core::dataflow::{Occasion, RECENT_ROWS, SinkRow, Status};
 use inphase_core::lang::expr::time;
 use inphase_core::lang::topology::{Sink, Topology};
-use inphase_core::query::Key;
-use inphase_core::task::{Committed, RECENT_ROWS};
+use inphase_core::plan::Plan;
+use inphase_core::query::{Entry, Key, explain_row};
+use inphase_core::task::Committed;
 use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 
@@ -25,6 +26,8 @@ pub struct RecentRecord {
     pub status: Status,
     pub occasion: Occasion,
     pub fields: String,
+    /// For an `each` sink: what it read to judge this very record.
+    pub evidence: Option<Vec<Entry>>,
 }
 
 struct Kept {
@@ -71,8 +74,10 @@ impl Recent {
     }
 
     /// By sink.
-    pub fn records(&self, topology: &Topology) -> Vec<Vec<RecentRecord>> {
-        let record = |sink: &Sink, kept: &Kept| RecentRecord {
+    pub fn records(&self, plan: &Plan) -> Vec<Vec<RecentRecord>> {
+        let topology = &plan.topology;
+        let record = |(id, sink): (usize, &Sink), kept: &Kept| RecentRecord {
+            evidence: explain_row(plan, id, &kept.row),
             committed_at: kept.committed_at,
             number: kept.number,
             time: time::show_millis(kept.row.millis(kept.phase, topology.phase)),
@@ -86,7 +91,7 @@ impl Recent {
             occasion: kept.occasion,
             fields: fields_text(sink, &kept.row),
         };
-        let of_sink = |(sink, kept): (&Sink, &VecDeque<Kept>)| kept.iter().map(|kept| record(sink, kept)).collect();
-        topology.sinks.iter().zip(&self.kept).map(of_sink).collect()
+        let of_sink = |(sink, kept): (_, &VecDeque<Kept>)| kept.iter().map(|kept| record(sink, kept)).collect();
+        topology.sinks.iter().enumerate().zip(&self.kept).map(of_sink).collect()
     }
 }

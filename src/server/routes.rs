@@ -27,6 +27,8 @@ use tokio::sync::Semaphore;
 
 /// Each scans rows on a thread of its own, and the cores are for the graph.
 static QUESTIONS: Semaphore = Semaphore::const_new(2);
+/// These take far longer, and so have a turn of their own. Otherwise two of them would keep the page from its alerts.
+static QUESTIONS_OF_THE_PAST: Semaphore = Semaphore::const_new(1);
 /// Each holds a thread, for as long as Kafka takes to name the other instances.
 static OVERVIEWS: Semaphore = Semaphore::const_new(4);
 /// The page and the status matter most when the group does not answer, so they wait no longer than this for it.
@@ -149,6 +151,10 @@ fn time_asked(parameters: &[(String, String)]) -> Result<Option<Nanos>, BadQuest
     text.map(time::argument).transpose().map_err(|why| BadQuestion(format!("`at`: {why}")))
 }
 
+fn turns_for(parameters: &[(String, String)]) -> &'static Semaphore {
+    if matches!(time_asked(parameters), Ok(Some(_))) { &QUESTIONS_OF_THE_PAST } else { &QUESTIONS }
+}
+
 fn find_state(observer: &Observer, parameters: &[(String, String)]) -> Result<StateAnswer> {
     let filter = filter(observer, parameters)?;
     observer
@@ -196,11 +202,11 @@ async fn alerts(State(observer): Shared, Query(form): Query<AlertForm>) -> Respo
 }
 
 async fn state(State(observer): Shared, Query(parameters): Parameters) -> Response {
-    json(aside(&QUESTIONS, &observer, move |observer| find_state(observer, &parameters)).await)
+    json(aside(turns_for(&parameters), &observer, move |observer| find_state(observer, &parameters)).await)
 }
 
 async fn why(State(observer): Shared, Query(parameters): Parameters) -> Response {
-    let answer = aside(&QUESTIONS, &observer, move |observer| find_why(observer, &parameters));
+    let answer = aside(turns_for(&parameters), &observer, move |observer| find_why(observer, &parameters));
     let (answer, overview) = tokio::join!(answer, overview(&observer));
     json(answer.map(|answer| WhyAnswer { problems: overview.problems, ..answer }))
 }
@@ -216,15 +222,14 @@ async fn home(State(observer): Shared, Query(form): Query<AlertForm>) -> Html<St
 async fn why_page(State(observer): Shared, Query(parameters): Parameters) -> Response {
     let asked = parameters.clone();
     let find = move |observer: &Observer| (!asked.is_empty()).then(|| find_why(observer, &asked)).transpose();
-    let (answer, overview) = tokio::join!(aside(&QUESTIONS, &observer, find), overview(&observer));
+    let (answer, overview) = tokio::join!(aside(turns_for(&parameters), &observer, find), overview(&observer));
     let status = answer.as_ref().map_or_else(status_of, |_| StatusCode::OK);
     (status, Html(page::why(&observer.plan.topology, &overview, &parameters, answer))).into_response()
 }
 
 /// For other instances. It takes no turn, or two that ask each other would wait for ever.
-async fn answer_peer<T: Serialize>(serve: impl FnOnce() -> Result<T> + Send + 'static) -> Response {
-    let encode = move || Ok(postcard::to_stdvec(&serve()?)?);
-    match tokio::task::spawn_blocking(encode).await.unwrap_or_else(|error| Err(anyhow::Error::from(error))) {
+async fn answer_peer(serve: impl FnOnce() -> Result<Vec<u8>> + Send + 'static) -> Response {
+    match tokio::task::spawn_blocking(serve).await.unwrap_or_else(|error| Err(anyhow::Error::from(error))) {
         Ok(reply) => reply.into_response(),
         Err(error) => (StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}")).into_response(),
     }
@@ -239,11 +244,15 @@ async fn task(State(observer): Shared, body: Bytes) -> Response {
     let serve = move || {
         let request: TaskRequest = postcard::from_bytes(&body)?;
         require_same_group(&observer, request.identity)?;
-        observer.queries.serve(&*observer.physical()?, request.task, &request.query)
+        Ok(postcard::to_stdvec(&observer.queries.serve(&*observer.physical()?, request.task, &request.query)?)?)
     };
     answer_peer(serve).await
 }
 
 async fn digest(State(observer): Shared, body: Bytes) -> Response {
-    answer_peer(move || require_same_group(&observer, postcard::from_bytes(&body)?).map(|()| observer.digest())).await
+    let serve = move || {
+        require_same_group(&observer, postcard::from_bytes(&body)?)?;
+        Ok(serde_json::to_vec(&observer.digest())?)
+    };
+    answer_peer(serve).await
 }

@@ -1,5 +1,6 @@
 //! The last records of each sink.
 
+use super::why::tree;
 use super::{key_cell, table, time_cell, why_url};
 use crate::monitor::overview::Overview;
 use crate::monitor::recent::RecentRecord;
@@ -16,7 +17,7 @@ pub fn section(topology: &Topology, overview: &Overview) -> Markup {
     html! {
         h2 { "Recent records" }
         p {
-            "Each “why” explains the phase that wrote the record. " code { "inphase tail" } " prints older ones. "
+            "Each “why” explains a record as of the time that it was written. " code { "inphase tail" } " prints older ones. "
             a href="why" { "Ask about any key" } "."
         }
         div .sides {
@@ -36,6 +37,7 @@ pub fn section(topology: &Topology, overview: &Overview) -> Markup {
 }
 
 fn row(sink: &Sink, record: &RecentRecord) -> Markup {
+    let url = why_url(&sink.name, &record.key, Some(&record.phase));
     html! {
         tr data-key={ (record.committed_at.0) "." (record.number) } {
             (time_cell("", &record.time))
@@ -53,8 +55,20 @@ fn row(sink: &Sink, record: &RecentRecord) -> Markup {
                     Status::Current => {}
                 }
                 (record.fields)
+                @if let Some(evidence) = &record.evidence {
+                    details {
+                        summary { "why" }
+                        (tree(evidence, &record.key, &record.phase))
+                        a href=(url) { "The key's values at the end of that phase" }
+                    }
+                }
             }
-            td .whole { a href=(why_url(&sink.name, &record.key, Some(&record.phase))) { "why" } }
+            td .whole {
+                @if record.evidence.is_none() {
+                    // A correction has changed that phase, so it now shows why the record was wrong.
+                    a href=(url) { @if record.occasion == Occasion::Withdrawal { "why not" } @else { "why" } }
+                }
+            }
         }
     }
 }

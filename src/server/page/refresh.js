@@ -21,7 +21,8 @@ function update(shown, fresh) {
     if (shown.nodeValue !== fresh.nodeValue) shown.nodeValue = fresh.nodeValue;
     return;
   }
-  if (shown instanceof HTMLFormElement) return;
+  // Someone is typing in the one, or reading a row of the other that newer rows would push out.
+  if (shown.matches("form, table:has(details[open])")) return;
   for (const name of shown.getAttributeNames()) {
     if (!fresh.hasAttribute(name)) shown.removeAttribute(name);
   }

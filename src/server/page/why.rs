@@ -47,7 +47,7 @@ fn rows(WhyAnswer { phase, sink, matching_rows, rows, note, .. }: &WhyAnswer) ->
 }
 
 /// `above` is the key of the row whose inputs these are.
-fn tree(entries: &[Entry], above: &Key, phase: &str) -> Markup {
+pub fn tree(entries: &[Entry], above: &Key, phase: &str) -> Markup {
     html! {
         @if !entries.is_empty() {
             ul .tree { @for entry in entries { li { (branch(entry, above, phase)) } } }

@@ -101,6 +101,12 @@ impl Shape {
         let mut columns: Vec<&Member> = members.all.iter().collect();
         let mut draft = Draft { has_deletes: true, ..Draft::default() };
         draft.notes.push(format!("These are {}'s events. The fields are the row's columns.", self.name));
+        draft.notes.push(
+            "This mirrors the table. If each new row is an event, such as a payment, key the source by what".into(),
+        );
+        draft
+            .notes
+            .push("the rule is about, such as the card, and keep only inserts. The cookbook has a fraud rule.".into());
         draft.notes.extend(members.notes());
         if events.iter().any(|event| matches!(event.get(start), Tree::Array(_))) {
             draft.settings.push(("unnest", quoted(start)));

@@ -259,7 +259,7 @@ function textAt(timeline, time, reach) {
   if (!point) return timeline.dataset.style === "alert" ? "false" : "null";
   const { value, low = 0, high = 0 } = point;
   if (low < high) return typeof value === "boolean" ? "true and false" : `${short(low)} to ${short(high)}`;
-  return typeof value === "number" ? short(value, 10) : JSON.stringify(value);
+  return typeof value === "number" ? short(value, Math.abs(value) >= 1000 && Math.abs(value) < 1e10 ? 10 : 5) : JSON.stringify(value);
 }
 
 /**

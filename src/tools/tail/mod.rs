@@ -84,7 +84,7 @@ fn follow(
         }
         let has_caught_up = followers.iter().all(Follower::has_caught_up);
         if let Some(count) = last.take_if(|_| has_caught_up) {
-            keep_last(&mut lines, count);
+            keep_last(&mut lines, count, followers.iter().any(|follower| follower.has_skipped));
         }
         if last.is_none() {
             io::stdout().write_all(lines.drain(..).map(|(_, line)| line + "\n").collect::<String>().as_bytes())?;
@@ -96,10 +96,10 @@ fn follow(
     Ok(())
 }
 
-fn keep_last(lines: &mut Vec<Line>, count: usize) {
+fn keep_last(lines: &mut Vec<Line>, count: usize, has_skipped: bool) {
     lines.sort_by_key(|(timestamp, _)| *timestamp);
-    if lines.len() > count && count > 0 {
-        crate::cli::common::say(format_args!("these are the last {count} records; --start earliest prints all"));
+    if count > 0 && (lines.len() > count || has_skipped) {
+        crate::cli::common::say("older records are left out; --start earliest prints them all");
     }
     lines.drain(..lines.len().saturating_sub(count));
 }

@@ -26,7 +26,9 @@ mod view;
 pub use column::Tally;
 pub use graph::{Event, GraphGauges, SavedState};
 pub use on_arrival::{OnArrival, TooManyMessages};
-pub use operators::{Exported, Occasion, Origin, Repair, SinkBatch, SinkRow, SinkRows, Status, save_told, takeover};
+pub use operators::{
+    Exported, Occasion, Origin, RECENT_ROWS, Repair, SinkBatch, SinkRow, SinkRows, Status, save_told, takeover,
+};
 pub use scheduler::{MAX_IN_FLIGHT, Policy, SchedulerCounts};
 pub use slots::Slot;
 pub use sources::RecordPlace;

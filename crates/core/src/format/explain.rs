@@ -209,7 +209,7 @@ impl Decoder {
                 "`{start}` is an array: set `unnest = \"{start}\"`, or name an element, as in `{start}.0{rest}`"
             )),
             Token::Null => Some(format!(
-                "`{start}` is null. If it is elsewhere then, list both paths, as in [\"after.id\", \"before.id\"]"
+                "`{start}` is null. If such records have the value elsewhere, list both paths, as in [\"{path}\", \"other.path\"]"
             )),
             Token::Nested(_) | Token::Unreadable => None,
             Token::Text(text) if text.trim_start().starts_with('{') => None,

@@ -11,7 +11,7 @@ use super::{
 use crate::checkpoint::StateRecord;
 use crate::data::Offset;
 use crate::plan::Plan;
-use crate::task::{Commit, Report};
+use crate::task::{Commit, Committed, Report};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -158,6 +158,17 @@ impl<'a> Migration<'_, 'a> {
         self.transact(producer, last.into_iter().enumerate().collect()).await
     }
 
+    /// What a migration writes is for the old plan's sinks, and whoever watches knows only the new plan's.
+    fn in_new_terms(&self, committed: Committed) -> Committed {
+        let heir_of = |sink: usize| {
+            let name = &self.change.old.as_ref()?.plan.topology.sinks[sink].name;
+            self.change.plan.topology.sinks.iter().position(|new| new.name == *name)
+        };
+        let written =
+            committed.written.iter().filter_map(|&(sink, occasion, rows)| Some((heir_of(sink)?, occasion, rows)));
+        Committed { written: written.collect(), recent: Vec::new(), ..committed }
+    }
+
     /// Writes each task's commit in one transaction, and tries again if that is aborted.
     async fn transact(&mut self, producer: &Producer<'_>, commits: Vec<(usize, Commit)>) -> Result<Written, RunError> {
         let port = &self.instance.port;
@@ -177,7 +188,8 @@ impl<'a> Migration<'_, 'a> {
             match self.outcome_of(id).transpose()? {
                 Some(Outcome::Committed(offsets)) => {
                     let written = commits.iter().map(|written| &written.commit);
-                    self.instance.report(Report::committed(written, port.since(began)));
+                    let committed = Committed::of(written, port.since(began));
+                    self.instance.report(Report::Committed(self.in_new_terms(committed)));
                     self.note_starts(offsets);
                     return Ok(Written::Committed);
                 }

@@ -25,7 +25,7 @@ pub fn read_past(
 async fn views(port: &Port<ReadEffect>, past: &Past, group: &str, stop: &CancelToken) -> Result<Views, RunError> {
     let log = StateLog::new(port, group, stop);
     // A stage that lagged behind the others may come to the phase only after the next snapshot.
-    let ends = past.next_marker.map(Some).into_iter().chain([None]);
+    let ends = past.later_markers.iter().copied().map(Some).chain([None]);
     for last_marker in ends {
         let Some(stored) = log.stretch((past.number, past.layout), past.base, last_marker).await? else { break };
         let replay = log.replay(&past.physical, past.number, past.options.clone(), stored, Some(past.frontier)).await?;

@@ -11,7 +11,7 @@ use super::{
     TaskCommit, TaskEvent, TaskExit, TaskJob, TransactionId,
 };
 use crate::data::Offset;
-use crate::task::{Activity, Commit, Report};
+use crate::task::{Activity, Commit, Committed, Report};
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
@@ -281,7 +281,7 @@ impl TaskManager<'_> {
     fn on_committed(&mut self, transaction: &InFlightTransaction, offsets: &StateOffsets) -> Result<(), RunError> {
         let Instance { port, config, .. } = self.instance;
         let commits = transaction.commits.iter().map(|written| &written.commit);
-        self.instance.report(Report::committed(commits, port.since(transaction.began)));
+        self.instance.report(Report::Committed(Committed::of(commits, port.since(transaction.began))));
         self.abort_cause = None;
         for written in &transaction.commits {
             let TaskCommit { task, commit, .. } = &**written;

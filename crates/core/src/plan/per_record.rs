@@ -6,7 +6,7 @@
 use super::lower::Lowering;
 use super::{ColumnId, Fingerprint, Op, SourceColumn};
 use crate::data::Array;
-use crate::lang::expr::Program;
+use crate::lang::expr::{Program, Span};
 use crate::lang::topology::{Grouping, Level, Side, Term, TermKind};
 use smol_str::SmolStr;
 use std::collections::{BTreeSet, HashMap};
@@ -22,12 +22,21 @@ pub struct PerRecord {
     pub fingerprint: Fingerprint,
 }
 
+impl PerRecord {
+    /// For a sink: the program of its condition or, if it has none, of its fields.
+    pub fn judging(&self) -> &RecordProgram {
+        &self.programs[usize::from(self.programs[0].results.is_empty())]
+    }
+}
+
 /// Computes some terms for records of one source, or for pairs.
 #[derive(Debug, Clone)]
 pub struct RecordProgram {
     /// Each with the index of its `Records` among the column's inputs.
     pub sources: Vec<(usize, usize)>,
     pub inputs: Vec<RecordInput>,
+    /// By where a term stands in the topology's text: the index of the input that gives it.
+    pub inputs_by_place: HashMap<Span, usize>,
     /// One for each node that the terms read, and last one for each term.
     pub steps: Vec<Program>,
     /// An empty array of each term's type.
@@ -72,6 +81,7 @@ struct Draft<'c> {
     level: Level,
     column_inputs: &'c mut Vec<ColumnId>,
     inputs: Vec<RecordInput>,
+    inputs_by_place: HashMap<Span, usize>,
     steps_of_nodes: HashMap<usize, usize>,
 }
 
@@ -128,7 +138,14 @@ impl Lowering<'_> {
             with_records
                 .push((source, index_in(column_inputs, self.source_column(SourceColumn::Records(source), level))));
         }
-        let mut draft = Draft { sources, level, column_inputs, inputs: Vec::new(), steps_of_nodes: HashMap::new() };
+        let mut draft = Draft {
+            sources,
+            level,
+            column_inputs,
+            inputs: Vec::new(),
+            inputs_by_place: HashMap::new(),
+            steps_of_nodes: HashMap::new(),
+        };
         let mut steps = Vec::new();
         for node in self.fused_nodes(terms, sources) {
             steps.push(self.step(&topology.nodes[node].expr, &mut draft));
@@ -138,7 +155,13 @@ impl Lowering<'_> {
             steps.push(self.step(term, &mut draft));
         }
         let results = terms.iter().map(|term| Array::new(term.ty)).collect();
-        RecordProgram { sources: with_records, inputs: draft.inputs, steps, results }
+        RecordProgram {
+            sources: with_records,
+            inputs: draft.inputs,
+            inputs_by_place: draft.inputs_by_place,
+            steps,
+            results,
+        }
     }
 
     /// The nodes that are computed for the records as part of these terms, each after those that it reads.
@@ -161,7 +184,9 @@ impl Lowering<'_> {
         let mut program = Program::default();
         root.compile(&mut program, &mut |term| {
             let input = self.record_input(term, draft)?;
-            Some(index_in(&mut draft.inputs, input))
+            let index = index_in(&mut draft.inputs, input);
+            draft.inputs_by_place.insert(term.span.clone(), index);
+            Some(index)
         });
         program
     }

@@ -3,6 +3,7 @@
 
 mod alerts;
 mod answers;
+mod evidence;
 mod question;
 mod state;
 #[cfg(test)]
@@ -13,6 +14,7 @@ mod words;
 
 pub use alerts::AlertSearch;
 pub use answers::{Alert, AlertsAnswer, Entry, Key, Problem, ProblemKind, StateAnswer, WhyAnswer};
+pub use evidence::explain_row;
 pub use question::{Found, Question};
 pub use verdict::{Probe, RecordId};
 pub use words::{NO_ROW, key_text, short_time, since_text, value_text};
@@ -81,7 +83,10 @@ pub fn find_sink(topology: &Topology, name: Option<&str>) -> Result<usize, BadQu
     match name {
         Some(name) => names().position(|known| known == name).ok_or_else(|| unknown("sink", name, names())),
         None if topology.sinks.len() == 1 => Ok(0),
-        None => Err(BadQuestion(format!("name one of the sinks `{}`", names().collect::<Vec<_>>().join("`, `")))),
+        None => Err(BadQuestion(format!(
+            "choose a sink with --sink: one of `{}`",
+            names().collect::<Vec<_>>().join("`, `")
+        ))),
     }
 }
 

@@ -139,3 +139,29 @@ fn pages_reach_every_alert_once_and_words_narrow_them() {
     assert_eq!(all("", "k.3 odd"), ["odd K.3"]);
     assert!(AlertSearch::parse(&plan.topology, "", "", "next").is_err());
 }
+
+#[test]
+fn a_row_of_an_each_sink_is_explained_by_its_own_record_and_not_by_a_later_one() {
+    let plan = plan(
+        "usual = 'before(avg(s.x, 1h))'\nodd = 's.x > 5 * usual'\n\
+         [sinks.out]\ntopic = 'out'\neach = 's'\nwhen = 'odd and is_new(s.peer, 1h)'",
+    );
+    let records = [(0.1, 2, "p"), (0.2, 900, "q"), (0.3, 1, "q"), (5.0, 1, "q")]
+        .map(|(t, x, peer)| json!({"t": t, "id": "a", "x": x, "peer": peer}));
+    let mut group = Group::new(&plan, 1, vec![records.to_vec()]);
+    group.read(0, 4);
+    let task = &mut group.tasks[0];
+    task.advance(group.now);
+    task.mark(crate::task::MarkerKind::Routine, group.now);
+    while task.finish_oldest() {}
+    let rows: Vec<_> =
+        task.take_commit().unwrap().written.into_iter().flat_map(|batch| batch.rows.into_vec()).collect();
+    fn text(entries: &[Entry]) -> String {
+        entries.iter().map(|entry| format!("{}={}[{}]", entry.name, entry.value, text(&entry.inputs))).collect()
+    }
+    assert_eq!(rows.len(), 1);
+    assert_eq!(
+        text(&explain_row(&plan, 0, &rows[0]).unwrap()),
+        "when=true[odd=true[s.x=900[]usual=2[]]is_new(s.peer, 1h)=true[]]"
+    );
+}

@@ -20,6 +20,8 @@ const MAX_ROWS: usize = 5;
 const MAX_PARTS: usize = 400;
 /// Within what parsers of JSON take.
 const MAX_DEPTH: usize = 50;
+const OF_EMPTY_TABLE: &str =
+    "the table had no such value at this record's time; if it was loaded later, see `preload_until`";
 
 #[derive(Debug, Clone)]
 pub struct RecordId {
@@ -47,6 +49,7 @@ struct Part {
     entry: Entry,
     /// The probe's field that has its value.
     field: usize,
+    reads_table: bool,
     inputs: Vec<Part>,
 }
 
@@ -141,6 +144,9 @@ impl Probe {
 
 fn entries(parts: &[Part], key: &Key, values: &[Value]) -> Vec<Entry> {
     let entry = |part: &Part| Entry {
+        note: (part.reads_table && values[part.field] == Value::Null)
+            .then(|| OF_EMPTY_TABLE.into())
+            .or(part.entry.note.clone()),
         key: key.clone(),
         value: answers::json(&values[part.field]),
         inputs: entries(&part.inputs, key, values),
@@ -185,7 +191,9 @@ impl Tree<'_> {
         } else if self.shown.insert(entry.name.clone()) {
             entry.note = self.add_inputs(term, depth + 1, &mut inputs);
         }
-        parts.push(Part { entry, field, inputs });
+        let read = if let TermKind::At { operand, .. } = &term.kind { operand } else { term };
+        let reads_table = matches!(read.kind, TermKind::Field { source, .. } if topology.sources[source].is_table && !self.sources.contains(&source));
+        parts.push(Part { entry, field, reads_table, inputs });
     }
 
     /// Gives a note on the term.

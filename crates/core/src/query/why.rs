@@ -19,9 +19,9 @@ const MAX_MEMBERS: usize = 3;
 const MAX_MEMBERS_IN_A_LOOP: usize = 10;
 const MAX_ENTRIES: usize = 400;
 /// Within what parsers of JSON take.
-const MAX_DEPTH: usize = 50;
-const OF_EACH_SINK: &str = "This sink judges each record. These values are those of the key's last record, at the end of \
-                            the phase. `inphase why --record` gives the verdict on any one record.";
+pub(super) const MAX_DEPTH: usize = 50;
+const OF_EACH_SINK: &str = "This sink judges each record, and these are the key's values at the end of the phase. For the \
+                            verdict on one record, use `inphase why --record`, or the page's recent records.";
 
 impl Inquiry<'_> {
     pub fn why(&self, id: usize, filter: &Filter) -> Result<WhyAnswer> {

@@ -51,7 +51,7 @@ pub use memory::OutOfMemory;
 pub use migration::Settled;
 pub use output::Encoders;
 pub use past::{NoPast, Past};
-pub use report::{Activity, Committed, RECENT_ROWS, Report, TaskQuery};
+pub use report::{Activity, Committed, Report, TaskQuery};
 pub use rest::MAX_REST;
 pub use restore::{JournalReplay, Restored};
 pub use settling::{Overlap, Settling};

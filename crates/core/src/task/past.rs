@@ -19,9 +19,11 @@ pub struct Past {
     pub frontier: Phase,
     /// The snapshot to start from.
     pub base: SnapshotPlace,
-    /// The marker of the next snapshot. No correction has gone back past that, so later entries change no phase that
-    /// it has run.
-    pub next_marker: Option<u64>,
+    /// The markers of the later snapshots. No correction has gone back past a snapshot, so the entries after its marker
+    /// change no phase that it has run.
+    pub later_markers: Vec<u64>,
+    /// About how much of the journal must be held in memory.
+    pub journal_bytes: u64,
 }
 
 /// Why a task cannot be seen as of a phase.
@@ -39,6 +41,9 @@ impl Task {
         let bases = self.checkpoints.reach.bases();
         let first = bases.first().filter(|_| self.options.checkpoints.is_some()).ok_or(NoPast::NothingStored)?;
         let index = bases.iter().rposition(|base| base.frontier <= frontier).ok_or(NoPast::Before(first.frontier))?;
+        // Among several stages, one may come to the phase only after the next snapshot.
+        let last_needed = bases.get(index + self.stages.len().min(2));
+        let journal_end = last_needed.map_or(self.checkpoints.reach.journal_bytes, |base| base.journal_bytes);
         Ok(Past {
             physical: self.physical.clone(),
             number: self.number,
@@ -46,7 +51,8 @@ impl Task {
             options: self.options.clone(),
             frontier,
             base: bases[index].place,
-            next_marker: bases.get(index + 1).map(|next| next.place.marker),
+            later_markers: bases[index + 1..].iter().map(|later| later.place.marker).collect(),
+            journal_bytes: journal_end.saturating_sub(bases[index].journal_bytes),
         })
     }
 

@@ -2,15 +2,12 @@
 
 use super::{Commit, Counts, Restored, Task};
 use crate::data::Nanos;
-use crate::dataflow::{Occasion, SinkBatch, SinkRows, View};
+use crate::dataflow::{Occasion, RECENT_ROWS, SinkBatch, SinkRows, View};
 use crate::plan::stages::{PhysicalPlan, StageId};
 use crossbeam_channel::Sender;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
-
-/// How many of each sink's last rows a report of a commit carries.
-pub const RECENT_ROWS: usize = 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Activity {
@@ -89,10 +86,10 @@ pub struct Committed {
     pub took: Duration,
 }
 
-impl Report {
-    pub fn committed<'a>(commits: impl Iterator<Item = &'a Commit> + Clone, took: Duration) -> Self {
+impl Committed {
+    pub fn of<'a>(commits: impl Iterator<Item = &'a Commit> + Clone, took: Duration) -> Self {
         let batches = commits.clone().flat_map(|commit| &commit.written);
-        Report::Committed(Committed {
+        Self {
             recent: last_rows(batches.clone().collect()),
             written: batches.map(|batch| (batch.sink, batch.occasion, batch.rows.len())).collect(),
             state_bytes: commits.clone().flat_map(|commit| &commit.state).map(|record| record.0.len()).sum(),
@@ -100,7 +97,7 @@ impl Report {
             snapshots: commits.clone().filter(|commit| commit.ends_snapshot).count(),
             first_read_at: commits.filter_map(|commit| commit.first_read_at).min(),
             took,
-        })
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use super::readers::unreadable;
 use crate::admin::Cluster;
 use crate::client::{Logger, retry};
 use crate::settings::Settings;
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use inphase_core::checkpoint::TopicId;
 use inphase_core::data::Offset;
 use inphase_core::format::{OwnedRecord, RawRecords};
@@ -55,6 +55,8 @@ pub struct Follower<'a> {
     places: Vec<Offset>,
     /// The partitions whose history is still being read.
     behind: HashSet<i32>,
+    /// Whether it began after the first record of some partition.
+    pub has_skipped: bool,
     looked_at: Instant,
 }
 
@@ -82,8 +84,13 @@ impl<'a> Follower<'a> {
             topic_ids: Vec::new(),
             places: Vec::new(),
             behind: HashSet::new(),
+            has_skipped: false,
             looked_at: Instant::now(),
         };
+        // A drain that keeps no place is a look at what is there, and would otherwise never end.
+        if settings.drains && this.keeper.is_none() && !this.cluster.reach()?.iter().any(|name| name == topic) {
+            return Err(anyhow!("there is no topic `{topic}` that this user may read. Has the job run?").into());
+        }
         this.add_partitions()?;
         if let Some(keeper) = &this.keeper {
             keeper.refuse_foreign_group(&this.cluster)?;
@@ -124,6 +131,7 @@ impl<'a> Follower<'a> {
             };
             let reads_history = matches!(self.beginning, Beginning::Kept { reads_history: true, .. });
             self.subscriptions.push(self.fetcher.follow(partition, if reads_history { oldest[index] } else { place })?);
+            self.has_skipped |= place > oldest[index];
             self.places.push(place);
             self.behind.insert(*number);
         }

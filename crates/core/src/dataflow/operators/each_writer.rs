@@ -1,7 +1,7 @@
 //! What sinks of records and of pairs share: testing candidates, and computing the fields of those that match.
 
-use super::per_record::evaluate;
-use super::{SinkBatch, SinkRow, SinkRows, Status};
+use super::per_record::{evaluate, evaluate_inputs};
+use super::{Evidence, RECENT_ROWS, SinkBatch, SinkRow, SinkRows, Status};
 use crate::data::{Array, Nanos, Phase, Truth};
 use crate::dataflow::column::{Column, Input};
 use crate::plan::{PerRecord, RecordInput, RecordProgram};
@@ -48,13 +48,14 @@ pub struct EachWriter {
     sink: usize,
     pub condition: Arc<RecordProgram>,
     pub fields: Arc<RecordProgram>,
+    judging: RecordProgram,
     emit_from: Phase,
 }
 
 impl EachWriter {
     pub fn new(sink: usize, per_record: &PerRecord, emit_from: Phase) -> Self {
         let [condition, fields] = [0, 1].map(|index| Arc::new(per_record.programs[index].clone()));
-        Self { sink, condition, fields, emit_from }
+        Self { sink, condition, fields, judging: per_record.judging().clone(), emit_from }
     }
 
     pub fn is_writing(&self, phase: Phase) -> bool {
@@ -64,17 +65,33 @@ impl EachWriter {
     pub fn write(&self, phase: Phase, matches: impl Matches, inputs: &[Input<'_>], out: &mut Column) {
         let mut parts = 0..matches.parts();
         let mut ready = Vec::new();
+        let mut last = Vec::new();
         while ready.len() < MAX_READY_ROWS
             && let Some(part) = parts.next()
         {
-            push_rows(&self.fields, &matches, part, inputs, &mut ready);
+            let part = matches.part(part, inputs);
+            push_rows(&self.fields, &matches, &part, inputs, &mut ready);
+            last.extend_from_slice(&part[part.len().saturating_sub(RECENT_ROWS)..]);
         }
+        self.add_evidence(&mut ready, &matches, &last[last.len().saturating_sub(RECENT_ROWS)..], inputs);
         let mut all = vec![SinkRows::Ready(ready)];
         if !parts.is_empty() {
             all.extend(self.defer(matches, parts, inputs));
         }
         let all = all.into_iter().filter(|rows| !rows.is_empty());
         out.written.extend(all.map(|rows| SinkBatch::new(self.sink, phase, rows)));
+    }
+
+    /// `last` are the matches of the last of `rows`.
+    fn add_evidence<M: Matches>(&self, rows: &mut [SinkRow], matches: &M, last: &[M::Match], inputs: &[Input<'_>]) {
+        if last.is_empty() {
+            return;
+        }
+        let values = evaluate_inputs(&self.judging, last.len(), |input, out| matches.load(input, last, inputs, out));
+        let first = rows.len() - last.len();
+        for (index, row) in rows[first..].iter_mut().enumerate() {
+            row.evidence = Evidence(Some(Arc::new(values.iter().map(|input| input.value(index)).collect())));
+        }
     }
 
     /// Later phases change the inputs, so the deferred rows share a copy of them.
@@ -88,7 +105,7 @@ impl EachWriter {
                 let (fields, matches, columns) = &*shared;
                 let inputs: Vec<_> = columns.iter().map(Column::fresh).collect();
                 let mut rows = Vec::new();
-                push_rows(fields, matches, part, &inputs, &mut rows);
+                push_rows(fields, matches, &matches.part(part, &inputs), &inputs, &mut rows);
                 rows
             };
             SinkRows::Deferred { len, compute: Arc::new(compute) }
@@ -97,18 +114,21 @@ impl EachWriter {
     }
 }
 
-fn push_rows(
+fn push_rows<M: Matches>(
     fields: &RecordProgram,
-    matches: &impl Matches,
-    part: usize,
+    matches: &M,
+    part: &[M::Match],
     inputs: &[Input<'_>],
     rows: &mut Vec<SinkRow>,
 ) {
-    let part = matches.part(part, inputs);
     let fields = evaluate(fields, part.len(), |input, some, out| matches.load(input, &part[some], inputs, out));
     rows.extend(part.iter().enumerate().map(|(index, &one)| {
         let (key, time) = matches.key_and_time(one, inputs);
         let fields = fields.iter().map(|field| field.value(index)).collect();
-        SinkRow { key: key.into(), status: Status::Current, time: Some(time), identity: matches.identity(one), fields }
+        SinkRow {
+            time: Some(time),
+            identity: matches.identity(one),
+            ..SinkRow::new(key.into(), Status::Current, fields)
+        }
     }));
 }

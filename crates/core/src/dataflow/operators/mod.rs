@@ -31,7 +31,7 @@ pub use per_row::per_row;
 pub use row_function::{Args, Record, RowFunction, Wake};
 pub use saved::{Origin, Repair, Saved};
 pub use sink_state::save_told;
-pub use written::{Occasion, SinkBatch, SinkRow, SinkRows, Status};
+pub use written::{Evidence, Occasion, RECENT_ROWS, SinkBatch, SinkRow, SinkRows, Status};
 
 use super::column::{Column, Input};
 use super::functions;

@@ -34,6 +34,27 @@ pub fn evaluate(
     results
 }
 
+/// Gives each of the program's inputs for a few records or pairs. `load` fills an array with one input for all of them.
+pub fn evaluate_inputs(program: &RecordProgram, len: usize, load: impl Fn(&RecordInput, &mut Array)) -> Vec<Array> {
+    let mut nodes: Vec<Array> = Vec::new();
+    let fill = |nodes: &[Array], input: &RecordInput, out: &mut Array| match input {
+        RecordInput::Step(earlier) => out.copy_from(&nodes[*earlier]),
+        other => load(other, out),
+    };
+    REGISTERS.with_borrow_mut(|registers| {
+        for step in &program.steps[..program.steps.len() - program.results.len()] {
+            let values = step.run(len, registers, |input, out| fill(&nodes, &program.inputs[input], out)).clone();
+            nodes.push(values);
+        }
+    });
+    let values_of = |input| {
+        let mut values = Array::default();
+        fill(&nodes, input, &mut values);
+        values
+    };
+    program.inputs.iter().map(values_of).collect()
+}
+
 /// `inputs` are those of the program's column.
 pub fn for_all(program: &RecordProgram, records: &Records, inputs: &[Input<'_>]) -> Vec<Array> {
     evaluate(program, records.len(), |input, some, out| match *input {

@@ -66,7 +66,7 @@ impl SinkOperator {
         if let Some(severity) = fields.last_mut().filter(|_| self.has_severity) {
             *severity = self.severities.get(&slot).cloned().to_value();
         }
-        SinkRow { key: key.into(), status, time: None, identity: 0, fields }
+        SinkRow::new(key.into(), status, fields)
     }
 
     /// For an alert that is firing. Returns whether it has a severity other than the last.

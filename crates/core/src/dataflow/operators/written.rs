@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 use std::borrow::Cow;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -26,9 +27,37 @@ pub struct SinkRow {
     pub identity: u64,
     /// Empty for a tombstone.
     pub fields: Vec<Value>,
+    #[serde(skip)]
+    pub evidence: Evidence,
 }
 
+/// What an `each` sink read to judge a record: the value of each input of `PerRecord::judging`.
+///
+/// Only the last rows of a phase have it, for the page to show. It is never stored, and rows are equal without it.
+#[derive(Debug, Clone, Default)]
+pub struct Evidence(pub Option<Arc<Vec<Value>>>);
+
+impl PartialEq for Evidence {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for Evidence {}
+
+impl Hash for Evidence {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
+}
+
+/// How many of each sink's last rows the page can show.
+pub const RECENT_ROWS: usize = 20;
+
 impl SinkRow {
+    /// With the time of its phase.
+    pub fn new(key: SmolStr, status: Status, fields: Vec<Value>) -> Self {
+        Self { key, status, time: None, identity: 0, fields, evidence: Evidence::default() }
+    }
+
     /// The time that it is written with, in milliseconds.
     pub fn millis(&self, phase: Phase, length: PhaseLength) -> i64 {
         self.time.map_or_else(|| length.start_millis(phase), |time| time.0.div_euclid(MILLISECOND))

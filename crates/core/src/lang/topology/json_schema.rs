@@ -3,7 +3,7 @@
 use super::settings::{Setting, Shape, TOPOLOGY};
 use serde_json::{Value, json};
 
-/// It is of draft 7, which is the newest that the usual TOML editors read in full.
+/// It is of draft 7, which both Taplo and Tombi read.
 pub fn json_schema() -> Value {
     let mut schema = json!({"$schema": "http://json-schema.org/draft-07/schema#", "title": "An inphase topology"});
     merge(&mut schema, of_shape(Shape::Table(TOPOLOGY, &["name", "phase", "sources", "sinks"])));

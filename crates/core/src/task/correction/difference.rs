@@ -138,7 +138,7 @@ impl Difference {
 }
 
 fn tombstone(key: SmolStr) -> SinkRow {
-    SinkRow { key, status: Status::Deleted, time: None, identity: 0, fields: Vec::new() }
+    SinkRow::new(key, Status::Deleted, Vec::new())
 }
 
 fn has_values(row: &SinkRow) -> bool {

@@ -10,7 +10,7 @@ use crate::lang::topology::{Each, Sink, Trigger};
 use std::collections::{BTreeMap, BTreeSet};
 
 fn sink_row(row: &Row, status: Status, time: Option<Nanos>, fields: Fields) -> SinkRow {
-    SinkRow { key: row.values().cloned().collect::<Vec<_>>().join("\0").into(), status, time, identity: 0, fields }
+    SinkRow { time, ..SinkRow::new(row.values().cloned().collect::<Vec<_>>().join("\0").into(), status, fields) }
 }
 
 impl Sheet<'_> {
