@@ -129,6 +129,8 @@ fn batches_are_learnt() {
 fn a_source_that_is_loaded_later_is_waited_for() {
     let unpaid = "alert = 'not_followed_by(arrived(s), arrived(payments), 30s)'";
     let mut live = Live::start(&with_source(unpaid, "payments", ""), &[("in", 1), ("payments", 1)], "");
+    // Each load goes as one batch. On a busy machine, a load could otherwise pause for a second, and so seem to have ended.
+    live.scene.writer = live.scene.kafka.writer(&[("linger.ms", "2000")]);
     for order in 0..1000 {
         let time = f64::from(order) - 2000.0;
         live.send_at(0.0, IN, live.record(time, &order.to_string(), 0));
