@@ -222,7 +222,11 @@ impl Process {
             AdminEffect::TopicExists(topic, reply) => {
                 reply.send(Some(topic == SOURCE_TOPIC || existing.partition_count(&topic) > 0))
             }
-            AdminEffect::Trim(ends) => self.spawn(Work::Trim(ends), network),
+            AdminEffect::Trim(ends) => {
+                // Nothing waits for a trim, so it may land when the next restore has already begun to read.
+                let delay = network.latency() + network.up_to(500);
+                self.threads.push(Thread { work: Work::Trim(ends), wakes_at: network.now + delay });
+            }
         }
     }
 
